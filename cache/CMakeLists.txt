@@ -1,0 +1,1 @@
+simmer_layer(cache USES nlohmann_json::nlohmann_json)
