@@ -1,0 +1,74 @@
+#pragma once
+
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <cstdlib>
+#include <filesystem>
+#include <fstream>
+#include <memory>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "cache/store.h"
+
+namespace simmer::cache {
+
+/// A case on which "padded:align=8" passed and won.
+inline Record sample_record(const std::string& case_text, std::int64_t time = 1000) {
+  return {.gpu = {.name = "NVIDIA H200", .capability = 90, .processors = 132},
+          .torch = "2.11.0",
+          .op = "mm",
+          .case_text = case_text,
+          .class_text = "bf16 ragged",
+          .findings = {{.implementation = "stock", .verdict = Verdict::kPassed, .device_us = 30},
+                       {.implementation = "padded",
+                        .configuration = "align=8",
+                        .fingerprint = "f1",
+                        .verdict = Verdict::kPassed,
+                        .device_us = 10,
+                        .host_us = 1.0 / 3,
+                        .setup_us = 250}},
+          .winner = "padded:align=8",
+          .speedup = 3,
+          .time = time};
+}
+
+/// A cache in a temporary folder, and the trouble that its stores report.
+class CacheTest : public testing::Test {
+ protected:
+  void SetUp() override {
+    std::string pattern = testing::TempDir() + "simmer-XXXXXX";
+    ASSERT_NE(::mkdtemp(pattern.data()), nullptr);
+    folder_ = pattern;
+  }
+
+  void TearDown() override { std::filesystem::remove_all(folder_); }
+
+  Store open(Locations locations,
+             std::shared_ptr<FileSystem> file_system = std::make_shared<FileSystem>()) {
+    return {std::move(locations),
+            [this](const std::string& message) { trouble_.push_back(message); },
+            std::move(file_system)};
+  }
+
+  Store open() { return open({.writable = folder_}); }
+
+  void write_file(const std::string& name, const std::string& bytes) const {
+    std::ofstream(folder_ / name, std::ios::binary) << bytes;
+  }
+
+  std::vector<std::string> stored_cases() {
+    std::vector<std::string> cases;
+    for (const Record& record : open().load()) {
+      cases.push_back(record.case_text);
+    }
+    return cases;
+  }
+
+  std::filesystem::path folder_;
+  std::vector<std::string> trouble_;
+};
+
+}  // namespace simmer::cache
