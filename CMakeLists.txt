@@ -28,6 +28,10 @@ foreach(folder references kernels model cache tuner runtime tools)
   endif()
 endforeach()
 
+if(TARGET simmer_core)
+  include(cmake/Install.cmake)
+endif()
+
 if(SIMMER_BUILD_TESTS)
   enable_testing()
   foreach(folder examples bench tests)

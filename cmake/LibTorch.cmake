@@ -16,15 +16,24 @@ if(NOT EXISTS "${SIMMER_TORCH_DIR}/lib/libtorch_cuda.so")
                       "SIMMER_TORCH_DIR to a LibTorch folder or Python3_EXECUTABLE to a Python with torch.")
 endif()
 
+set(torch_version_header ${SIMMER_TORCH_DIR}/include/torch/headeronly/version.h)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${torch_version_header})
+foreach(part MAJOR MINOR)
+  file(STRINGS ${torch_version_header} definition REGEX "^#define TORCH_VERSION_${part} ")
+  string(REGEX MATCH "[0-9]+" SIMMER_TORCH_${part} "${definition}")
+endforeach()
+
 find_package(CUDAToolkit 13 QUIET)
 set(wheel_cuda ${SIMMER_TORCH_DIR}/../nvidia/cu13)
-find_path(SIMMER_CUDA_INCLUDE_DIR crt/host_defines.h
+find_path(SIMMER_CUDA_INCLUDE_DIR cublasLt.h
           HINTS ${CUDAToolkit_INCLUDE_DIRS} ${wheel_cuda}/include REQUIRED)
+# The wheels that torch depends on lack these headers; nvidia-cuda-crt and nvidia-cuda-cccl add them.
+find_path(SIMMER_CUDA_CRT_INCLUDE_DIR crt/host_defines.h HINTS ${SIMMER_CUDA_INCLUDE_DIR} REQUIRED)
 
 add_library(simmer_torch INTERFACE)
 target_include_directories(simmer_torch SYSTEM INTERFACE
   ${SIMMER_TORCH_DIR}/include ${SIMMER_TORCH_DIR}/include/torch/csrc/api/include
-  ${SIMMER_CUDA_INCLUDE_DIR})
+  ${SIMMER_CUDA_INCLUDE_DIR} ${SIMMER_CUDA_CRT_INCLUDE_DIR})
 foreach(name c10 c10_cuda torch_cpu torch_cuda)
   target_link_libraries(simmer_torch INTERFACE ${SIMMER_TORCH_DIR}/lib/lib${name}.so)
 endforeach()

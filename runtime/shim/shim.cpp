@@ -1,0 +1,122 @@
+// libsimmer.so: loads libsimmer_core.so into processes that hold the torch it was built for.
+//
+// The core links torch. Loading it directly would slow down every process that does not use torch,
+// and a missing symbol would kill a job that uses another version.
+
+#include <dlfcn.h>
+#include <pthread.h>
+
+#include <array>
+#include <atomic>
+#include <climits>
+#include <cstdint>
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+
+namespace {
+
+constexpr unsigned kTorchMajor = SIMMER_TORCH_MAJOR;
+constexpr unsigned kTorchMinor = SIMMER_TORCH_MINOR;
+
+using Text = std::array<char, PATH_MAX>;
+
+pthread_once_t load_once = PTHREAD_ONCE_INIT;
+std::atomic<void*> started_core = nullptr;
+
+void stand_aside(const char* reason) {
+  const char* level = std::getenv("SIMMER_LOG");
+  if (level == nullptr || std::strcmp(level, "quiet") != 0) {
+    std::fprintf(stderr, "simmer: %s; the job runs without Simmer\n", reason);
+  }
+}
+
+template <typename Function>
+Function* find_function(void* library, const char* name) {
+  return library == nullptr ? nullptr : reinterpret_cast<Function*>(dlsym(library, name));
+}
+
+/// Null unless torch is in the process. Python loads it with RTLD_LOCAL, out of a plain dlsym's
+/// sight.
+void* find_torch() {
+  void* torch = dlopen("libtorch_cpu.so", RTLD_LAZY | RTLD_NOLOAD);
+  dlerror();  // the program must not find an error that is not its own
+  return torch;
+}
+
+bool check_version(void* torch) {
+  Text found{"an older version"};
+  if (auto* abi_version = find_function<std::uint64_t()>(torch, "aoti_torch_abi_version")) {
+    const std::uint64_t version = abi_version();
+    const auto major = static_cast<unsigned>(version >> 56);
+    const auto minor = static_cast<unsigned>((version >> 48) & 0xff);
+    if (major == kTorchMajor && minor == kTorchMinor) {
+      return true;
+    }
+    std::snprintf(found.data(), found.size(), "%u.%u", major, minor);
+  }
+  Text reason{};
+  std::snprintf(reason.data(), reason.size(),
+                "built for torch %u.%u, but this process has %.20s (rebuild Simmer against it)",
+                kTorchMajor, kTorchMinor, found.data());
+  stand_aside(reason.data());
+  return false;
+}
+
+/// Beside this library, which a link may have placed in another folder.
+Text core_path() {
+  Dl_info self{};
+  Text own_path{};
+  Text path{"libsimmer_core.so"};
+  if (dladdr(&load_once, &self) != 0 && realpath(self.dli_fname, own_path.data()) != nullptr) {
+    const auto folder_size = static_cast<int>(std::strrchr(own_path.data(), '/') - own_path.data());
+    std::snprintf(path.data(), path.size(), "%.*s/libsimmer_core.so", folder_size, own_path.data());
+  }
+  return path;
+}
+
+void load_core() {
+  if (!check_version(find_torch())) {
+    return;
+  }
+  // RTLD_NOW turns a missing symbol into an error here, not into a crash in the middle of the job.
+  // The loader runs torch's initialisers first if they are still due, so link order is free.
+  void* core = dlopen(core_path().data(), RTLD_NOW | RTLD_LOCAL);
+  auto* start = find_function<void()>(core, "simmer_core_start");
+  if (start == nullptr) {
+    stand_aside(dlerror());
+    return;
+  }
+  start();
+  started_core = core;
+}
+
+}  // namespace
+
+// The Python package calls these. All are safe from any thread, at any time.
+extern "C" {
+
+/// Starts Simmer if torch is in the process, once. Also runs when this library is loaded.
+[[gnu::visibility("default"), gnu::constructor]] void simmer_start() {
+  if (find_torch() != nullptr) {
+    pthread_once(&load_once, load_core);
+  }
+}
+
+/// Stops tuning and writes the counters.
+[[gnu::visibility("default")]] void simmer_stop() {
+  if (auto* stop = find_function<void()>(started_core, "simmer_core_stop")) {
+    stop();
+  }
+}
+
+/// The counters as JSON, in the manner of snprintf; an empty object if Simmer has not started.
+[[gnu::visibility("default")]] std::size_t simmer_stats(char* buffer, std::size_t size) {
+  if (auto* stats =
+          find_function<std::size_t(char*, std::size_t)>(started_core, "simmer_core_stats")) {
+    return stats(buffer, size);
+  }
+  return static_cast<std::size_t>(std::snprintf(buffer, size, "{}"));
+}
+
+}  // extern "C"
