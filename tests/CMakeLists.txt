@@ -13,3 +13,7 @@ function(simmer_test folder)
 endfunction()
 
 simmer_test(cache simmer_cache)
+
+if(TARGET simmer_core)
+  add_subdirectory(process)
+endif()

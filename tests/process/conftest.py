@@ -1,0 +1,33 @@
+import shutil
+from pathlib import Path
+
+import pytest
+from shell import Shell
+
+
+@pytest.fixture(scope="session")
+def simmer() -> Path:
+    command = shutil.which("simmer")
+    if command is None:
+        pytest.fail("`simmer` is not on PATH; run these tests through tools/dev")
+    return Path(command).resolve()
+
+
+@pytest.fixture(scope="session")
+def build(simmer: Path) -> Path:
+    return simmer.parents[1]
+
+
+@pytest.fixture
+def shell(tmp_path: Path) -> Shell:
+    return Shell(tmp_path)
+
+
+@pytest.fixture
+def moved(build: Path, tmp_path: Path) -> Path:
+    """A copy of the command and the libraries, under a path with a space."""
+    prefix = tmp_path / "moved here"
+    shutil.copytree(build / "lib", prefix / "lib")
+    (prefix / "bin").mkdir()
+    shutil.copy(build / "bin/simmer", prefix / "bin")
+    return prefix

@@ -1,0 +1,39 @@
+"""Where Simmer cannot run, it says so once and the job goes on."""
+
+import sys
+
+import pytest
+from shell import PRODUCT_OUTPUT, PYTHON_PRODUCT
+
+
+@pytest.mark.parametrize(
+    ("library", "named_as"), [("libnewer_torch.so", "2.99"), ("libolder_torch.so", "an older")]
+)
+def test_another_torch_version(shell, build, library, named_as):
+    job = (
+        "import ctypes, sys; ctypes.CDLL(sys.argv[1]); ctypes.CDLL(sys.argv[2]).simmer_start(); "
+        "print(open('/proc/self/maps').read())"
+    )
+    libraries = (build / "lib" / library, build / "lib/libsimmer.so")
+    result = shell.run(sys.executable, "-c", job, *libraries)
+    (warning,) = result.stderr.splitlines()
+    assert warning.startswith("simmer: built for torch ")
+    assert f"has {named_as}" in warning
+    assert "libsimmer_core" not in result.stdout
+
+
+def test_a_core_that_does_not_load(shell, moved):
+    (moved / "lib/libsimmer_core.so").write_text("damaged")
+    job = f"import torch, simmer; {PYTHON_PRODUCT}; assert simmer.stats() == {{}}"
+    result = shell.run(moved / "bin/simmer", "run", "--", sys.executable, "-c", job)
+    assert result.stdout == PRODUCT_OUTPUT
+    (warning,) = result.stderr.splitlines()
+    assert warning.startswith("simmer: ")
+    assert "libsimmer_core.so" in warning
+
+
+def test_quiet_silences_the_warning(shell, build, moved):
+    (moved / "lib/libsimmer_core.so").unlink()
+    command = (moved / "bin/simmer", "run", "--", build / "bin/product_plain")
+    result = shell.run(*command, SIMMER_LOG="quiet")
+    assert (result.stdout, result.stderr) == (PRODUCT_OUTPUT, "")

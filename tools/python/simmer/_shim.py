@@ -1,0 +1,34 @@
+"""The C functions of libsimmer.so, through ctypes so that one build serves every Python."""
+
+import ctypes
+from pathlib import Path
+
+# This file is lib/simmer/python/simmer/_shim.py.
+_LIBRARY = Path(__file__).resolve().parents[3] / "libsimmer.so"
+
+
+class Shim:
+    """The loaded library. Raises ImportError if it cannot be loaded."""
+
+    def __init__(self) -> None:
+        try:
+            self._library = ctypes.CDLL(str(_LIBRARY))
+        except OSError as error:
+            raise ImportError(f"{error} (keep the package inside Simmer's lib folder)") from error
+        self._library.simmer_start.restype = None
+        self._library.simmer_stop.restype = None
+        self._library.simmer_stats.argtypes = [ctypes.c_char_p, ctypes.c_size_t]
+        self._library.simmer_stats.restype = ctypes.c_size_t
+
+    def start(self) -> None:
+        self._library.simmer_start()
+
+    def stop(self) -> None:
+        self._library.simmer_stop()
+
+    def stats_json(self) -> bytes:
+        buffer = ctypes.create_string_buffer(4096)
+        # The text can grow between two calls.
+        while (size := self._library.simmer_stats(buffer, len(buffer))) >= len(buffer):
+            buffer = ctypes.create_string_buffer(2 * size)
+        return buffer.value
