@@ -1,0 +1,35 @@
+"""How far losses stray from stock's with dropout off.
+
+Training amplifies any change of rounding, so the yardstick is the variant `reordered`: stock
+itself, on the same batches in reverse order.
+"""
+
+from dataclasses import asdict
+from pathlib import Path
+
+from bench.losses import loss_curves
+from bench.machine import prepare_machine
+from bench.options import Options
+from bench.programs import describe_counters
+from bench.report import Report, Table
+from bench.trainer import Setup
+from bench.variants import STOCK
+
+
+def run(options: Options, caches: Path, report: Report) -> None:
+    machine = prepare_machine(options, report)
+    table = Table(
+        {"job": 6, "variant": 18},
+        {"last loss": ".5f", "rms deviation": ".2e", "max deviation": ".2e"},
+    )
+    for job in options.jobs:
+        setup = Setup(job, STOCK, machine.device, options.tiny, caches, dropout=False)
+        for curve in loss_curves(setup, machine, options):
+            figures = asdict(curve.deviation) if curve.deviation else {}
+            table.row(
+                [job, curve.run.setup.variant.name],
+                [curve.last_loss, figures.get("rms"), figures.get("maximum")],
+            )
+            if curve.run.counters:
+                print(f"    {describe_counters(curve.run.counters)}", flush=True)
+            report.add(curve.run.record() | {"figures": figures})

@@ -1,0 +1,175 @@
+"""Step time, peak memory and loss of each job, against stock."""
+
+from collections.abc import Callable
+from dataclasses import asdict
+from itertools import islice
+from pathlib import Path
+from statistics import fmean, median
+
+from bench.figures import step_reaching_gain, worst_lag
+from bench.machine import prepare_machine
+from bench.options import Options
+from bench.programs import describe_counters
+from bench.report import Json, Report, Table
+from bench.run import Run
+from bench.trainer import Setup
+from bench.variants import STOCK, VARIANTS, Variant
+
+WARM_UP_STEPS = 5
+# After a pause, stock needs these to get its memory back and the GPU's clocks to settle.
+RESUME_STEPS = 2
+# Where varlen's early steps end. They are reported apart, since Simmer is still learning in them.
+EARLY_STEPS = 30
+KERNELS_SHOWN = 12
+
+
+def fixed_shape_figures(
+    run: Run, measured: list[float], stock: Run, stock_measured: list[float]
+) -> Json:
+    if not measured:
+        return {}
+    figures: Json = {"ms": median(measured), "measured_from": len(run.step_ms) - len(measured) + 1}
+    if not stock_measured:
+        return figures
+    stock_ms = median(stock_measured)
+    figures |= {"stock_ms": stock_ms, "ratio": stock_ms / figures["ms"]}
+    if run.counters:
+        stock_curve = stock.step_ms[:WARM_UP_STEPS]
+        stock_curve += [stock_ms] * (len(run.step_ms) - WARM_UP_STEPS)
+        figures["worst_lag"] = asdict(worst_lag(run.step_ms, stock_curve))
+        figures["step_at_90_percent"] = step_reaching_gain(run.step_ms, stock_ms, figures["ms"])
+    return figures
+
+
+def varlen_figures(run: Run, stock: Run) -> Json:
+    """Means over the same steps, since each step has its own length and so its own cost."""
+
+    def compare(steps: slice) -> Json:
+        own, theirs = run.step_ms[steps], stock.step_ms[steps]
+        if not own or not theirs:
+            return {"ms": fmean(own)} if own else {}
+        return {"ms": fmean(own), "stock_ms": fmean(theirs), "ratio": fmean(theirs) / fmean(own)}
+
+    figures = compare(slice(1, None))
+    figures["early"] = compare(slice(1, EARLY_STEPS))
+    figures["late"] = compare(slice(EARLY_STEPS, None))
+    if run.counters and stock.step_ms:
+        figures["worst_lag"] = asdict(worst_lag(run.step_ms, stock.step_ms))
+    return figures
+
+
+def notes(run: Run, figures: Json) -> list[str]:
+    """The lines under a run's row."""
+    timing = []
+    if run.step_ms:
+        timing.append(f"first steps {' '.join(f'{ms:.0f}' for ms in run.step_ms[:5])} ms")
+    for part, label in (("early", f"to step {EARLY_STEPS}"), ("late", "later")):
+        if "ratio" in figures.get(part, {}):
+            timing.append(f"{label} {figures[part]['ms']:.1f} ms, {figures[part]['ratio']:.2f}x")
+    if step := figures.get("step_at_90_percent"):
+        timing.append(f"90% of the gain at step {step}")
+    if (lag := figures.get("worst_lag")) and lag["ms"] > 0:
+        timing.append(f"worst lag {lag['ms']:.0f} ms at step {lag['step']}")
+    lines = ["; ".join(timing)] if timing else []
+    if run.counters:
+        state = "idle" if run.counters["tuning_idle"] else "STILL TUNING"
+        lines.append(f"{describe_counters(run.counters)}; {state} after {len(run.step_ms)} steps")
+    return lines
+
+
+def print_kernels(run: Run) -> None:
+    if run.kernel_ms:
+        print(
+            f"    {run.setup.variant.name}'s kernels, {sum(run.kernel_ms.values()):.1f} ms in all:"
+        )
+    for name, ms in islice(run.kernel_ms.items(), KERNELS_SHOWN):
+        print(f"    {ms:8.2f} ms  {name[:100]}")
+
+
+class Comparison:
+    """One job's variants, each against stock."""
+
+    def __init__(
+        self, start: Callable[[Variant], Run], options: Options, table: Table, report: Report
+    ) -> None:
+        self._start = start
+        self._options = options
+        self._table = table
+        self._report = report
+        self._variants = [VARIANTS[name] for name in options.variants]
+
+    def alternate(self) -> None:
+        """Stock stays alive and trains a block before and after each variant, to cancel drift."""
+        block_steps = (self._options.steps + 1) // 2
+        loss_step = WARM_UP_STEPS + block_steps
+        with self._start(STOCK) as stock:
+            stock.train(WARM_UP_STEPS)
+            blocks = [stock.measure(block_steps)]
+            figures = fixed_shape_figures(stock, blocks[0], stock, blocks[0])
+            self._print(stock, figures, stock, loss_step)
+            for variant in self._variants:
+                stock.release_memory()
+                with self._start(variant) as run:
+                    run.train(WARM_UP_STEPS)
+                    run.finish_tuning()
+                    measured = run.measure(self._options.steps)
+                    run.profile_if_asked()
+                stock.train(RESUME_STEPS)
+                blocks.append(stock.train(block_steps))
+                run_figures = fixed_shape_figures(run, measured, stock, blocks[-2] + blocks[-1])
+                self._print(run, run_figures, stock, loss_step)
+                self._save(run, run_figures)
+            stock.profile_if_asked()
+        figures["block_ms"] = [median(block) for block in blocks if block]
+        if figures["block_ms"]:
+            print(f"    stock's blocks: {' '.join(f'{ms:.1f}' for ms in figures['block_ms'])} ms")
+        self._save(stock, figures)
+
+    def replay(self) -> None:
+        """Every variant trains the same steps, once: repeating a length would hide its set-up."""
+        runs = []
+        for variant in (STOCK, *self._variants):
+            with self._start(variant) as run:
+                run.measure(self._options.varlen_steps)
+                run.profile_if_asked()
+            runs.append(run)
+            figures = varlen_figures(run, stock=runs[0])
+            self._print(run, figures, runs[0], loss_step=self._options.varlen_steps)
+            self._save(run, figures)
+
+    def _print(self, run: Run, figures: Json, stock: Run, loss_step: int) -> None:
+        peak = run.peak_bytes
+        self._table.row(
+            [run.setup.job, run.setup.variant.name],
+            [
+                figures.get("ms"),
+                figures.get("ratio"),
+                peak / 2**30 if peak else None,
+                peak / stock.peak_bytes if peak and stock.peak_bytes else None,
+                run.losses[loss_step - 1] if len(run.losses) >= loss_step else None,
+            ],
+        )
+        for line in notes(run, figures):
+            print(f"    {line}", flush=True)
+
+    def _save(self, run: Run, figures: Json) -> None:
+        print_kernels(run)
+        self._report.add(run.record() | {"figures": figures})
+
+
+def run(options: Options, caches: Path, report: Report) -> None:
+    machine = prepare_machine(options, report)
+    table = Table(
+        {"job": 6, "variant": 18},
+        {"step ms": ".1f", "speed": ".3f", "peak GiB": ".2f", "of stock": ".3f", "loss": ".4f"},
+    )
+    for job in options.jobs:
+
+        def start(variant: Variant, job: str = job) -> Run:
+            return Run(Setup(job, variant, machine.device, options.tiny, caches), machine, options)
+
+        comparison = Comparison(start, options, table, report)
+        if job == "varlen":
+            comparison.replay()
+        else:
+            comparison.alternate()

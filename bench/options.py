@@ -1,0 +1,159 @@
+"""The command line."""
+
+import argparse
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from pathlib import Path
+
+from bench.variants import VARIANTS
+
+REPOSITORY = Path(__file__).resolve().parent.parent
+JOB_NAMES = ("gpt2", "llama", "bert", "vit", "resnet", "varlen")
+COMMANDS = {
+    "speed": "step time, peak memory and loss of each job, against stock (the default)",
+    "fidelity": "how far losses stray from stock's with dropout off, beside rounding alone",
+    "deterministic": "whether a deterministic job's losses equal stock's bit for bit",
+    "example": "the C++ example, linked with and without Simmer",
+    "overhead": "host time per call, with and without Simmer's hook",
+}
+DEFAULT_VARIANTS = {
+    "speed": ("cold", "warm"),
+    "fidelity": ("reordered", "cold", "warm"),
+    "deterministic": ("exact", "exact-warm"),
+}
+
+
+@dataclass(frozen=True)
+class Options:
+    command: str
+    output: Path = Path("build/bench.json")
+    device: str | None = None
+    timeout: float = 120
+    cache_dir: Path | None = None
+    jobs: tuple[str, ...] = JOB_NAMES
+    variants: tuple[str, ...] = ()
+    tiny: bool = False
+    steps: int = 20
+    tuning_steps: int = 300
+    tuning_seconds: float = 15
+    varlen_steps: int = 45
+    profile: tuple[str, ...] = ()
+    bin_dir: Path = REPOSITORY / "build" / "bin"
+    example_steps: int | None = None
+    force: tuple[str, ...] = ()
+    size: int = 16
+
+    @property
+    def trains_jobs(self) -> bool:
+        return self.command in DEFAULT_VARIANTS
+
+
+def positive(text: str) -> int:
+    if not text.isdecimal() or int(text) == 0:
+        raise argparse.ArgumentTypeError(f"'{text}' is not a positive whole number")
+    return int(text)
+
+
+def names_among(known: Collection[str]) -> Callable[[str], tuple[str, ...]]:
+    def parse(text: str) -> tuple[str, ...]:
+        names = tuple(dict.fromkeys(text.split(",")))
+        for name in names:
+            if name not in known:
+                raise argparse.ArgumentTypeError(f"'{name}' is not one of {', '.join(known)}")
+        return names
+
+    return parse
+
+
+def add_common_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--output", type=Path, metavar="FILE", help=f"the JSON report ({Options.output})")
+    add("--device", choices=("cuda", "cpu"), help="(cuda where there is a GPU)")
+    add("--timeout", type=positive, help=f"seconds for one phase of a run ({Options.timeout})")
+    add("--cache-dir", type=Path, metavar="DIR", help="keep Simmer's caches here (temporary)")
+
+
+def add_job_options(parser: argparse.ArgumentParser, variants: tuple[str, ...]) -> None:
+    add = parser.add_argument
+    add("--jobs", type=names_among(JOB_NAMES), help=f"any of {','.join(JOB_NAMES)} (all)")
+    add(
+        "--variants",
+        type=names_among(VARIANTS),
+        default=variants,
+        help=f"to compare with stock, in order; any of {', '.join(VARIANTS)} (%(default)s)",
+    )
+    add("--tiny", action="store_true", help="toy models, to test the benchmark itself")
+    add("--steps", type=positive, help=f"steps to compare ({Options.steps})")
+    add("--tuning-steps", type=positive, help=f"cap on a cold start ({Options.tuning_steps})")
+    add("--tuning-seconds", type=positive, help=f"cap on a cold start ({Options.tuning_seconds})")
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="python -m bench", description="Simmer's benchmarks.")
+    subparsers = parser.add_subparsers(dest="command", required=True)
+    commands = {
+        name: subparsers.add_parser(
+            name,
+            help=summary,
+            description=f"{summary}. Defaults are in brackets.",
+            argument_default=argparse.SUPPRESS,
+        )
+        for name, summary in COMMANDS.items()
+    }
+    for name, command in commands.items():
+        add_common_options(command)
+        if name in DEFAULT_VARIANTS:
+            add_job_options(command, DEFAULT_VARIANTS[name])
+        else:
+            command.add_argument("--bin-dir", type=Path, help="the built programs (build/bin)")
+    commands["speed"].add_argument(
+        "--varlen-steps", type=positive, help=f"all that varlen trains ({Options.varlen_steps})"
+    )
+    commands["speed"].add_argument(
+        "--profile",
+        type=names_among(["stock", *VARIANTS]),
+        metavar="VARIANTS",
+        help="list the top kernels of these, after measuring them",
+    )
+    commands["example"].add_argument(
+        "--steps", dest="example_steps", type=positive, help="(the example's own)"
+    )
+    commands["overhead"].add_argument(
+        "--force",
+        type=lambda text: tuple(text.split(",")),
+        metavar="IMPLEMENTATIONS",
+        help="to serve the known cases (cublaslt on a GPU, else eigen)",
+    )
+    commands["overhead"].add_argument(
+        "--size", type=positive, help=f"rows and columns of the matrices ({Options.size})"
+    )
+    return parser
+
+
+def cache_problem(options: Options) -> str | None:
+    """Say why a cold variant would not start cold, or a warm one not warm."""
+    for job in options.jobs:
+        filled_earlier = set()
+        for variant in (VARIANTS[name] for name in options.variants if VARIANTS[name].cache):
+            folder = options.cache_dir and variant.cache_folder(options.cache_dir, job)
+            filled = variant.cache in filled_earlier or bool(folder and any(folder.glob("*")))
+            if variant.cold and filled:
+                return f"{variant.name} needs an empty cache: remove {folder}"
+            if not variant.cold and not filled:
+                return f"{variant.name} needs its cold variant first, or a --cache-dir with {job}"
+            filled_earlier.add(variant.cache)
+    return None
+
+
+def parse_options(arguments: list[str]) -> Options:
+    if not arguments or (arguments[0].startswith("--") and arguments[0] != "--help"):
+        arguments = ["speed", *arguments]
+    parser = build_parser()
+    options = Options(**vars(parser.parse_args(arguments)))
+    if problem := cache_problem(options):
+        parser.error(problem)
+    if unused := set(options.profile) - {"stock", *options.variants}:
+        parser.error(f"--profile names {', '.join(sorted(unused))}, which --variants lacks")
+    if options.varlen_steps < 2:
+        parser.error("--varlen-steps must be at least 2, since the first step is not compared")
+    return options

@@ -1,0 +1,70 @@
+"""Results, printed and saved as they arrive, so that a later failure loses none."""
+
+import json
+import os
+from dataclasses import asdict
+from datetime import datetime, timezone
+from typing import Any
+
+from bench.options import Options
+
+Json = dict[str, Any]
+
+
+class BenchError(Exception):
+    """A failure whose message says all that the user needs."""
+
+
+class Report:
+    def __init__(self, options: Options) -> None:
+        self.succeeded = True
+        self._path = options.output
+        self._document: Json = {
+            "date": datetime.now(timezone.utc).isoformat(timespec="seconds"),
+            "options": asdict(options),
+            "environment": {
+                name: value for name, value in os.environ.items() if name.startswith("SIMMER_")
+            },
+            "runs": [],
+        }
+        self._save()
+
+    def set_machine(self, machine: dict[str, str]) -> None:
+        print(", ".join(f"{name} {value}" for name, value in machine.items()), flush=True)
+        self._document["machine"] = machine
+        self._save()
+
+    def add(self, run: Json) -> None:
+        """Save a run. One with an "error" makes the whole benchmark fail, once it has finished."""
+        if run.get("error"):
+            self.succeeded = False
+            print(f"    FAILED: {run['error']}", flush=True)
+        self._document["runs"].append(run)
+        self._save()
+
+    def _save(self) -> None:
+        try:
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+            self._path.write_text(json.dumps(self._document, default=str) + "\n")
+        except OSError as error:
+            raise BenchError(f"cannot write {self._path}: {error.strerror}") from error
+
+
+class Table:
+    """Prints its heading at once and rows one by one. A missing value shows as a dash."""
+
+    def __init__(self, labels: dict[str, int], figures: dict[str, str]) -> None:
+        """`labels` maps text columns to their widths, `figures` number columns to their formats."""
+        self._labels = labels
+        self._figures = figures
+        print()
+        self._print([*labels], [*figures])
+
+    def row(self, labels: list[str], figures: list[float | None]) -> None:
+        cells = zip(figures, self._figures.values(), strict=True)
+        self._print(labels, ["-" if value is None else format(value, how) for value, how in cells])
+
+    def _print(self, labels: list[str], figures: list[str]) -> None:
+        left = map(str.ljust, labels, self._labels.values())
+        right = map(str.rjust, figures, (max(len(title), 8) for title in self._figures))
+        print(*left, *right, sep="  ", flush=True)

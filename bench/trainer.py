@@ -1,0 +1,141 @@
+"""One job under one variant. A Trainer changes process-wide settings, so it lives in a Worker."""
+
+import os
+import time
+from dataclasses import dataclass
+from importlib import import_module
+from pathlib import Path
+from types import ModuleType
+
+import torch
+from torch.profiler import ProfilerActivity, profile
+
+from bench.jobs import JOBS, Forward, disable_dropout
+from bench.report import BenchError, Json
+from bench.variants import Variant
+
+# The tuner is also idle for a moment between two cases, so one idle step proves nothing.
+IDLE_STEPS = 5
+PROFILED_STEPS = 3
+
+
+@dataclass(frozen=True)
+class Setup:
+    job: str
+    variant: Variant
+    device: str
+    tiny: bool
+    caches: Path
+    dropout: bool = True
+    deterministic: bool = False
+
+
+@dataclass(frozen=True)
+class Step:
+    ms: float
+    loss: float
+
+
+def start_simmer(setup: Setup) -> ModuleType | None:
+    cache = setup.variant.cache_folder(setup.caches, setup.job)
+    if cache is None:
+        return None
+    os.environ.pop("SIMMER_CACHE_PATH", None)
+    os.environ["SIMMER_CACHE_DIR"] = str(cache)
+    os.environ["SIMMER_DEVICES"] = setup.device
+    os.environ["SIMMER_NUMERICS"] = "exact" if setup.variant.exact else "close"
+    simmer = import_module("simmer")
+    if not simmer.stats():
+        raise BenchError("Simmer did not start")
+    return simmer
+
+
+def configure_torch(setup: Setup) -> None:
+    if setup.tiny:
+        torch.set_num_threads(1)  # On a busy machine, more only spin, waiting for each other.
+    if setup.deterministic:
+        os.environ["CUBLAS_WORKSPACE_CONFIG"] = ":4096:8"
+        torch.use_deterministic_algorithms(True)
+    if setup.variant.tunable_op:
+        setup.caches.mkdir(parents=True, exist_ok=True)
+        os.environ["PYTORCH_TUNABLEOP_ENABLED"] = "1"
+        os.environ["PYTORCH_TUNABLEOP_FILENAME"] = str(setup.caches / f"tunableop-{setup.job}.csv")
+    if setup.variant.cudnn_benchmark:
+        torch.backends.cudnn.benchmark = True
+    if not setup.variant.cudnn_attention:
+        torch.backends.cuda.enable_cudnn_sdp(False)
+
+
+class Trainer:
+    def __init__(self, setup: Setup) -> None:
+        self._setup = setup
+        self._on_gpu = setup.device == "cuda"
+        self._steps_done = 0
+        configure_torch(setup)
+        self._simmer = start_simmer(setup)
+
+        torch.manual_seed(0)
+        with torch.device(setup.device):
+            self._job = JOBS[setup.job](setup.tiny)
+        model = self._job.model.to(setup.device).train()
+        if not setup.dropout:
+            disable_dropout(model)
+        self._forward: Forward = torch.compile(model) if setup.variant.compiled else model
+        self._optimizer = torch.optim.AdamW(model.parameters())
+
+    def train(self, steps: int) -> list[Step]:
+        """Also restarts the count of peak memory."""
+        if self._on_gpu:
+            torch.cuda.reset_peak_memory_stats()
+        return [self._step() for _ in range(steps)]
+
+    def train_until_idle(self, most_steps: int, most_seconds: float) -> list[Step]:
+        """Train until Simmer has nothing left to tune, or a cap is reached."""
+        steps: list[Step] = []
+        idle_steps = 0
+        deadline = time.monotonic() + most_seconds
+        while idle_steps < IDLE_STEPS and len(steps) < most_steps and time.monotonic() < deadline:
+            steps.append(self._step())
+            idle_steps = idle_steps + 1 if self.counters()["tuning_idle"] else 0
+        return steps
+
+    def counters(self) -> Json:
+        return dict(self._simmer.stats()) if self._simmer else {}
+
+    def peak_bytes(self) -> int | None:
+        return torch.cuda.max_memory_allocated() if self._on_gpu else None
+
+    def release_memory(self) -> None:
+        """Make room for another process, which leaves only the weights and the optimizer here."""
+        torch.cuda.empty_cache()
+
+    def kernel_ms(self) -> dict[str, float]:
+        """Time per step of each kernel (of each op, on the CPU), longest first."""
+        activity = ProfilerActivity.CUDA if self._on_gpu else ProfilerActivity.CPU
+        with profile(activities=[activity], acc_events=True) as profiler:
+            self.train(PROFILED_STEPS)
+        microseconds = {
+            event.key: event.self_device_time_total if self._on_gpu else event.self_cpu_time_total
+            for event in profiler.key_averages()
+        }
+        ranking = sorted(microseconds.items(), key=lambda entry: -entry[1])
+        return {name: total / 1000 / PROFILED_STEPS for name, total in ranking if total > 0}
+
+    def _step(self) -> Step:
+        batch = self._job.batch(self._steps_done, self._setup.device)
+        if self._setup.variant.reordered:
+            batch = tuple(tensor.flip(0) for tensor in batch)
+        self._steps_done += 1
+        if self._on_gpu:
+            # Not the whole device: waiting for the tuner's stream here would hide what it costs.
+            torch.cuda.current_stream().synchronize()
+
+        start = time.perf_counter()
+        with torch.autocast(self._setup.device, torch.bfloat16, enabled=self._on_gpu):
+            loss = self._job.loss(self._forward, batch)
+        torch.autograd.backward(loss)
+        torch.nn.utils.clip_grad_norm_(self._job.model.parameters(), 1.0)
+        self._optimizer.step()
+        self._optimizer.zero_grad()
+        value = loss.item()
+        return Step(ms=1000 * (time.perf_counter() - start), loss=value)

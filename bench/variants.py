@@ -1,0 +1,43 @@
+"""The ways to run a job that the benchmarks compare."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Variant:
+    name: str
+    # Simmer runs in the variants that name a cache, and those that name the same one share it.
+    cache: str | None = None
+    # A cold variant starts on an empty cache, and trains until tuning ends before it is measured.
+    cold: bool = False
+    exact: bool = False
+    compiled: bool = False
+    tunable_op: bool = False
+    cudnn_benchmark: bool = False
+    cudnn_attention: bool = True
+    # Reverses each batch. The mathematics stay the same, but sums over the batch round differently.
+    reordered: bool = False
+
+    def cache_folder(self, caches: Path, job: str) -> Path | None:
+        return caches / job / self.cache if self.cache else None
+
+
+STOCK = Variant("stock")
+
+VARIANTS = {
+    variant.name: variant
+    for variant in (
+        Variant("cold", cache="close", cold=True),
+        Variant("warm", cache="close"),
+        Variant("exact", cache="exact", cold=True, exact=True),
+        Variant("exact-warm", cache="exact", exact=True),
+        Variant("compile", compiled=True),
+        Variant("compile+simmer", cache="compile", cold=True, compiled=True),
+        Variant("tunableop", tunable_op=True),
+        Variant("cudnn-benchmark", cudnn_benchmark=True),
+        Variant("no-cudnn-attention", cudnn_attention=False),
+        Variant("reordered", reordered=True),
+        Variant("stock-again"),
+    )
+}

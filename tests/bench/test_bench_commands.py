@@ -1,0 +1,82 @@
+"""Each benchmark command from end to end, with toy models on the CPU."""
+
+import json
+import shutil
+import subprocess
+import sys
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from bench.options import JOB_NAMES, REPOSITORY
+
+SIMMER = shutil.which("simmer")
+TOY = ["--tiny", "--steps", "4", "--tuning-steps", "10"]
+
+needs_models = pytest.mark.skipif(
+    not (find_spec("transformers") and find_spec("timm")),
+    reason="needs transformers and timm: pip install -r bench/requirements.txt",
+)
+needs_simmer = pytest.mark.skipif(SIMMER is None, reason="needs simmer on PATH: use tools/dev")
+
+
+def bench(folder: Path, *arguments: str, status: int = 0) -> list[dict[str, Any]]:
+    output = folder / "report.json"
+    command = [sys.executable, "-m", "bench", *arguments, "--device=cpu", f"--output={output}"]
+    assert subprocess.run(command, cwd=REPOSITORY, check=False).returncode == status
+    return list(json.loads(output.read_text())["runs"])
+
+
+@needs_models
+def test_every_job_repeats_its_losses_in_another_process(tmp_path: Path) -> None:
+    runs = bench(tmp_path, "deterministic", *TOY, "--variants=stock-again")
+    repeats = {run["job"]: run["figures"]["losses"] for run in runs if run["variant"] != "stock"}
+    assert repeats == dict.fromkeys(JOB_NAMES, "identical")
+
+
+@needs_models
+def test_reordering_changes_rounding_and_nothing_else(tmp_path: Path) -> None:
+    runs = bench(tmp_path, "fidelity", "--tiny", "--jobs=gpt2,bert", "--variants=reordered")
+    deviations = [run["figures"]["maximum"] for run in runs if run["variant"] == "reordered"]
+    assert 0 < max(deviations) < 1e-4
+
+
+@needs_models
+@needs_simmer
+def test_speed_compares_cold_and_warm_with_stock(tmp_path: Path) -> None:
+    runs = bench(tmp_path, *TOY, "--jobs=gpt2,varlen", "--varlen-steps=4", "--profile=warm")
+    assert len(runs) == 6
+    for run in runs:
+        assert run["figures"]["ratio"] > 0
+        assert (run["counters"].get("calls", 0) > 0) == (run["variant"] != "stock")
+        assert bool(run["kernel_ms"]) == (run["variant"] == "warm")
+
+
+@needs_models
+def test_a_failed_run_loses_no_other(tmp_path: Path) -> None:
+    not_a_folder = tmp_path / "file"
+    not_a_folder.touch()
+    arguments = ["--jobs=gpt2", "--variants=tunableop,stock-again", f"--cache-dir={not_a_folder}"]
+    runs = bench(tmp_path, *TOY, *arguments, status=1)
+    failed = {run["variant"]: bool(run["error"]) for run in runs}
+    assert failed == {"stock": False, "tunableop": True, "stock-again": False}
+
+
+@needs_simmer
+def test_the_linked_example_runs_simmer_and_learns_like_stock(tmp_path: Path) -> None:
+    runs = bench(tmp_path, "example", "--steps=10", f"--bin-dir={Path(str(SIMMER)).parent}")
+    stock, cold, warm, _ = runs
+    for run in (cold, warm):
+        assert run["counters"]["calls"] > 0
+        assert run["figures"]["loss"] == pytest.approx(stock["figures"]["loss"], abs=1e-2)
+
+
+@needs_simmer
+def test_overhead_times_each_route(tmp_path: Path) -> None:
+    runs = bench(tmp_path, "overhead", f"--bin-dir={Path(str(SIMMER)).parent}")
+    assert [run["variant"] for run in runs] == ["stock", "eigen", "tuner's choice"]
+    for run in runs:
+        assert run["counters"]["calls"] > 0
+        assert run["figures"]["mm"]["stock_ns"] > 0
