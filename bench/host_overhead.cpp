@@ -134,7 +134,6 @@ class Stopwatch {
 
   // Nanoseconds per call. The GPU drains first, outside the timed region.
   template <typename Op, typename... Arguments>
-  // NOLINTNEXTLINE(modernize-use-nodiscard): warming up has no use for the time.
   double time(Keys keys, int calls, const Arguments&... arguments) const {
     if (options_.device().is_cuda()) {
       c10::cuda::getCurrentCUDAStream().synchronize();

@@ -73,8 +73,8 @@ class Block(nn.Module):
         query, key, value = qkv.permute(2, 0, 3, 1, 4)
         attended = functional.scaled_dot_product_attention(query, key, value, is_causal=True)
         x = x + self.projection(attended.transpose(1, 2).flatten(2))
-        update: Tensor = self.down(functional.gelu(self.up(self.mlp_norm(x))))
-        return x.add(update)
+        output: Tensor = x + self.down(functional.gelu(self.up(self.mlp_norm(x))))
+        return output
 
 
 class Gpt(nn.Module):
