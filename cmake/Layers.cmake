@@ -1,5 +1,7 @@
 add_library(simmer_warnings INTERFACE)
-target_compile_options(simmer_warnings INTERFACE -Wall -Wextra -Wno-missing-field-initializers)
+# g++ 12 reports false overlaps in std::string's operator+.
+target_compile_options(simmer_warnings INTERFACE
+  -Wall -Wextra -Wno-missing-field-initializers $<$<CXX_COMPILER_ID:GNU>:-Wno-restrict>)
 
 # simmer_layer(NAME [USES target...] [EXCLUDE regex]) makes simmer_NAME from every .cpp file under
 # the current folder.
@@ -30,6 +32,30 @@ function(simmer_embed target)
     file(READ ${file} text)
     file(CONFIGURE OUTPUT ${folder}/${name}.inc CONTENT "R\"embedded(@text@)embedded\"\n" @ONLY)
     set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${file})
+  endforeach()
+  target_include_directories(${target} PRIVATE ${folder})
+endfunction()
+
+# simmer_hash_families(TARGET SHARED folder...) writes "<layer>/<family>/source_hash.inc" for each
+# folder under the current one: a string literal that changes with its files and the shared ones.
+function(simmer_hash_families target)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SHARED")
+  set(folder ${CMAKE_CURRENT_BINARY_DIR}/hashes)
+  list(TRANSFORM arg_SHARED APPEND "/*")
+  file(GLOB families LIST_DIRECTORIES true *)
+  foreach(family IN LISTS families)
+    if(IS_DIRECTORY ${family})
+      file(GLOB files CONFIGURE_DEPENDS ${family}/* ${arg_SHARED})
+      set(hash "")
+      foreach(file IN LISTS files)
+        file(SHA256 ${file} file_hash)
+        string(SHA256 hash "${hash}${file_hash}")
+      endforeach()
+      string(SUBSTRING "${hash}" 0 12 hash)
+      file(RELATIVE_PATH name ${PROJECT_SOURCE_DIR} ${family})
+      file(CONFIGURE OUTPUT ${folder}/${name}/source_hash.inc CONTENT "\"@hash@\"\n" @ONLY)
+      set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${files})
+    endif()
   endforeach()
   target_include_directories(${target} PRIVATE ${folder})
 endfunction()

@@ -11,10 +11,8 @@ add_executable(gpt_stock)
 target_link_libraries(gpt_stock PRIVATE gpt_object)
 add_test(NAME gpt_stock COMMAND gpt_stock --steps 5)
 
-if(TARGET simmer::simmer)
-  add_executable(gpt_simmer)
-  target_link_libraries(gpt_simmer PRIVATE gpt_object simmer::simmer)
-  add_test(NAME gpt_simmer COMMAND gpt_simmer --steps 5)
-  set_tests_properties(gpt_simmer PROPERTIES
-    ENVIRONMENT SIMMER_CACHE_DIR=${CMAKE_CURRENT_BINARY_DIR}/cache)
-endif()
+add_executable(gpt_simmer)
+target_link_libraries(gpt_simmer PRIVATE gpt_object simmer::simmer)
+add_test(NAME gpt_simmer COMMAND gpt_simmer --steps 5)
+set_tests_properties(gpt_simmer PROPERTIES
+  ENVIRONMENT SIMMER_CACHE_DIR=${CMAKE_CURRENT_BINARY_DIR}/cache)

@@ -1,0 +1,13 @@
+simmer_layer(kernels USES simmer_references)
+target_link_libraries(simmer_kernels PRIVATE Eigen3::Eigen TBB::tbb)
+
+file(GLOB_RECURSE device_sources CONFIGURE_DEPENDS *.cu *.cuh)
+simmer_embed(simmer_kernels ${device_sources})
+simmer_hash_families(simmer_kernels SHARED cuda)
+
+# Eigen picks its instructions when it is compiled. Renaming its namespace keeps the linker from
+# mixing this file's templates with the baseline ones of the cost model.
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64")
+  set_source_files_properties(cpu_matmul/eigen_gemm.cpp PROPERTIES
+    COMPILE_OPTIONS "-mavx2;-mfma" COMPILE_DEFINITIONS "Eigen=EigenAvx2")
+endif()

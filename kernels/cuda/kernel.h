@@ -1,0 +1,50 @@
+#pragma once
+
+#include <c10/core/Device.h>
+#include <cuda.h>
+#include <vector_types.h>
+
+#include <array>
+#include <optional>
+
+#include "kernels/cuda/compiler.h"
+#include "references/implementation.h"
+
+namespace simmer::kernels {
+
+struct Geometry {
+  dim3 grid;
+  dim3 block;
+  unsigned shared_bytes = 0;
+  unsigned cluster = 1;  // blocks along x; above 1 from Hopper on
+};
+
+/// A kernel loaded on one device. A handle: the code stays loaded until the process ends.
+class Kernel {
+ public:
+  /// Compiles a source once per process. Empty if that is still to be done and `wait` forbids it.
+  /// The device must be the current one. Thread-safe.
+  static std::optional<Kernel> load(const KernelSource& source, c10::Device device, Wait wait);
+
+  /// Needed once before a launch with more than 48 KiB of shared memory.
+  void allow_shared_bytes(int bytes) const;
+
+  /// On the current stream. The arguments' types must be exactly the kernel's.
+  template <typename... Arguments>
+  void launch(const Geometry& geometry, Arguments... arguments) const {
+    std::array<void*, sizeof...(Arguments)> pointers{static_cast<void*>(&arguments)...};
+    launch_packed(geometry, pointers.data());
+  }
+
+ private:
+  Kernel(CUkernel kernel, CUfunction function, c10::DeviceIndex device)
+      : kernel_(kernel), function_(function), device_(device) {}
+
+  void launch_packed(const Geometry& geometry, void** arguments) const;
+
+  CUkernel kernel_;
+  CUfunction function_;
+  c10::DeviceIndex device_;
+};
+
+}  // namespace simmer::kernels

@@ -1,0 +1,151 @@
+// Misaligned products, copied into aligned scratch memory and multiplied there.
+//
+// Hopper's fast kernels load tiles with the tensor memory accelerator, which needs every row on a
+// 16-byte boundary. One odd extent, such as a vocabulary of 50257, otherwise costs several times
+// what the copies do.
+
+#include <cmath>
+#include <utility>
+
+#include "kernels/matmul/lt_algorithm.h"
+#include "kernels/matmul/lt_product.h"
+#include "kernels/matmul/padding.h"
+#include "kernels/matmul/repitch.h"
+#include "kernels/product_call.h"
+#include "references/matmul.h"
+#include "references/registry.h"
+
+namespace simmer::kernels {
+namespace {
+
+Padding padding_of(const Product& product, const Configuration& configuration) {
+  return {product, configuration.get("extend") != 0};
+}
+
+class PaddedPlan final : public Plan {
+ public:
+  PaddedPlan(Product product, const Padding& padding, LtProduct lt, const Kernel& repitch)
+      : product_(std::move(product)), lt_(std::move(lt)), staged_bytes_(padding.scratch_bytes) {
+    const auto copy = [&](const std::optional<Padding::Stage>& stage,
+                          bool inward) -> std::optional<Copy> {
+      if (!stage) {
+        return std::nullopt;
+      }
+      return Copy{Repitch(repitch, product_.element_size(), stage->batch,
+                          inward ? stage->original : stage->padded,
+                          inward ? stage->padded : stage->original),
+                  stage->offset};
+    };
+    a_ = copy(padding.a, true);
+    b_ = copy(padding.b, true);
+    addend_ = copy(padding.addend, true);
+    out_ = copy(padding.out, false);
+  }
+
+  Outputs run(const Call& call, Memory& memory) const override {
+    ProductCall data(product_, call, memory);
+    const c10::DataPtr scratch = memory.scratch(staged_bytes_ + lt_.workspace_bytes());
+    auto* const base = static_cast<char*>(scratch.get());
+    const auto staged = [&](const std::optional<Copy>& copy, const void* original) -> const void* {
+      if (!copy) {
+        return original;
+      }
+      copy->repitch.run(original, base + copy->offset);
+      return base + copy->offset;
+    };
+    void* const out = out_ ? base + out_->offset : data.out;
+    lt_.run({staged(a_, data.a), staged(b_, data.b), staged(addend_, data.addend), out,
+             base + staged_bytes_},
+            call.scalars);
+    if (out_) {
+      out_->repitch.run(out, data.out);
+    }
+    return std::move(data.outputs);
+  }
+
+ private:
+  struct Copy {
+    Repitch repitch;
+    std::int64_t offset;
+  };
+
+  Product product_;
+  LtProduct lt_;
+  std::int64_t staged_bytes_;
+  std::optional<Copy> a_;
+  std::optional<Copy> b_;
+  std::optional<Copy> addend_;
+  std::optional<Copy> out_;
+};
+
+class Padded final : public Implementation {
+ public:
+  Padded() : Implementation({.name = "padded"}) {}
+
+  std::string fingerprint() const override {
+    return
+#include "kernels/matmul/source_hash.inc"
+        " " + LtProduct::library_version() + " " + compiler_version();
+  }
+
+  bool supports(const Case& c) const override {
+    const Product product = Product(c).with_row_major_output();
+    if (!product.out.is_row_major()) {
+      return false;
+    }
+    const Padding padding(product, true);
+    return padding.is_needed() && LtProduct::can_take(padding.padded);
+  }
+
+  std::vector<Configuration> configurations(const Case& c) const override {
+    constexpr int kAlternatives = 3;
+    const Product product = Product(c).with_row_major_output();
+    const auto search = [&](const Configuration& base) {
+      return LtProduct(padding_of(product, base).padded, c.device)
+          .configurations(base, kAlternatives);
+    };
+    auto found = search({{"extend", 1}});
+    const Padding light(product, false);
+    const Product extended = Padding(product, true).padded;
+    if (light.is_needed() && (extended.m() != product.m() || extended.n() != product.n() ||
+                              extended.k() != product.k())) {
+      const auto others = search({{"extend", 0}});
+      found.insert(found.end(), others.begin(), others.end());
+    }
+    return found;
+  }
+
+  std::unique_ptr<Plan> prepare(const Case& c, const Configuration& configuration,
+                                Wait wait) const override {
+    Product product = Product(c).with_row_major_output();
+    const Padding padding = padding_of(product, configuration);
+    const auto repitch = Kernel::load(Repitch::source(product.element_size()), c.device, wait);
+    if (!repitch || !padding.is_needed() || !LtProduct::can_take(padding.padded)) {
+      return nullptr;
+    }
+    LtProduct lt(padding.padded, c.device);
+    if (!lt.choose(configuration)) {
+      return nullptr;
+    }
+    return std::make_unique<PaddedPlan>(std::move(product), padding, std::move(lt), *repitch);
+  }
+
+  bool transfers(const Configuration& configuration) const override {
+    return !splits_k(configuration);
+  }
+
+  Features features(const Case& c, const Configuration& configuration) const override {
+    // The copies pay where there is much arithmetic for each byte that they move.
+    const auto copied = static_cast<double>(
+        padding_of(Product(c).with_row_major_output(), configuration).scratch_bytes);
+    Features features = algorithm_features(configuration);
+    features.push_back(static_cast<float>(configuration.get("extend")));
+    features.push_back(static_cast<float>(std::log2(c.op->work(c).flops / (1 + copied)) - 8) / 4);
+    return features;
+  }
+};
+
+const Registered<Padded> kRegistered(matmul_ops);
+
+}  // namespace
+}  // namespace simmer::kernels

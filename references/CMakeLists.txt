@@ -1,0 +1,1 @@
+simmer_layer(references USES simmer_torch)

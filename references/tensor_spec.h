@@ -1,0 +1,58 @@
+#pragma once
+
+#include <ATen/core/TensorBase.h>
+#include <c10/util/DimVector.h>
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+namespace simmer {
+
+/// The widest access of any kernel; finer distinctions would only multiply cases.
+inline constexpr int kFullAlignment = 16;
+
+/// Everything about a tensor but its data.
+struct TensorSpec {
+  at::ScalarType dtype = at::ScalarType::Undefined;
+  c10::DimVector sizes;
+  c10::DimVector strides;
+  int alignment = kFullAlignment;  // of the first element, in bytes
+
+  static TensorSpec of(const at::TensorBase& tensor);
+  static TensorSpec contiguous(at::ScalarType dtype, c10::IntArrayRef sizes);
+  /// The inverse of text(). Throws std::invalid_argument.
+  static TensorSpec parse(std::string_view text);
+
+  bool defined() const { return dtype != at::ScalarType::Undefined; }
+  int dim() const { return static_cast<int>(sizes.size()); }
+  std::int64_t element_size() const;
+  std::int64_t numel() const;
+  /// Elements from the first to the last, gaps included.
+  std::int64_t span() const;
+  bool is_contiguous() const;
+  /// False only where it is certain that no two elements share an address.
+  bool may_overlap_itself() const;
+  /// "bf16[64,32]", followed by ":[128,1]" unless contiguous and by "@2" unless fully aligned.
+  std::string text() const;
+
+  bool operator==(const TensorSpec&) const = default;
+};
+
+inline int alignment_of(const void* pointer) {
+  const auto address = reinterpret_cast<std::uintptr_t>(pointer) | kFullAlignment;
+  return static_cast<int>(address & -address);
+}
+
+inline std::int64_t span_of(c10::IntArrayRef sizes, c10::IntArrayRef strides) {
+  std::int64_t span = 1;
+  for (std::size_t i = 0; i < sizes.size(); ++i) {
+    span += (sizes[i] - 1) * strides[i];
+  }
+  return span;
+}
+
+/// "f32", "bf16", "i64"; empty for a dtype that Simmer leaves to stock.
+std::string_view dtype_name(at::ScalarType dtype);
+
+}  // namespace simmer

@@ -1,0 +1,28 @@
+#include "runtime/hooks/hooks.h"
+
+#include <utility>
+#include <vector>
+
+namespace simmer::runtime {
+namespace {
+
+auto& declared() {
+  static std::vector<std::pair<c10::DispatchKey, void (*)(torch::Library&)>> hooks;
+  return hooks;
+}
+
+}  // namespace
+
+Hooks::Hooks(c10::DispatchKey key, void (*install)(torch::Library&)) noexcept {
+  declared().emplace_back(key, install);
+}
+
+void install_hooks() {
+  // Never destroyed: removing a kernel while another thread dispatches to it would crash.
+  static auto* const libraries = new std::vector<torch::Library>;
+  for (const auto& [key, install] : declared()) {
+    install(libraries->emplace_back(torch::Library::IMPL, "aten", key, __FILE__, __LINE__));
+  }
+}
+
+}  // namespace simmer::runtime

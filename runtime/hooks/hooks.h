@@ -1,0 +1,24 @@
+#pragma once
+
+#include <torch/library.h>
+
+namespace simmer::runtime {
+
+/// At namespace scope, declares a family's hooks, which install_hooks() then registers.
+///
+/// Leaf ops are hooked at BackendSelect: it lies below autograd and autocast, has no kernel of
+/// theirs to override, and so does not depend on the order in which libraries load.
+struct Hooks {
+  Hooks(c10::DispatchKey key, void (*install)(torch::Library&)) noexcept;
+};
+
+void install_hooks();
+
+/// The keys with which a BackendSelect hook reaches stock.
+inline c10::DispatchKeySet below_hook(c10::DispatchKeySet keys) {
+  constexpr c10::DispatchKeySet kBelow(c10::DispatchKeySet::FULL_AFTER,
+                                       c10::DispatchKey::BackendSelect);
+  return keys & kBelow;
+}
+
+}  // namespace simmer::runtime

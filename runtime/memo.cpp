@@ -1,0 +1,94 @@
+#include "runtime/memo.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace simmer::runtime {
+namespace {
+
+bool matches(const MemoEntry& entry, const CaseKey& key, std::uint64_t hash) {
+  return entry.hash == hash && std::ranges::equal(entry.key, key.words());
+}
+
+}  // namespace
+
+SharedMemo::Seat* SharedMemo::find(const CaseKey& key) {
+  const std::uint64_t hash = key.hash();
+  for (auto [it, end] = seat_by_hash_.equal_range(hash); it != end; ++it) {
+    if (matches(*seats_[it->second].entry, key, hash)) {
+      return &seats_[it->second];
+    }
+  }
+  return nullptr;
+}
+
+SharedMemo::Seat* SharedMemo::vacate() {
+  constexpr int kMostLooks = 8;
+  if (seats_.size() < capacity_) {
+    return &seats_.emplace_back();
+  }
+  // A clock: a case goes when it has had no call since the hand last passed it.
+  for (int look = 0; look < kMostLooks; ++look) {
+    const std::size_t index = std::exchange(hand_, (hand_ + 1) % seats_.size());
+    Seat& seat = seats_[index];
+    const std::int64_t calls = seat.entry->state->activity.calls.get();
+    if (std::exchange(seat.calls_at_last_look, calls) == calls) {
+      seat.entry->state->retired = true;
+      auto it = seat_by_hash_.equal_range(seat.entry->hash).first;
+      while (it->second != index) {
+        ++it;
+      }
+      seat_by_hash_.erase(it);
+      return &seat;
+    }
+  }
+  return nullptr;
+}
+
+std::shared_ptr<const MemoEntry> SharedMemo::find_or_admit(const CaseKey& key, Admit admit) {
+  const auto is_live = [](const Seat* seat) {
+    return seat != nullptr && !seat->entry->state->retired;
+  };
+  std::unique_lock lock(mutex_);
+  if (const Seat* seat = find(key); is_live(seat)) {
+    return seat->entry;
+  }
+  lock.unlock();  // admitting may wait for a compiler
+  auto entry = std::make_shared<const MemoEntry>(
+      MemoEntry{{key.words().begin(), key.words().end()}, key.hash(), admit()});
+  lock.lock();
+
+  Seat* seat = find(key);
+  if (is_live(seat)) {
+    entry->state->retired = true;
+    return seat->entry;
+  }
+  if (seat == nullptr) {
+    seat = vacate();
+    if (seat == nullptr) {
+      entry->state->retired = true;
+      return entry;
+    }
+    seat_by_hash_.emplace(entry->hash, seat - seats_.data());
+  }
+  *seat = {entry};
+  return entry;
+}
+
+tuner::CaseState* ThreadMemo::find(const CaseKey& key, std::uint64_t hash) const {
+  for (const auto& entry : sets_[hash % kSets]) {
+    if (entry && matches(*entry, key, hash) &&
+        !entry->state->retired.load(std::memory_order_relaxed)) {
+      return entry->state.get();
+    }
+  }
+  return nullptr;
+}
+
+void ThreadMemo::remember(std::shared_ptr<const MemoEntry> entry) {
+  auto& set = sets_[entry->hash % kSets];
+  std::shift_right(set.begin(), set.end(), 1);
+  set.front() = std::move(entry);
+}
+
+}  // namespace simmer::runtime

@@ -1,0 +1,150 @@
+#include "runtime/options.h"
+
+#include <c10/util/StringUtil.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cctype>
+#include <charconv>
+#include <cstdlib>
+#include <optional>
+#include <string_view>
+#include <utility>
+
+#include "references/text.h"
+#include "tuner/candidate.h"
+
+namespace simmer::runtime {
+namespace {
+
+/// What a value should have been; empty if it was good and has been applied.
+using Expected = std::optional<std::string>;
+
+struct Variable {
+  const char* name;
+  std::function<Expected(std::string_view)> apply;
+};
+
+template <typename T>
+auto one_of(T& target, std::vector<std::pair<std::string, T>> choices) {
+  return [&target, choices = std::move(choices)](std::string_view value) -> Expected {
+    std::vector<std::string> names;
+    for (const auto& [name, meaning] : choices) {
+      if (name == value) {
+        target = meaning;
+        return std::nullopt;
+      }
+      names.push_back(name);
+    }
+    return "one of " + c10::Join(", ", names);
+  };
+}
+
+Expected set_budget(Options& options, std::string_view value) {
+  double percent = -1;
+  const char* const end = std::from_chars(value.begin(), value.end(), percent).ptr;
+  if (end == value.end() && percent >= 0 && percent <= 100) {
+    options.tuner.budget_percent = percent;
+    return std::nullopt;
+  }
+  return "a number from 0 to 100";
+}
+
+Expected set_devices(Options& options, std::string_view value) {
+  const auto names = split(value, ',');
+  const auto cuda = std::ranges::count(names, "cuda");
+  const auto cpu = std::ranges::count(names, "cpu");
+  if (names.empty() || cuda + cpu != std::ssize(names)) {
+    return "cuda, cpu or cuda,cpu";
+  }
+  options.serve_cuda = cuda > 0;
+  options.serve_cpu = cpu > 0;
+  return std::nullopt;
+}
+
+/// A bad item does not undo the good ones: `op=stock` may be keeping a job alive.
+Expected set_forced(Options& options, const Registry& registry, std::string_view value) {
+  Expected expected;
+  for (const auto item : split(value, ',')) {
+    const auto [op_name, name] = split_once(item, '=');
+    const Op* const op = registry.find_op(op_name);
+    std::vector<std::string> valid;
+    if (op == nullptr) {
+      std::ranges::transform(registry.ops(), std::back_inserter(valid), &Op::name);
+      expected = "op=implementation,... where op is one of " + c10::Join(", ", valid);
+      continue;
+    }
+    valid.emplace_back(tuner::kStock);
+    std::ranges::transform(registry.implementations(*op), std::back_inserter(valid),
+                           &Implementation::name);
+    if (std::ranges::count(valid, name) == 0) {
+      expected = "for " + op->name() + " one of " + c10::Join(", ", valid);
+    } else {
+      options.tuner.forced[op->name()] = name;
+    }
+  }
+  return expected;
+}
+
+std::string normalised(std::string_view value) {
+  std::string text;
+  for (const unsigned char letter : value) {
+    if (std::isspace(letter) == 0) {
+      text += static_cast<char>(std::tolower(letter));
+    }
+  }
+  return text;
+}
+
+}  // namespace
+
+Options read_options(const Environment& environment, const Registry& registry, bool has_gpu) {
+  using log::Level;
+  using tuner::Mode;
+  Options options{.serve_cpu = !has_gpu};
+  tuner::Settings& settings = options.tuner;
+  const std::vector<Variable> variables{
+      {"SIMMER_MODE",
+       one_of(settings.mode,
+              {{"tune", Mode::kTune}, {"frozen", Mode::kFrozen}, {"off", Mode::kOff}})},
+      {"SIMMER_NUMERICS", one_of(settings.exact, {{"close", false}, {"exact", true}})},
+      {"SIMMER_PREDICT", one_of(settings.predict, {{"1", true},
+                                                   {"on", true},
+                                                   {"true", true},
+                                                   {"yes", true},
+                                                   {"0", false},
+                                                   {"off", false},
+                                                   {"false", false},
+                                                   {"no", false}})},
+      {"SIMMER_BUDGET", [&](auto value) { return set_budget(options, value); }},
+      {"SIMMER_DEVICES", [&](auto value) { return set_devices(options, value); }},
+      {"SIMMER_FORCE", [&](auto value) { return set_forced(options, registry, value); }},
+      {"SIMMER_LOG", one_of(options.log_level, {{"quiet", Level::kQuiet},
+                                                {"warn", Level::kWarn},
+                                                {"info", Level::kInfo},
+                                                {"debug", Level::kDebug}})}};
+  for (const auto& [name, apply] : variables) {
+    const char* const value = environment(name);
+    if (value == nullptr || normalised(value).empty()) {
+      continue;
+    }
+    if (const Expected expected = apply(normalised(value))) {
+      options.complaints.push_back(std::string(name) + "=" + value + " is not valid; expected " +
+                                   *expected + ". The default applies.");
+    }
+  }
+  if (const char* const path = environment("SIMMER_STATS")) {
+    options.stats_path = path;
+  }
+  return options;
+}
+
+bool machine_has_gpu() {
+  const char* const visible = std::getenv("CUDA_VISIBLE_DEVICES");
+  if (visible != nullptr && (*visible == '\0' || *visible == '-')) {
+    return false;
+  }
+  return access("/dev/nvidiactl", F_OK) == 0 || access("/dev/dxg", F_OK) == 0;  // dxg: under WSL
+}
+
+}  // namespace simmer::runtime

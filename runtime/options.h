@@ -1,0 +1,31 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "references/registry.h"
+#include "tuner/log.h"
+#include "tuner/settings.h"
+
+namespace simmer::runtime {
+
+struct Options {
+  tuner::Settings tuner;
+  bool serve_cuda = true;
+  bool serve_cpu = false;
+  log::Level log_level = log::Level::kWarn;
+  std::string stats_path;
+  /// One for each variable that had a bad value and so keeps its default.
+  std::vector<std::string> complaints;
+};
+
+/// Returns null for a variable that is not set.
+using Environment = std::function<const char*(const char*)>;
+
+Options read_options(const Environment& environment, const Registry& registry, bool has_gpu);
+
+/// Tells without starting CUDA, which would make it unusable in a forked child.
+bool machine_has_gpu();
+
+}  // namespace simmer::runtime

@@ -1,0 +1,155 @@
+#include "runtime/runtime.h"
+
+#include <pthread.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <cstdlib>
+#include <mutex>
+
+#include "references/bypass.h"
+#include "runtime/hooks/hooks.h"
+#include "runtime/options.h"
+#include "runtime/server.h"
+#include "runtime/stats.h"
+
+namespace simmer::runtime {
+namespace {
+
+cache::Locations locations_for(tuner::Mode mode) {
+  cache::Locations locations = cache::locations_from_environment();
+  if (mode == tuner::Mode::kFrozen && !locations.writable.empty()) {
+    std::error_code absent;
+    if (std::filesystem::exists(locations.writable, absent)) {
+      locations.read_only.push_back(locations.writable);
+    }
+    locations.writable.clear();
+  }
+  return locations;
+}
+
+struct Runtime {
+  explicit Runtime(Options given)
+      : options(std::move(given)),
+        tuner(options.tuner, Registry::built_in(), locations_for(options.tuner.mode),
+              tuner::make_processor) {}
+
+  const Options options;
+  const pid_t process = getpid();
+  const std::filesystem::file_time_type started = std::filesystem::file_time_type::clock::now();
+  tuner::Tuner tuner;
+  Server server{tuner};
+  std::once_flag stopped;
+};
+
+/// Never destroyed: hooks may run in other threads and in static destructors.
+std::atomic<Runtime*> instance = nullptr;
+std::atomic<bool> serves_cuda = false;
+std::atomic<bool> serves_cpu = false;
+
+thread_local Server::Caller* this_caller = nullptr;
+thread_local bool thread_is_ending = false;
+
+/// The worker must stop before the static destructors of the libraries that it calls. Those run in
+/// reverse order of first use, so a handler registered at start-up comes too late. The thread that
+/// calls exit() destroys its thread-locals first, and a handler registered then runs before all.
+struct ThreadGuard {
+  ThreadGuard() = default;
+  ThreadGuard(const ThreadGuard&) = delete;
+  ThreadGuard& operator=(const ThreadGuard&) = delete;
+
+  ~ThreadGuard() {
+    constexpr int kMostHandlers = 4096;
+    static std::atomic<int> handlers = 0;
+    thread_is_ending = true;
+    if (instance.load()->process != getpid()) {
+      return;
+    }
+    delete std::exchange(this_caller, nullptr);
+    if (gettid() == getpid() || handlers++ < kMostHandlers) {
+      std::atexit(stop);
+    }
+  }
+};
+
+void guard_this_thread() { thread_local const ThreadGuard guard; }
+
+void pass_every_call_on() {
+  serves_cuda = false;
+  serves_cpu = false;
+}
+
+void start_once() {
+  Options options = read_options(std::getenv, Registry::built_in(), machine_has_gpu());
+  log::set_level(options.log_level);
+  for (const std::string& complaint : options.complaints) {
+    log::warn(complaint);
+  }
+  const Runtime& runtime = *(instance = new Runtime(std::move(options)));
+  guard_this_thread();
+  std::atexit(stop);  // for exit() from a thread that has never called an op
+  // A child has no worker, and may have inherited any of its locks.
+  pthread_atfork(nullptr, nullptr, pass_every_call_on);
+  if (runtime.options.tuner.mode != tuner::Mode::kOff) {
+    install_hooks();
+    serves_cuda = runtime.options.serve_cuda;
+    serves_cpu = runtime.options.serve_cpu;
+  }
+}
+
+}  // namespace
+
+void start() {
+  static std::once_flag started;
+  std::call_once(started, start_once);
+}
+
+void stop() {
+  Runtime* const runtime = instance;
+  if (runtime == nullptr || runtime->process != getpid()) {
+    return;
+  }
+  std::call_once(runtime->stopped, [&] {
+    const bool was_idle = runtime->tuner.is_idle();
+    runtime->tuner.stop();
+    const tuner::Counters& counters = runtime->tuner.counters();
+    // A launcher such as torchrun calls no op, and must not overwrite its job's file.
+    const bool is_job = counters.cases_seen.get() > 0;
+    if (is_job) {
+      log::info(stats_summary(counters));
+    }
+    if (!runtime->options.stats_path.empty()) {
+      write_stats(runtime->options.stats_path, stats_json(counters, was_idle),
+                  is_job ? std::nullopt : std::optional(runtime->started));
+    }
+  });
+}
+
+std::string stats() {
+  Runtime* const runtime = instance;
+  if (runtime == nullptr) {
+    return "{}";
+  }
+  return stats_json(runtime->tuner.counters(),
+                    runtime->process != getpid() || runtime->tuner.is_idle());
+}
+
+bool wants(c10::DispatchKey backend) {
+  const bool is_served =
+      (backend == c10::DispatchKey::CUDA && serves_cuda.load(std::memory_order_acquire)) ||
+      (backend == c10::DispatchKey::CPU && serves_cpu.load(std::memory_order_acquire));
+  return is_served && !Bypass::active();
+}
+
+bool serve(const Op& op, const Call& call, Outputs& outputs) {
+  if (this_caller == nullptr) {
+    if (thread_is_ending) {
+      return false;
+    }
+    guard_this_thread();
+    this_caller = new Server::Caller;
+  }
+  return instance.load(std::memory_order_acquire)->server.serve(*this_caller, op, call, outputs);
+}
+
+}  // namespace simmer::runtime

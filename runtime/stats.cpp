@@ -1,0 +1,69 @@
+#include "runtime/stats.h"
+
+#include <c10/util/StringUtil.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <filesystem>
+#include <fstream>
+#include <nlohmann/json.hpp>
+#include <system_error>
+
+#include "tuner/log.h"
+
+namespace simmer::runtime {
+namespace {
+
+double seconds(const tuner::Counter& ns) { return static_cast<double>(ns.get()) / 1e9; }
+
+}  // namespace
+
+std::string stats_json(const tuner::Counters& counters, bool tuning_idle) {
+  const std::int64_t by_default = counters.served_by(tuner::Evidence::kNone).get();
+  const std::int64_t predicted = counters.served_by(tuner::Evidence::kPredicted).get();
+  const std::int64_t measured = counters.served_by(tuner::Evidence::kMeasured).get();
+  const nlohmann::ordered_json stats{
+      {"calls", by_default + predicted + measured},
+      {"served", {{"default", by_default}, {"predicted", predicted}, {"measured", measured}}},
+      {"replaced_calls", counters.replaced_calls.get()},
+      {"unvalidated_calls", counters.unvalidated_calls.get()},
+      {"cases_seen", counters.cases_seen.get()},
+      {"cases_tuned", counters.cases_tuned.get()},
+      {"cases_from_cache", counters.cases_from_cache.get()},
+      {"trials", counters.trials.get()},
+      {"rejected", counters.rejected.get()},
+      {"troubles", counters.troubles.get()},
+      {"estimated_seconds_saved", seconds(counters.saved_ns)},
+      {"tuning_seconds", seconds(counters.spent_ns)},
+      {"tuning_idle", tuning_idle}};
+  return stats.dump(2);
+}
+
+std::string stats_summary(const tuner::Counters& counters) {
+  return c10::str(counters.cases_seen.get(), " cases seen, ", counters.cases_tuned.get(),
+                  " tuned, ", counters.cases_from_cache.get(), " from the cache; ",
+                  counters.replaced_calls.get(), " calls left stock and saved an estimated ",
+                  log::number(seconds(counters.saved_ns)), " s; tuning cost ",
+                  log::number(seconds(counters.spent_ns)), " s and rejected ",
+                  counters.rejected.get(), " candidates");
+}
+
+void write_stats(std::string path, const std::string& json,
+                 std::optional<std::filesystem::file_time_type> unless_written_since) {
+  c10::ReplaceAll(path, "%p", std::to_string(getpid()));
+  std::error_code reported_below;
+  if (unless_written_since &&
+      std::filesystem::last_write_time(path, reported_below) >= *unless_written_since) {
+    return;
+  }
+  std::filesystem::create_directories(std::filesystem::path(path).parent_path(), reported_below);
+  std::ofstream file(path);
+  file << json << '\n';
+  file.close();
+  if (!file) {
+    log::warn("cannot write SIMMER_STATS to " + path + ": " +
+              std::generic_category().message(errno));
+  }
+}
+
+}  // namespace simmer::runtime

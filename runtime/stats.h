@@ -1,0 +1,18 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+
+#include "tuner/counters.h"
+
+namespace simmer::runtime {
+
+std::string stats_json(const tuner::Counters& counters, bool tuning_idle);
+std::string stats_summary(const tuner::Counters& counters);
+
+/// `%p` in the path stands for the process id. Failure costs a warning.
+void write_stats(std::string path, const std::string& json,
+                 std::optional<std::filesystem::file_time_type> unless_written_since);
+
+}  // namespace simmer::runtime

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <deque>
+#include <memory>
+#include <mutex>
+
+#include "tuner/choice.h"
+
+namespace simmer::runtime {
+
+/// Tells a thread which epoch's choices its call must use.
+///
+/// A recomputed forward pass has to repeat its first run bit for bit, or activation checkpointing
+/// fails. Autograd numbers the nodes that each thread creates. A thread takes up new choices only
+/// between checkpointed regions, and notes the number at which it did. A call inside a backward
+/// pass then uses the epoch in which the running node was made, however many forward passes have
+/// run since. Nothing needs to know when a graph dies, and a new choice never waits for one.
+class Timeline {
+ public:
+  /// For the calling thread, which alone may call epoch().
+  static std::shared_ptr<Timeline> create();
+
+  tuner::Epoch epoch();
+
+ private:
+  struct Change {
+    std::uint64_t sequence_number;
+    tuner::Epoch epoch;
+  };
+
+  tuner::Epoch in_forward();
+  tuner::Epoch in_backward(std::uint64_t thread, std::uint64_t sequence_number);
+  tuner::Epoch at(std::uint64_t sequence_number);
+  void change_to(tuner::Epoch epoch);
+
+  std::uint64_t thread_ = 0;
+  tuner::Epoch current_ = 0;
+  std::atomic<bool> backward_has_run_ = true;
+
+  std::mutex mutex_;
+  std::deque<Change> changes_;
+
+  /// The timeline of the last node that this thread ran.
+  std::shared_ptr<Timeline> origin_;
+  std::uint64_t origin_thread_ = 0;
+};
+
+}  // namespace simmer::runtime

@@ -1,0 +1,45 @@
+"""A small model with a misaligned output layer, which Simmer can speed up on either device."""
+
+import json
+import sys
+import time
+
+import torch
+
+import simmer
+
+DEVICE = sys.argv[1]
+ROWS, WIDTH, CLASSES = (4096, 512, 8191) if DEVICE == "cuda" else (96, 64, 255)
+# Stock has no fast 16-bit product on most CPUs.
+DTYPE = torch.bfloat16 if DEVICE == "cuda" else torch.float16
+
+if DEVICE == "cpu":
+    torch.set_num_threads(1)
+
+
+def make_model():
+    torch.manual_seed(0)
+    layers = torch.nn.Linear(WIDTH, WIDTH), torch.nn.Tanh(), torch.nn.Linear(WIDTH, CLASSES)
+    return torch.nn.Sequential(*layers).to(DEVICE, DTYPE)
+
+
+def make_batch(rows=ROWS):
+    return torch.randn(rows, WIDTH, device=DEVICE, dtype=DTYPE)
+
+
+def loss_of(logits):
+    return logits.float().square().mean()
+
+
+def repeat(step, until=lambda stats: stats["tuning_idle"]):
+    deadline = time.monotonic() + 120
+    step()
+    while not until(simmer.stats()):
+        assert time.monotonic() < deadline, simmer.stats()
+        step()
+    for _ in range(3):
+        step()
+
+
+def report(**results):
+    print(json.dumps(simmer.stats() | results))

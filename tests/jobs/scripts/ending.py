@@ -1,0 +1,37 @@
+"""Ends in the way named on the command line, just as a trial has begun."""
+
+import ctypes
+import os
+import signal
+import sys
+import threading
+
+import torch
+from common import DEVICE, make_batch, make_model
+
+import simmer
+
+model = make_model()
+batch = make_batch()
+while simmer.stats()["trials"] == 0:
+    model(batch)
+
+match sys.argv[2]:
+    case "exit":
+        sys.exit(7)
+    case "exception":
+        raise ValueError("the job's own")
+    case "interrupt":
+        os.kill(os.getpid(), signal.SIGINT)
+    case "thread":
+        thread = threading.Thread(target=lambda: (model(batch), ctypes.CDLL(None).exit(9)))
+        thread.start()
+        thread.join()
+    case "fork":
+        if os.fork() == 0:
+            calls = simmer.stats()["calls"]
+            right = torch.mm(torch.ones(8, 16), torch.ones(16, 4)).sum() == 512
+            status = 0 if right and simmer.stats()["calls"] == calls else 1
+            # A child cannot run CUDA's exit handlers.
+            (os._exit if DEVICE == "cuda" else sys.exit)(status)
+        sys.exit(os.waitstatus_to_exitcode(os.wait()[1]))

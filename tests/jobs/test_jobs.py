@@ -1,0 +1,99 @@
+"""Whole training processes under `simmer run`."""
+
+import json
+import signal
+
+import pytest
+
+OPS = ("mm", "addmm", "bmm", "baddbmm")
+IMPLEMENTATIONS = {"cpu": ("eigen", "eigen_tbb"), "cuda": ("cublaslt", "padded")}
+
+
+def forcing(implementation):
+    return ",".join(f"{op}={implementation}" for op in OPS)
+
+
+def test_a_job_is_tuned_once_and_the_next_run_needs_no_trial(job, shell, simmer):
+    cold, stderr = job("train.py")
+    assert stderr == ""
+    assert cold["cases_tuned"] > 0
+    assert cold["served"]["measured"] > 0
+    assert cold["calls"] == sum(cold["served"].values())
+    assert cold["generator_untouched"]
+    listed = json.loads(shell.run(simmer, "cache", "list", "--json").stdout)
+    assert len(listed) == cold["cases_tuned"]
+
+    warm, _ = job("train.py")
+    assert warm["cases_from_cache"] == cold["cases_tuned"]
+    assert warm["trials"] == 0
+
+
+def test_frozen_writes_nothing(job, shell):
+    stats, stderr = job("train.py", SIMMER_MODE="frozen")
+    assert (stats["trials"], stderr) == (0, "")
+    assert stats["calls"] > 0
+    assert not shell.cache.exists()
+
+
+def test_an_unusable_cache_costs_one_warning(job, shell):
+    shell.cache.write_text("a file, not a folder")
+    stats, stderr = job("train.py")
+    assert stats["cases_tuned"] > 0
+    assert stats["troubles"] > 0
+    assert str(shell.cache) in stderr
+
+
+def test_every_overload_returns_and_raises_what_stock_does(job, device):
+    stock, _ = job("overloads.py", SIMMER_MODE="off")
+    assert stock["calls"] == 0
+    for implementation in IMPLEMENTATIONS[device]:
+        ours, stderr = job("overloads.py", SIMMER_FORCE=forcing(implementation))
+        assert ours["outcomes"] == stock["outcomes"]
+        assert (ours["troubles"], stderr) == (0, "")
+        assert ours["replaced_calls"] >= 30 or implementation == "eigen_tbb"
+
+
+def test_a_bad_setting_is_named_and_the_job_goes_on(job):
+    stats, stderr = job("overloads.py", SIMMER_MODE="fast")
+    assert "SIMMER_MODE=fast" in stderr
+    assert "tune, frozen, off" in stderr
+    assert stats["calls"] > 0
+
+
+@pytest.mark.parametrize("kind", ["reentrant", "non-reentrant"])
+def test_a_pass_is_recomputed_as_it_first_ran(job, kind):
+    stats, _ = job("checkpointed.py", kind)
+    assert stats["recomputations"] > 0
+    assert stats["served"]["measured"] > 0
+
+
+@pytest.mark.parametrize(
+    ("way", "status"),
+    [
+        ("return", 0),
+        ("exit", 7),
+        ("exception", 1),
+        ("interrupt", -signal.SIGINT),
+        ("thread", 9),
+        ("fork", 0),
+    ],
+)
+def test_the_job_keeps_its_exit_status_with_a_trial_in_flight(job, way, status):
+    _, stderr = job("ending.py", way, status=status)
+    assert "simmer:" not in stderr
+
+
+def test_graph_captures_succeed_beside_trials(job, device):
+    if device != "cuda":
+        pytest.skip("graphs exist only on a GPU")
+    stats, stderr = job("graphs.py")
+    assert stats["captures"] > 3
+    assert (stats["cases_tuned"], stderr) == (2, "")
+
+
+def test_trials_give_up_their_memory_when_the_job_asks(job, device):
+    if device != "cuda":
+        pytest.skip("only a GPU's memory is managed")
+    stats, stderr = job("memory.py")
+    assert not stats["trials_raised_the_peak"]
+    assert stderr == ""

@@ -1,0 +1,73 @@
+#pragma once
+
+#include <gtest/gtest.h>
+#include <unistd.h>
+
+#include <filesystem>
+#include <functional>
+#include <thread>
+
+#include "runtime/server.h"
+
+namespace simmer::test {
+
+/// A cache folder that lasts for one test.
+class TemporaryCache {
+ public:
+  TemporaryCache() { std::filesystem::remove_all(path_); }
+  ~TemporaryCache() {
+    std::error_code ignored;
+    std::filesystem::remove_all(path_, ignored);
+  }
+  TemporaryCache(const TemporaryCache&) = delete;
+  TemporaryCache& operator=(const TemporaryCache&) = delete;
+
+  cache::Locations locations() const { return {path_}; }
+  std::vector<cache::Record> records() const {
+    return cache::Store(locations(), [](const std::string& text) { ADD_FAILURE() << text; }).load();
+  }
+
+ private:
+  std::filesystem::path path_ =
+      std::filesystem::temp_directory_path() / ("simmer-job-" + std::to_string(getpid()));
+};
+
+/// One run of a job, with a tuner of its own in place of the process-wide one.
+class Job {
+ public:
+  Job(const Registry& registry, const TemporaryCache& cache, tuner::Settings settings = {},
+      tuner::Tuner::ProcessorFactory factory = tuner::make_processor)
+      : tuner_(std::move(settings), registry, cache.locations(), std::move(factory)) {}
+  ~Job() { tuner_.stop(); }
+  Job(const Job&) = delete;
+  Job& operator=(const Job&) = delete;
+
+  at::Tensor call(const Op& op, Operands& operands) {
+    Outputs outputs;
+    return server_.serve(caller_, op, operands.call(), outputs) ? outputs.front()
+                                                                : op.stock(operands.call()).front();
+  }
+
+  /// Repeats `step` until `is_done`, and a few times more.
+  void train(const std::function<void()>& step, const std::function<bool()>& is_done) {
+    const double deadline = tuner::now_us() + (60 * tuner::kSecond);
+    for (int more = 3; more > 0; more -= is_done() ? 1 : 0) {
+      ASSERT_LT(tuner::now_us(), deadline) << "the job never got there";
+      step();
+      std::this_thread::sleep_for(std::chrono::milliseconds(2));
+    }
+  }
+
+  void train_until_idle(const std::function<void()>& step) {
+    train(step, [&] { return tuner_.is_idle(); });
+  }
+
+  const tuner::Counters& counters() { return tuner_.counters(); }
+
+ private:
+  tuner::Tuner tuner_;
+  runtime::Server server_{tuner_};
+  runtime::Server::Caller caller_;
+};
+
+}  // namespace simmer::test

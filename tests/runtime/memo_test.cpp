@@ -1,0 +1,55 @@
+#include "runtime/memo.h"
+
+#include <ATen/ops/empty.h>
+#include <gtest/gtest.h>
+
+#include "references/matmul.h"
+#include "tuner/site.h"
+
+namespace simmer::runtime {
+namespace {
+
+class Memo : public testing::Test {
+ protected:
+  static CaseKey key_of(std::int64_t size) {
+    Operands operands;
+    operands.inputs = {at::empty({size})};
+    CaseKey key;
+    EXPECT_TRUE(key.build(mm_op(), operands.call(), 0));
+    return key;
+  }
+
+  std::shared_ptr<const MemoEntry> call(std::int64_t size) {
+    auto entry = shared.find_or_admit(
+        key_of(size), [&] { return std::make_shared<tuner::CaseState>(Case{}, site, 0); });
+    entry->state->activity.calls.add();
+    return entry;
+  }
+
+  tuner::Site site{tuner::make_processor(c10::kCPU), Registry::built_in()};
+  SharedMemo shared{16};
+};
+
+TEST_F(Memo, AnEndlessStreamOfShapesPushesOutOnlyIdleCases) {
+  const auto busy = call(1);
+  std::vector<std::weak_ptr<const MemoEntry>> one_offs;
+  for (std::int64_t size = 2; size < 1000; ++size) {
+    one_offs.emplace_back(call(size));
+    ASSERT_EQ(call(1), busy);
+  }
+  EXPECT_EQ(std::ranges::count(one_offs, false, &std::weak_ptr<const MemoEntry>::expired), 15);
+}
+
+TEST_F(Memo, AThreadFindsItsCaseUntilItIsRetired) {
+  const auto own = std::make_unique<ThreadMemo>();
+  const auto entry = call(5);
+  own->remember(entry);
+  EXPECT_EQ(own->find(key_of(5), key_of(5).hash()), entry->state.get());
+  EXPECT_EQ(own->find(key_of(6), key_of(5).hash()), nullptr);
+  entry->state->retired = true;
+  EXPECT_EQ(own->find(key_of(5), key_of(5).hash()), nullptr);
+  EXPECT_NE(call(5), entry);
+}
+
+}  // namespace
+}  // namespace simmer::runtime

@@ -1,0 +1,69 @@
+#include "runtime/options.h"
+
+#include <gmock/gmock.h>
+
+#include <map>
+
+namespace simmer::runtime {
+namespace {
+
+using testing::AllOf;
+using testing::ElementsAre;
+using testing::HasSubstr;
+
+Options options_of(const std::map<std::string, const char*>& variables, bool has_gpu = true) {
+  const auto environment = [&](const char* name) {
+    return variables.contains(name) ? variables.at(name) : nullptr;
+  };
+  return read_options(environment, Registry::built_in(), has_gpu);
+}
+
+TEST(Options, TheCpuIsServedByDefaultOnlyWithoutAGpu) {
+  EXPECT_FALSE(options_of({}, true).serve_cpu);
+  EXPECT_TRUE(options_of({}, false).serve_cpu);
+}
+
+TEST(Options, EachVariableIsReadWhateverItsCaseAndSpacing) {
+  const Options options = options_of({{"SIMMER_MODE", " Frozen"},
+                                      {"SIMMER_NUMERICS", "exact"},
+                                      {"SIMMER_PREDICT", "0"},
+                                      {"SIMMER_BUDGET", "2.5"},
+                                      {"SIMMER_DEVICES", "cuda, cpu"},
+                                      {"SIMMER_FORCE", "mm=stock, bmm=padded"},
+                                      {"SIMMER_LOG", "debug"},
+                                      {"SIMMER_STATS", "/tmp/My Stats.json"}});
+  EXPECT_THAT(options.complaints, ElementsAre());
+  EXPECT_EQ(options.tuner.mode, tuner::Mode::kFrozen);
+  EXPECT_TRUE(options.tuner.exact);
+  EXPECT_FALSE(options.tuner.predict);
+  EXPECT_EQ(options.tuner.budget_percent, 2.5);
+  EXPECT_TRUE(options.serve_cpu && options.serve_cuda);
+  EXPECT_THAT(options.tuner.forced,
+              ElementsAre(testing::Pair("bmm", "padded"), testing::Pair("mm", "stock")));
+  EXPECT_EQ(options.log_level, log::Level::kDebug);
+  EXPECT_EQ(options.stats_path, "/tmp/My Stats.json");
+}
+
+TEST(Options, ABadValueIsNamedWithTheValidOnesAndTheDefaultApplies) {
+  const Options options = options_of({{"SIMMER_MODE", "fast"}});
+  EXPECT_THAT(options.complaints,
+              ElementsAre(AllOf(HasSubstr("SIMMER_MODE=fast"), HasSubstr("tune, frozen, off"))));
+  EXPECT_EQ(options.tuner.mode, tuner::Mode::kTune);
+  for (const char* budget : {"-1", "101", "nan", "5x", "lots", "1e999"}) {
+    const Options bad = options_of({{"SIMMER_BUDGET", budget}});
+    EXPECT_THAT(bad.complaints, ElementsAre(HasSubstr("0 to 100"))) << budget;
+    EXPECT_EQ(bad.tuner.budget_percent, 5);
+  }
+  EXPECT_THAT(options_of({{"SIMMER_DEVICES", "tpu"}}).complaints, ElementsAre(HasSubstr("cuda")));
+}
+
+TEST(Options, ABadForcedItemLeavesTheGoodOnes) {
+  const Options options = options_of({{"SIMMER_FORCE", "mm=magic,bmm=stock"}});
+  EXPECT_THAT(options.complaints, ElementsAre(HasSubstr("stock, cublaslt")));
+  EXPECT_THAT(options.tuner.forced, ElementsAre(testing::Pair("bmm", "stock")));
+  EXPECT_THAT(options_of({{"SIMMER_FORCE", "gemm=stock"}}).complaints,
+              ElementsAre(HasSubstr("addmm")));
+}
+
+}  // namespace
+}  // namespace simmer::runtime

@@ -1,0 +1,85 @@
+#pragma once
+
+#include <atomic>
+
+#include "support/planted.h"
+#include "tuner/clock.h"
+#include "tuner/processor.h"
+
+namespace simmer::test {
+
+// An op whose implementations take whatever time the test says, on a clock that only they move.
+
+inline thread_local double scripted_clock_us = 0;
+inline constexpr double kStockUs = 40 * tuner::kMillisecond;
+
+class Doubling final : public Op {
+ public:
+  Doubling() : Op("doubling", {}) {}
+
+  bool accepts(const Case& c) const override { return c.inputs.size() == 1; }
+  std::string class_of(const Case& /*c*/) const override { return "any"; }
+  Work work(const Case& /*c*/) const override { return {}; }
+  Outputs stock(const Call& call) const override {
+    scripted_clock_us += kStockUs;
+    return {call.inputs[0]->mul(2)};
+  }
+  std::vector<Probe> probes(const Case& /*c*/) const override { return {{"normal data"}}; }
+  void generate(const Case& /*c*/, int /*probe*/, Operands& operands,
+                at::Generator& random) const override {
+    operands.inputs[0].normal_(0, 1, random);
+  }
+  std::vector<Truth> reference(const Case& /*c*/, const Operands& operands) const override {
+    return {{operands.inputs[0].mul(2)}};
+  }
+};
+
+/// Takes `share` of stock's time.
+inline Body taking(double share, const std::function<at::Tensor(const at::Tensor&)>& compute) {
+  return [=](const Call& call, Memory& /*memory*/) -> Outputs {
+    scripted_clock_us += share * kStockUs;
+    return {compute(*call.inputs[0])};
+  };
+}
+
+class ScriptedCpu final : public tuner::Processor {
+ public:
+  static std::unique_ptr<tuner::Processor> make(c10::Device /*device*/) {
+    return std::make_unique<ScriptedCpu>();
+  }
+
+  c10::Device device() const override { return c10::kCPU; }
+  cache::Gpu identity() const override { return {"scripted", 0, 1}; }
+  double floor_us(const Work& /*work*/) const override { return kStockUs / 4; }
+  double host_share() const override { return 0; }
+  std::unique_ptr<tuner::Marker> make_marker() const override { return std::make_unique<Tick>(); }
+  at::Generator make_generator(std::uint64_t seed) const override {
+    return real_->make_generator(seed);
+  }
+  void copy(void* to, const void* from, std::int64_t bytes) const override {
+    real_->copy(to, from, bytes);
+  }
+
+ private:
+  /// Slots begin on the job's thread and end on the tuner's, whose clocks differ; they cost
+  /// nothing.
+  struct Tick final : tuner::Marker {
+    void place() override {
+      us = scripted_clock_us;
+      clock = &scripted_clock_us;
+    }
+    void hold_stream() const override {}
+    bool is_reached() const override { return true; }
+    double us_since(const Marker& earlier) const override {
+      const auto& other = dynamic_cast<const Tick&>(earlier);
+      return other.clock == clock ? us - other.us : 0;
+    }
+
+    double us = 0;
+    const double* clock = nullptr;
+  };
+
+  std::unique_ptr<tuner::Processor> real_ = tuner::make_processor(c10::kCPU);
+};
+
+}  // namespace simmer::test

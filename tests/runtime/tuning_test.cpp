@@ -1,0 +1,231 @@
+#include <ATen/Context.h>
+#include <ATen/ops/randn.h>
+#include <c10/util/ScopeExit.h>
+#include <gmock/gmock.h>
+
+#include "runtime/job.h"
+#include "runtime/scripted.h"
+
+namespace simmer::test {
+namespace {
+
+using at::Tensor;
+using testing::HasSubstr;
+using tuner::Evidence;
+
+Tensor right(const Tensor& x) { return x.add(x); }
+
+class Tuning : public testing::Test {
+ protected:
+  void plant(const std::string& name, Body body, const std::string& fingerprint = "1") {
+    registry.add(op, std::make_shared<Planted>(Implementation::Traits{name, c10::kCPU},
+                                               std::move(body), fingerprint));
+  }
+
+  Job start(tuner::Settings settings = {}) {
+    return {registry, cache, std::move(settings), ScriptedCpu::make};
+  }
+
+  /// A step that makes one call and checks its result.
+  std::function<void()> step(Job& job, std::int64_t size = 2000, double scale = 1) {
+    return [this, &job, size, scale] {
+      Operands operands;
+      operands.inputs = {at::randn({size}).mul(scale)};
+      EXPECT_TRUE(job.call(op, operands).equal(right(operands.inputs[0])));
+    };
+  }
+
+  void tune_once() {
+    Job job = start();
+    job.train_until_idle(step(job));
+  }
+
+  std::string winner() const { return cache.records().at(0).winner; }
+
+  std::string reason_for(const std::string& name) const {
+    const auto findings = cache.records().at(0).findings;
+    const auto found = std::ranges::find(findings, name, &cache::Finding::implementation);
+    return found == findings.end() ? "no finding" : found->reason;
+  }
+
+  Doubling op;
+  Registry registry;
+  TemporaryCache cache;
+};
+
+TEST_F(Tuning, TheFastestValidCandidateServes) {
+  plant("quick", taking(0.5, right));
+  plant("quicker", taking(0.25, right));
+  plant("wrong", taking(0.1, [](auto& x) { return x.mul(2.01); }));
+  Job job = start();
+  job.train_until_idle(step(job));
+
+  EXPECT_EQ(winner(), "quicker");
+  EXPECT_NEAR(cache.records().at(0).speedup, 4, 0.01);
+  EXPECT_THAT(reason_for("wrong"), HasSubstr(" > "));
+  EXPECT_EQ(job.counters().rejected.get(), 1);
+  EXPECT_EQ(job.counters().cases_tuned.get(), 1);
+  EXPECT_GT(job.counters().replaced_calls.get(), 0);
+  EXPECT_EQ(job.counters().unvalidated_calls.get(), 0);
+}
+
+TEST_F(Tuning, StockStaysWhenNothingBeatsItByMoreThanTheNoise) {
+  plant("equal", taking(0.995, right));
+  Job job = start();
+  job.train_until_idle(step(job));
+  EXPECT_EQ(winner(), "stock");
+  EXPECT_EQ(job.counters().replaced_calls.get(), 0);
+  EXPECT_GT(job.counters().served_by(Evidence::kMeasured).get(), 0);
+}
+
+TEST_F(Tuning, AFaultThatOnlyTheJobsDataShowsIsFound) {
+  plant("clamps", taking(0.1, [](auto& x) { return right(x).clamp(-100, 100); }));
+  Job job = start();
+  job.train_until_idle(step(job, 2000, 1000));
+  EXPECT_THAT(reason_for("clamps"), HasSubstr("on the job's data"));
+}
+
+TEST_F(Tuning, ASecondRunServesFromTheCacheWithoutATrial) {
+  plant("quick", taking(0.5, right));
+  tune_once();
+  Job job = start();
+  job.train_until_idle(step(job));
+  EXPECT_EQ(job.counters().trials.get(), 0);
+  EXPECT_EQ(job.counters().cases_from_cache.get(), 1);
+  EXPECT_GT(job.counters().replaced_calls.get(), 0);
+}
+
+TEST_F(Tuning, AChangedImplementationDoesNotInheritItsRecord) {
+  plant("quick", taking(0.5, right));
+  tune_once();
+  registry = {};
+  plant("quick", taking(0.5, [](auto& x) { return x.mul(3); }), "2");
+  tune_once();
+  EXPECT_EQ(winner(), "stock");
+}
+
+TEST_F(Tuning, ANewImplementationGetsItsTrial) {
+  plant("quick", taking(0.5, right));
+  tune_once();
+  plant("newer", taking(0.25, right));
+  tune_once();
+  EXPECT_EQ(winner(), "newer");
+}
+
+TEST_F(Tuning, ANewCaseOfATrustedClassIsPredictedAtOnceAndThenValidated) {
+  plant("quick", taking(0.5, right));
+  Job job = start();
+  job.train_until_idle(step(job));
+  const std::int64_t replaced = job.counters().replaced_calls.get();
+  step(job, 3000)();
+  EXPECT_EQ(job.counters().replaced_calls.get(), replaced + 1);
+  EXPECT_EQ(job.counters().served_by(Evidence::kPredicted).get(), 1);
+  EXPECT_EQ(job.counters().unvalidated_calls.get(), 1);
+
+  job.train_until_idle(step(job, 3000));
+  const std::int64_t unvalidated = job.counters().unvalidated_calls.get();
+  step(job, 3000)();
+  EXPECT_EQ(job.counters().unvalidated_calls.get(), unvalidated);
+}
+
+TEST_F(Tuning, WithoutPredictionANewCaseWaitsForItsValidation) {
+  plant("quick", taking(0.5, right));
+  Job job = start({.predict = false});
+  job.train_until_idle(step(job));
+  job.train_until_idle(step(job, 3000));
+  EXPECT_EQ(job.counters().cases_tuned.get(), 2);
+  EXPECT_EQ(job.counters().unvalidated_calls.get(), 0);
+}
+
+TEST_F(Tuning, AFailedPredictionCostsItsClassTheTrust) {
+  plant("even", taking(0.5, [](auto& x) { return x.mul(x.numel() % 2 == 0 ? 2 : 3); }));
+  Job job = start();
+  job.train_until_idle(step(job));
+  Operands odd;
+  odd.inputs = {at::randn({2001})};
+  job.train([&] { job.call(op, odd); }, [&] { return job.counters().rejected.get() > 0; });
+
+  const std::int64_t replaced = job.counters().replaced_calls.get();
+  step(job, 2001)();
+  step(job, 4000)();
+  EXPECT_EQ(job.counters().replaced_calls.get(), replaced);
+}
+
+TEST_F(Tuning, StockServesWhenAWinnerCannotGetItsMemory) {
+  std::atomic<bool> is_full = false;
+  plant("hungry", taking(0.5, [&](auto& x) {
+          TORCH_CHECK_WITH(OutOfMemoryError, !is_full, "out of memory");
+          return right(x);
+        }));
+  Job job = start();
+  job.train_until_idle(step(job));
+  const std::int64_t replaced = job.counters().replaced_calls.get();
+  EXPECT_GT(replaced, 0);
+  is_full = true;
+  step(job)();
+  EXPECT_EQ(job.counters().replaced_calls.get(), replaced);
+}
+
+TEST_F(Tuning, FrozenServesFromItsFirstCallAndTriesNothing) {
+  plant("quick", taking(0.5, right));
+  tune_once();
+  Job job = start({.mode = tuner::Mode::kFrozen});
+  step(job)();
+  EXPECT_EQ(job.counters().replaced_calls.get(), 1);
+  job.train_until_idle(step(job, 3000));
+  EXPECT_EQ(job.counters().trials.get(), 0);
+}
+
+TEST_F(Tuning, ExactLeavesOutWhatIsOnlyClose) {
+  plant("close", taking(0.25, right));
+  tune_once();
+  registry.add(op, std::make_shared<Planted>(Implementation::Traits{"exact", c10::kCPU, true},
+                                             taking(0.5, right)));
+  Job job = start({.exact = true});
+  job.train_until_idle(step(job));
+  const auto records = cache.records();
+  const auto exact = std::ranges::find(records, "f32[2000] exact", &cache::Record::case_text);
+  ASSERT_NE(exact, records.end());
+  EXPECT_EQ(exact->winner, "exact");
+}
+
+TEST_F(Tuning, ADeterministicJobUsesStoredWinnersButNeverChangesItsBits) {
+  plant("close", taking(0.25, right));
+  tune_once();
+  at::globalContext().setDeterministicAlgorithms(true, false);
+  const auto restore =
+      c10::make_scope_exit([] { at::globalContext().setDeterministicAlgorithms(false, false); });
+  Job job = start();
+  step(job)();
+  EXPECT_EQ(job.counters().replaced_calls.get(), 1);
+  job.train_until_idle(step(job, 3000));
+  EXPECT_EQ(job.counters().replaced_calls.get(), 1);
+}
+
+TEST_F(Tuning, ForcingNeedsNoTrial) {
+  plant("quick", taking(0.5, right));
+  plant("slow", taking(2, right));
+  Job job = start({.forced = {{"doubling", "slow"}}});
+  const double before = scripted_clock_us;
+  step(job)();
+  EXPECT_EQ(scripted_clock_us - before, 2 * kStockUs);
+  job.train_until_idle(step(job));
+  EXPECT_EQ(job.counters().trials.get(), 0);
+}
+
+TEST_F(Tuning, WithoutBudgetOrWinningsTrialsEndWithTheCredit) {
+  plant("slow", taking(2, right));
+  Job job = start({.budget_percent = 0});
+  const double until = tuner::now_us() + (3 * tuner::kSecond);
+  job.train(
+      [&] {
+        step(job, 1000)();
+        step(job, 2000)();
+      },
+      [&] { return job.counters().cases_tuned.get() > 0 && tuner::now_us() > until; });
+  // The first trial shows that a second would cost more than is left.
+  EXPECT_EQ(job.counters().cases_tuned.get(), 1);
+}
+
+}  // namespace
+}  // namespace simmer::test

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <gtest/gtest.h>
+
+#include <limits>
+#include <string>
+
+#include "references/registry.h"
+#include "tuner/validation/validator.h"
+
+namespace simmer::test {
+
+/// Validates up to `most` configurations of every built-in implementation that claims the case, and
+/// returns how many ran. One that does not transfer may fail: such configurations are known to be
+/// wrong on some shapes, and never serve one on which they have not passed.
+inline int expect_conformance(const Op& op, const std::string& case_text,
+                              tuner::TrialContext& context,
+                              std::size_t most = std::numeric_limits<std::size_t>::max()) {
+  const Case c = Case::parse(op, context.processor().device(), case_text);
+  EXPECT_TRUE(op.accepts(c)) << op.name() << " " << case_text;
+  tuner::Validator validator(c, context, std::hash<std::string>()(case_text));
+  int ran = 0;
+  for (const Implementation* implementation : Registry::built_in().implementations(c)) {
+    auto configurations = implementation->configurations(c);
+    configurations.resize(std::min(most, configurations.size()));
+    for (const Configuration& configuration : configurations) {
+      const std::string title = op.name() + " " + case_text + " by " + implementation->name() +
+                                ":" + configuration.text();
+      const auto plan = implementation->prepare(c, configuration, Wait::kYes);
+      if (!plan) {
+        ADD_FAILURE() << title << " was offered but cannot be prepared";
+        continue;
+      }
+      const auto rejection = validator.on_generated_data(*plan, implementation->traits().exact);
+      EXPECT_TRUE(!rejection || !implementation->transfers(configuration))
+          << title << ": " << rejection.value_or("");
+      ++ran;
+    }
+  }
+  return ran;
+}
+
+}  // namespace simmer::test

@@ -1,0 +1,37 @@
+#include "tuner/timing.h"
+
+#include <gtest/gtest.h>
+
+namespace simmer::tuner {
+namespace {
+
+Timing timing_of(std::initializer_list<double> device_us, double host_us = 1) {
+  Timing timing;
+  for (const double us : device_us) {
+    timing.add(us, host_us);
+  }
+  return timing;
+}
+
+TEST(Timing, AClearGainWins) {
+  EXPECT_TRUE(timing_of({90, 91, 90}).beats(timing_of({100, 101, 99})));
+  EXPECT_FALSE(timing_of({100, 101, 99}).beats(timing_of({90, 91, 90})));
+}
+
+TEST(Timing, AGainWithinTheNoiseOrTooSmallDoesNot) {
+  EXPECT_FALSE(timing_of({70, 90, 110}).beats(timing_of({80, 100, 120})));
+  EXPECT_FALSE(timing_of({99, 99, 99}).beats(timing_of({100, 100, 100})));
+  EXPECT_FALSE(Timing().beats(timing_of({100})));
+}
+
+TEST(Timing, OneDisturbedReadingChangesNothing) {
+  EXPECT_TRUE(timing_of({90, 900, 90, 91, 90}).beats(timing_of({100, 101, 99})));
+}
+
+TEST(Timing, AHostThatCannotKeepUpSetsThePace) {
+  EXPECT_FALSE(timing_of({5, 5, 5}, 20).beats(timing_of({10, 10, 10}, 8)));
+  EXPECT_TRUE(timing_of({500, 500, 500}, 20).beats(timing_of({1000, 1000, 1000}, 8)));
+}
+
+}  // namespace
+}  // namespace simmer::tuner

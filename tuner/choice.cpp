@@ -1,0 +1,24 @@
+#include "tuner/choice.h"
+
+#include <mutex>
+#include <utility>
+
+namespace simmer::tuner {
+
+void ChoiceHistory::publish(Choice choice) {
+  static std::mutex epoch_mutex;
+  const std::scoped_lock lock(epoch_mutex);
+  auto entry = std::make_unique<Entry>();
+  entry->validated = choice.validated;
+  entry->choice = std::move(choice);
+  entry->since = owned_ ? latest_epoch() + 1 : 0;
+  entry->older = std::move(owned_);
+  owned_ = std::move(entry);
+  // In this order, whoever can name the epoch also finds the choice.
+  newest_.store(owned_.get(), std::memory_order_release);
+  if (owned_->since != 0) {
+    latest_epoch_.store(owned_->since, std::memory_order_release);
+  }
+}
+
+}  // namespace simmer::tuner

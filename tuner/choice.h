@@ -1,0 +1,58 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+
+#include "tuner/candidate.h"
+#include "tuner/counters.h"
+
+namespace simmer::tuner {
+
+/// Counts the changes of choice in this process. A call names the epoch that it belongs to, so that
+/// a forward pass is recomputed with the choices that it first ran with.
+using Epoch = std::uint64_t;
+
+/// What serves a case from some epoch on.
+struct Choice {
+  Candidate candidate;
+  std::shared_ptr<const Plan> plan;  // null for stock
+  Evidence evidence = Evidence::kNone;
+  bool validated = true;  // on this very case
+  std::int64_t saving_ns = 0;
+};
+
+/// The choices of one case, newest first. Reading takes no lock; one thread at a time publishes.
+class ChoiceHistory {
+ public:
+  struct Entry {
+    Choice choice;
+    Epoch since = 0;
+    std::unique_ptr<const Entry> older;
+    mutable std::atomic<bool> withdrawn = false;  // stock serves in its place, in every epoch
+    mutable std::atomic<bool> validated = false;  // starts as the choice's, and may become true
+  };
+
+  static Epoch latest_epoch() { return latest_epoch_.load(std::memory_order_acquire); }
+
+  /// The first choice holds in every epoch up to the second; each later one starts a new epoch.
+  void publish(Choice choice);
+
+  /// There must be a choice.
+  const Entry& newest() const { return *newest_.load(std::memory_order_acquire); }
+  const Entry& at(Epoch epoch) const {
+    const Entry* entry = &newest();
+    while (entry->since > epoch) {
+      entry = entry->older.get();
+    }
+    return *entry;
+  }
+
+ private:
+  static inline std::atomic<Epoch> latest_epoch_ = 0;
+
+  std::unique_ptr<const Entry> owned_;
+  std::atomic<const Entry*> newest_ = nullptr;
+};
+
+}  // namespace simmer::tuner

@@ -1,0 +1,124 @@
+#include "tuner/chooser.h"
+
+#include <algorithm>
+#include <limits>
+
+#include "tuner/log.h"
+#include "tuner/site.h"
+
+namespace simmer::tuner {
+namespace {
+
+std::shared_ptr<const Plan> prepare(const CaseState& state, const Candidate& candidate, Wait wait) {
+  std::shared_ptr<const Plan> plan;
+  state.site.processor().with_device(
+      [&] { plan = candidate.implementation->prepare(state.c, candidate.configuration, wait); });
+  return plan;
+}
+
+std::int64_t as_ns(double us) { return static_cast<std::int64_t>(us * 1e3); }
+
+/// How many calls a new case of the class is likely to get.
+double expected_calls(const CaseState& state) {
+  const ClassActivity& activity = *state.class_activity;
+  if (state.repeatable || !activity.is_changing()) {
+    return std::numeric_limits<double>::infinity();
+  }
+  return std::max(1.0, static_cast<double>(activity.arrivals.calls.get()) /
+                           static_cast<double>(activity.cases.get()));
+}
+
+bool may_serve(const CaseState& state, const Candidate& candidate,
+               const std::vector<const Implementation*>& eligible) {
+  return std::ranges::count(eligible, candidate.implementation) > 0 &&
+         (!state.repeatable || candidate.implementation->traits().deterministic);
+}
+
+}  // namespace
+
+Decision Chooser::decide(const CaseState& state, Wait wait) const {
+  const Implementations eligible = registry_.implementations(state.c);
+  if (is_forced(*state.c.op)) {
+    return forced(state, eligible);
+  }
+  if (state.may_borrow) {
+    Case close = state.c;
+    close.exact = false;
+    if (auto decision = recorded(state, close, wait);
+        decision && decision->is_stored && decision->choice.plan) {
+      decision->is_final = true;
+      return *decision;
+    }
+  }
+  if (eligible.empty()) {
+    return {.is_final = true};
+  }
+  if (auto decision = recorded(state, state.c, wait)) {
+    return *decision;
+  }
+  return settings_.predict ? predicted(state, eligible, wait) : Decision{};
+}
+
+Decision Chooser::forced(const CaseState& state, const Implementations& eligible) const {
+  const auto found =
+      std::ranges::find(eligible, settings_.forced.at(state.c.op->name()), &Implementation::name);
+  if (found == eligible.end()) {
+    return {.is_final = true};
+  }
+  std::vector<Configuration> configurations;
+  state.site.processor().with_device([&] { configurations = (*found)->configurations(state.c); });
+  for (const Configuration& configuration : configurations) {
+    const Candidate candidate{*found, configuration};
+    if (auto plan = prepare(state, candidate, Wait::kYes)) {
+      return {{candidate, std::move(plan), Evidence::kNone, false}, true};
+    }
+  }
+  return {.is_final = true};
+}
+
+std::optional<Decision> Chooser::recorded(const CaseState& state, const Case& c, Wait wait) const {
+  const auto past = state.site.records().find(c);
+  if (!past) {
+    return std::nullopt;
+  }
+  const Implementations eligible = registry_.implementations(c);
+  Decision decision{.choice = {.evidence = Evidence::kMeasured},
+                    .is_final = past->covers(eligible),
+                    .is_stored = past->is_stored};
+  if (past->winner.is_stock()) {
+    return decision.is_final ? std::optional(decision) : std::nullopt;
+  }
+  if (!may_serve(state, past->winner, eligible)) {
+    return std::nullopt;
+  }
+  if (auto plan = prepare(state, past->winner, wait)) {
+    decision.choice = {past->winner, std::move(plan), Evidence::kMeasured, true,
+                       as_ns(past->saving_us)};
+    return decision;
+  }
+  if (state.repeatable) {
+    log::warn("the stored winner " + past->winner.name() + " of " + c.op->name() +
+              " cannot run here, so results may differ from those of other runs");
+  }
+  return Decision{.may_improve_with_wait = wait == Wait::kNo};
+}
+
+Decision Chooser::predicted(const CaseState& state, const Implementations& eligible,
+                            Wait wait) const {
+  const Classified subject{state.c, state.class_text};
+  const Predictor& predictor = state.site.predictor();
+  for (const auto& [candidate, saving_us] : predictor.picks(subject, expected_calls(state))) {
+    if (!may_serve(state, candidate, eligible)) {
+      continue;
+    }
+    if (auto plan = prepare(state, candidate, wait)) {
+      return {{candidate, std::move(plan), Evidence::kPredicted, false, as_ns(saving_us)}};
+    }
+    if (wait == Wait::kNo) {
+      return {.may_improve_with_wait = true};
+    }
+  }
+  return {{.evidence = predictor.knows(subject) ? Evidence::kPredicted : Evidence::kNone}};
+}
+
+}  // namespace simmer::tuner

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "references/registry.h"
+#include "tuner/case_state.h"
+#include "tuner/record_book.h"
+#include "tuner/settings.h"
+
+namespace simmer::tuner {
+
+/// How a case is to be served on what is known now.
+struct Decision {
+  Choice choice;
+  bool is_final = false;   // a trial would add nothing
+  bool is_stored = false;  // the choice comes from an earlier run
+  bool may_improve_with_wait = false;
+};
+
+/// Chooses without a trial: the user's forced implementation, else a recorded winner, else the
+/// model's pick, else stock. Thread-safe.
+class Chooser {
+ public:
+  Chooser(const Settings& settings, const Registry& registry)
+      : settings_(settings), registry_(registry) {}
+
+  bool is_forced(const Op& op) const { return settings_.forced.contains(op.name()); }
+  Decision decide(const CaseState& state, Wait wait) const;
+
+ private:
+  using Implementations = std::vector<const Implementation*>;
+
+  Decision forced(const CaseState& state, const Implementations& eligible) const;
+  std::optional<Decision> recorded(const CaseState& state, const Case& c, Wait wait) const;
+  Decision predicted(const CaseState& state, const Implementations& eligible, Wait wait) const;
+
+  const Settings& settings_;
+  const Registry& registry_;
+};
+
+}  // namespace simmer::tuner

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <cstdint>
+#include <exception>
+#include <string>
+#include <string_view>
+
+/// Messages for the user, on stderr. Thread-safe.
+namespace simmer::log {
+
+enum class Level : std::uint8_t { kQuiet, kWarn, kInfo, kDebug };
+
+void set_level(Level level);
+bool enabled(Level level);
+
+/// A warning is printed once, and after a few dozen different ones no more are.
+void warn(const std::string& message);
+void info(std::string_view message);
+void debug(std::string_view message);
+
+/// The first line of an exception's message, without torch's stack trace.
+std::string summary(const std::exception& error);
+
+/// A number in three significant digits.
+std::string number(double value);
+
+}  // namespace simmer::log

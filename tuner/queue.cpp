@@ -1,0 +1,32 @@
+#include "tuner/queue.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace simmer::tuner {
+
+Queue::Item Queue::add(Chore chore, Item item) {
+  const std::scoped_lock lock(mutex_);
+  auto& items = items_.at(static_cast<std::size_t>(chore));
+  if (std::ranges::find(items, item) != items.end()) {
+    return nullptr;
+  }
+  if (items.size() < kCapacity) {
+    items.push_back(std::move(item));
+    return nullptr;
+  }
+  const auto last_call = [](const Item& other) { return other->activity.last_tick_us(); };
+  return std::exchange(*std::ranges::min_element(items, {}, last_call), std::move(item));
+}
+
+void Queue::remove(Chore chore, const Item& item) {
+  const std::scoped_lock lock(mutex_);
+  std::erase(items_.at(static_cast<std::size_t>(chore)), item);
+}
+
+std::vector<Queue::Item> Queue::items(Chore chore) const {
+  const std::scoped_lock lock(mutex_);
+  return items_.at(static_cast<std::size_t>(chore));
+}
+
+}  // namespace simmer::tuner

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "tuner/case_state.h"
+
+namespace simmer::tuner {
+
+/// In order of urgency.
+enum class Chore : std::uint8_t {
+  kDecide,    // choose again, now that the cache is loaded or a compiler may run
+  kValidate,  // a prediction that is already serving
+  kTune
+};
+
+/// The cases waiting for the worker, a bounded number for each chore. Thread-safe.
+class Queue {
+ public:
+  using Item = std::shared_ptr<CaseState>;
+  static constexpr std::size_t kCapacity = 1024;
+
+  /// When full, returns the case that had to go: the one called longest ago.
+  Item add(Chore chore, Item item);
+  void remove(Chore chore, const Item& item);
+  std::vector<Item> items(Chore chore) const;
+
+ private:
+  mutable std::mutex mutex_;
+  std::array<std::vector<Item>, 3> items_;
+};
+
+}  // namespace simmer::tuner

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <optional>
+
+#include "references/registry.h"
+#include "tuner/ledger.h"
+#include "tuner/queue.h"
+
+namespace simmer::tuner {
+
+/// A case that has been called at this many separate moments is one that the job repeats.
+inline constexpr std::int64_t kRecurringTicks = 8;
+
+struct Task {
+  Chore chore;
+  Queue::Item state;
+};
+
+/// Takes the worker's next task from the queue. For the worker's thread alone.
+class Scheduler {
+ public:
+  Scheduler(Queue& queue, const Registry& registry) : queue_(queue), registry_(registry) {}
+
+  /// Empty if there is none that the ledger can pay for. Drops cases that would never repay a
+  /// trial.
+  std::optional<Task> next(const Ledger& ledger);
+  /// Whether the last call left tasks for want of budget.
+  bool is_short_of_budget() const { return short_of_budget_; }
+
+ private:
+  Queue::Item to_validate(const Ledger& ledger);
+  Queue::Item to_tune(const Ledger& ledger);
+  bool is_affordable(const Ledger& ledger, double cost_us);
+
+  Queue& queue_;
+  const Registry& registry_;
+  bool short_of_budget_ = false;
+  int one_offs_in_a_row_ = 0;
+};
+
+}  // namespace simmer::tuner

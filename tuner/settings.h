@@ -1,0 +1,19 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+
+namespace simmer::tuner {
+
+enum class Mode : std::uint8_t { kTune, kFrozen, kOff };
+
+struct Settings {
+  Mode mode = Mode::kTune;
+  bool exact = false;
+  bool predict = true;
+  double budget_percent = 5;
+  std::map<std::string, std::string> forced;  // op name to implementation name
+};
+
+}  // namespace simmer::tuner

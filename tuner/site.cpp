@@ -1,0 +1,78 @@
+#include "tuner/site.h"
+
+#include <c10/util/ScopeExit.h>
+#include <torch/version.h>
+
+#include <chrono>
+#include <utility>
+
+#include "tuner/log.h"
+#include "tuner/timing.h"
+
+namespace simmer::tuner {
+
+Site::Site(std::unique_ptr<Processor> processor, const Registry& registry)
+    : processor_(std::move(processor)),
+      registry_(registry),
+      slot_(*processor_),
+      predictor_(*processor_),
+      records_(registry) {}
+
+void Site::load(const std::vector<cache::Record>& stored) {
+  const auto announce = c10::make_scope_exit([&] {
+    const std::scoped_lock lock(mutex_);
+    loaded_ = true;
+    load_ended_.notify_all();
+  });
+  const cache::Gpu identity = processor_->identity();
+  for (const cache::Record& record : stored) {
+    const Op* const op = registry_.find_op(record.op);
+    if (op == nullptr || record.gpu != identity || record.torch != TORCH_VERSION) {
+      continue;
+    }
+    try {
+      const Case c = Case::parse(*op, processor_->device(), record.case_text);
+      if (!registry_.implementations(c).empty()) {
+        predictor_.learn({c, op->class_of(c)}, records_.add(*op, record, true).results);
+      }
+    } catch (const std::exception& error) {
+      log::warn("ignoring a cache record for " + record.op + ": " + log::summary(error));
+    }
+  }
+}
+
+bool Site::await_load(double timeout_us) {
+  std::unique_lock lock(mutex_);
+  return load_ended_.wait_for(lock, as_duration(timeout_us), [&] { return is_loaded(); });
+}
+
+cache::Record Site::learn(const CaseState& state, std::vector<cache::Finding> findings,
+                          std::size_t winner) {
+  const auto cost_us = [&](std::size_t i) {
+    return cost_of(findings.at(i).device_us, findings.at(i).host_us);
+  };
+  const auto since_1970 = std::chrono::system_clock::now().time_since_epoch();
+  cache::Record record{
+      .gpu = processor_->identity(),
+      .torch = TORCH_VERSION,
+      .op = state.c.op->name(),
+      .case_text = state.c.text(),
+      .class_text = state.class_text,
+      .winner = cache::candidate_name(findings.at(winner)),
+      .speedup = winner == 0 ? 1 : cost_us(0) / cost_us(winner),
+      .time = std::chrono::duration_cast<std::chrono::milliseconds>(since_1970).count()};
+  record.findings = std::move(findings);
+  predictor_.learn({state.c, state.class_text}, records_.add(*state.c.op, record, false).results);
+  return record;
+}
+
+std::shared_ptr<ClassActivity> Site::activity_of(const std::string& class_key, double now) {
+  const std::scoped_lock lock(mutex_);
+  auto& activity = classes_[class_key];
+  if (!activity) {
+    activity = std::make_shared<ClassActivity>(now);
+  }
+  return activity;
+}
+
+}  // namespace simmer::tuner

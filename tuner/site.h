@@ -1,0 +1,52 @@
+#pragma once
+
+#include <condition_variable>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "tuner/case_state.h"
+#include "tuner/predictor.h"
+#include "tuner/processor.h"
+#include "tuner/record_book.h"
+#include "tuner/slot.h"
+
+namespace simmer::tuner {
+
+/// One processor and all that the tuner knows about it. Thread-safe.
+class Site {
+ public:
+  Site(std::unique_ptr<Processor> processor, const Registry& registry);
+
+  Processor& processor() const { return *processor_; }
+  Slot& slot() { return slot_; }
+  const Predictor& predictor() const { return predictor_; }
+  const RecordBook& records() const { return records_; }
+
+  /// Takes in the records that were made on this kind of processor with this torch.
+  void load(const std::vector<cache::Record>& stored);
+  bool is_loaded() const { return loaded_; }
+  bool await_load(double timeout_us);
+
+  /// Takes in the findings of a trial, and returns their record. The first one is stock's.
+  cache::Record learn(const CaseState& state, std::vector<cache::Finding> findings,
+                      std::size_t winner);
+
+  std::shared_ptr<ClassActivity> activity_of(const std::string& class_key, double now);
+
+ private:
+  std::unique_ptr<Processor> processor_;
+  const Registry& registry_;
+  Slot slot_;
+  Predictor predictor_;
+  RecordBook records_;
+
+  std::mutex mutex_;
+  std::condition_variable load_ended_;
+  std::atomic<bool> loaded_ = false;
+  std::unordered_map<std::string, std::shared_ptr<ClassActivity>> classes_;
+};
+
+}  // namespace simmer::tuner

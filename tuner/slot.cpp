@@ -1,0 +1,83 @@
+#include "tuner/slot.h"
+
+#include <c10/util/ScopeExit.h>
+
+#include <algorithm>
+
+#include "tuner/clock.h"
+#include "tuner/trial_context.h"
+
+namespace simmer::tuner {
+namespace {
+
+/// A job that calls no op for this long is loading data or saving; the case is tried again later.
+constexpr double kLongestWaitUs = 5 * kSecond;
+constexpr double kLeastPatienceUs = 20 * kMillisecond;
+
+}  // namespace
+
+void Slot::grant() {
+  if (processor_.is_capturing()) {
+    return;
+  }
+  std::unique_lock lock(mutex_);
+  if (state_ != State::kWanted) {
+    return;
+  }
+  start_->place();
+  state_ = State::kParked;
+  changed_.notify_all();
+  changed_.wait_for(lock, as_duration(patience_us_), [&] { return state_ != State::kParked; });
+  if (state_.exchange(State::kClosed) == State::kEnqueued) {
+    end_->hold_stream();
+  }
+}
+
+bool Slot::unpark(State next) {
+  const std::scoped_lock lock(mutex_);
+  const bool was_parked = state_ == State::kParked;
+  if (state_ != State::kEnqueued) {
+    state_ = was_parked ? next : State::kClosed;
+  }
+  changed_.notify_all();
+  return was_parked;
+}
+
+bool Slot::use(TrialContext& context, double host_us, Processor::Body launch) {
+  const TrialContext::Unmetered unmetered(context);
+  const auto never_leave_parked = c10::make_scope_exit([&] { unpark(State::kClosed); });
+  // The job may not yet have woken from the last slot.
+  if (!context.await([&] { return state_ == State::kClosed; }, kLongestWaitUs)) {
+    throw Interrupted("the job is stalled");
+  }
+  {
+    std::unique_lock lock(mutex_);
+    if (!start_) {
+      start_ = processor_.make_marker();
+      end_ = processor_.make_marker();
+    }
+    patience_us_ = kLeastPatienceUs + (3 * host_us);
+    state_ = State::kWanted;
+    const double deadline = now_us() + kLongestWaitUs;
+    while (!changed_.wait_for(lock, as_duration(5 * kMillisecond),
+                              [&] { return state_ != State::kWanted; })) {
+      context.check();
+      if (now_us() > deadline) {
+        throw Interrupted("the job granted no slot");
+      }
+    }
+  }
+
+  const double parked_at = now_us();
+  start_->hold_stream();
+  launch();
+  end_->place();
+  const double parked_us = now_us() - parked_at;
+  const bool undisturbed = unpark(State::kEnqueued);
+  while (!context.await([&] { return end_->is_reached(); }, kLongestWaitUs)) {
+  }
+  context.charge(std::max(parked_us, end_->us_since(*start_)));
+  return undisturbed;
+}
+
+}  // namespace simmer::tuner

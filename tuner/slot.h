@@ -1,0 +1,47 @@
+#pragma once
+
+#include <atomic>
+#include <condition_variable>
+#include <cstdint>
+#include <memory>
+#include <mutex>
+
+#include "tuner/processor.h"
+
+namespace simmer::tuner {
+
+class TrialContext;
+
+/// Gives the tuner the processor to itself for a moment, in the order of the job's stream.
+///
+/// The job parks at its next hook while the tuner enqueues its launches behind the job's work; then
+/// the job's stream waits for them. No thread waits for the GPU, and no stream for the host.
+class Slot {
+ public:
+  explicit Slot(const Processor& processor) : processor_(processor) {}
+
+  /// On the job's threads.
+  bool is_wanted() const { return state_.load(std::memory_order_relaxed) == State::kWanted; }
+  void grant();
+
+  /// On the tuner's thread: runs `launch`, which is expected to take `host_us`, in a slot and waits
+  /// for what it enqueued. False if the job lost patience and went on, which spoils any timing.
+  /// Throws Interrupted if the job grants none.
+  bool use(TrialContext& context, double host_us, Processor::Body launch);
+
+ private:
+  enum class State : std::uint8_t { kClosed, kWanted, kParked, kEnqueued };
+
+  /// Whether the job was still parked.
+  bool unpark(State next);
+
+  const Processor& processor_;
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  std::atomic<State> state_ = State::kClosed;
+  double patience_us_ = 0;
+  std::unique_ptr<Marker> start_;
+  std::unique_ptr<Marker> end_;
+};
+
+}  // namespace simmer::tuner

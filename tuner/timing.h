@@ -1,0 +1,40 @@
+#pragma once
+
+#include <vector>
+
+namespace simmer::tuner {
+
+/// The readings of one candidate. Plain statistics on numbers.
+class Timing {
+ public:
+  /// A smaller gain does not survive the move from a trial to the job.
+  static constexpr double kLeastGain = 0.02;
+
+  void add(double device_us, double host_us);
+
+  bool empty() const { return device_us_.empty(); }
+  std::size_t count() const { return device_us_.size(); }
+  /// Medians; 0 without readings.
+  double device_us() const;
+  double host_us() const;
+  double cost_us() const;
+
+  /// Whether this is faster than `other` by more than the noise of both.
+  bool beats(const Timing& other) const;
+
+ private:
+  double standard_error() const;
+
+  std::vector<double> device_us_;
+  std::vector<double> host_us_;
+};
+
+/// Host and device work side by side, so a stream of calls goes at the pace of the slower.
+inline double cost_of(double device_us, double host_us) {
+  return device_us > host_us ? device_us : host_us;
+}
+
+/// 0 for no values.
+double median(std::vector<double> values);
+
+}  // namespace simmer::tuner

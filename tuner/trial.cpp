@@ -1,0 +1,243 @@
+#include "tuner/trial.h"
+
+#include <tbb/parallel_for_each.h>
+
+#include <algorithm>
+#include <limits>
+#include <random>
+
+#include "tuner/clock.h"
+#include "tuner/quiet_thread.h"
+#include "tuner/site.h"
+
+namespace simmer::tuner {
+namespace {
+
+/// No other configuration makes up for a default that is this much slower than the best.
+constexpr double kHopelessFactor = 1.8;
+constexpr double kFinalistFactor = 1.1;
+constexpr std::size_t kMostFinalists = 3;
+constexpr int kFinalLaps = 3;
+constexpr double kAlternativesUs = 20 * kMillisecond;
+constexpr double kFewestAlternatives = 3;
+constexpr double kMostAlternatives = 10;
+
+class StockPlan final : public Plan {
+ public:
+  explicit StockPlan(const Op& op) : op_(op) {}
+  Outputs run(const Call& call, Memory& /*memory*/) const override { return op_.stock(call); }
+
+ private:
+  const Op& op_;
+};
+
+double cost_us(const Contender* contender) { return contender->timing.cost_us(); }
+
+/// How long the job's next call of the case is worth waiting for.
+double patience_us(const Activity& activity) {
+  constexpr double kLongestUs = 10 * kSecond;
+  const double now = coarse_now_us();
+  const auto ticks = static_cast<double>(std::max<std::int64_t>(1, activity.ticks.get()));
+  const double idle_us = now - activity.last_tick_us();
+  const double period_us = (activity.age_us(now) - idle_us) / ticks;
+  return std::min((300 * kMillisecond) + (4 * period_us) - idle_us, kLongestUs);
+}
+
+}  // namespace
+
+Trial::Trial(CaseState& state, TrialContext& context)
+    : state_(state),
+      subject_{state.c, state.class_text},
+      context_(context),
+      validator_(state.c, context, std::random_device{}()),
+      past_(state.site.records().find(state.c)) {}
+
+std::size_t Trial::run(const std::vector<const Implementation*>& implementations) {
+  contenders_.push_back({.is_default = true,
+                         .plan = std::make_shared<StockPlan>(*state_.c.op),
+                         .verdict = cache::Verdict::kPassed});
+  for (const Implementation* implementation : implementations) {
+    enlist(*implementation);
+  }
+  time_all();
+  return crown();
+}
+
+void Trial::enlist(const Implementation& implementation) {
+  std::vector<Configuration> configurations;
+  const Rejection failure =
+      rejection_from([&] { configurations = implementation.configurations(state_.c); });
+  if (configurations.empty()) {
+    // Recorded all the same, or every run would try this case again.
+    contenders_.push_back({.candidate = {&implementation}, .is_default = true});
+    if (failure) {
+      contenders_.back().reject(*failure);
+    }
+  }
+  for (const Configuration& configuration : configurations) {
+    Contender& contender = contenders_.emplace_back(
+        Contender{{&implementation, configuration}, &configuration == &configurations.front()});
+    if (!past_) {
+      continue;
+    }
+    const auto earlier = std::ranges::find(past_->results, contender.candidate, &Result::candidate);
+    if (earlier != past_->results.end() && earlier->finding.verdict == cache::Verdict::kRejected) {
+      contender.reject(earlier->finding.reason);
+    }
+  }
+}
+
+std::vector<Contender*> Trial::make_ready(std::vector<Contender*> wanted, const Shadow& data) {
+  const auto prepare = [&](Contender* contender) {
+    const auto& [implementation, configuration] = contender->candidate;
+    if (implementation == nullptr || contender->verdict == cache::Verdict::kRejected) {
+      return;
+    }
+    context_.check();
+    const double before = now_us();
+    if (const Rejection failure = rejection_from([&] {
+          contender->plan = implementation->prepare(state_.c, configuration, Wait::kYes);
+        })) {
+      contender->reject(*failure);
+    }
+    contender->prepare_us = now_us() - before;
+  };
+  {
+    const TrialContext::Unmetered compiling(context_);
+    tbb::parallel_for_each(wanted, [&](Contender* contender) {
+      const QuietThread quiet;
+      context_.processor().with_device([&] { prepare(contender); });
+    });
+  }
+  for (Contender* contender : wanted) {
+    prepare(contender);  // again, now that it is compiled: this is what a new case will cost
+    if (!contender->is_running()) {
+      continue;
+    }
+    if (const auto fault = validator_.screen(*contender->plan, data, contender->first_host_us)) {
+      if (contender->candidate.is_stock()) {
+        throw std::runtime_error("stock " + *fault);
+      }
+      contender->reject(*fault);
+    }
+  }
+  std::erase_if(wanted, [](const Contender* contender) { return !contender->is_running(); });
+  return wanted;
+}
+
+void Trial::time_all() {
+  Shadow data = validator_.generate(0);
+  Race race(state_.c, data.operands(), state_.site.predictor().stock_us(subject_),
+            state_.site.slot(), context_);
+  race.run(make_ready(defaults(), data), 1);
+  race.run(make_ready(alternatives(), data), 1);
+  race.run(finalists(), kFinalLaps);
+}
+
+double Trial::best_us() const {
+  double best = std::numeric_limits<double>::infinity();
+  for (const Contender& contender : contenders_) {
+    if (contender.is_running() && !contender.timing.empty()) {
+      best = std::min(best, cost_us(&contender));
+    }
+  }
+  return best;
+}
+
+std::vector<Contender*> Trial::defaults() {
+  std::vector<Contender*> found;
+  for (Contender& contender : contenders_) {
+    if (contender.is_default) {
+      found.push_back(&contender);
+    }
+  }
+  return found;
+}
+
+std::vector<Contender*> Trial::alternatives() {
+  const double best = best_us();
+  const Predictor& predictor = state_.site.predictor();
+  std::vector<std::pair<double, Contender*>> hopes;
+  const Contender* its_default = nullptr;
+  for (Contender& contender : contenders_) {
+    if (contender.is_default) {
+      its_default = &contender;
+    } else if (cost_us(its_default) < best * kHopelessFactor) {
+      hopes.emplace_back(predictor.hope(subject_, contender.candidate), &contender);
+    }
+  }
+  std::ranges::stable_sort(hopes, {}, [](const auto& hope) { return hope.first; });
+  const double most = std::clamp(kAlternativesUs / best, kFewestAlternatives, kMostAlternatives);
+  std::vector<Contender*> found;
+  for (const auto& [hope, contender] : hopes) {
+    if (static_cast<double>(found.size() + 1) <= most) {
+      found.push_back(contender);
+    }
+  }
+  return found;
+}
+
+std::vector<Contender*> Trial::finalists() {
+  Contender* const stock = &contenders_.front();
+  const double limit = best_us() * kFinalistFactor;
+  std::vector<Contender*> found;
+  for (Contender& contender : std::span(contenders_).subspan(1)) {
+    if (contender.is_running() && !contender.timing.empty() && cost_us(&contender) < limit) {
+      found.push_back(&contender);
+    }
+  }
+  std::ranges::sort(found, {}, cost_us);
+  found.resize(std::min(found.size(), kMostFinalists));
+  // A single reading may be a disturbed one, so stock is always timed again.
+  if (!found.empty()) {
+    found.push_back(stock);
+  }
+  return found;
+}
+
+Rejection Trial::validate(const Candidate& candidate, const Plan& plan) {
+  return validator_.on_all_data(plan, candidate.implementation->traits().exact, state_,
+                                patience_us(state_.activity));
+}
+
+bool Trial::passes(Contender& contender) {
+  if (contender.verdict == cache::Verdict::kTimed) {
+    if (const Rejection rejection = validate(contender.candidate, *contender.plan)) {
+      contender.reject(*rejection);
+    } else {
+      contender.verdict = cache::Verdict::kPassed;
+    }
+  }
+  return contender.verdict == cache::Verdict::kPassed;
+}
+
+std::size_t Trial::crown() {
+  const Timing& stock = contenders_.front().timing;
+  std::vector<Contender*> faster;
+  for (Contender& contender : contenders_) {
+    // One reading has no measurable noise, so it counts only if its lead is plain.
+    const bool is_sure = contender.timing.count() >= kFinalLaps ||
+                         cost_us(&contender) * kFinalistFactor < stock.cost_us();
+    if (contender.is_running() && is_sure && contender.timing.beats(stock)) {
+      faster.push_back(&contender);
+    }
+  }
+  // A default carries best to other cases, so it wins a tie.
+  std::ranges::sort(faster, {}, [](const Contender* contender) {
+    return cost_us(contender) * (contender->is_default ? 1 - (Timing::kLeastGain / 2) : 1);
+  });
+  const auto winner = std::ranges::find_if(faster, [&](Contender* one) { return passes(*one); });
+  if (winner == faster.end()) {
+    return 0;
+  }
+  // Where shapes keep changing, the defaults are what new cases will be served with.
+  for (Contender* contender : faster) {
+    if (contender->is_default && state_.class_activity->is_changing() &&
+        !state_.site.predictor().trusts(subject_, contender->candidate)) {
+      passes(*contender);
+    }
+  }
+  return *winner - contenders_.data();
+}
+
+}  // namespace simmer::tuner

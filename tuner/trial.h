@@ -1,0 +1,49 @@
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <vector>
+
+#include "tuner/case_state.h"
+#include "tuner/contender.h"
+#include "tuner/race.h"
+#include "tuner/record_book.h"
+#include "tuner/validation/validator.h"
+
+namespace simmer::tuner {
+
+/// Finds the fastest valid way to serve one case, inside Processor::run_trial.
+///
+/// Timing comes first and validation second, because only a would-be winner needs it. Throws as
+/// Validator does.
+class Trial {
+ public:
+  Trial(CaseState& state, TrialContext& context);
+
+  /// The index of the winner among contenders(), where stock is the first.
+  std::size_t run(const std::vector<const Implementation*>& implementations);
+  Rejection validate(const Candidate& candidate, const Plan& plan);
+
+  const std::vector<Contender>& contenders() const { return contenders_; }
+
+ private:
+  void enlist(const Implementation& implementation);
+  /// Returns those that can be timed.
+  std::vector<Contender*> make_ready(std::vector<Contender*> wanted, const Shadow& data);
+  void time_all();
+  std::vector<Contender*> defaults();
+  std::vector<Contender*> alternatives();
+  std::vector<Contender*> finalists();
+  double best_us() const;
+  bool passes(Contender& contender);
+  std::size_t crown();
+
+  CaseState& state_;
+  Classified subject_;
+  TrialContext& context_;
+  Validator validator_;
+  std::optional<Recollection> past_;
+  std::vector<Contender> contenders_;
+};
+
+}  // namespace simmer::tuner

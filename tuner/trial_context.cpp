@@ -1,0 +1,60 @@
+#include "tuner/trial_context.h"
+
+#include <thread>
+
+#include "tuner/clock.h"
+
+namespace simmer::tuner {
+
+TrialContext::Unmetered::Unmetered(TrialContext& context)
+    : context_(context), free_us_before_(context.free_us_), since_us_(now_us()) {}
+
+TrialContext::Unmetered::~Unmetered() {
+  context_.free_us_ = free_us_before_ + now_us() - since_us_;
+}
+
+TrialContext::TrialContext(Processor& processor, const std::atomic<bool>& stopping)
+    : processor_(processor), stopping_(stopping), started_us_(now_us()) {}
+
+void TrialContext::check() const {
+  if (stopping_) {
+    throw Interrupted("the job is exiting");
+  }
+  if (processor_.is_memory_wanted()) {
+    throw Interrupted("the job needs the memory");
+  }
+}
+
+void TrialContext::finish() {
+  if (!marker_) {
+    marker_ = processor_.make_marker();
+  }
+  marker_->place();
+  const Unmetered unmetered(*this);
+  const double since = now_us();
+  check();
+  while (!marker_->is_reached()) {
+    check();
+    std::this_thread::sleep_for(std::chrono::microseconds(20));
+  }
+  charge(now_us() - since);
+}
+
+bool TrialContext::await(c10::function_ref<bool()> is_done, double timeout_us) {
+  const Unmetered unmetered(*this);
+  const double deadline = now_us() + timeout_us;
+  while (!is_done()) {
+    check();
+    if (now_us() > deadline) {
+      return false;
+    }
+    std::this_thread::sleep_for(std::chrono::microseconds(500));
+  }
+  return true;
+}
+
+double TrialContext::cost_us() const {
+  return charged_us_ + (processor_.host_share() * (now_us() - started_us_ - free_us_));
+}
+
+}  // namespace simmer::tuner

@@ -1,0 +1,166 @@
+// The tuner's side of the job's threads. Nothing here waits for a trial.
+
+#include "tuner/tuner.h"
+
+#include <bit>
+#include <cmath>
+#include <utility>
+
+#include "references/bypass.h"
+#include "tuner/log.h"
+#include "tuner/validation/snapshot.h"
+
+namespace simmer::tuner {
+namespace {
+
+constexpr double kLongestCacheWaitUs = 30 * kSecond;
+constexpr std::int64_t kTicksBetweenReviews = 1024;
+
+}  // namespace
+
+Tuner::Tuner(Settings settings, const Registry& registry, cache::Locations locations,
+             ProcessorFactory make_processor)
+    : settings_(std::move(settings)),
+      registry_(registry),
+      make_processor_(std::move(make_processor)),
+      store_(std::move(locations), [this](const std::string& text) { report_trouble(text); }) {}
+
+void Tuner::report_trouble(const std::string& message) {
+  counters_.troubles.add();
+  log::warn(message);
+}
+
+Site& Tuner::site_of(c10::Device device) {
+  const std::scoped_lock lock(sites_mutex_);
+  const std::pair key(device.type(), device.index());
+  if (!sites_.contains(key)) {
+    sites_.emplace(key, std::make_unique<Site>(make_processor_(device), registry_));
+    worker_.wake();
+  }
+  return *sites_.at(key);
+}
+
+std::shared_ptr<CaseState> Tuner::admit(Case c, bool deterministic) {
+  const Bypass bypass;
+  const double now = coarse_now_us();
+  Site& site = site_of(c.device);
+  const bool is_served = !registry_.implementations(c).empty();
+  // What a deterministic job learns must not change its bits, so it tunes as an exact one.
+  c.exact = settings_.exact || (deterministic && !chooser_.is_forced(*c.op));
+  const auto state = std::make_shared<CaseState>(std::move(c), site, now);
+  state->repeatable = deterministic || settings_.mode == Mode::kFrozen;
+  state->may_borrow = deterministic && !settings_.exact;
+  counters_.cases_seen.add();
+  if (!is_served) {
+    state->choices.publish({});
+    return state;
+  }
+
+  const Op& op = *state->c.op;
+  state->class_text = op.class_of(state->c);
+  state->class_activity = site.activity_of(op.name() + " " + state->class_text, now);
+  state->class_activity->cases.add();
+  state->class_activity->arrivals.tick(now);
+
+  if (state->repeatable && !cache_is_overdue_ && !site.await_load(kLongestCacheWaitUs)) {
+    cache_is_overdue_ = true;
+    report_trouble(
+        "the cache did not load in 30 s; stock serves, so results may differ from "
+        "those of other runs");
+  }
+  if (chooser_.is_forced(op) || (site.is_loaded() && !(state->repeatable && cache_is_overdue_))) {
+    apply(state, state->repeatable ? Wait::kYes : Wait::kNo);
+    explore(state);
+  } else {
+    state->choices.publish({});
+    if (!state->repeatable) {
+      enqueue(Chore::kDecide, state);
+    }
+  }
+  return state;
+}
+
+void Tuner::apply(const std::shared_ptr<CaseState>& state, Wait wait) {
+  Decision decision;
+  try {
+    decision = chooser_.decide(*state, wait);
+  } catch (const std::exception& error) {
+    report_trouble("stock serves " + state->c.op->name() + ": " + log::summary(error));
+    decision.is_final = true;
+  }
+  const bool may_tune = settings_.mode == Mode::kTune && !decision.is_final;
+  const bool needs_validation = may_tune && !decision.choice.validated;
+  counters_.cases_from_cache.add(decision.is_stored ? 1 : 0);
+  state->choices.publish(std::move(decision.choice));
+  state->pending = may_tune;
+  if (decision.may_improve_with_wait) {
+    enqueue(Chore::kDecide, state);
+  } else if (needs_validation) {
+    enqueue(Chore::kValidate, state);
+  }
+}
+
+void Tuner::explore(const std::shared_ptr<CaseState>& state) {
+  // Where no shape comes twice, a sample of them is tuned so that the model can serve the rest.
+  ClassActivity& activity = *state->class_activity;
+  const double wanted = std::log2(static_cast<double>(activity.cases.get()));
+  if (state->pending && activity.is_changing() &&
+      static_cast<double>(activity.explored.get()) < wanted) {
+    activity.explored.add();
+    enqueue(Chore::kTune, state);
+  }
+}
+
+void Tuner::enqueue(Chore chore, std::shared_ptr<CaseState> state) {
+  const auto dropped = queue_.add(chore, std::move(state));
+  if (dropped && chore != Chore::kTune) {
+    // It must not go on unvalidated or undecided. If it comes back, it starts afresh.
+    dropped->retired = true;
+  }
+  worker_.wake();
+}
+
+void Tuner::attend_fully(CaseState& state, const Call& call) {
+  try {
+    if (state.pending) {
+      state.class_activity->arrivals.calls.add();
+      const double now = coarse_now_us();
+      const std::int64_t ticks = state.activity.tick(now);
+      if (ticks >= kRecurringTicks) {
+        // Again now and then, in case it was not worth a trial or its trial was interrupted.
+        if (std::has_single_bit(static_cast<std::uint64_t>(ticks)) ||
+            ticks % kTicksBetweenReviews == 0) {
+          enqueue(Chore::kTune, state.shared_from_this());
+        }
+      } else if (ticks > 0) {
+        last_young_call_us_ = now;
+      }
+    }
+    if (state.wanted_snapshot != nullptr) {
+      Snapshot::offer(state, state.site.processor(), call);
+    }
+    if (state.site.slot().is_wanted()) {
+      state.site.slot().grant();
+    }
+  } catch (const std::exception& error) {
+    report_trouble("cannot reach the tuner: " + log::summary(error));
+  }
+}
+
+bool Tuner::is_idle() const {
+  return worker_.is_asleep() && coarse_now_us() - last_young_call_us_ > kSecond;
+}
+
+void Tuner::stop() {
+  // Exiting under a compiler or a library call would crash, so those get long; a file system that
+  // hangs does not.
+  constexpr double kPollUs = 250 * kMillisecond;
+  constexpr int kMostPolls = 40;
+  for (int poll = 0; poll < kMostPolls && !worker_.stop(kPollUs); ++poll) {
+    if (poll > 0 && in_store_) {
+      return;
+    }
+  }
+}
+
+}  // namespace simmer::tuner

@@ -1,0 +1,87 @@
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "cache/store.h"
+#include "tuner/chooser.h"
+#include "tuner/counters.h"
+#include "tuner/scheduler.h"
+#include "tuner/site.h"
+#include "tuner/worker.h"
+
+namespace simmer::tuner {
+
+class Trial;
+
+/// Keeps each case served by the best that is known, and finds out more in the background.
+/// Thread-safe. Its own trouble costs a warning and a counter; no method throws for it.
+class Tuner {
+ public:
+  using ProcessorFactory = std::function<std::unique_ptr<Processor>(c10::Device)>;
+
+  Tuner(Settings settings, const Registry& registry, cache::Locations locations,
+        ProcessorFactory make_processor);
+
+  /// A new case, with its first choice made. Waits for the cache and the compiler only in a frozen
+  /// or `deterministic` job. Throws if the device cannot be used.
+  std::shared_ptr<CaseState> admit(Case c, bool deterministic);
+
+  /// Before each call of a case: lends the tuner what it has asked the job for.
+  void attend(CaseState& state, const Call& call) {
+    if (state.pending.load(std::memory_order_relaxed) || state.site.slot().is_wanted() ||
+        state.wanted_snapshot.load(std::memory_order_relaxed) != nullptr) {
+      attend_fully(state, call);
+    }
+  }
+
+  /// Ends the trial in flight and starts no other. Choices keep serving.
+  void stop();
+  /// Whether nothing is queued, and no case is too young to tell.
+  bool is_idle() const;
+
+  Counters& counters() { return counters_; }
+  void report_trouble(const std::string& message);
+
+ private:
+  // On the job's threads.
+  Site& site_of(c10::Device device);
+  void attend_fully(CaseState& state, const Call& call);
+  void explore(const std::shared_ptr<CaseState>& state);
+  void apply(const std::shared_ptr<CaseState>& state, Wait wait);
+  void enqueue(Chore chore, std::shared_ptr<CaseState> state);
+
+  // On the worker's thread.
+  Worker::Next step();
+  std::vector<Site*> sites() const;
+  Ledger ledger() const;
+  void run_trial(const Task& task);
+  void validate(CaseState& state, Trial& trial);
+  void tune(CaseState& state, Trial& trial);
+  void conclude(const CaseState& state, std::vector<cache::Finding> findings, std::size_t winner);
+  void withdraw_untrusted();
+
+  const Settings settings_;
+  const Registry& registry_;
+  const ProcessorFactory make_processor_;
+  const double started_us_ = now_us();
+  Counters counters_;
+  Chooser chooser_{settings_, registry_};
+  Queue queue_;
+  Scheduler scheduler_{queue_, registry_};
+  cache::Store store_;
+  std::atomic<bool> in_store_ = false;
+  std::atomic<bool> cache_is_overdue_ = false;
+  std::atomic<double> last_young_call_us_ = 0;
+
+  mutable std::mutex sites_mutex_;
+  std::map<std::pair<c10::DeviceType, c10::DeviceIndex>, std::unique_ptr<Site>> sites_;
+
+  Worker worker_{[this] { return step(); }};  // last, so that it stops first
+};
+
+}  // namespace simmer::tuner

@@ -1,0 +1,119 @@
+#include "tuner/validation/piece.h"
+
+#include <ATen/ops/empty.h>
+
+#include <algorithm>
+
+namespace simmer::tuner {
+namespace {
+
+/// Small enough that the reference is quick even where fp64 is slow.
+constexpr double kMostInputElements = 1 << 22;
+constexpr double kMostResultElements = 1 << 16;
+constexpr std::int64_t kFewestPositions = 4;
+
+/// The elements that the operands keep when each axis is cut to its count.
+template <typename Tensors, typename Sizes>
+double kept_elements(const Tensors& tensors, const Sizes& sizes_of, const std::vector<Axis>& axes,
+                     std::vector<int> Axis::* dims, const std::vector<std::int64_t>& counts) {
+  double total = 0;
+  for (std::size_t operand = 0; operand < tensors.size(); ++operand) {
+    c10::DimVector sizes = sizes_of(tensors[operand]);
+    for (std::size_t i = 0; i < axes.size() && !sizes.empty(); ++i) {
+      if (const int dim = (axes[i].*dims)[operand]; dim != Axis::kAbsent) {
+        sizes[dim] = std::min(sizes[dim], counts[i]);
+      }
+    }
+    total += static_cast<double>(c10::multiply_integers(sizes));
+  }
+  return total;
+}
+
+std::vector<std::int64_t> counts_of(const Case& c, const std::vector<at::Tensor>& results,
+                                    const std::vector<Axis>& axes) {
+  std::vector<std::int64_t> counts(axes.size());
+  std::ranges::transform(axes, counts.begin(), &Axis::extent);
+  const auto is_too_large = [&] {
+    const auto input_sizes = [](const TensorSpec& spec) { return spec.sizes; };
+    const auto result_sizes = [](const at::Tensor& tensor) { return TensorSpec::of(tensor).sizes; };
+    const double outputs = kept_elements(results, result_sizes, axes, &Axis::result_dims, counts);
+    return outputs > kMostResultElements ||
+           (outputs > kMostResultElements / 16 &&
+            kept_elements(c.inputs, input_sizes, axes, &Axis::input_dims, counts) >
+                kMostInputElements);
+  };
+  while (!counts.empty() && is_too_large()) {
+    std::int64_t& largest = *std::ranges::max_element(counts);
+    if (largest <= kFewestPositions) {
+      break;
+    }
+    largest = std::max(largest / 2, kFewestPositions);
+  }
+  return counts;
+}
+
+}  // namespace
+
+at::Tensor sample_positions(std::int64_t extent, std::int64_t count,
+                            std::vector<std::int64_t> wanted, std::mt19937_64& random) {
+  for (std::int64_t i = 0; i < std::max<std::int64_t>(1, count / 8); ++i) {
+    wanted.push_back(i);
+    wanted.push_back(extent - 1 - i);
+  }
+  std::uniform_int_distribution<std::int64_t> anywhere(0, extent - 1);
+  while (std::ssize(wanted) < count) {
+    wanted.push_back(anywhere(random));
+  }
+  std::ranges::sort(wanted);
+  wanted.erase(std::ranges::unique(wanted).begin(), wanted.end());
+  at::Tensor positions = at::empty({std::ssize(wanted)}, at::kLong);
+  std::ranges::copy(wanted, positions.mutable_data_ptr<std::int64_t>());
+  return positions;
+}
+
+Piece::Piece(const Case& c, const std::vector<at::Tensor>& results, const std::vector<Spot>& spots,
+             std::mt19937_64& random) {
+  const std::vector<Axis> axes = c.op->axes(c);
+  const std::vector<std::int64_t> counts = counts_of(c, results, axes);
+  for (std::size_t i = 0; i < axes.size(); ++i) {
+    if (counts[i] == axes[i].extent) {
+      continue;
+    }
+    std::vector<std::int64_t> wanted;
+    for (const Spot& spot : spots) {
+      if (const int dim = axes[i].result_dims[spot.result]; dim != Axis::kAbsent) {
+        wanted.push_back(spot.index[dim]);
+      }
+    }
+    cuts_.push_back(
+        {axes[i], sample_positions(axes[i].extent, counts[i], wanted, random).to(c.device)});
+  }
+}
+
+at::Tensor Piece::cut(at::Tensor tensor, std::vector<int> Axis::* dims, std::size_t operand) const {
+  for (const auto& [axis, positions] : cuts_) {
+    const int dim = (axis.*dims)[operand];
+    if (tensor.defined() && dim != Axis::kAbsent && tensor.size(dim) == axis.extent) {
+      tensor = tensor.index_select(dim, positions);
+    }
+  }
+  return tensor;
+}
+
+Operands Piece::cut(const Operands& operands) const {
+  Operands piece;
+  piece.attributes = operands.attributes;
+  piece.scalars = operands.scalars;
+  for (std::size_t i = 0; i < operands.inputs.size(); ++i) {
+    const at::Tensor input = cut(operands.inputs[i], &Axis::input_dims, i);
+    piece.inputs.push_back(input.defined() && input.is_floating_point() ? input.to(at::kDouble)
+                                                                        : input);
+  }
+  return piece;
+}
+
+at::Tensor Piece::cut(std::size_t result, const at::Tensor& tensor) const {
+  return cut(tensor, &Axis::result_dims, result);
+}
+
+}  // namespace simmer::tuner

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <cstdint>
+#include <random>
+#include <vector>
+
+#include "references/op.h"
+
+namespace simmer::tuner {
+
+/// An element of one of an op's results.
+struct Spot {
+  std::size_t result = 0;
+  c10::DimVector index;
+};
+
+/// The part of a case that the fp64 reference computes: along each independent axis the ends, where
+/// ragged tiles lie, some positions at random, and those of the given spots.
+class Piece {
+ public:
+  Piece(const Case& c, const std::vector<at::Tensor>& results, const std::vector<Spot>& spots,
+        std::mt19937_64& random);
+
+  /// With floating inputs in fp64.
+  Operands cut(const Operands& operands) const;
+  at::Tensor cut(std::size_t result, const at::Tensor& tensor) const;
+
+ private:
+  struct Cut {
+    Axis axis;
+    at::Tensor positions;
+  };
+
+  at::Tensor cut(at::Tensor tensor, std::vector<int> Axis::* dims, std::size_t operand) const;
+
+  std::vector<Cut> cuts_;
+};
+
+/// About `count` different positions below `extent`, in order: both ends, `wanted`, and random
+/// ones.
+at::Tensor sample_positions(std::int64_t extent, std::int64_t count,
+                            std::vector<std::int64_t> wanted, std::mt19937_64& random);
+
+}  // namespace simmer::tuner

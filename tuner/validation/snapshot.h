@@ -1,0 +1,38 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+
+#include "tuner/case_state.h"
+#include "tuner/trial_context.h"
+#include "tuner/validation/shadow.h"
+
+namespace simmer::tuner {
+
+/// A request for a copy of the data of a case's next call. The job's thread makes the copy on its
+/// own stream, so the trial never touches or holds the job's tensors.
+class Snapshot {
+ public:
+  Snapshot(CaseState& state, TrialContext& context);
+  /// Withdraws the request.
+  ~Snapshot();
+  Snapshot(const Snapshot&) = delete;
+  Snapshot& operator=(const Snapshot&) = delete;
+
+  /// On the job's thread: fills the state's request, if it still has one.
+  static void offer(CaseState& state, const Processor& processor, const Call& call);
+
+  /// Null if no call came in time.
+  Shadow* await(double timeout_us);
+
+ private:
+  enum class Progress : std::uint8_t { kAsked, kCopied, kFailed };
+
+  CaseState& state_;
+  TrialContext& context_;
+  Shadow shadow_;
+  std::unique_ptr<Marker> copied_;
+  std::atomic<Progress> progress_ = Progress::kAsked;
+};
+
+}  // namespace simmer::tuner

@@ -1,0 +1,168 @@
+#include "tuner/validation/validator.h"
+
+#include "tuner/clock.h"
+#include "tuner/log.h"
+#include "tuner/validation/snapshot.h"
+
+namespace simmer::tuner {
+namespace {
+
+/// A large op with a small result, such as a total sum, cannot be run a thousand times.
+constexpr double kMostPoolingCostUs = 50 * kMillisecond;
+
+std::vector<at::Tensor> results_of(const Op& op, Shadow& shadow, Op::Run run) {
+  const Outputs outputs = op.exercise(shadow.operands().call(), run);
+  std::vector<at::Tensor> results(outputs.begin(), outputs.end());
+  const auto& destinations = shadow.operands().destinations;
+  results.insert(results.end(), destinations.begin(), destinations.end());
+  return results;
+}
+
+/// For each result, the first operand or earlier result whose memory it shares, or -1.
+std::vector<std::int64_t> aliasing_of(const Shadow& shadow,
+                                      const std::vector<at::Tensor>& results) {
+  std::vector<at::Tensor> known = shadow.operands().inputs;
+  std::vector<std::int64_t> aliasing;
+  for (const at::Tensor& result : results) {
+    const auto found = std::ranges::find_if(known, [&](const at::Tensor& other) {
+      return result.defined() && other.defined() && result.is_alias_of(other);
+    });
+    aliasing.push_back(found == known.end() ? -1 : found - known.begin());
+    known.push_back(result);
+  }
+  return aliasing;
+}
+
+}  // namespace
+
+Rejection rejection_from(c10::function_ref<void()> body) {
+  try {
+    body();
+    return std::nullopt;
+  } catch (const Interrupted&) {
+    throw;
+  } catch (const c10::OutOfMemoryError&) {
+    throw;
+  } catch (const std::bad_alloc&) {
+    throw;
+  } catch (const std::exception& error) {
+    return "failed: " + log::summary(error);
+  }
+}
+
+Validator::Validator(const Case& c, TrialContext& context, std::uint64_t seed)
+    : case_(c),
+      context_(context),
+      random_(seed),
+      generator_(context.processor().make_generator(seed)) {}
+
+Shadow Validator::generate(int probe) {
+  Shadow shadow(case_);
+  case_.op->generate(case_, probe, shadow.operands(), generator_);
+  return shadow;
+}
+
+Rejection Validator::launch_fenced(const Plan& plan, const Shadow& data, Launch& launch) {
+  Shadow fork = data.fork(true);
+  FencedMemory memory(case_.device);
+  const double before = now_us();
+  if (auto failure = rejection_from([&] {
+        launch.results =
+            results_of(*case_.op, fork, [&](const Call& call) { return plan.run(call, memory); });
+      })) {
+    return failure;
+  }
+  launch.host_us = now_us() - before - memory.host_us();
+  launch.aliasing = aliasing_of(fork, launch.results);
+
+  auto checks = fork.checks_against(data);
+  for (const Fenced& block : memory.blocks()) {
+    checks.emplace_back("wrote out of bounds", block.guards_are_intact());
+  }
+  context_.finish();
+  for (const auto& [fault, holds] : checks) {
+    if (!holds.item().toBool()) {
+      return fault;
+    }
+  }
+  return std::nullopt;
+}
+
+Rejection Validator::screen(const Plan& plan, const Shadow& data, double& host_us) {
+  Launch launch;
+  Rejection rejection = launch_fenced(plan, data, launch);
+  host_us = launch.host_us;
+  return rejection;
+}
+
+Rejection Validator::run(const Plan& plan, const Shadow& data, Comparison& comparison) {
+  Launch launch;
+  if (auto rejection = launch_fenced(plan, data, launch)) {
+    return rejection;
+  }
+  const Op& op = *case_.op;
+  Shadow fork = data.fork(false);
+  const auto expected = results_of(op, fork, [&](const Call& call) { return op.stock(call); });
+  if (launch.results.size() == expected.size() && launch.aliasing != aliasing_of(fork, expected)) {
+    return "its results share memory differently from stock's";
+  }
+  comparison.add(data.operands(), expected, launch.results);
+  return std::nullopt;
+}
+
+std::optional<Breach> Validator::on_probe(const Plan& plan, int probe, Standard standard) {
+  Comparison comparison(case_, standard, context_, random_);
+  const double cost_before = context_.cost_us();
+  while (true) {
+    if (auto rejection = run(plan, generate(probe), comparison)) {
+      return Breach{*rejection};
+    }
+    auto breach = comparison.breach();
+    // Only ordinary data is pooled; the other probes look for faults that one element shows.
+    if ((breach && breach->is_gross) || probe != 0 || comparison.has_enough() ||
+        context_.cost_us() - cost_before > kMostPoolingCostUs) {
+      return breach;
+    }
+  }
+}
+
+Rejection Validator::on_generated_data(const Plan& plan, bool exact) {
+  const std::vector<Probe> probes = case_.op->probes(case_);
+  for (int probe = 0; probe < std::ssize(probes); ++probe) {
+    const Standard inexact = probes[probe].exact ? Standard::kNoError : Standard::kErrorRule;
+    const Standard standard = exact ? Standard::kStocksBits : inexact;
+    auto breach = on_probe(plan, probe, standard);
+    if (breach && !breach->is_gross) {
+      breach = on_probe(plan, probe, standard);
+    }
+    if (breach) {
+      return "on " + probes[probe].name + ": " + breach->inequality;
+    }
+  }
+  return std::nullopt;
+}
+
+Rejection Validator::on_all_data(const Plan& plan, bool exact, CaseState& state,
+                                 double patience_us) {
+  if (auto rejection = on_generated_data(plan, exact)) {
+    return rejection;
+  }
+  const auto on_next_call = [&]() -> std::optional<Breach> {
+    Snapshot snapshot(state, context_);
+    const Shadow* const data = snapshot.await(patience_us);
+    if (data == nullptr) {
+      return std::nullopt;
+    }
+    Comparison comparison(case_, exact ? Standard::kStocksBits : Standard::kErrorRuleOnLiveData,
+                          context_, random_);
+    const Rejection rejection = run(plan, *data, comparison);
+    return rejection ? Breach{*rejection} : comparison.breach();
+  };
+  auto breach = patience_us > 0 ? on_next_call() : std::nullopt;
+  if (breach && !breach->is_gross) {
+    breach = on_next_call();
+  }
+  return breach ? Rejection("on the job's data: " + breach->inequality) : std::nullopt;
+}
+
+}  // namespace simmer::tuner

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <random>
+#include <string>
+
+#include "references/implementation.h"
+#include "tuner/case_state.h"
+#include "tuner/trial_context.h"
+#include "tuner/validation/comparison.h"
+#include "tuner/validation/shadow.h"
+
+namespace simmer::tuner {
+
+/// Why a candidate is rejected; empty if it passed.
+using Rejection = std::optional<std::string>;
+
+/// Checks plans for one case against stock and the reference, inside Processor::run_trial.
+///
+/// What is no fault of the plan is thrown: Interrupted, c10::OutOfMemoryError, and any failure of
+/// stock or the reference.
+class Validator {
+ public:
+  Validator(const Case& c, TrialContext& context, std::uint64_t seed);
+
+  /// On each of the op's probes. An `exact` plan must give stock's bits.
+  Rejection on_generated_data(const Plan& plan, bool exact);
+  /// On the job's own data too, if a call brings some within `patience_us`.
+  Rejection on_all_data(const Plan& plan, bool exact, CaseState& state, double patience_us);
+
+  /// Runs the plan once and checks only what it writes to, which makes it safe to time.
+  Rejection screen(const Plan& plan, const Shadow& data, double& host_us);
+
+  /// Fresh operands from one of the op's probes.
+  Shadow generate(int probe);
+
+ private:
+  struct Launch {
+    std::vector<at::Tensor> results;
+    std::vector<std::int64_t> aliasing;
+    double host_us = 0;
+  };
+
+  Rejection launch_fenced(const Plan& plan, const Shadow& data, Launch& launch);
+  /// Adds one run to the comparison. A rejection is about anything other than the results' values.
+  Rejection run(const Plan& plan, const Shadow& data, Comparison& comparison);
+  std::optional<Breach> on_probe(const Plan& plan, int probe, Standard standard);
+
+  const Case& case_;
+  TrialContext& context_;
+  std::mt19937_64 random_;
+  at::Generator generator_;
+};
+
+/// Runs `body`, and turns an exception that a candidate is to blame for into a rejection.
+Rejection rejection_from(c10::function_ref<void()> body);
+
+}  // namespace simmer::tuner
