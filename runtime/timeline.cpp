@@ -4,6 +4,7 @@
 #include <ATen/SequenceNumber.h>
 #include <ATen/record_function.h>
 #include <c10/core/AutogradState.h>
+#include <c10/core/GradMode.h>
 #include <c10/core/InferenceMode.h>
 #include <torch/csrc/autograd/function.h>
 
@@ -11,12 +12,16 @@
 #include <map>
 #include <ranges>
 
+#include "tuner/clock.h"
+
 namespace simmer::runtime {
 namespace {
 
 /// Both reach much further back than any graph lives.
 constexpr std::size_t kMostChanges = 4096;
 constexpr std::size_t kMostThreads = 1024;
+
+constexpr double kLongestForwardUs = 2 * tuner::kSecond;
 
 /// By autograd's thread id. A timeline outlives its thread, as that thread's graphs may.
 class Directory {
@@ -49,15 +54,10 @@ class Directory {
   std::map<std::uint64_t, std::shared_ptr<Timeline>> timelines_;
 };
 
-/// Reentrant checkpoints and compiled graphs run in one. It switches forward-mode AD off.
-bool in_custom_function() {
-  return !c10::AutogradState::get_tls_state().get_fw_grad_mode() &&
-         !c10::InferenceMode::is_enabled();
-}
-
-/// Non-reentrant checkpoints run under saved-tensor hooks.
-bool may_be_recomputed() {
-  return in_custom_function() || !at::SavedTensorDefaultHooks::get_tls_state().stack.empty();
+/// Whether the call may be inside a custom function, as reentrant checkpoints and compiled graphs
+/// are.
+bool is_without_graph() {
+  return !c10::GradMode::is_enabled() && !c10::InferenceMode::is_enabled();
 }
 
 }  // namespace
@@ -87,7 +87,26 @@ tuner::Epoch Timeline::in_forward() {
   if (latest != current_ && (is_first || !may_be_recomputed())) {
     change_to(latest);
   }
+  next_node_at_last_call_ = at::sequence_number::peek();
   return current_;
+}
+
+bool Timeline::may_be_recomputed() {
+  // Non-reentrant checkpoints run under saved-tensor hooks.
+  if (!at::SavedTensorDefaultHooks::get_tls_state().stack.empty()) {
+    return true;
+  }
+  if (!is_without_graph() || at::sequence_number::peek() == 0) {
+    return false;
+  }
+  // Python's custom functions switch forward-mode AD off. Those of C++ look just like evaluation,
+  // except that a backward pass soon follows.
+  if (!c10::AutogradState::get_tls_state().get_fw_grad_mode()) {
+    return true;
+  }
+  const double now = tuner::coarse_now_us();
+  held_since_us_ = held_since_us_.value_or(now);
+  return now - *held_since_us_ < kLongestForwardUs;
 }
 
 tuner::Epoch Timeline::in_backward(std::uint64_t thread, std::uint64_t sequence_number) {
@@ -120,8 +139,9 @@ tuner::Epoch Timeline::at(std::uint64_t sequence_number) {
 void Timeline::change_to(tuner::Epoch epoch) {
   // A custom function's node is made before its forward runs.
   const std::uint64_t next = at::sequence_number::peek();
-  const std::uint64_t first = next - (next > 0 && in_custom_function() ? 1 : 0);
+  const std::uint64_t first = next - (next > next_node_at_last_call_ && is_without_graph() ? 1 : 0);
   current_ = epoch;
+  held_since_us_.reset();
   const std::scoped_lock lock(mutex_);
   while (!changes_.empty() && changes_.back().sequence_number >= first) {
     changes_.pop_back();

@@ -5,6 +5,7 @@
 #include <deque>
 #include <memory>
 #include <mutex>
+#include <optional>
 
 #include "tuner/choice.h"
 
@@ -31,12 +32,15 @@ class Timeline {
   };
 
   tuner::Epoch in_forward();
+  bool may_be_recomputed();
   tuner::Epoch in_backward(std::uint64_t thread, std::uint64_t sequence_number);
   tuner::Epoch at(std::uint64_t sequence_number);
   void change_to(tuner::Epoch epoch);
 
   std::uint64_t thread_ = 0;
   tuner::Epoch current_ = 0;
+  std::uint64_t next_node_at_last_call_ = 0;
+  std::optional<double> held_since_us_;
   std::atomic<bool> backward_has_run_ = true;
 
   std::mutex mutex_;

@@ -22,7 +22,7 @@ class Tuning : public testing::Test {
                                                std::move(body), fingerprint));
   }
 
-  Job start(tuner::Settings settings = {}) {
+  Job start(tuner::Settings settings = {.budget_percent = 100}) {
     return {registry, cache, std::move(settings), ScriptedCpu::make};
   }
 
@@ -181,7 +181,7 @@ TEST_F(Tuning, ExactLeavesOutWhatIsOnlyClose) {
   tune_once();
   registry.add(op, std::make_shared<Planted>(Implementation::Traits{"exact", c10::kCPU, true},
                                              taking(0.5, right)));
-  Job job = start({.exact = true});
+  Job job = start({.exact = true, .budget_percent = 100});
   job.train_until_idle(step(job));
   const auto records = cache.records();
   const auto exact = std::ranges::find(records, "f32[2000] exact", &cache::Record::case_text);

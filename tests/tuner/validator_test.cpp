@@ -31,7 +31,8 @@ class Mutants : public OnEachDevice {
     });
     std::string result;
     in_trial([&](auto& context) {
-      result = tuner::Validator(c, context, 1).on_generated_data(plan, exact).value_or("passed");
+      const auto breach = tuner::Validator(c, context, 1).on_generated_data(plan, exact);
+      result = breach ? breach->inequality : "passed";
     });
     return result;
   }

@@ -126,7 +126,7 @@ std::optional<Breach> Validator::on_probe(const Plan& plan, int probe, Standard 
   }
 }
 
-Rejection Validator::on_generated_data(const Plan& plan, bool exact) {
+std::optional<Breach> Validator::on_generated_data(const Plan& plan, bool exact) {
   const std::vector<Probe> probes = case_.op->probes(case_);
   for (int probe = 0; probe < std::ssize(probes); ++probe) {
     const Standard inexact = probes[probe].exact ? Standard::kNoError : Standard::kErrorRule;
@@ -136,7 +136,7 @@ Rejection Validator::on_generated_data(const Plan& plan, bool exact) {
       breach = on_probe(plan, probe, standard);
     }
     if (breach) {
-      return "on " + probes[probe].name + ": " + breach->inequality;
+      return Breach{"on " + probes[probe].name + ": " + breach->inequality, breach->is_gross};
     }
   }
   return std::nullopt;
@@ -144,8 +144,8 @@ Rejection Validator::on_generated_data(const Plan& plan, bool exact) {
 
 Rejection Validator::on_all_data(const Plan& plan, bool exact, CaseState& state,
                                  double patience_us) {
-  if (auto rejection = on_generated_data(plan, exact)) {
-    return rejection;
+  if (const auto breach = on_generated_data(plan, exact)) {
+    return breach->inequality;
   }
   const auto on_next_call = [&]() -> std::optional<Breach> {
     Snapshot snapshot(state, context_);

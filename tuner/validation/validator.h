@@ -25,7 +25,7 @@ class Validator {
   Validator(const Case& c, TrialContext& context, std::uint64_t seed);
 
   /// On each of the op's probes. An `exact` plan must give stock's bits.
-  Rejection on_generated_data(const Plan& plan, bool exact);
+  std::optional<Breach> on_generated_data(const Plan& plan, bool exact);
   /// On the job's own data too, if a call brings some within `patience_us`.
   Rejection on_all_data(const Plan& plan, bool exact, CaseState& state, double patience_us);
 
