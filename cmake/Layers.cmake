@@ -20,6 +20,7 @@ function(simmer_layer name)
 
   add_library(simmer_${name} STATIC ${sources})
   target_include_directories(simmer_${name} PUBLIC ${view})
+  target_compile_options(simmer_${name} PRIVATE -fno-plt) # one page fewer for each call into torch
   target_link_libraries(simmer_${name} PUBLIC ${arg_USES} PRIVATE simmer_warnings)
 endfunction()
 

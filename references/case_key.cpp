@@ -47,7 +47,7 @@ bool collides(const Call& call, std::size_t index, int alias) {
 
 }  // namespace
 
-inline bool CaseKey::add(const at::Tensor& tensor, c10::Device device, int alias) {
+[[gnu::hot]] inline bool CaseKey::add(const at::Tensor& tensor, c10::Device device, int alias) {
   if (!tensor.defined()) {
     if (size_ == words_.size()) {
       return false;
@@ -75,7 +75,7 @@ inline bool CaseKey::add(const at::Tensor& tensor, c10::Device device, int alias
   return true;
 }
 
-bool CaseKey::build(const Op& op, const Call& call, std::int64_t variant) {
+[[gnu::hot]] bool CaseKey::build(const Op& op, const Call& call, std::int64_t variant) {
   const at::Tensor& first = *call.inputs.front();
   if (!first.defined()) {
     return false;
@@ -103,7 +103,7 @@ bool CaseKey::build(const Op& op, const Call& call, std::int64_t variant) {
   return true;
 }
 
-std::uint64_t CaseKey::hash() const {
+[[gnu::hot]] std::uint64_t CaseKey::hash() const {
   constexpr std::uint64_t kOdd = 0x9e3779b97f4a7c15;
   std::uint64_t hash = 0;
   for (const std::int64_t word : words()) {

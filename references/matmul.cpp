@@ -223,22 +223,22 @@ class Matmul final : public Op {
 
 }  // namespace
 
-const Op& mm_op() {
+[[gnu::hot]] const Op& mm_op() {
   static const auto* const op = new Matmul("mm", 2, false);
   return *op;
 }
 
-const Op& addmm_op() {
+[[gnu::hot]] const Op& addmm_op() {
   static const auto* const op = new Matmul("addmm", 2, true);
   return *op;
 }
 
-const Op& bmm_op() {
+[[gnu::hot]] const Op& bmm_op() {
   static const auto* const op = new Matmul("bmm", 3, false);
   return *op;
 }
 
-const Op& baddbmm_op() {
+[[gnu::hot]] const Op& baddbmm_op() {
   static const auto* const op = new Matmul("baddbmm", 3, true);
   return *op;
 }

@@ -27,8 +27,8 @@ int Matrix::line_alignment(std::int64_t element_size) const {
   return static_cast<int>(std::gcd(std::gcd(line, batch_stride) * element_size, alignment));
 }
 
-Product::Attributes Product::attributes(at::ScalarType dtype, c10::DeviceType device, double alpha,
-                                        double beta) {
+[[gnu::hot]] Product::Attributes Product::attributes(at::ScalarType dtype, c10::DeviceType device,
+                                                     double alpha, double beta) {
   Attributes attributes{};
   attributes[kScaled] = static_cast<int>(alpha != 1);
   if (beta != 0) {

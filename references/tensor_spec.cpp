@@ -43,14 +43,14 @@ c10::DimVector parse_list(std::string_view text, std::int64_t least) {
   if (!text.starts_with('[') || !text.ends_with(']')) {
     throw std::invalid_argument("'" + std::string(text) + "' is not a list in brackets");
   }
-  c10::DimVector values;
+  std::vector<std::int64_t> values;
   for (const auto part : split(text.substr(1, text.size() - 2), ',')) {
     values.push_back(parse_integer(part));
     if (values.back() < least) {
       throw std::invalid_argument("'" + std::string(text) + "' has a value out of range");
     }
   }
-  return values;
+  return {values.begin(), values.end()};
 }
 
 bool is_plausible(const TensorSpec& spec) {

@@ -75,7 +75,7 @@ std::shared_ptr<const MemoEntry> SharedMemo::find_or_admit(const CaseKey& key, A
   return entry;
 }
 
-tuner::CaseState* ThreadMemo::find(const CaseKey& key, std::uint64_t hash) const {
+[[gnu::hot]] tuner::CaseState* ThreadMemo::find(const CaseKey& key, std::uint64_t hash) const {
   for (const auto& entry : sets_[hash % kSets]) {
     if (entry && matches(*entry, key, hash) &&
         !entry->state->retired.load(std::memory_order_relaxed)) {

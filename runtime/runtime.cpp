@@ -38,7 +38,7 @@ struct Runtime {
   const pid_t process = getpid();
   const std::filesystem::file_time_type started = std::filesystem::file_time_type::clock::now();
   tuner::Tuner tuner;
-  Server server{tuner};
+  SharedMemo memo;
   std::once_flag stopped;
 };
 
@@ -47,7 +47,7 @@ std::atomic<Runtime*> instance = nullptr;
 std::atomic<bool> serves_cuda = false;
 std::atomic<bool> serves_cpu = false;
 
-thread_local Server::Caller* this_caller = nullptr;
+thread_local Server* this_server = nullptr;
 thread_local bool thread_is_ending = false;
 
 /// The worker must stop before the static destructors of the libraries that it calls. Those run in
@@ -65,7 +65,7 @@ struct ThreadGuard {
     if (instance.load()->process != getpid()) {
       return;
     }
-    delete std::exchange(this_caller, nullptr);
+    delete std::exchange(this_server, nullptr);
     if (gettid() == getpid() || handlers++ < kMostHandlers) {
       std::atexit(stop);
     }
@@ -127,29 +127,29 @@ void stop() {
 
 std::string stats() {
   Runtime* const runtime = instance;
-  if (runtime == nullptr) {
+  if (runtime == nullptr || runtime->process != getpid()) {
     return "{}";
   }
-  return stats_json(runtime->tuner.counters(),
-                    runtime->process != getpid() || runtime->tuner.is_idle());
+  return stats_json(runtime->tuner.counters(), runtime->tuner.is_idle());
 }
 
-bool wants(c10::DispatchKey backend) {
+[[gnu::hot]] bool wants(c10::DispatchKey backend) {
   const bool is_served =
       (backend == c10::DispatchKey::CUDA && serves_cuda.load(std::memory_order_acquire)) ||
       (backend == c10::DispatchKey::CPU && serves_cpu.load(std::memory_order_acquire));
   return is_served && !Bypass::active();
 }
 
-bool serve(const Op& op, const Call& call, Outputs& outputs) {
-  if (this_caller == nullptr) {
+[[gnu::hot]] bool serve(const Op& op, const Call& call, Outputs& outputs) {
+  Server* server = this_server;
+  if (server == nullptr) [[unlikely]] {
     if (thread_is_ending) {
       return false;
     }
     guard_this_thread();
-    this_caller = new Server::Caller;
+    server = this_server = new Server(instance.load()->tuner, instance.load()->memo);
   }
-  return instance.load(std::memory_order_acquire)->server.serve(*this_caller, op, call, outputs);
+  return server->serve(op, call, outputs);
 }
 
 }  // namespace simmer::runtime

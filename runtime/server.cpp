@@ -8,42 +8,38 @@
 
 namespace simmer::runtime {
 
-tuner::CaseState* Server::state_of(Caller& caller, const Op& op, const Call& call) {
+[[gnu::hot]] bool Server::serve(const Op& op, const Call& call, Outputs& outputs) {
   const bool deterministic = at::globalContext().deterministicAlgorithms();
   CaseKey key;
-  if (!key.build(op, call, deterministic ? 1 : 0)) {
-    return nullptr;
+  tuner::CaseState* state = nullptr;
+  if (key.build(op, call, deterministic ? 1 : 0)) {
+    state = memo_.find(key, key.hash());
+    if (state == nullptr) [[unlikely]] {
+      state = admit(key, op, call, deterministic);
+    }
   }
-  if (tuner::CaseState* const known = caller.memo.find(key, key.hash())) {
-    return known;
-  }
-  try {
-    auto entry =
-        memo_.find_or_admit(key, [&] { return tuner_.admit(Case::of(op, call), deterministic); });
-    tuner::CaseState* const state = entry->state.get();
-    caller.memo.remember(std::move(entry));
-    return state;
-  } catch (const std::exception& error) {
-    tuner_.report_trouble("stock serves " + op.name() + ": " + log::summary(error));
-    return nullptr;
-  }
-}
-
-bool Server::serve(Caller& caller, const Op& op, const Call& call, Outputs& outputs) {
-  tuner::Counters& counters = tuner_.counters();
-  const tuner::Epoch epoch = caller.timeline->epoch();
-  tuner::CaseState* const state = state_of(caller, op, call);
-  if (state == nullptr) {
-    counters.served_by(tuner::Evidence::kNone).add();
+  if (state == nullptr) [[unlikely]] {
+    counts_->served_by(tuner::Evidence::kNone).add_alone();
     return false;
   }
-  state->activity.calls.add();
   tuner_.attend(*state, call);
 
-  const tuner::ChoiceHistory::Entry& entry = state->choices.at(epoch);
-  counters.served_by(entry.choice.evidence).add();
+  const tuner::ChoiceHistory::Entry& entry = timeline_->choose(state->choices);
+  counts_->served_by(entry.choice.evidence).add_alone();
   return entry.choice.plan && !entry.withdrawn.load(std::memory_order_relaxed) &&
          run(*state, entry, call, outputs);
+}
+
+[[gnu::cold]] tuner::CaseState* Server::admit(const CaseKey& key, const Op& op, const Call& call,
+                                              bool deterministic) try {
+  auto entry = shared_memo_.find_or_admit(
+      key, [&] { return tuner_.admit(Case::of(op, call), deterministic); });
+  tuner::CaseState* const state = entry->state.get();
+  memo_.remember(std::move(entry));
+  return state;
+} catch (const std::exception& error) {
+  tuner_.report_trouble("stock serves " + op.name() + ": " + log::summary(error));
+  return nullptr;
 }
 
 bool Server::run(const tuner::CaseState& state, const tuner::ChoiceHistory::Entry& entry,
@@ -60,11 +56,10 @@ bool Server::run(const tuner::CaseState& state, const tuner::ChoiceHistory::Entr
   TorchMemory memory(device);
   outputs = entry.choice.plan->run(call, memory);
 
-  tuner::Counters& counters = tuner_.counters();
-  counters.replaced_calls.add();
-  counters.saved_ns.add(entry.choice.saving_ns);
+  counts_->replaced.add_alone();
+  counts_->saved_ns.add_alone(entry.choice.saving_ns);
   if (!validated) {
-    counters.unvalidated_calls.add();
+    counts_->unvalidated.add_alone();
   }
   return true;
 } catch (const std::exception& error) {

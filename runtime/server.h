@@ -8,27 +8,28 @@
 
 namespace simmer::runtime {
 
-/// The way of one call: from its key to the plan that serves it. Thread-safe.
+/// The way of one call: from its key to the plan that serves it. Each thread has its own.
+///
+/// A stock call leaves the caches cold, so the way of a call that is only passed on is kept to few
+/// cache lines and pages (hence gnu::hot), and to no lock or locked instruction.
 class Server {
  public:
-  /// What the server keeps for each thread that calls it.
-  struct Caller {
-    ThreadMemo memo;
-    std::shared_ptr<Timeline> timeline = Timeline::create();
-  };
-
-  explicit Server(tuner::Tuner& tuner) : tuner_(tuner) {}
+  Server(tuner::Tuner& tuner, SharedMemo& shared_memo)
+      : tuner_(tuner), shared_memo_(shared_memo), counts_(tuner.counters().lend_call_counts()) {}
 
   /// False if stock must serve the call, in which case nothing has been written.
-  bool serve(Caller& caller, const Op& op, const Call& call, Outputs& outputs);
+  bool serve(const Op& op, const Call& call, Outputs& outputs);
 
  private:
-  tuner::CaseState* state_of(Caller& caller, const Op& op, const Call& call);
+  tuner::CaseState* admit(const CaseKey& key, const Op& op, const Call& call, bool deterministic);
   bool run(const tuner::CaseState& state, const tuner::ChoiceHistory::Entry& entry,
            const Call& call, Outputs& outputs);
 
   tuner::Tuner& tuner_;
-  SharedMemo memo_;
+  SharedMemo& shared_memo_;
+  std::shared_ptr<tuner::CallCounts<tuner::Counter>> counts_;
+  std::shared_ptr<Timeline> timeline_ = Timeline::create();
+  ThreadMemo memo_;
 };
 
 }  // namespace simmer::runtime

@@ -14,38 +14,39 @@
 namespace simmer::runtime {
 namespace {
 
-double seconds(const tuner::Counter& ns) { return static_cast<double>(ns.get()) / 1e9; }
+double seconds(std::int64_t ns) { return static_cast<double>(ns) / 1e9; }
 
 }  // namespace
 
 std::string stats_json(const tuner::Counters& counters, bool tuning_idle) {
-  const std::int64_t by_default = counters.served_by(tuner::Evidence::kNone).get();
-  const std::int64_t predicted = counters.served_by(tuner::Evidence::kPredicted).get();
-  const std::int64_t measured = counters.served_by(tuner::Evidence::kMeasured).get();
+  auto calls = counters.calls();
+  const std::int64_t by_default = calls.served_by(tuner::Evidence::kNone);
+  const std::int64_t predicted = calls.served_by(tuner::Evidence::kPredicted);
+  const std::int64_t measured = calls.served_by(tuner::Evidence::kMeasured);
   const nlohmann::ordered_json stats{
       {"calls", by_default + predicted + measured},
       {"served", {{"default", by_default}, {"predicted", predicted}, {"measured", measured}}},
-      {"replaced_calls", counters.replaced_calls.get()},
-      {"unvalidated_calls", counters.unvalidated_calls.get()},
+      {"replaced_calls", calls.replaced},
+      {"unvalidated_calls", calls.unvalidated},
       {"cases_seen", counters.cases_seen.get()},
       {"cases_tuned", counters.cases_tuned.get()},
       {"cases_from_cache", counters.cases_from_cache.get()},
       {"trials", counters.trials.get()},
       {"rejected", counters.rejected.get()},
       {"troubles", counters.troubles.get()},
-      {"estimated_seconds_saved", seconds(counters.saved_ns)},
-      {"tuning_seconds", seconds(counters.spent_ns)},
+      {"estimated_seconds_saved", seconds(calls.saved_ns)},
+      {"tuning_seconds", seconds(counters.spent_ns.get())},
       {"tuning_idle", tuning_idle}};
   return stats.dump(2);
 }
 
 std::string stats_summary(const tuner::Counters& counters) {
+  const auto calls = counters.calls();
   return c10::str(counters.cases_seen.get(), " cases seen, ", counters.cases_tuned.get(),
-                  " tuned, ", counters.cases_from_cache.get(), " from the cache; ",
-                  counters.replaced_calls.get(), " calls left stock and saved an estimated ",
-                  log::number(seconds(counters.saved_ns)), " s; tuning cost ",
-                  log::number(seconds(counters.spent_ns)), " s and rejected ",
-                  counters.rejected.get(), " candidates");
+                  " tuned, ", counters.cases_from_cache.get(), " from the cache; ", calls.replaced,
+                  " calls left stock and saved an estimated ", log::number(seconds(calls.saved_ns)),
+                  " s; tuning cost ", log::number(seconds(counters.spent_ns.get())),
+                  " s and rejected ", counters.rejected.get(), " candidates");
 }
 
 void write_stats(std::string path, const std::string& json,

@@ -20,10 +20,19 @@ namespace simmer::runtime {
 /// run since. Nothing needs to know when a graph dies, and a new choice never waits for one.
 class Timeline {
  public:
-  /// For the calling thread, which alone may call epoch().
+  /// For the calling thread, which alone may use it.
   static std::shared_ptr<Timeline> create();
 
   tuner::Epoch epoch();
+
+  const tuner::ChoiceHistory::Entry& choose(const tuner::ChoiceHistory& choices) {
+    if (choices.varies() || current_ != tuner::ChoiceHistory::latest_epoch()) {
+      return choices.at(epoch());
+    }
+    // With nothing to take up and nothing to look back on, autograd need not be asked.
+    backward_has_run_.store(false, std::memory_order_relaxed);
+    return choices.at(current_);
+  }
 
  private:
   struct Change {

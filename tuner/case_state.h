@@ -21,7 +21,7 @@ struct ClassActivity {
   /// Whether the job keeps bringing new shapes, rather than repeating those of its first step.
   bool is_changing() const { return arrivals.ticks.get() >= 4; }
 
-  Activity arrivals;  // ticks with new cases, and counts the calls of those not yet tuned
+  Activity arrivals;  // ticks with new cases, and counts the calls of those that are young
   Counter cases;
   Counter explored;  // cases queued for the class's sake
 };
@@ -30,25 +30,26 @@ struct ClassActivity {
 /// hooks and the tuner.
 struct CaseState : std::enable_shared_from_this<CaseState> {
   CaseState(Case description, Site& place, double now)
-      : c(std::move(description)), site(place), activity(now) {}
+      : site(place), activity(now), c(std::move(description)) {}
+
+  // Every call reads these, so they stand together.
+  Site& site;
+  /// Taken and filled by the next call.
+  std::atomic<Snapshot*> wanted_snapshot = nullptr;
+  /// Still to be tuned, so the hook reports its calls.
+  std::atomic<bool> pending = false;
+  /// Its next call is to be admitted as a new case.
+  std::atomic<bool> retired = false;
+  ChoiceHistory choices;
+  Activity activity;
 
   const Case c;
-  Site& site;
   /// Bits may not depend on timing: the job is frozen or deterministic.
   bool repeatable = false;
   /// Stored, deterministic winners may serve although the case is exact.
   bool may_borrow = false;
   std::string class_text;
   std::shared_ptr<ClassActivity> class_activity;
-
-  ChoiceHistory choices;
-  Activity activity;
-  /// Still to be tuned, so the hook reports its calls.
-  std::atomic<bool> pending = false;
-  /// Its next call is to be admitted as a new case.
-  std::atomic<bool> retired = false;
-  /// Taken and filled by the next call.
-  std::atomic<Snapshot*> wanted_snapshot = nullptr;
 };
 
 }  // namespace simmer::tuner

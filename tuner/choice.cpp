@@ -12,6 +12,9 @@ void ChoiceHistory::publish(Choice choice) {
   entry->validated = choice.validated;
   entry->choice = std::move(choice);
   entry->since = owned_ ? latest_epoch() + 1 : 0;
+  if (owned_ && owned_->choice.candidate != entry->choice.candidate) {
+    varies_ = true;
+  }
   entry->older = std::move(owned_);
   owned_ = std::move(entry);
   // In this order, whoever can name the epoch also finds the choice.

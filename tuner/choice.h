@@ -38,6 +38,9 @@ class ChoiceHistory {
   /// The first choice holds in every epoch up to the second; each later one starts a new epoch.
   void publish(Choice choice);
 
+  /// Whether it can matter to a result which epoch a call belongs to.
+  bool varies() const { return varies_.load(std::memory_order_relaxed); }
+
   /// There must be a choice.
   const Entry& newest() const { return *newest_.load(std::memory_order_acquire); }
   const Entry& at(Epoch epoch) const {
@@ -51,8 +54,9 @@ class ChoiceHistory {
  private:
   static inline std::atomic<Epoch> latest_epoch_ = 0;
 
-  std::unique_ptr<const Entry> owned_;
   std::atomic<const Entry*> newest_ = nullptr;
+  std::atomic<bool> varies_ = false;
+  std::unique_ptr<const Entry> owned_;
 };
 
 }  // namespace simmer::tuner

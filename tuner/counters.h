@@ -3,33 +3,47 @@
 #include <array>
 #include <atomic>
 #include <cstdint>
+#include <memory>
+#include <mutex>
+#include <vector>
 
 namespace simmer::tuner {
 
 /// What made a choice, whichever implementation it fell on.
 enum class Evidence : std::uint8_t { kNone, kPredicted, kMeasured };
 
-/// A number that any thread may add to. It orders nothing.
+/// A number that any thread may read. It orders nothing.
 class Counter {
  public:
   void add(std::int64_t amount = 1) { value_.fetch_add(amount, std::memory_order_relaxed); }
+  /// For hooks, where a locked instruction costs too much. Racing calls may count as one.
+  void add_alone(std::int64_t amount = 1) {
+    value_.store(get() + amount, std::memory_order_relaxed);
+  }
   std::int64_t get() const { return value_.load(std::memory_order_relaxed); }
 
  private:
   std::atomic<std::int64_t> value_ = 0;
 };
 
-/// docs/settings.md says what each means.
-struct Counters {
-  Counter& served_by(Evidence evidence) { return served[static_cast<std::size_t>(evidence)]; }
-  const Counter& served_by(Evidence evidence) const {
-    return served[static_cast<std::size_t>(evidence)];
-  }
+/// What changes with every call: Counters while one thread counts, integers once summed.
+template <typename Number>
+struct CallCounts {
+  Number& served_by(Evidence evidence) { return served[static_cast<std::size_t>(evidence)]; }
 
-  std::array<Counter, 3> served;
-  Counter replaced_calls;
-  Counter unvalidated_calls;
-  Counter saved_ns;
+  std::array<Number, 3> served{};
+  Number replaced{};
+  Number unvalidated{};
+  Number saved_ns{};
+};
+
+/// docs/settings.md says what each means. Thread-safe.
+class Counters {
+ public:
+  /// For one thread to count its calls in, for as long as it holds them.
+  std::shared_ptr<CallCounts<Counter>> lend_call_counts();
+  CallCounts<std::int64_t> calls() const;
+
   Counter spent_ns;
   Counter trials;
   Counter cases_seen;
@@ -37,6 +51,10 @@ struct Counters {
   Counter cases_from_cache;
   Counter rejected;
   Counter troubles;
+
+ private:
+  mutable std::mutex mutex_;
+  std::vector<std::shared_ptr<CallCounts<Counter>>> call_counts_;
 };
 
 }  // namespace simmer::tuner

@@ -123,7 +123,9 @@ void Tuner::enqueue(Chore chore, std::shared_ptr<CaseState> state) {
 void Tuner::attend_fully(CaseState& state, const Call& call) {
   try {
     if (state.pending) {
-      state.class_activity->arrivals.calls.add();
+      if (state.activity.ticks.get() < kRecurringTicks) {
+        state.class_activity->arrivals.calls.add_alone();
+      }
       const double now = coarse_now_us();
       const std::int64_t ticks = state.activity.tick(now);
       if (ticks >= kRecurringTicks) {

@@ -33,8 +33,15 @@ class Tuner {
 
   /// Before each call of a case: lends the tuner what it has asked the job for.
   void attend(CaseState& state, const Call& call) {
-    if (state.pending.load(std::memory_order_relaxed) || state.site.slot().is_wanted() ||
-        state.wanted_snapshot.load(std::memory_order_relaxed) != nullptr) {
+    // Once a case is known to recur, a sample of its calls tells enough.
+    constexpr std::int64_t kSampledCalls = 16;
+    Activity& activity = state.activity;
+    activity.calls.add_alone();
+    const bool is_watched =
+        state.pending.load(std::memory_order_relaxed) &&
+        (activity.ticks.get() < kRecurringTicks || activity.calls.get() % kSampledCalls == 0);
+    if (is_watched || state.site.slot().is_wanted() ||
+        state.wanted_snapshot.load(std::memory_order_relaxed) != nullptr) [[unlikely]] {
       attend_fully(state, call);
     }
   }

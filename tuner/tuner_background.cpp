@@ -44,7 +44,7 @@ std::vector<Site*> Tuner::sites() const {
 Ledger Tuner::ledger() const {
   return {.percent = settings_.budget_percent,
           .elapsed_us = now_us() - started_us_,
-          .saved_us = static_cast<double>(counters_.saved_ns.get()) / 1e3,
+          .saved_us = static_cast<double>(counters_.calls().saved_ns) / 1e3,
           .spent_us = static_cast<double>(counters_.spent_ns.get()) / 1e3};
 }
 

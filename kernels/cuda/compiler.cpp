@@ -26,13 +26,16 @@ std::string log_of(nvrtcProgram program) {
 }  // namespace
 
 std::string compile(const KernelSource& source, int capability) {
-  std::vector<const char*> header_names;
-  std::vector<const char*> header_texts;
+  std::vector<const char*> header_names{"device.cuh"};
+  std::vector<const char*> header_texts{
+#include "kernels/cuda/device.cuh.inc"
+  };
   for (const SourceFile& header : source.headers) {
     header_names.push_back(header.name);
     header_texts.push_back(header.text);
   }
-  const std::string text = source.prelude + "\n#line 1\n" + source.file.text;
+  const std::string text =
+      "#include \"device.cuh\"\n" + source.prelude + "\n#line 1\n" + source.file.text;
   nvrtcProgram program = nullptr;
   check(nvrtcCreateProgram(&program, text.c_str(), source.file.name,
                            static_cast<int>(header_names.size()), header_texts.data(),

@@ -15,7 +15,7 @@ struct SourceFile {
 /// One kernel to compile. Its entry point is `extern "C"` and called `entry`.
 struct KernelSource {
   std::string entry;
-  /// Comes before the file: the constants and types that select one variant of it.
+  /// Comes between device.cuh and the file: the constants and types that select one variant of it.
   std::string prelude;
   SourceFile file;
   std::vector<SourceFile> headers;

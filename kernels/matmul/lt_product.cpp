@@ -77,7 +77,7 @@ cublasOperation_t operation_on(const Matrix& matrix) {
 
 /// The heuristic cannot be told how the bias is aligned, so only a fully aligned one will do.
 bool suits_bias_epilogue(const Product& product) {
-  return product.has_row_bias() && product.addend->column_stride == 1 &&
+  return product.addend && product.has_row_bias() && product.addend->column_stride == 1 &&
          product.addend->alignment == kFullAlignment;
 }
 

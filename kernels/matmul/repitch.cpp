@@ -2,8 +2,8 @@
 
 #include <algorithm>
 #include <bit>
-#include <string>
 
+#include "kernels/cuda/prelude.h"
 #include "kernels/integer_math.h"
 
 namespace simmer::kernels {
@@ -17,9 +17,10 @@ constexpr std::int64_t kMostBlocksAlongY = 65535;
 
 KernelSource Repitch::source(std::int64_t element_size) {
   return {.entry = "repitch",
-          .prelude = std::string("using Element = unsigned ") +
-                     (element_size == 2 ? "short" : "int") +
-                     "; constexpr int kChunksPerThread = " + std::to_string(kChunksPerThread) + ";",
+          .prelude = Prelude()
+                         .type("Element", element_size == 2 ? at::kShort : at::kInt)
+                         .constant("kChunksPerThread", kChunksPerThread)
+                         .text(),
           .file =
               {
                   "repitch.cu",

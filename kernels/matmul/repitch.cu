@@ -5,7 +5,7 @@
 // element at a time. Here each thread owns aligned 16-byte chunks of the target, loads the two
 // aligned source chunks that cover one, and shifts them into place. The second load hits L1.
 //
-// The prelude defines Element (an unsigned integer of the dtype's size) and kChunksPerThread.
+// The prelude defines Element (an integer of the dtype's size) and kChunksPerThread.
 
 #include "kernels/matmul/repitch_shape.cuh"
 
@@ -46,7 +46,7 @@ Chunk gather(const Element* row, long long column, long long columns, long long 
   return chunk;
 }
 
-void store(Element* row, long long column, long long columns, const Chunk& chunk) {
+void store_within(Element* row, long long column, long long columns, const Chunk& chunk) {
   if (column >= 0 && column + kWidth <= columns) {
     *reinterpret_cast<uint4*>(row + column) = chunk.vector;
     return;
@@ -88,9 +88,9 @@ void copy_tile(const Element* from, long long from_columns, long long from_strid
   for (int i = 0; i < kChunksPerThread; ++i) {
     const long long column = column_of(i);
     if (column < to_columns) {
-      store(to, column, to_columns,
-            is_inside(column) ? Chunk{shifted(low[i], high[i], offset)}
-                              : gather(from, column, from_columns, from_stride));
+      store_within(to, column, to_columns,
+                   is_inside(column) ? Chunk{shifted(low[i], high[i], offset)}
+                                     : gather(from, column, from_columns, from_stride));
     }
   }
 }

@@ -30,7 +30,7 @@ struct Arguments {
 
 /// NaN for what only stock can judge: a complex or symbolic value, or one that some dtype cannot
 /// hold.
-double value_of(const Scalar& scalar) {
+[[gnu::hot]] double value_of(const Scalar& scalar) {
   constexpr double kLargestHalf = 65504;
   if (scalar.isSymbolic() || scalar.isComplex() || scalar.isBoolean()) {
     return std::numeric_limits<double>::quiet_NaN();
@@ -41,7 +41,8 @@ double value_of(const Scalar& scalar) {
   return fits ? value : std::numeric_limits<double>::quiet_NaN();
 }
 
-bool served(const Op& op, DispatchKeySet keys, const Arguments& arguments, Outputs& outputs) {
+[[gnu::hot]] bool served(const Op& op, DispatchKeySet keys, const Arguments& arguments,
+                         Outputs& outputs) {
   const auto& [a, b, addend, out, alpha, beta] = arguments;
   // With alpha 0, BLAS libraries differ on whether a NaN in the operands reaches the result.
   if (!wants(keys.highestPriorityTypeId()) || !a.defined() || alpha == 0 ||
@@ -60,7 +61,7 @@ bool served(const Op& op, DispatchKeySet keys, const Arguments& arguments, Outpu
 using OpGetter = const Op& (*)();
 
 template <OpGetter kOp, typename Stock>
-Tensor product(DispatchKeySet keys, const Tensor& a, const Tensor& b) {
+[[gnu::hot]] Tensor product(DispatchKeySet keys, const Tensor& a, const Tensor& b) {
   keys = below_hook(keys);
   Outputs outputs;
   return served(kOp(), keys, {a, b}, outputs) ? std::move(outputs[0])
@@ -68,7 +69,8 @@ Tensor product(DispatchKeySet keys, const Tensor& a, const Tensor& b) {
 }
 
 template <OpGetter kOp, typename Stock>
-Tensor& product_out(DispatchKeySet keys, const Tensor& a, const Tensor& b, Tensor& out) {
+[[gnu::hot]] Tensor& product_out(DispatchKeySet keys, const Tensor& a, const Tensor& b,
+                                 Tensor& out) {
   keys = below_hook(keys);
   Outputs none;
   return served(kOp(), keys, {a, b, nullptr, &out}, none) ? out
@@ -76,8 +78,8 @@ Tensor& product_out(DispatchKeySet keys, const Tensor& a, const Tensor& b, Tenso
 }
 
 template <OpGetter kOp, typename Stock>
-Tensor added(DispatchKeySet keys, const Tensor& addend, const Tensor& a, const Tensor& b,
-             const Scalar& beta, const Scalar& alpha) {
+[[gnu::hot]] Tensor added(DispatchKeySet keys, const Tensor& addend, const Tensor& a,
+                          const Tensor& b, const Scalar& beta, const Scalar& alpha) {
   keys = below_hook(keys);
   Outputs outputs;
   return served(kOp(), keys, {a, b, &addend, nullptr, value_of(alpha), value_of(beta)}, outputs)
@@ -86,8 +88,9 @@ Tensor added(DispatchKeySet keys, const Tensor& addend, const Tensor& a, const T
 }
 
 template <OpGetter kOp, typename Stock>
-Tensor& added_out(DispatchKeySet keys, const Tensor& addend, const Tensor& a, const Tensor& b,
-                  const Scalar& beta, const Scalar& alpha, Tensor& out) {
+[[gnu::hot]] Tensor& added_out(DispatchKeySet keys, const Tensor& addend, const Tensor& a,
+                               const Tensor& b, const Scalar& beta, const Scalar& alpha,
+                               Tensor& out) {
   keys = below_hook(keys);
   Outputs none;
   return served(kOp(), keys, {a, b, &addend, &out, value_of(alpha), value_of(beta)}, none)
@@ -96,8 +99,8 @@ Tensor& added_out(DispatchKeySet keys, const Tensor& addend, const Tensor& a, co
 }
 
 template <OpGetter kOp, typename Stock>
-Tensor& added_in_place(DispatchKeySet keys, Tensor& self, const Tensor& a, const Tensor& b,
-                       const Scalar& beta, const Scalar& alpha) {
+[[gnu::hot]] Tensor& added_in_place(DispatchKeySet keys, Tensor& self, const Tensor& a,
+                                    const Tensor& b, const Scalar& beta, const Scalar& alpha) {
   keys = below_hook(keys);
   Outputs none;
   return served(kOp(), keys, {a, b, &self, &self, value_of(alpha), value_of(beta)}, none)

@@ -44,8 +44,8 @@ class Job {
 
   at::Tensor call(const Op& op, Operands& operands) {
     Outputs outputs;
-    return server_.serve(caller_, op, operands.call(), outputs) ? outputs.front()
-                                                                : op.stock(operands.call()).front();
+    return server_.serve(op, operands.call(), outputs) ? outputs.front()
+                                                       : op.stock(operands.call()).front();
   }
 
   /// Repeats `step` until `is_done`, and a few times more.
@@ -66,8 +66,8 @@ class Job {
 
  private:
   tuner::Tuner tuner_;
-  runtime::Server server_{tuner_};
-  runtime::Server::Caller caller_;
+  runtime::SharedMemo memo_;
+  runtime::Server server_{tuner_, memo_};
 };
 
 }  // namespace simmer::test

@@ -65,8 +65,8 @@ TEST_F(Tuning, TheFastestValidCandidateServes) {
   EXPECT_THAT(reason_for("wrong"), HasSubstr(" > "));
   EXPECT_EQ(job.counters().rejected.get(), 1);
   EXPECT_EQ(job.counters().cases_tuned.get(), 1);
-  EXPECT_GT(job.counters().replaced_calls.get(), 0);
-  EXPECT_EQ(job.counters().unvalidated_calls.get(), 0);
+  EXPECT_GT(job.counters().calls().replaced, 0);
+  EXPECT_EQ(job.counters().calls().unvalidated, 0);
 }
 
 TEST_F(Tuning, StockStaysWhenNothingBeatsItByMoreThanTheNoise) {
@@ -74,8 +74,8 @@ TEST_F(Tuning, StockStaysWhenNothingBeatsItByMoreThanTheNoise) {
   Job job = start();
   job.train_until_idle(step(job));
   EXPECT_EQ(winner(), "stock");
-  EXPECT_EQ(job.counters().replaced_calls.get(), 0);
-  EXPECT_GT(job.counters().served_by(Evidence::kMeasured).get(), 0);
+  EXPECT_EQ(job.counters().calls().replaced, 0);
+  EXPECT_GT(job.counters().calls().served_by(Evidence::kMeasured), 0);
 }
 
 TEST_F(Tuning, AFaultThatOnlyTheJobsDataShowsIsFound) {
@@ -92,7 +92,7 @@ TEST_F(Tuning, ASecondRunServesFromTheCacheWithoutATrial) {
   job.train_until_idle(step(job));
   EXPECT_EQ(job.counters().trials.get(), 0);
   EXPECT_EQ(job.counters().cases_from_cache.get(), 1);
-  EXPECT_GT(job.counters().replaced_calls.get(), 0);
+  EXPECT_GT(job.counters().calls().replaced, 0);
 }
 
 TEST_F(Tuning, AChangedImplementationDoesNotInheritItsRecord) {
@@ -116,16 +116,16 @@ TEST_F(Tuning, ANewCaseOfATrustedClassIsPredictedAtOnceAndThenValidated) {
   plant("quick", taking(0.5, right));
   Job job = start();
   job.train_until_idle(step(job));
-  const std::int64_t replaced = job.counters().replaced_calls.get();
+  const std::int64_t replaced = job.counters().calls().replaced;
   step(job, 3000)();
-  EXPECT_EQ(job.counters().replaced_calls.get(), replaced + 1);
-  EXPECT_EQ(job.counters().served_by(Evidence::kPredicted).get(), 1);
-  EXPECT_EQ(job.counters().unvalidated_calls.get(), 1);
+  EXPECT_EQ(job.counters().calls().replaced, replaced + 1);
+  EXPECT_EQ(job.counters().calls().served_by(Evidence::kPredicted), 1);
+  EXPECT_EQ(job.counters().calls().unvalidated, 1);
 
   job.train_until_idle(step(job, 3000));
-  const std::int64_t unvalidated = job.counters().unvalidated_calls.get();
+  const std::int64_t unvalidated = job.counters().calls().unvalidated;
   step(job, 3000)();
-  EXPECT_EQ(job.counters().unvalidated_calls.get(), unvalidated);
+  EXPECT_EQ(job.counters().calls().unvalidated, unvalidated);
 }
 
 TEST_F(Tuning, WithoutPredictionANewCaseWaitsForItsValidation) {
@@ -134,7 +134,7 @@ TEST_F(Tuning, WithoutPredictionANewCaseWaitsForItsValidation) {
   job.train_until_idle(step(job));
   job.train_until_idle(step(job, 3000));
   EXPECT_EQ(job.counters().cases_tuned.get(), 2);
-  EXPECT_EQ(job.counters().unvalidated_calls.get(), 0);
+  EXPECT_EQ(job.counters().calls().unvalidated, 0);
 }
 
 TEST_F(Tuning, AFailedPredictionCostsItsClassTheTrust) {
@@ -145,10 +145,10 @@ TEST_F(Tuning, AFailedPredictionCostsItsClassTheTrust) {
   odd.inputs = {at::randn({2001})};
   job.train([&] { job.call(op, odd); }, [&] { return job.counters().rejected.get() > 0; });
 
-  const std::int64_t replaced = job.counters().replaced_calls.get();
+  const std::int64_t replaced = job.counters().calls().replaced;
   step(job, 2001)();
   step(job, 4000)();
-  EXPECT_EQ(job.counters().replaced_calls.get(), replaced);
+  EXPECT_EQ(job.counters().calls().replaced, replaced);
 }
 
 TEST_F(Tuning, StockServesWhenAWinnerCannotGetItsMemory) {
@@ -159,11 +159,11 @@ TEST_F(Tuning, StockServesWhenAWinnerCannotGetItsMemory) {
         }));
   Job job = start();
   job.train_until_idle(step(job));
-  const std::int64_t replaced = job.counters().replaced_calls.get();
+  const std::int64_t replaced = job.counters().calls().replaced;
   EXPECT_GT(replaced, 0);
   is_full = true;
   step(job)();
-  EXPECT_EQ(job.counters().replaced_calls.get(), replaced);
+  EXPECT_EQ(job.counters().calls().replaced, replaced);
 }
 
 TEST_F(Tuning, FrozenServesFromItsFirstCallAndTriesNothing) {
@@ -171,7 +171,7 @@ TEST_F(Tuning, FrozenServesFromItsFirstCallAndTriesNothing) {
   tune_once();
   Job job = start({.mode = tuner::Mode::kFrozen});
   step(job)();
-  EXPECT_EQ(job.counters().replaced_calls.get(), 1);
+  EXPECT_EQ(job.counters().calls().replaced, 1);
   job.train_until_idle(step(job, 3000));
   EXPECT_EQ(job.counters().trials.get(), 0);
 }
@@ -197,9 +197,9 @@ TEST_F(Tuning, ADeterministicJobUsesStoredWinnersButNeverChangesItsBits) {
       c10::make_scope_exit([] { at::globalContext().setDeterministicAlgorithms(false, false); });
   Job job = start();
   step(job)();
-  EXPECT_EQ(job.counters().replaced_calls.get(), 1);
+  EXPECT_EQ(job.counters().calls().replaced, 1);
   job.train_until_idle(step(job, 3000));
-  EXPECT_EQ(job.counters().replaced_calls.get(), 1);
+  EXPECT_EQ(job.counters().calls().replaced, 1);
 }
 
 TEST_F(Tuning, ForcingNeedsNoTrial) {

@@ -1,3 +1,4 @@
+#include <ATen/Context.h>
 #include <ATen/cuda/CUDAContextLight.h>
 #include <ATen/cuda/CUDAGeneratorImpl.h>
 #include <ATen/cuda/Sleep.h>
@@ -153,6 +154,7 @@ class Gpu final : public Processor {
 }  // namespace
 
 std::unique_ptr<Processor> make_gpu(c10::Device device) {
+  at::globalContext().lazyInitDevice(c10::kCUDA);
   return std::make_unique<Gpu>(device.index());
 }
 

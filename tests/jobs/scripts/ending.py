@@ -29,9 +29,8 @@ match sys.argv[2]:
         thread.join()
     case "fork":
         if os.fork() == 0:
-            calls = simmer.stats()["calls"]
             right = torch.mm(torch.ones(8, 16), torch.ones(16, 4)).sum() == 512
-            status = 0 if right and simmer.stats()["calls"] == calls else 1
+            status = 0 if right and simmer.stats() == {} else 1
             # A child cannot run CUDA's exit handlers.
             (os._exit if DEVICE == "cuda" else sys.exit)(status)
         sys.exit(os.waitstatus_to_exitcode(os.wait()[1]))
