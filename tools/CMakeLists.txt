@@ -14,3 +14,5 @@ endforeach()
 foreach(file METADATA entry_points.txt)
   configure_file(python/dist-info/${file} ${python_folder}/simmer.dist-info/${file} @ONLY)
 endforeach()
+
+add_subdirectory(measure)

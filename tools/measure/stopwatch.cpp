@@ -1,0 +1,280 @@
+#include "tools/measure/stopwatch.h"
+
+#include <ATen/Context.h>
+#include <tbb/parallel_for_each.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "references/registry.h"
+#include "tuner/clock.h"
+#include "tuner/log.h"
+#include "tuner/quiet_thread.h"
+#include "tuner/validation/shadow.h"
+
+namespace simmer::measure {
+namespace {
+
+using tuner::Contender;
+using tuner::now_us;
+
+constexpr int kFewestLaps = 5;
+constexpr int kMostLaps = 31;
+/// A candidate this much slower than the best leaves the race early.
+constexpr double kHopelessFactor = 2;
+constexpr int kLapsOfTheHopeless = 2;
+constexpr double kUsualHostUs = 100;
+constexpr double kMarkerHostUs = 5;
+
+/// Returns why `body` failed, or nothing.
+std::string failure_of(c10::function_ref<void()> body) {
+  try {
+    body();
+    return {};
+  } catch (const std::exception& error) {
+    return log::summary(error);
+  }
+}
+
+void launch(const Case& c, const Call& call, const Contender& contender) {
+  TorchMemory memory(c.device);
+  c.op->exercise(call, [&](const Call& inner) {
+    return contender.plan ? contender.plan->run(inner, memory) : c.op->stock(inner);
+  });
+}
+
+void apply_settings(const Case& c) {
+  const auto& names = c.op->attribute_names();
+  if (const auto tf32 = std::ranges::find(names, "tf32"); tf32 != names.end()) {
+    const bool allowed = c.attributes[tf32 - names.begin()] != 0;
+    at::globalContext().setAllowTF32CuBLAS(allowed);
+    at::globalContext().setAllowTF32CuDNN(allowed);
+  }
+}
+
+void list_candidates(const Case& c, std::vector<Contender>& contenders) {
+  contenders.push_back({.is_default = true});
+  for (const Implementation* implementation : Registry::built_in().implementations(c)) {
+    const std::size_t first = contenders.size();
+    const std::string failure = failure_of([&] {
+      for (const Configuration& configuration : implementation->configurations(c)) {
+        contenders.push_back({{implementation, configuration}, contenders.size() == first});
+      }
+    });
+    if (!failure.empty()) {
+      contenders.emplace_back(Contender{{implementation}}).reject(failure);
+    }
+  }
+}
+
+/// How long to stall the device so that it never waits for the host, which would read as its time.
+double lead_in_us(std::span<Contender* const> order) {
+  double ahead_us = 0;
+  double most_behind_us = 0;
+  for (const Contender* contender : order) {
+    const tuner::Timing& timing = contender->timing;
+    ahead_us -= kMarkerHostUs + (timing.empty() ? kUsualHostUs : 1.5 * timing.host_us());
+    most_behind_us = std::max(most_behind_us, -ahead_us);
+    ahead_us += timing.device_us() / 2;
+  }
+  return most_behind_us + kUsualHostUs;
+}
+
+double cost_us(const Contender* contender) { return contender->timing.cost_us(); }
+
+std::string class_key(const Case& c) { return c.op->family() + " " + c.op->class_of(c); }
+
+}  // namespace
+
+tuner::Marker& Stopwatch::marker(std::size_t index) {
+  while (markers_.size() <= index) {
+    markers_.push_back(processor_.make_marker());
+  }
+  return *markers_[index];
+}
+
+void Stopwatch::finish() {
+  const auto end = processor_.make_marker();
+  end->place();
+  while (!end->is_reached()) {
+  }
+}
+
+double Stopwatch::copy_bytes_per_us() {
+  const std::int64_t bytes = processor_.device().is_cuda() ? 1 << 30 : 1 << 26;
+  TorchMemory memory(processor_.device());
+  const c10::DataPtr one = memory.scratch(bytes);
+  const c10::DataPtr other = memory.scratch(bytes);
+  processor_.copy(other.get(), one.get(), bytes);
+  std::vector<double> readings;
+  for (int lap = 0; lap < kFewestLaps; ++lap) {
+    processor_.stall(kUsualHostUs);
+    marker(0).place();
+    processor_.copy(one.get(), other.get(), bytes);
+    marker(1).place();
+    finish();
+    readings.push_back(marker(1).us_since(marker(0)));
+  }
+  return 2 * static_cast<double>(bytes) / tuner::median(readings);
+}
+
+void Stopwatch::enlist(std::span<Measurement> measurements) const {
+  std::vector<std::pair<const Case*, const tuner::Candidate*>> wanted;
+  for (Measurement& measurement : measurements) {
+    if (!measurement.c) {
+      continue;
+    }
+    const Case& c = *measurement.c;
+    const double before = now_us();
+    measurement.failure = failure_of([&] { list_candidates(c, measurement.contenders); });
+    measurement.listing_us = now_us() - before;
+    measurement.offered = measurement.contenders.size();
+    for (const Contender& contender : std::span(measurement.contenders).subspan(1)) {
+      wanted.emplace_back(&c, &contender.candidate);
+    }
+  }
+  // A failure here comes again in set_up(), which reports it.
+  tbb::parallel_for_each(wanted, [&](const auto& pair) {
+    const tuner::QuietThread quiet;
+    failure_of([&] {
+      processor_.with_device([&] {
+        pair.second->implementation->prepare(*pair.first, pair.second->configuration, Wait::kYes);
+      });
+    });
+  });
+}
+
+void Stopwatch::time(Measurement& measurement) {
+  if (!measurement.c || !measurement.failure.empty()) {
+    return;
+  }
+  const Case& c = *measurement.c;
+  measurement.failure = failure_of([&] {
+    apply_settings(c);
+    measurement.settings_hold = c.op->settings_hold(c);
+    add_carried(measurement);
+    tuner::Shadow data(c);
+    at::Generator generator = processor_.make_generator(0);
+    c.op->generate(c, 0, data.operands(), generator);
+    const Call call = data.operands().call();
+    std::vector<Contender*> running;
+    for (Contender& contender : measurement.contenders) {
+      if (contender.reason.empty()) {
+        set_up(c, call, contender);
+      }
+      if (contender.reason.empty()) {
+        running.push_back(&contender);
+      }
+    }
+    race(c, call, running);
+    note_winner(measurement);
+  });
+  for (Contender& contender : measurement.contenders) {
+    contender.plan.reset();
+  }
+}
+
+void Stopwatch::add_carried(Measurement& measurement) {
+  if (!measurement.c) {
+    return;
+  }
+  const Case& c = *measurement.c;
+  const auto eligible = Registry::built_in().implementations(c);
+  const auto& winners = winners_by_class_[class_key(c)];
+  auto& contenders = measurement.contenders;
+  for (const Winner& winner :
+       std::span(winners).first(std::min(winners.size(), options_.carried))) {
+    if (std::ranges::count(eligible, winner.candidate.implementation) > 0 &&
+        std::ranges::count(contenders, winner.candidate, &Contender::candidate) == 0) {
+      contenders.push_back({winner.candidate});
+    }
+  }
+}
+
+void Stopwatch::note_winner(const Measurement& measurement) {
+  const Contender* best = nullptr;
+  for (const Contender& contender : measurement.contenders) {
+    const auto& [implementation, configuration] = contender.candidate;
+    if (implementation != nullptr && !contender.timing.empty() &&
+        implementation->transfers(configuration) &&
+        (best == nullptr || cost_us(&contender) < cost_us(best))) {
+      best = &contender;
+    }
+  }
+  if (!measurement.c || best == nullptr || best->is_default) {
+    return;
+  }
+  const auto its_default = std::ranges::find_if(measurement.contenders, [&](const Contender& one) {
+    return one.candidate.implementation == best->candidate.implementation;
+  });
+  if (!best->timing.beats(its_default->timing)) {
+    return;
+  }
+  auto& winners = winners_by_class_[class_key(*measurement.c)];
+  auto winner = std::ranges::find(winners, best->candidate, &Winner::candidate);
+  if (winner == winners.end()) {
+    winner = winners.insert(winner, {best->candidate});
+  }
+  winner->log_gain += std::log(cost_us(&*its_default) / cost_us(best));
+  std::ranges::stable_sort(winners, std::greater{}, &Winner::log_gain);
+}
+
+void Stopwatch::set_up(const Case& c, const Call& call, Contender& contender) {
+  const std::string failure = failure_of([&] {
+    const tuner::Candidate& candidate = contender.candidate;
+    const double before = now_us();
+    if (!candidate.is_stock()) {
+      contender.plan = candidate.implementation->prepare(c, candidate.configuration, Wait::kYes);
+      if (!contender.plan) {
+        contender.reason = "does not suit this case";
+        return;
+      }
+    }
+    const double prepared = now_us();
+    launch(c, call, contender);
+    contender.prepare_us = prepared - before;
+    contender.first_host_us = now_us() - prepared;
+    finish();
+  });
+  if (!failure.empty()) {
+    contender.reject(failure);
+  }
+}
+
+void Stopwatch::race(const Case& c, const Call& call, std::vector<Contender*> running) {
+  const double deadline = now_us() + (options_.case_ms * tuner::kMillisecond);
+  for (int lap = 1; !running.empty() && lap <= kMostLaps; ++lap) {
+    // A fixed order biases readings by about 3%.
+    std::ranges::shuffle(running, random_);
+    run_lap(c, call, running);
+    if (lap == kLapsOfTheHopeless) {
+      const double limit = kHopelessFactor * cost_us(std::ranges::min(running, {}, cost_us));
+      // Two readings of the host's time are too few to go by.
+      std::erase_if(running, [&](const Contender* one) {
+        return !one->candidate.is_stock() && one->timing.device_us() > limit;
+      });
+    }
+    if (lap >= kFewestLaps && now_us() > deadline) {
+      break;
+    }
+  }
+}
+
+void Stopwatch::run_lap(const Case& c, const Call& call, std::span<Contender* const> order) {
+  marker(order.size());  // makes them all before the clock runs
+  std::vector<double> host_us(order.size());
+  processor_.stall(lead_in_us(order));
+  marker(0).place();
+  for (std::size_t i = 0; i < order.size(); ++i) {
+    const double before = now_us();
+    launch(c, call, *order[i]);
+    host_us[i] = now_us() - before;
+    marker(i + 1).place();
+  }
+  finish();
+  for (std::size_t i = 0; i < order.size(); ++i) {
+    order[i]->timing.add(marker(i + 1).us_since(marker(i)), host_us[i]);
+  }
+}
+
+}  // namespace simmer::measure

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <random>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "tools/measure/measurement.h"
+#include "tuner/processor.h"
+
+namespace simmer::measure {
+
+/// Times every candidate for a case on a processor that has nothing else to do. It validates
+/// nothing. Failures are left in the measurements.
+class Stopwatch {
+ public:
+  struct Options {
+    /// What the laps of one case may take, unless the fewest take longer.
+    double case_ms = 30;
+    /// How many of the best configurations of earlier cases in its class a case also times.
+    std::size_t carried = 0;
+  };
+
+  Stopwatch(const tuner::Processor& processor, Options options)
+      : processor_(processor), options_(options) {}
+
+  /// Bytes read and written by a copy too large for any cache.
+  double copy_bytes_per_us();
+  /// Lists the candidates of several cases, and compiles them all side by side.
+  void enlist(std::span<Measurement> measurements) const;
+  void time(Measurement& measurement);
+
+ private:
+  struct Winner {
+    tuner::Candidate candidate;
+    double log_gain = 0;  // over its implementation's default, summed over the cases that it won
+  };
+
+  void add_carried(Measurement& measurement);
+  void note_winner(const Measurement& measurement);
+  void set_up(const Case& c, const Call& call, tuner::Contender& contender);
+  void race(const Case& c, const Call& call, std::vector<tuner::Contender*> running);
+  void run_lap(const Case& c, const Call& call, std::span<tuner::Contender* const> order);
+  tuner::Marker& marker(std::size_t index);
+  void finish();
+
+  const tuner::Processor& processor_;
+  Options options_;
+  std::mt19937_64 random_{std::random_device{}()};
+  std::vector<std::unique_ptr<tuner::Marker>> markers_;
+  std::map<std::string, std::vector<Winner>> winners_by_class_;
+};
+
+}  // namespace simmer::measure
