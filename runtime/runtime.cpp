@@ -7,6 +7,7 @@
 #include <cstdlib>
 #include <mutex>
 
+#include "kernels/cuda/kernel_store.h"
 #include "references/bypass.h"
 #include "runtime/hooks/hooks.h"
 #include "runtime/options.h"
@@ -84,6 +85,10 @@ void start_once() {
   log::set_level(options.log_level);
   for (const std::string& complaint : options.complaints) {
     log::warn(complaint);
+  }
+  if (const auto cache = cache::locations_from_environment().writable; !cache.empty()) {
+    kernels::KernelStore::in_use() = {cache / ("kernels-" + std::to_string(geteuid())),
+                                      options.tuner.mode == tuner::Mode::kTune};
   }
   const Runtime& runtime = *(instance = new Runtime(std::move(options)));
   guard_this_thread();

@@ -4,11 +4,15 @@
 #include <c10/cuda/CUDAGuard.h>
 
 #include "references/bypass.h"
+#include "tuner/live_timer.h"
 #include "tuner/log.h"
 
 namespace simmer::runtime {
 
 [[gnu::hot]] bool Server::serve(const Op& op, const Call& call, Outputs& outputs) {
+  if (newcomer_) [[unlikely]] {
+    time_first_call();
+  }
   const bool deterministic = at::globalContext().deterministicAlgorithms();
   CaseKey key;
   tuner::CaseState* state = nullptr;
@@ -36,13 +40,25 @@ namespace simmer::runtime {
       key, [&] { return tuner_.admit(Case::of(op, call), deterministic); });
   tuner::CaseState* const state = entry->state.get();
   memo_.remember(std::move(entry));
+  if (state->activity.calls.get() == 0) {
+    newcomer_ = state->class_activity;
+    admitted_us_ = tuner::now_us();
+  }
   return state;
 } catch (const std::exception& error) {
   tuner_.report_trouble("stock serves " + op.name() + ": " + log::summary(error));
   return nullptr;
 }
 
-bool Server::run(const tuner::CaseState& state, const tuner::ChoiceHistory::Entry& entry,
+[[gnu::cold]] void Server::time_first_call() {
+  const double us = tuner::now_us() - admitted_us_;
+  if (const double least = newcomer_->first_call_us; least == 0 || us < least) {
+    newcomer_->first_call_us = us;
+  }
+  newcomer_.reset();
+}
+
+bool Server::run(tuner::CaseState& state, const tuner::ChoiceHistory::Entry& entry,
                  const Call& call, Outputs& outputs) try {
   const bool validated = entry.validated.load(std::memory_order_relaxed);
   // A prediction that is still to be validated could never be withdrawn from a captured graph.
@@ -54,7 +70,7 @@ bool Server::run(const tuner::CaseState& state, const tuner::ChoiceHistory::Entr
   const c10::cuda::OptionalCUDAGuard guard(device.is_cuda() ? std::optional(device) : std::nullopt);
   const Bypass bypass;
   TorchMemory memory(device);
-  outputs = entry.choice.plan->run(call, memory);
+  outputs = tuner::LiveTimer::run(state, *entry.choice.plan, call, memory);
 
   counts_->replaced.add_alone();
   counts_->saved_ns.add_alone(entry.choice.saving_ns);

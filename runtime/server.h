@@ -22,13 +22,17 @@ class Server {
 
  private:
   tuner::CaseState* admit(const CaseKey& key, const Op& op, const Call& call, bool deterministic);
-  bool run(const tuner::CaseState& state, const tuner::ChoiceHistory::Entry& entry,
-           const Call& call, Outputs& outputs);
+  void time_first_call();
+  bool run(tuner::CaseState& state, const tuner::ChoiceHistory::Entry& entry, const Call& call,
+           Outputs& outputs);
 
   tuner::Tuner& tuner_;
   SharedMemo& shared_memo_;
   std::shared_ptr<tuner::CallCounts<tuner::Counter>> counts_;
   std::shared_ptr<Timeline> timeline_ = Timeline::create();
+  /// The class of the new case that this thread called last, until its next call.
+  std::shared_ptr<tuner::ClassActivity> newcomer_;
+  double admitted_us_ = 0;
   ThreadMemo memo_;
 };
 

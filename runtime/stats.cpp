@@ -32,6 +32,8 @@ std::string stats_json(const tuner::Counters& counters, bool tuning_idle) {
       {"cases_tuned", counters.cases_tuned.get()},
       {"cases_from_cache", counters.cases_from_cache.get()},
       {"trials", counters.trials.get()},
+      {"reviews", counters.reviews.get()},
+      {"demoted", counters.demoted.get()},
       {"rejected", counters.rejected.get()},
       {"troubles", counters.troubles.get()},
       {"estimated_seconds_saved", seconds(calls.saved_ns)},

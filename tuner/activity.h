@@ -33,6 +33,15 @@ class Activity {
   double age_us(double now) const { return std::max(now - first_us_, kTickUs); }
   double calls_per_us(double now) const { return static_cast<double>(calls.get()) / age_us(now); }
 
+  /// How long the next call is worth waiting for: a few of the usual gaps. Negative once it is
+  /// overdue.
+  double patience_us(double now) const {
+    const double idle_us = now - last_tick_us();
+    const double gap_us =
+        (age_us(now) - idle_us) / static_cast<double>(std::max<std::int64_t>(1, ticks.get()));
+    return std::min((300 * kMillisecond) + (4 * gap_us) - idle_us, 10 * kSecond);
+  }
+
   Counter calls;
   Counter ticks;
 

@@ -8,9 +8,11 @@
 #include "references/case.h"
 #include "tuner/activity.h"
 #include "tuner/choice.h"
+#include "tuner/mailbox.h"
 
 namespace simmer::tuner {
 
+class LiveTimer;
 class Site;
 class Snapshot;
 
@@ -20,10 +22,18 @@ struct ClassActivity {
 
   /// Whether the job keeps bringing new shapes, rather than repeating those of its first step.
   bool is_changing() const { return arrivals.ticks.get() >= 4; }
+  double calls_per_case() const {
+    return std::max(1.0,
+                    static_cast<double>(arrivals.calls.get()) / static_cast<double>(cases.get()));
+  }
 
   Activity arrivals;  // ticks with new cases, and counts the calls of those that are young
   Counter cases;
   Counter explored;  // cases queued for the class's sake
+  Counter gains;     // trials that found something clearly better than stock
+  /// The shortest time from a new case's call to its thread's next: at least the set-up that each
+  /// case costs the job. 0 while unknown.
+  std::atomic<double> first_call_us = 0;
 };
 
 /// One case in this process: what serves it and what the tuner wants from it. Shared between the
@@ -34,14 +44,16 @@ struct CaseState : std::enable_shared_from_this<CaseState> {
 
   // Every call reads these, so they stand together.
   Site& site;
-  /// Taken and filled by the next call.
-  std::atomic<Snapshot*> wanted_snapshot = nullptr;
-  /// Still to be tuned, so the hook reports its calls.
+  /// Still to be tuned.
   std::atomic<bool> pending = false;
+  /// When its winner is next checked in the running job; 0 for never.
+  std::atomic<double> review_us = 0;
+  Mailbox<Snapshot> snapshots;
   /// Its next call is to be admitted as a new case.
   std::atomic<bool> retired = false;
   ChoiceHistory choices;
   Activity activity;
+  Mailbox<LiveTimer> timers;
 
   const Case c;
   /// Bits may not depend on timing: the job is frozen or deterministic.
@@ -50,6 +62,7 @@ struct CaseState : std::enable_shared_from_this<CaseState> {
   bool may_borrow = false;
   std::string class_text;
   std::shared_ptr<ClassActivity> class_activity;
+  bool was_timed_live = false;  // the worker's alone
 };
 
 }  // namespace simmer::tuner

@@ -24,4 +24,12 @@ void ChoiceHistory::publish(Choice choice) {
   }
 }
 
+void ChoiceHistory::withdraw(const Candidate& candidate) const {
+  for (const Entry* entry = &newest(); entry != nullptr; entry = entry->older.get()) {
+    if (entry->choice.candidate == candidate) {
+      entry->withdrawn = true;
+    }
+  }
+}
+
 }  // namespace simmer::tuner

@@ -20,6 +20,7 @@ struct Choice {
   Evidence evidence = Evidence::kNone;
   bool validated = true;  // on this very case
   std::int64_t saving_ns = 0;
+  double stock_us = 0;  // as its trial measured it
 };
 
 /// The choices of one case, newest first. Reading takes no lock; one thread at a time publishes.
@@ -29,7 +30,7 @@ class ChoiceHistory {
     Choice choice;
     Epoch since = 0;
     std::unique_ptr<const Entry> older;
-    mutable std::atomic<bool> withdrawn = false;  // stock serves in its place, in every epoch
+    mutable std::atomic<bool> withdrawn = false;
     mutable std::atomic<bool> validated = false;  // starts as the choice's, and may become true
   };
 
@@ -37,6 +38,9 @@ class ChoiceHistory {
 
   /// The first choice holds in every epoch up to the second; each later one starts a new epoch.
   void publish(Choice choice);
+
+  /// Stock serves in the candidate's place from now on, in every epoch.
+  void withdraw(const Candidate& candidate) const;
 
   /// Whether it can matter to a result which epoch a call belongs to.
   bool varies() const { return varies_.load(std::memory_order_relaxed); }

@@ -24,8 +24,7 @@ double expected_calls(const CaseState& state) {
   if (state.repeatable || !activity.is_changing()) {
     return std::numeric_limits<double>::infinity();
   }
-  return std::max(1.0, static_cast<double>(activity.arrivals.calls.get()) /
-                           static_cast<double>(activity.cases.get()));
+  return activity.calls_per_case();
 }
 
 bool may_serve(const CaseState& state, const Candidate& candidate,
@@ -92,8 +91,8 @@ std::optional<Decision> Chooser::recorded(const CaseState& state, const Case& c,
     return std::nullopt;
   }
   if (auto plan = prepare(state, past->winner, wait)) {
-    decision.choice = {past->winner, std::move(plan), Evidence::kMeasured, true,
-                       as_ns(past->saving_us)};
+    decision.choice = {past->winner, std::move(plan),        Evidence::kMeasured,
+                       true,         as_ns(past->saving_us), past->stock_us};
     return decision;
   }
   if (state.repeatable) {

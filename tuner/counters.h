@@ -46,6 +46,8 @@ class Counters {
 
   Counter spent_ns;
   Counter trials;
+  Counter reviews;
+  Counter demoted;
   Counter cases_seen;
   Counter cases_tuned;
   Counter cases_from_cache;

@@ -14,7 +14,8 @@ namespace simmer::tuner {
 enum class Chore : std::uint8_t {
   kDecide,    // choose again, now that the cache is loaded or a compiler may run
   kValidate,  // a prediction that is already serving
-  kTune
+  kTune,
+  kReview  // check a winner in the running job
 };
 
 /// The cases waiting for the worker, a bounded number for each chore. Thread-safe.
@@ -30,7 +31,7 @@ class Queue {
 
  private:
   mutable std::mutex mutex_;
-  std::array<std::vector<Item>, 3> items_;
+  std::array<std::vector<Item>, 4> items_;
 };
 
 }  // namespace simmer::tuner

@@ -53,7 +53,9 @@ Recollection RecordBook::add(const Op& op, const cache::Record& record, bool is_
     if (cache::candidate_name(finding) == record.winner &&
         finding.verdict == cache::Verdict::kPassed) {
       recollection.winner = *candidate;
-      recollection.saving_us = cost_of(finding.device_us, finding.host_us) * (record.speedup - 1);
+      const double winner_us = cost_of(finding.device_us, finding.host_us);
+      recollection.stock_us = winner_us * record.speedup;
+      recollection.saving_us = recollection.stock_us - winner_us;
     }
   }
   if (is_stored || learned_++ < kMostLearned) {

@@ -18,6 +18,7 @@ struct Recollection {
   std::vector<Result> results;
   Candidate winner;  // stock if the recorded one is stale
   double saving_us = 0;
+  double stock_us = 0;
   bool is_stored = false;  // by an earlier run
 
   /// Whether each of them has been considered, so that a new trial would add nothing.

@@ -12,6 +12,11 @@ constexpr double kHorizonUs = 600 * kSecond;
 constexpr double kLeastHopedGain = 0.02;
 /// Where every step brings new shapes, validating each would leave no time to tune.
 constexpr int kMostOneOffsInARow = 3;
+/// Validating a case that never comes back costs more than serving it saved, and helps only its
+/// class. So that gets a small allowance, and a share of all that has been saved.
+constexpr double kOneOffCreditUs = 500 * kMillisecond;
+constexpr double kOneOffShare = 0.05;
+constexpr double kValidationLaunches = 20;
 
 /// A trial's cost: a fixed part, and the rest in units of stock's time.
 double trial_cost_us(const CaseState& state, double launches) {
@@ -29,9 +34,15 @@ double hoped_share(const CaseState& state, const Registry& registry) {
   for (const Implementation* implementation : registry.implementations(state.c)) {
     gain = std::max(gain, 1 - predictor.hope(subject, {implementation}));
   }
+  const double now = coarse_now_us();
+  const double hoped_us = gain * predictor.stock_us(subject);
+  if (is_recurring(state)) {
+    return hoped_us * state.activity.calls_per_us(now);
+  }
   // A case that will not come back is tuned for the sake of the others of its class.
-  const Activity& activity = is_recurring(state) ? state.activity : state.class_activity->arrivals;
-  return gain * predictor.stock_us(subject) * activity.calls_per_us(coarse_now_us());
+  const ClassActivity& others = *state.class_activity;
+  return (hoped_us + (others.first_call_us / others.calls_per_case())) *
+         others.arrivals.calls_per_us(now);
 }
 
 }  // namespace
@@ -43,14 +54,24 @@ bool Scheduler::is_affordable(const Ledger& ledger, double cost_us) {
 }
 
 Queue::Item Scheduler::to_validate(const Ledger& ledger) {
-  constexpr double kLaunches = 20;
   const auto items = queue_.items(Chore::kValidate);
   const auto urgency = [](const Queue::Item& item) {
     return std::pair(is_recurring(*item), item->activity.last_tick_us());
   };
   const auto first = std::ranges::max_element(items, {}, urgency);
-  return first != items.end() && is_affordable(ledger, trial_cost_us(**first, kLaunches)) ? *first
-                                                                                          : nullptr;
+  if (first == items.end() ||
+      (!is_recurring(**first) &&
+       spent_on_one_offs_us_ > kOneOffCreditUs + (kOneOffShare * ledger.saved_us))) {
+    return nullptr;
+  }
+  return is_affordable(ledger, trial_cost_us(**first, kValidationLaunches)) ? *first : nullptr;
+}
+
+Queue::Item Scheduler::to_review(const Ledger& ledger) {
+  const auto items = queue_.items(Chore::kReview);
+  return !items.empty() && is_affordable(ledger, trial_cost_us(*items.front(), kValidationLaunches))
+             ? items.front()
+             : nullptr;
 }
 
 Queue::Item Scheduler::to_tune(const Ledger& ledger) {
@@ -90,9 +111,13 @@ std::optional<Task> Scheduler::next(const Ledger& ledger) {
     }
   }
   if (!unvalidated) {
-    return std::nullopt;
+    const Queue::Item due = short_of_budget_ ? nullptr : to_review(ledger);
+    return due ? std::optional(take(Chore::kReview, due)) : std::nullopt;
   }
-  ++one_offs_in_a_row_;
+  if (!is_recurring(*unvalidated)) {
+    ++one_offs_in_a_row_;
+    spent_on_one_offs_us_ += trial_cost_us(*unvalidated, kValidationLaunches);
+  }
   return take(Chore::kValidate, unvalidated);
 }
 

@@ -30,12 +30,14 @@ class Scheduler {
  private:
   Queue::Item to_validate(const Ledger& ledger);
   Queue::Item to_tune(const Ledger& ledger);
+  Queue::Item to_review(const Ledger& ledger);
   bool is_affordable(const Ledger& ledger, double cost_us);
 
   Queue& queue_;
   const Registry& registry_;
   bool short_of_budget_ = false;
   int one_offs_in_a_row_ = 0;
+  double spent_on_one_offs_us_ = 0;
 };
 
 }  // namespace simmer::tuner

@@ -74,8 +74,7 @@ bool Slot::use(TrialContext& context, double host_us, Processor::Body launch) {
   end_->place();
   const double parked_us = now_us() - parked_at;
   const bool undisturbed = unpark(State::kEnqueued);
-  while (!context.await([&] { return end_->is_reached(); }, kLongestWaitUs)) {
-  }
+  context.await(*end_);
   context.charge(std::max(parked_us, end_->us_since(*start_)));
   return undisturbed;
 }

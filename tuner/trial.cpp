@@ -9,6 +9,7 @@
 #include "tuner/clock.h"
 #include "tuner/quiet_thread.h"
 #include "tuner/site.h"
+#include "tuner/stock_plan.h"
 
 namespace simmer::tuner {
 namespace {
@@ -22,34 +23,15 @@ constexpr double kAlternativesUs = 20 * kMillisecond;
 constexpr double kFewestAlternatives = 3;
 constexpr double kMostAlternatives = 10;
 
-class StockPlan final : public Plan {
- public:
-  explicit StockPlan(const Op& op) : op_(op) {}
-  Outputs run(const Call& call, Memory& /*memory*/) const override { return op_.stock(call); }
-
- private:
-  const Op& op_;
-};
-
 double cost_us(const Contender* contender) { return contender->timing.cost_us(); }
-
-/// How long the job's next call of the case is worth waiting for.
-double patience_us(const Activity& activity) {
-  constexpr double kLongestUs = 10 * kSecond;
-  const double now = coarse_now_us();
-  const auto ticks = static_cast<double>(std::max<std::int64_t>(1, activity.ticks.get()));
-  const double idle_us = now - activity.last_tick_us();
-  const double period_us = (activity.age_us(now) - idle_us) / ticks;
-  return std::min((300 * kMillisecond) + (4 * period_us) - idle_us, kLongestUs);
-}
 
 }  // namespace
 
-Trial::Trial(CaseState& state, TrialContext& context)
+Trial::Trial(CaseState& state, const Case& tried, TrialContext& context)
     : state_(state),
-      subject_{state.c, state.class_text},
+      subject_{tried, state.class_text},
       context_(context),
-      validator_(state.c, context, std::random_device{}()),
+      validator_(tried, context, std::random_device{}()),
       past_(state.site.records().find(state.c)) {}
 
 std::size_t Trial::run(const std::vector<const Implementation*>& implementations) {
@@ -60,13 +42,20 @@ std::size_t Trial::run(const std::vector<const Implementation*>& implementations
     enlist(*implementation);
   }
   time_all();
-  return crown();
+  const std::size_t winner = crown();
+  if (state_.class_activity->is_changing()) {
+    earn_trust();
+  }
+  return winner;
 }
 
 void Trial::enlist(const Implementation& implementation) {
   std::vector<Configuration> configurations;
   const Rejection failure =
-      rejection_from([&] { configurations = implementation.configurations(state_.c); });
+      rejection_from([&] { configurations = implementation.configurations(tried()); });
+  if (is_stand_in()) {
+    std::erase_if(configurations, [&](const auto& one) { return !implementation.transfers(one); });
+  }
   if (configurations.empty()) {
     // Recorded all the same, or every run would try this case again.
     contenders_.push_back({.candidate = {&implementation}, .is_default = true});
@@ -96,7 +85,7 @@ std::vector<Contender*> Trial::make_ready(std::vector<Contender*> wanted, const 
     context_.check();
     const double before = now_us();
     if (const Rejection failure = rejection_from([&] {
-          contender->plan = implementation->prepare(state_.c, configuration, Wait::kYes);
+          contender->plan = implementation->prepare(tried(), configuration, Wait::kYes);
         })) {
       contender->reject(*failure);
     }
@@ -127,7 +116,7 @@ std::vector<Contender*> Trial::make_ready(std::vector<Contender*> wanted, const 
 
 void Trial::time_all() {
   Shadow data = validator_.generate(0);
-  Race race(state_.c, data.operands(), state_.site.predictor().stock_us(subject_),
+  Race race(tried(), data.operands(), state_.site.predictor().stock_us(subject_),
             state_.site.slot(), context_);
   race.run(make_ready(defaults(), data), 1);
   race.run(make_ready(alternatives(), data), 1);
@@ -197,7 +186,15 @@ std::vector<Contender*> Trial::finalists() {
 
 Rejection Trial::validate(const Candidate& candidate, const Plan& plan) {
   return validator_.on_all_data(plan, candidate.implementation->traits().exact, state_,
-                                patience_us(state_.activity));
+                                is_stand_in() ? 0 : state_.activity.patience_us(coarse_now_us()));
+}
+
+Rejection Trial::validate(const Candidate& candidate) {
+  const auto plan = candidate.implementation->prepare(tried(), candidate.configuration, Wait::kYes);
+  if (!plan) {
+    throw Interrupted("the candidate does not suit a case that fits into memory");
+  }
+  return validate(candidate, *plan);
 }
 
 bool Trial::passes(Contender& contender) {
@@ -227,17 +224,25 @@ std::size_t Trial::crown() {
     return cost_us(contender) * (contender->is_default ? 1 - (Timing::kLeastGain / 2) : 1);
   });
   const auto winner = std::ranges::find_if(faster, [&](Contender* one) { return passes(*one); });
-  if (winner == faster.end()) {
-    return 0;
-  }
-  // Where shapes keep changing, the defaults are what new cases will be served with.
-  for (Contender* contender : faster) {
-    if (contender->is_default && state_.class_activity->is_changing() &&
-        !state_.site.predictor().trusts(subject_, contender->candidate)) {
-      passes(*contender);
+  return winner == faster.end() ? 0 : *winner - contenders_.data();
+}
+
+/// Where shapes keep changing, new cases are served by trusted defaults, and there one that is
+/// quick to set up can beat a faster one.
+void Trial::earn_trust() {
+  const double calls = state_.class_activity->calls_per_case();
+  const Contender& stock = contenders_.front();
+  const double limit_us = (cost_us(&stock) + (stock.finding().setup_us / calls)) / kFinalistFactor;
+  bool has_gain = false;
+  for (Contender& contender : std::span(contenders_).subspan(1)) {
+    // Its own set-up is left out, because this first time it also had to load its kernels.
+    if (contender.is_default && contender.is_running() && !contender.timing.empty() &&
+        cost_us(&contender) < limit_us &&
+        (state_.site.predictor().trusts(subject_, contender.candidate) || passes(contender))) {
+      has_gain = true;
     }
   }
-  return *winner - contenders_.data();
+  state_.class_activity->gains.add(has_gain ? 1 : 0);
 }
 
 }  // namespace simmer::tuner

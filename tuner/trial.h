@@ -18,12 +18,15 @@ namespace simmer::tuner {
 /// Validator does.
 class Trial {
  public:
-  Trial(CaseState& state, TrialContext& context);
+  /// `tried` is the state's case, or a smaller one of its class that stands in for it.
+  Trial(CaseState& state, const Case& tried, TrialContext& context);
 
   /// The index of the winner among contenders(), where stock is the first.
   std::size_t run(const std::vector<const Implementation*>& implementations);
-  Rejection validate(const Candidate& candidate, const Plan& plan);
+  Rejection validate(const Candidate& candidate);
 
+  bool is_stand_in() const { return subject_.c != state_.c; }
+  const Case& tried() const { return subject_.c; }
   const std::vector<Contender>& contenders() const { return contenders_; }
 
  private:
@@ -35,7 +38,9 @@ class Trial {
   std::vector<Contender*> alternatives();
   std::vector<Contender*> finalists();
   double best_us() const;
+  Rejection validate(const Candidate& candidate, const Plan& plan);
   bool passes(Contender& contender);
+  void earn_trust();
   std::size_t crown();
 
   CaseState& state_;

@@ -1,5 +1,6 @@
 #include "tuner/trial_context.h"
 
+#include <limits>
 #include <thread>
 
 #include "tuner/clock.h"
@@ -51,6 +52,10 @@ bool TrialContext::await(c10::function_ref<bool()> is_done, double timeout_us) {
     std::this_thread::sleep_for(std::chrono::microseconds(500));
   }
   return true;
+}
+
+void TrialContext::await(const Marker& marker) {
+  await([&] { return marker.is_reached(); }, std::numeric_limits<double>::infinity());
 }
 
 double TrialContext::cost_us() const {

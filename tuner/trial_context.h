@@ -35,12 +35,13 @@ class TrialContext {
 
   Processor& processor() const { return processor_; }
 
-  /// Throws Interrupted when the job is exiting or needs the trial's memory. So do the two below.
+  /// Throws Interrupted when the job is exiting or needs the trial's memory. So does each wait.
   void check() const;
   /// Waits for the trial's own work, and charges the wait as time taken from the job.
   void finish();
   /// Polls until `is_done` or the timeout, free of charge.
   bool await(c10::function_ref<bool()> is_done, double timeout_us);
+  void await(const Marker& marker);
 
   void charge(double us) { charged_us_ += us; }
   double cost_us() const;

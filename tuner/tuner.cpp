@@ -14,7 +14,8 @@ namespace simmer::tuner {
 namespace {
 
 constexpr double kLongestCacheWaitUs = 30 * kSecond;
-constexpr std::int64_t kTicksBetweenReviews = 1024;
+constexpr double kLongestReviewGapUs = 3600 * kSecond;
+constexpr std::int64_t kTicksBetweenOffers = 1024;
 
 }  // namespace
 
@@ -91,7 +92,7 @@ void Tuner::apply(const std::shared_ptr<CaseState>& state, Wait wait) {
   const bool may_tune = settings_.mode == Mode::kTune && !decision.is_final;
   const bool needs_validation = may_tune && !decision.choice.validated;
   counters_.cases_from_cache.add(decision.is_stored ? 1 : 0);
-  state->choices.publish(std::move(decision.choice));
+  publish(*state, std::move(decision.choice));
   state->pending = may_tune;
   if (decision.may_improve_with_wait) {
     enqueue(Chore::kDecide, state);
@@ -100,10 +101,20 @@ void Tuner::apply(const std::shared_ptr<CaseState>& state, Wait wait) {
   }
 }
 
+void Tuner::publish(CaseState& state, Choice choice) const {
+  // A review may change the choice, and with it the bits.
+  const bool is_reviewed =
+      choice.plan && choice.evidence == Evidence::kMeasured && !state.repeatable;
+  state.review_us = is_reviewed ? coarse_now_us() + settings_.first_review_us : 0;
+  state.choices.publish(std::move(choice));
+}
+
 void Tuner::explore(const std::shared_ptr<CaseState>& state) {
   // Where no shape comes twice, a sample of them is tuned so that the model can serve the rest.
   ClassActivity& activity = *state->class_activity;
-  const double wanted = std::log2(static_cast<double>(activity.cases.get()));
+  constexpr double kSamplesPerDoublingWithoutGain = 0.2;
+  const double wanted = std::log2(static_cast<double>(activity.cases.get())) *
+                        (activity.gains.get() > 0 ? 1 : kSamplesPerDoublingWithoutGain);
   if (state->pending && activity.is_changing() &&
       static_cast<double>(activity.explored.get()) < wanted) {
     activity.explored.add();
@@ -113,32 +124,39 @@ void Tuner::explore(const std::shared_ptr<CaseState>& state) {
 
 void Tuner::enqueue(Chore chore, std::shared_ptr<CaseState> state) {
   const auto dropped = queue_.add(chore, std::move(state));
-  if (dropped && chore != Chore::kTune) {
+  if (dropped && (chore == Chore::kDecide || chore == Chore::kValidate)) {
     // It must not go on unvalidated or undecided. If it comes back, it starts afresh.
     dropped->retired = true;
   }
   worker_.wake();
 }
 
+void Tuner::watch(CaseState& state) {
+  const double now = coarse_now_us();
+  const bool is_young = state.activity.ticks.get() < kRecurringTicks;
+  const std::int64_t ticks = state.activity.tick(now);
+  if (const double due = state.review_us; due > 0 && now > due) {
+    state.review_us = now + std::min(2 * state.activity.age_us(now), kLongestReviewGapUs);
+    enqueue(Chore::kReview, state.shared_from_this());
+  }
+  if (!state.pending) {
+    return;
+  }
+  if (is_young) {
+    state.class_activity->arrivals.calls.add_alone();
+    last_young_call_us_.store(now, std::memory_order_relaxed);
+  }
+  // Again now and then, in case it was not worth a trial or its trial was interrupted.
+  if (ticks >= kRecurringTicks && (std::has_single_bit(static_cast<std::uint64_t>(ticks)) ||
+                                   ticks % kTicksBetweenOffers == 0)) {
+    enqueue(Chore::kTune, state.shared_from_this());
+  }
+}
+
 void Tuner::attend_fully(CaseState& state, const Call& call) {
   try {
-    if (state.pending) {
-      if (state.activity.ticks.get() < kRecurringTicks) {
-        state.class_activity->arrivals.calls.add_alone();
-      }
-      const double now = coarse_now_us();
-      const std::int64_t ticks = state.activity.tick(now);
-      if (ticks >= kRecurringTicks) {
-        // Again now and then, in case it was not worth a trial or its trial was interrupted.
-        if (std::has_single_bit(static_cast<std::uint64_t>(ticks)) ||
-            ticks % kTicksBetweenReviews == 0) {
-          enqueue(Chore::kTune, state.shared_from_this());
-        }
-      } else if (ticks > 0) {
-        last_young_call_us_ = now;
-      }
-    }
-    if (state.wanted_snapshot != nullptr) {
+    watch(state);
+    if (state.snapshots.has_request()) {
       Snapshot::offer(state, state.site.processor(), call);
     }
     if (state.site.slot().is_wanted()) {

@@ -38,10 +38,10 @@ class Tuner {
     Activity& activity = state.activity;
     activity.calls.add_alone();
     const bool is_watched =
-        state.pending.load(std::memory_order_relaxed) &&
+        (state.pending.load(std::memory_order_relaxed) ||
+         state.review_us.load(std::memory_order_relaxed) > 0) &&
         (activity.ticks.get() < kRecurringTicks || activity.calls.get() % kSampledCalls == 0);
-    if (is_watched || state.site.slot().is_wanted() ||
-        state.wanted_snapshot.load(std::memory_order_relaxed) != nullptr) [[unlikely]] {
+    if (is_watched || state.site.slot().is_wanted() || state.snapshots.has_request()) [[unlikely]] {
       attend_fully(state, call);
     }
   }
@@ -58,6 +58,8 @@ class Tuner {
   // On the job's threads.
   Site& site_of(c10::Device device);
   void attend_fully(CaseState& state, const Call& call);
+  void watch(CaseState& state);
+  void publish(CaseState& state, Choice choice) const;
   void explore(const std::shared_ptr<CaseState>& state);
   void apply(const std::shared_ptr<CaseState>& state, Wait wait);
   void enqueue(Chore chore, std::shared_ptr<CaseState> state);
@@ -66,9 +68,12 @@ class Tuner {
   Worker::Next step();
   std::vector<Site*> sites() const;
   Ledger ledger() const;
-  void run_trial(const Task& task);
-  void validate(CaseState& state, Trial& trial);
+  void run_task(const Task& task);
+  void run_trial(const Task& task, TrialContext& context);
   void tune(CaseState& state, Trial& trial);
+  void validate(CaseState& state, Trial& trial);
+  void demote(CaseState& state, const Candidate& loser,
+              const std::optional<std::string>& rejection);
   void conclude(const CaseState& state, std::vector<cache::Finding> findings, std::size_t winner);
   void withdraw_untrusted();
 

@@ -4,8 +4,10 @@
 
 #include <utility>
 
+#include "tuner/live_timer.h"
 #include "tuner/log.h"
 #include "tuner/quiet_thread.h"
+#include "tuner/smaller_case.h"
 #include "tuner/trial.h"
 #include "tuner/tuner.h"
 
@@ -13,6 +15,13 @@ namespace simmer::tuner {
 namespace {
 
 std::string title_of(const CaseState& state) { return state.c.op->name() + " " + state.c.text(); }
+
+/// The settings are process-wide, so under others a trial would compare with another stock.
+void require_settings(const Case& c) {
+  if (!c.op->settings_hold(c)) {
+    throw Interrupted("the job has changed its settings");
+  }
+}
 
 auto raised(std::atomic<bool>& flag) {
   flag = true;
@@ -70,7 +79,7 @@ Worker::Next Tuner::step() try {
     load(task->state->site);
     apply(task->state, Wait::kYes);
   } else {
-    run_trial(*task);
+    run_task(*task);
   }
   return Worker::Next::kAgain;
 } catch (const std::exception& error) {
@@ -78,10 +87,13 @@ Worker::Next Tuner::step() try {
   return Worker::Next::kWhenWoken;
 }
 
-void Tuner::run_trial(const Task& task) {
+void Tuner::run_task(const Task& task) {
   CaseState& state = *task.state;
+  const ChoiceHistory::Entry& serving = state.choices.newest();
   const bool is_validation = task.chore == Chore::kValidate;
-  if (state.retired || (is_validation && state.choices.newest().validated)) {
+  const bool is_review = task.chore == Chore::kReview;
+  if (state.retired || (is_validation && serving.validated) ||
+      (is_review && (!serving.choice.plan || serving.withdrawn))) {
     return;
   }
   TrialContext context(state.site.processor(), worker_.stopping());
@@ -89,14 +101,9 @@ void Tuner::run_trial(const Task& task) {
     log::debug(title_of(state) + ": postponed, " + why);
   };
   try {
-    if (!state.c.op->settings_hold(state.c)) {
-      throw Interrupted("the job has changed its settings");
-    }
-    counters_.trials.add();
-    state.site.processor().run_trial([&] {
-      Trial trial(state, context);
-      is_validation ? validate(state, trial) : tune(state, trial);
-    });
+    require_settings(state.c);
+    (is_review ? counters_.reviews : counters_.trials).add();
+    state.site.processor().run_trial([&] { run_trial(task, context); });
   } catch (const Interrupted& error) {
     postpone(error.what());
   } catch (const c10::OutOfMemoryError& error) {
@@ -106,64 +113,115 @@ void Tuner::run_trial(const Task& task) {
     report_trouble("cannot tune " + state.c.op->name() + ": " + log::summary(error));
   }
   if (is_validation && !state.choices.newest().validated) {
-    state.choices.publish({});
+    publish(state, {});
   }
   counters_.spent_ns.add(static_cast<std::int64_t>(context.cost_us() * 1e3));
   log::debug("  the trial cost " + log::number(context.cost_us() / kMillisecond) + " ms");
 }
 
+void Tuner::run_trial(const Task& task, TrialContext& context) {
+  CaseState& state = *task.state;
+  if (task.chore == Chore::kReview && !state.was_timed_live) {
+    const Candidate winner = state.choices.newest().choice.candidate;
+    const bool loses = loses_live(state, context);
+    state.was_timed_live = true;
+    if (loses) {
+      counters_.demoted.add();
+      demote(state, winner, std::nullopt);
+      return;
+    }
+  }
+  for (Case tried = state.c;;) {
+    try {
+      Trial trial(state, tried, context);
+      task.chore == Chore::kTune ? tune(state, trial) : validate(state, trial);
+      return;
+    } catch (const c10::OutOfMemoryError&) {
+      context.check();
+      // A stand-in has none of the job's data, which is all that a review adds.
+      auto smaller = task.chore == Chore::kReview ? std::nullopt : smaller_case(tried);
+      if (!smaller) {
+        throw;
+      }
+      tried = std::move(*smaller);
+    }
+  }
+}
+
 void Tuner::validate(CaseState& state, Trial& trial) {
   const ChoiceHistory::Entry& serving = state.choices.newest();
   const Candidate& candidate = serving.choice.candidate;
-  const Rejection rejection = trial.validate(candidate, *serving.choice.plan);
+  const Rejection rejection = trial.validate(candidate);
+  require_settings(state.c);
   if (!rejection) {
     serving.validated = true;
     return;
   }
-  serving.withdrawn = true;
-  Contender failed{.candidate = candidate};
-  failed.reject(*rejection);
-  conclude(state, {Contender{}.finding(), failed.finding()}, 0);
   log::warn(candidate.name() + " had been serving " + title_of(state) +
-            " on a prediction and is withdrawn from its class: " + *rejection);
+            " and is withdrawn from its class: " + *rejection);
+  demote(state, candidate, rejection);
+}
+
+void Tuner::demote(CaseState& state, const Candidate& loser, const Rejection& rejection) {
+  std::vector<cache::Finding> findings{Contender{}.finding(), Contender{loser}.finding()};
+  for (const auto& [candidate, finding] :
+       state.site.records().find(state.c).value_or(Recollection{}).results) {
+    (candidate.is_stock() ? findings[0]
+     : candidate == loser ? findings[1]
+                          : findings.emplace_back()) = finding;
+  }
+  if (rejection) {
+    state.choices.withdraw(loser);
+    findings[1].verdict = cache::Verdict::kRejected;
+    findings[1].reason = *rejection;
+    counters_.rejected.add();
+  }
+  publish(state, {.evidence = Evidence::kMeasured});
+  conclude(state, std::move(findings), 0);
 }
 
 void Tuner::tune(CaseState& state, Trial& trial) {
-  const std::size_t winner = trial.run(registry_.implementations(state.c));
+  std::size_t winner = trial.run(registry_.implementations(state.c));
+  require_settings(state.c);
   const std::vector<Contender>& contenders = trial.contenders();
+  std::shared_ptr<const Plan> plan;
+  if (const auto& [implementation, configuration] = contenders[winner].candidate; winner != 0) {
+    plan = implementation->prepare(state.c, configuration, Wait::kYes);
+    winner = plan ? winner : 0;
+  }
+  const auto floor_us = [&](const Case& c) {
+    return state.site.processor().floor_us(c.op->work(c));
+  };
+  const double scale = floor_us(state.c) / floor_us(trial.tried());
+
   std::vector<cache::Finding> findings;
   std::size_t winning_finding = 0;
   for (const Contender& contender : contenders) {
     if (&contender == &contenders[winner]) {
       winning_finding = findings.size();
     }
-    if (contender.is_default || !contender.timing.empty() || !contender.reason.empty()) {
-      findings.push_back(contender.finding());
+    if (contender.verdict == cache::Verdict::kRejected) {
+      counters_.rejected.add();
+      state.choices.withdraw(contender.candidate);
+    } else if (!contender.is_default && contender.timing.empty()) {
+      continue;
     }
-    const ChoiceHistory::Entry& serving = state.choices.newest();
-    if (!contender.reason.empty() && contender.candidate == serving.choice.candidate) {
-      serving.withdrawn = true;
-    }
+    findings.emplace_back(contender.finding()).device_us *= scale;
   }
-  const Contender& best = contenders[winner];
-  const double saving_us = contenders.front().timing.cost_us() - best.timing.cost_us();
-  conclude(state, std::move(findings), winning_finding);
-  state.choices.publish({best.candidate, winner == 0 ? nullptr : best.plan, Evidence::kMeasured,
-                         true, static_cast<std::int64_t>(saving_us * 1e3)});
+  const double stock_us = contenders.front().timing.cost_us() * scale;
+  const double saving_us = stock_us - (contenders[winner].timing.cost_us() * scale);
+  publish(state, {contenders[winner].candidate, std::move(plan), Evidence::kMeasured, true,
+                  static_cast<std::int64_t>(saving_us * 1e3), stock_us});
   state.pending = false;
+  conclude(state, std::move(findings), winning_finding);
   counters_.cases_tuned.add();
 }
 
 void Tuner::conclude(const CaseState& state, std::vector<cache::Finding> findings,
                      std::size_t winner) {
-  if (!state.c.op->settings_hold(state.c)) {
-    throw Interrupted("the job changed its settings during the trial");
-  }
-  const auto rejections =
-      std::ranges::count(findings, cache::Verdict::kRejected, &cache::Finding::verdict);
-  counters_.rejected.add(rejections);
   const cache::Record record = state.site.learn(state, std::move(findings), winner);
-  if (rejections > 0) {
+  if (std::ranges::count(record.findings, cache::Verdict::kRejected, &cache::Finding::verdict) >
+      0) {
     withdraw_untrusted();
   }
   log_findings(record);
@@ -176,8 +234,8 @@ void Tuner::withdraw_untrusted() {
     const ChoiceHistory::Entry& serving = state->choices.newest();
     if (!serving.validated &&
         !state->site.predictor().trusts({state->c, state->class_text}, serving.choice.candidate)) {
-      serving.withdrawn = true;
-      state->choices.publish({});
+      state->choices.withdraw(serving.choice.candidate);
+      publish(*state, {});
     }
   }
 }

@@ -8,6 +8,7 @@
 #include <string>
 
 #include "kernels/cuda/driver.h"
+#include "kernels/cuda/kernel_store.h"
 
 namespace simmer::kernels {
 namespace {
@@ -37,7 +38,7 @@ class Compiled {
 };
 
 CUkernel build(const KernelSource& source, int capability) {
-  const std::string cubin = compile(source, capability);
+  const std::string cubin = KernelStore::in_use().get(source, capability);
   const Driver& driver = Driver::get();
   CUlibrary library = nullptr;
   driver.check(

@@ -100,16 +100,17 @@ class Padded final : public Implementation {
   std::vector<Configuration> configurations(const Case& c) const override {
     constexpr int kAlternatives = 3;
     const Product product = Product(c).with_row_major_output();
-    const auto search = [&](const Configuration& base) {
+    const auto search = [&](const Configuration& base, int alternatives) {
       return LtProduct(padding_of(product, base).padded, c.device)
-          .configurations(base, kAlternatives);
+          .configurations(base, alternatives);
     };
-    auto found = search({{"extend", 1}});
+    auto found = search({{"extend", 1}}, kAlternatives);
     const Padding light(product, false);
     const Product extended = Padding(product, true).padded;
     if (light.is_needed() && (extended.m() != product.m() || extended.n() != product.n() ||
                               extended.k() != product.k())) {
-      const auto others = search({{"extend", 0}});
+      // Hopper's fast kernels refuse it, so it is not worth a search.
+      const auto others = search({{"extend", 0}}, 0);
       found.insert(found.end(), others.begin(), others.end());
     }
     return found;

@@ -1,6 +1,7 @@
 #pragma once
 
-#include <atomic>
+#include <set>
+#include <thread>
 
 #include "support/planted.h"
 #include "tuner/clock.h"
@@ -11,6 +12,7 @@ namespace simmer::test {
 // An op whose implementations take whatever time the test says, on a clock that only they move.
 
 inline thread_local double scripted_clock_us = 0;
+inline thread_local double scripted_slowdown = 1;
 inline constexpr double kStockUs = 40 * tuner::kMillisecond;
 
 class Doubling final : public Op {
@@ -21,7 +23,12 @@ class Doubling final : public Op {
   std::string class_of(const Case& /*c*/) const override { return "any"; }
   Work work(const Case& /*c*/) const override { return {}; }
   Outputs stock(const Call& call) const override {
-    scripted_clock_us += kStockUs;
+    // Set-up is read off the host's own clock.
+    thread_local std::set<std::int64_t> seen;
+    if (has_slow_setup && seen.insert(call.inputs[0]->numel()).second) {
+      std::this_thread::sleep_for(tuner::as_duration(2 * kStockUs));
+    }
+    scripted_clock_us += scripted_slowdown * kStockUs;
     return {call.inputs[0]->mul(2)};
   }
   std::vector<Probe> probes(const Case& /*c*/) const override { return {{"normal data"}}; }
@@ -32,12 +39,15 @@ class Doubling final : public Op {
   std::vector<Truth> reference(const Case& /*c*/, const Operands& operands) const override {
     return {{operands.inputs[0].mul(2)}};
   }
+  std::vector<Axis> axes(const Case& c) const override { return {{c.inputs[0].numel(), {0}, {0}}}; }
+
+  bool has_slow_setup = false;
 };
 
 /// Takes `share` of stock's time.
 inline Body taking(double share, const std::function<at::Tensor(const at::Tensor&)>& compute) {
   return [=](const Call& call, Memory& /*memory*/) -> Outputs {
-    scripted_clock_us += share * kStockUs;
+    scripted_clock_us += scripted_slowdown * share * kStockUs;
     return {compute(*call.inputs[0])};
   };
 }

@@ -166,6 +166,70 @@ TEST_F(Tuning, StockServesWhenAWinnerCannotGetItsMemory) {
   EXPECT_EQ(job.counters().calls().replaced, replaced);
 }
 
+TEST_F(Tuning, ACaseThatDoesNotFitIsTunedOnASmallerOne) {
+  const auto job_thread = std::this_thread::get_id();
+  plant("hungry", taking(0.5, [&](auto& x) {
+          TORCH_CHECK_WITH(OutOfMemoryError,
+                           std::this_thread::get_id() == job_thread || x.numel() < 5000, "full");
+          return right(x);
+        }));
+  Job job = start();
+  job.train_until_idle(step(job, 40000));
+  EXPECT_EQ(cache.records().at(0).case_text, "f32[40000]");
+  EXPECT_GT(job.counters().calls().replaced, 0);
+}
+
+TEST_F(Tuning, AWinnerThatLosesInTheJobIsDemoted) {
+  const auto job_thread = std::this_thread::get_id();
+  plant("flatters", [&](const Call& call, Memory& memory) {
+    return taking(std::this_thread::get_id() == job_thread ? 1.5 : 0.5, right)(call, memory);
+  });
+  Job job = start({.budget_percent = 100, .first_review_us = 1});
+  job.train(step(job), [&] { return job.counters().demoted.get() > 0; });
+  job.train_until_idle(step(job));
+  const double before = scripted_clock_us;
+  step(job)();
+  EXPECT_EQ(scripted_clock_us - before, kStockUs);
+  EXPECT_EQ(winner(), "stock");
+}
+
+TEST_F(Tuning, AWinnerStaysIfTheJobSlowsStockAsMuch) {
+  plant("quick", taking(0.5, right));
+  Job job = start({.budget_percent = 100, .first_review_us = 1});
+  scripted_slowdown = 3;
+  job.train(step(job), [&] { return job.counters().reviews.get() > 1; });
+  scripted_slowdown = 1;
+  EXPECT_EQ(job.counters().demoted.get(), 0);
+  EXPECT_EQ(winner(), "quick");
+}
+
+TEST_F(Tuning, AFaultThatOnlyLateDataShowsIsFound) {
+  plant("clamps", taking(0.1, [](auto& x) { return right(x).clamp(-100, 100); }));
+  Job job = start({.budget_percent = 100, .first_review_us = tuner::kSecond});
+  job.train(step(job), [&] { return job.counters().cases_tuned.get() > 0; });
+  EXPECT_EQ(winner(), "clamps");
+  Operands outliers;
+  outliers.inputs = {at::randn({2000}).mul(1000)};
+  job.train([&] { job.call(op, outliers); }, [&] { return job.counters().rejected.get() > 0; });
+  job.train_until_idle(step(job, 2000, 1000));
+  EXPECT_EQ(winner(), "stock");
+}
+
+TEST_F(Tuning, WhereNoShapeComesTwiceAQuickSetUpBeatsAQuickKernel) {
+  op.has_slow_setup = true;
+  plant("ready", taking(1.05, right));
+  Job job = start();
+  std::int64_t size = 2000;
+  job.train([&] { step(job, ++size)(); }, [&] { return job.counters().calls().replaced > 0; });
+  EXPECT_GT(job.counters().calls().served_by(Evidence::kPredicted), 0);
+
+  // A shape that does come back goes to the quicker kernel.
+  job.train_until_idle(step(job, 1000));
+  const std::int64_t replaced = job.counters().calls().replaced;
+  step(job, 1000)();
+  EXPECT_EQ(job.counters().calls().replaced, replaced);
+}
+
 TEST_F(Tuning, FrozenServesFromItsFirstCallAndTriesNothing) {
   plant("quick", taking(0.5, right));
   tune_once();

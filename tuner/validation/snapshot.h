@@ -1,6 +1,5 @@
 #pragma once
 
-#include <atomic>
 #include <memory>
 
 #include "tuner/case_state.h"
@@ -26,13 +25,11 @@ class Snapshot {
   Shadow* await(double timeout_us);
 
  private:
-  enum class Progress : std::uint8_t { kAsked, kCopied, kFailed };
-
   CaseState& state_;
   TrialContext& context_;
   Shadow shadow_;
   std::unique_ptr<Marker> copied_;
-  std::atomic<Progress> progress_ = Progress::kAsked;
+  bool is_filled_ = false;
 };
 
 }  // namespace simmer::tuner

@@ -1,0 +1,77 @@
+#include "kernels/cuda/kernel_store.h"
+
+#include <c10/util/hash.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <fstream>
+#include <random>
+#include <sstream>
+
+namespace simmer::kernels {
+namespace {
+
+std::string digest(const std::string& bytes) { return c10::sha1(bytes).str(); }
+
+std::string name_of(const KernelSource& source, int capability) {
+  // The hash covers device.cuh and the compiler's options.
+  std::string identity =
+#include "kernels/cuda/source_hash.inc"
+      +compiler_version() + " sm_" + std::to_string(capability) + source.entry + source.prelude +
+      source.file.text;
+  for (const SourceFile& header : source.headers) {
+    identity += header.text;
+  }
+  return digest(identity);
+}
+
+/// A file is a line with the digest of the code, and then the code. Empty unless they agree.
+std::string read(const std::filesystem::path& path) {
+  std::ifstream file(path, std::ios::binary);
+  std::string expected;
+  std::ostringstream cubin;
+  std::getline(file, expected);
+  cubin << file.rdbuf();
+  return digest(cubin.str()) == expected ? cubin.str() : "";
+}
+
+}  // namespace
+
+KernelStore& KernelStore::in_use() {
+  static auto* const store = new KernelStore;
+  return *store;
+}
+
+bool KernelStore::is_private() const {
+  struct stat status{};
+  return stat(folder_.c_str(), &status) == 0 && status.st_uid == geteuid() &&
+         (status.st_mode & (S_IWGRP | S_IWOTH)) == 0;
+}
+
+void KernelStore::keep(const std::filesystem::path& file, const std::string& cubin) const {
+  std::error_code ignored;
+  std::filesystem::create_directories(folder_.parent_path(), ignored);
+  mkdir(folder_.c_str(), S_IRWXU);
+  if (!is_private()) {
+    return;
+  }
+  const auto draft = folder_ / ("draft-" + std::to_string(std::random_device{}()));
+  if ((std::ofstream(draft, std::ios::binary) << digest(cubin) << '\n' << cubin).flush()) {
+    std::filesystem::rename(draft, file, ignored);
+  }
+  std::filesystem::remove(draft, ignored);
+}
+
+std::string KernelStore::get(const KernelSource& source, int capability) const {
+  const auto file = folder_ / name_of(source, capability);
+  std::string cubin = is_private() ? read(file) : "";
+  if (cubin.empty()) {
+    cubin = compile(source, capability);
+    if (may_write_) {
+      keep(file, cubin);
+    }
+  }
+  return cubin;
+}
+
+}  // namespace simmer::kernels
