@@ -1,9 +1,9 @@
 #include "references/case_key.h"
 
 #include <algorithm>
-#include <bit>
 
 #include "references/case.h"
+#include "references/case_hash.h"
 
 namespace simmer {
 namespace {
@@ -47,7 +47,7 @@ bool collides(const Call& call, std::size_t index, int alias) {
 
 }  // namespace
 
-[[gnu::hot]] inline bool CaseKey::add(const at::Tensor& tensor, c10::Device device, int alias) {
+inline bool CaseKey::add(const at::Tensor& tensor, c10::Device device, int alias) {
   if (!tensor.defined()) {
     if (size_ == words_.size()) {
       return false;
@@ -75,7 +75,7 @@ bool collides(const Call& call, std::size_t index, int alias) {
   return true;
 }
 
-[[gnu::hot]] bool CaseKey::build(const Op& op, const Call& call, std::int64_t variant) {
+bool CaseKey::build(const Op& op, const Call& call, std::int64_t variant) {
   const at::Tensor& first = *call.inputs.front();
   if (!first.defined()) {
     return false;
@@ -100,16 +100,8 @@ bool collides(const Call& call, std::size_t index, int alias) {
       return false;
     }
   }
+  hash_ = CaseHash(op, call, variant).value();
   return true;
-}
-
-[[gnu::hot]] std::uint64_t CaseKey::hash() const {
-  constexpr std::uint64_t kOdd = 0x9e3779b97f4a7c15;
-  std::uint64_t hash = 0;
-  for (const std::int64_t word : words()) {
-    hash = (std::rotl(hash, 23) + static_cast<std::uint64_t>(word)) * kOdd;
-  }
-  return hash ^ (hash >> 32);
 }
 
 }  // namespace simmer

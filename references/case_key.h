@@ -10,7 +10,7 @@ namespace simmer {
 
 class Op;
 
-/// A call's case as a row of integers, cheap enough to build on every call.
+/// A call's case as a row of integers, built without allocating.
 class CaseKey {
  public:
   /// False for a call that only stock may serve: one with an operand that is empty, not plain
@@ -19,13 +19,15 @@ class CaseKey {
   bool build(const Op& op, const Call& call, std::int64_t variant);
 
   std::span<const std::int64_t> words() const { return {words_.data(), size_}; }
-  std::uint64_t hash() const;
+  /// The call's CaseHash.
+  std::uint64_t hash() const { return hash_; }
 
  private:
   bool add(const at::Tensor& tensor, c10::Device device, int alias);
 
   std::array<std::int64_t, 256> words_;  // uninitialised past size_: zeroing would double the cost
   std::size_t size_ = 0;
+  std::uint64_t hash_ = 0;
 };
 
 }  // namespace simmer

@@ -37,7 +37,7 @@ int Matrix::line_alignment(std::int64_t element_size) const {
   if (device != c10::kCUDA) {
     return attributes;
   }
-  const at::Context& context = at::globalContext();
+  static const at::Context& context = at::globalContext();
   attributes[kCarveout] = context._SMCarveout_EXPERIMENTAL().value_or(0);
   if (dtype == at::kFloat) {
     attributes[kTf32] = static_cast<int>(

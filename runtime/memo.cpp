@@ -4,18 +4,11 @@
 #include <utility>
 
 namespace simmer::runtime {
-namespace {
-
-bool matches(const MemoEntry& entry, const CaseKey& key, std::uint64_t hash) {
-  return entry.hash == hash && std::ranges::equal(entry.key, key.words());
-}
-
-}  // namespace
 
 SharedMemo::Seat* SharedMemo::find(const CaseKey& key) {
   const std::uint64_t hash = key.hash();
   for (auto [it, end] = seat_by_hash_.equal_range(hash); it != end; ++it) {
-    if (matches(*seats_[it->second].entry, key, hash)) {
+    if (seats_[it->second].entry->matches(key)) {
       return &seats_[it->second];
     }
   }
@@ -75,10 +68,9 @@ std::shared_ptr<const MemoEntry> SharedMemo::find_or_admit(const CaseKey& key, A
   return entry;
 }
 
-[[gnu::hot]] tuner::CaseState* ThreadMemo::find(const CaseKey& key, std::uint64_t hash) const {
-  for (const auto& entry : sets_[hash % kSets]) {
-    if (entry && matches(*entry, key, hash) &&
-        !entry->state->retired.load(std::memory_order_relaxed)) {
+tuner::CaseState* ThreadMemo::find(const CaseKey& key) const {
+  for (const auto& entry : entries_[key.hash() % kSets]) {
+    if (entry && entry->matches(key) && !entry->state->retired.load(std::memory_order_relaxed)) {
       return entry->state.get();
     }
   }
@@ -86,9 +78,12 @@ std::shared_ptr<const MemoEntry> SharedMemo::find_or_admit(const CaseKey& key, A
 }
 
 void ThreadMemo::remember(std::shared_ptr<const MemoEntry> entry) {
-  auto& set = sets_[entry->hash % kSets];
-  std::shift_right(set.begin(), set.end(), 1);
-  set.front() = std::move(entry);
+  auto& ways = ways_[entry->hash % kSets];
+  auto& entries = entries_[entry->hash % kSets];
+  std::shift_right(ways.begin(), ways.end(), 1);
+  std::shift_right(entries.begin(), entries.end(), 1);
+  ways.front() = {entry->hash, entry->state.get()};
+  entries.front() = std::move(entry);
 }
 
 }  // namespace simmer::runtime

@@ -2,6 +2,7 @@
 
 #include <c10/util/FunctionRef.h>
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <memory>
@@ -15,6 +16,11 @@
 namespace simmer::runtime {
 
 struct MemoEntry {
+  bool matches(const CaseKey& other) const {
+    return hash == other.hash() &&
+           std::equal(key.begin(), key.end(), other.words().begin(), other.words().end());
+  }
+
   std::vector<std::int64_t> key;
   std::uint64_t hash = 0;
   std::shared_ptr<tuner::CaseState> state;
@@ -51,14 +57,30 @@ class SharedMemo {
 /// and stays alive for as long as this thread may be using it.
 class ThreadMemo {
  public:
-  tuner::CaseState* find(const CaseKey& key, std::uint64_t hash) const;
+  /// Almost certainly the call's case, which is sure enough to pass it on.
+  tuner::CaseState* guess(std::uint64_t hash) const {
+    for (const Way& way : ways_[hash % kSets]) {
+      if (way.hash == hash) {
+        return way.state;
+      }
+    }
+    return nullptr;
+  }
+
+  tuner::CaseState* find(const CaseKey& key) const;
   void remember(std::shared_ptr<const MemoEntry> entry);
 
  private:
   static constexpr std::size_t kSets = 1024;
   static constexpr std::size_t kWays = 4;
 
-  std::array<std::array<std::shared_ptr<const MemoEntry>, kWays>, kSets> sets_;
+  struct Way {
+    std::uint64_t hash = 0;
+    tuner::CaseState* state = nullptr;
+  };
+
+  alignas(64) std::array<std::array<Way, kWays>, kSets> ways_;  // a set to a cache line
+  std::array<std::array<std::shared_ptr<const MemoEntry>, kWays>, kSets> entries_;
 };
 
 }  // namespace simmer::runtime

@@ -75,6 +75,14 @@ struct ThreadGuard {
 
 void guard_this_thread() { thread_local const ThreadGuard guard; }
 
+[[gnu::noinline]] Server* start_serving_this_thread() {
+  if (!thread_is_ending) {
+    guard_this_thread();
+    this_server = new Server(instance.load()->tuner, instance.load()->memo);
+  }
+  return this_server;
+}
+
 void pass_every_call_on() {
   serves_cuda = false;
   serves_cpu = false;
@@ -145,16 +153,9 @@ std::string stats() {
   return is_served && !Bypass::active();
 }
 
-[[gnu::hot]] bool serve(const Op& op, const Call& call, Outputs& outputs) {
-  Server* server = this_server;
-  if (server == nullptr) [[unlikely]] {
-    if (thread_is_ending) {
-      return false;
-    }
-    guard_this_thread();
-    server = this_server = new Server(instance.load()->tuner, instance.load()->memo);
-  }
-  return server->serve(op, call, outputs);
+[[gnu::hot, gnu::flatten]] bool serve(const Op& op, const Call& call, Outputs& outputs) {
+  Server* const server = this_server != nullptr ? this_server : start_serving_this_thread();
+  return server != nullptr && server->serve(op, call, outputs);
 }
 
 }  // namespace simmer::runtime

@@ -1,6 +1,5 @@
 #include "runtime/server.h"
 
-#include <ATen/Context.h>
 #include <c10/cuda/CUDAGuard.h>
 
 #include "references/bypass.h"
@@ -9,15 +8,20 @@
 
 namespace simmer::runtime {
 
-[[gnu::hot]] bool Server::serve(const Op& op, const Call& call, Outputs& outputs) {
+Server::Server(tuner::Tuner& tuner, SharedMemo& shared_memo)
+    : context_(at::globalContext()),
+      tuner_(tuner),
+      shared_memo_(shared_memo),
+      counts_(tuner.counters().lend_call_counts()) {}
+
+bool Server::serve_with_key(const Op& op, const Call& call, bool deterministic, Outputs& outputs) {
   if (newcomer_) [[unlikely]] {
     time_first_call();
   }
-  const bool deterministic = at::globalContext().deterministicAlgorithms();
   CaseKey key;
   tuner::CaseState* state = nullptr;
   if (key.build(op, call, deterministic ? 1 : 0)) {
-    state = memo_.find(key, key.hash());
+    state = memo_.find(key);
     if (state == nullptr) [[unlikely]] {
       state = admit(key, op, call, deterministic);
     }
@@ -26,9 +30,12 @@ namespace simmer::runtime {
     counts_->served_by(tuner::Evidence::kNone).add_alone();
     return false;
   }
-  tuner_.attend(*state, call);
+  if (tuner::Tuner::is_curious(*state)) {
+    tuner_.attend(*state, call);
+  }
+  state->activity.calls.add_alone();
 
-  const tuner::ChoiceHistory::Entry& entry = timeline_->choose(state->choices);
+  const tuner::ChoiceHistory::Entry& entry = state->choices.at(timeline_->epoch());
   counts_->served_by(entry.choice.evidence).add_alone();
   return entry.choice.plan && !entry.withdrawn.load(std::memory_order_relaxed) &&
          run(*state, entry, call, outputs);

@@ -1,7 +1,10 @@
 #pragma once
 
+#include <ATen/Context.h>
+
 #include <memory>
 
+#include "references/case_hash.h"
 #include "runtime/memo.h"
 #include "runtime/timeline.h"
 #include "tuner/tuner.h"
@@ -14,18 +17,32 @@ namespace simmer::runtime {
 /// cache lines and pages (hence gnu::hot), and to no lock or locked instruction.
 class Server {
  public:
-  Server(tuner::Tuner& tuner, SharedMemo& shared_memo)
-      : tuner_(tuner), shared_memo_(shared_memo), counts_(tuner.counters().lend_call_counts()) {}
+  Server(tuner::Tuner& tuner, SharedMemo& shared_memo);
 
   /// False if stock must serve the call, in which case nothing has been written.
-  bool serve(const Op& op, const Call& call, Outputs& outputs);
+  [[gnu::always_inline]] bool serve(const Op& op, const Call& call, Outputs& outputs) {
+    const bool deterministic = context_.deterministicAlgorithms();
+    tuner::CaseState* const state = memo_.guess(CaseHash(op, call, deterministic ? 1 : 0).value());
+    if (state != nullptr && !newcomer_ && !state->retired.load(std::memory_order_relaxed) &&
+        !tuner::Tuner::is_curious(*state)) {
+      const auto* const entry = timeline_->choose_quickly(state->choices);
+      if (entry != nullptr && !entry->choice.plan) {
+        state->activity.calls.add_alone();
+        counts_->served_by(entry->choice.evidence).add_alone();
+        return false;
+      }
+    }
+    return serve_with_key(op, call, deterministic, outputs);
+  }
 
  private:
+  bool serve_with_key(const Op& op, const Call& call, bool deterministic, Outputs& outputs);
   tuner::CaseState* admit(const CaseKey& key, const Op& op, const Call& call, bool deterministic);
   void time_first_call();
   bool run(tuner::CaseState& state, const tuner::ChoiceHistory::Entry& entry, const Call& call,
            Outputs& outputs);
 
+  const at::Context& context_;
   tuner::Tuner& tuner_;
   SharedMemo& shared_memo_;
   std::shared_ptr<tuner::CallCounts<tuner::Counter>> counts_;

@@ -25,13 +25,14 @@ class Timeline {
 
   tuner::Epoch epoch();
 
-  const tuner::ChoiceHistory::Entry& choose(const tuner::ChoiceHistory& choices) {
+  /// The choice, if it can be told without asking autograd: the case has only ever had one
+  /// candidate, and this thread has no new epoch to take up.
+  const tuner::ChoiceHistory::Entry* choose_quickly(const tuner::ChoiceHistory& choices) {
     if (choices.varies() || current_ != tuner::ChoiceHistory::latest_epoch()) {
-      return choices.at(epoch());
+      return nullptr;
     }
-    // With nothing to take up and nothing to look back on, autograd need not be asked.
     backward_has_run_.store(false, std::memory_order_relaxed);
-    return choices.at(current_);
+    return &choices.at(current_);
   }
 
  private:

@@ -153,7 +153,7 @@ void Tuner::watch(CaseState& state) {
   }
 }
 
-void Tuner::attend_fully(CaseState& state, const Call& call) {
+void Tuner::attend(CaseState& state, const Call& call) {
   try {
     watch(state);
     if (state.snapshots.has_request()) {

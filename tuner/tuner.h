@@ -31,20 +31,20 @@ class Tuner {
   /// or `deterministic` job. Throws if the device cannot be used.
   std::shared_ptr<CaseState> admit(Case c, bool deterministic);
 
-  /// Before each call of a case: lends the tuner what it has asked the job for.
-  void attend(CaseState& state, const Call& call) {
+  /// Whether the case's next call must go through attend().
+  static bool is_curious(const CaseState& state) {
     // Once a case is known to recur, a sample of its calls tells enough.
     constexpr std::int64_t kSampledCalls = 16;
-    Activity& activity = state.activity;
-    activity.calls.add_alone();
-    const bool is_watched =
-        (state.pending.load(std::memory_order_relaxed) ||
-         state.review_us.load(std::memory_order_relaxed) > 0) &&
-        (activity.ticks.get() < kRecurringTicks || activity.calls.get() % kSampledCalls == 0);
-    if (is_watched || state.site.slot().is_wanted() || state.snapshots.has_request()) [[unlikely]] {
-      attend_fully(state, call);
-    }
+    const Activity& activity = state.activity;
+    const bool is_watched = state.pending.load(std::memory_order_relaxed) ||
+                            state.review_us.load(std::memory_order_relaxed) > 0;
+    return (is_watched && (activity.ticks.get() < kRecurringTicks ||
+                           activity.calls.get() % kSampledCalls == 0)) ||
+           state.site.slot().is_wanted() || state.snapshots.has_request();
   }
+
+  /// Before a call: notes it, and lends the tuner what it has asked the job for.
+  void attend(CaseState& state, const Call& call);
 
   /// Ends the trial in flight and starts no other. Choices keep serving.
   void stop();
@@ -57,7 +57,6 @@ class Tuner {
  private:
   // On the job's threads.
   Site& site_of(c10::Device device);
-  void attend_fully(CaseState& state, const Call& call);
   void watch(CaseState& state);
   void publish(CaseState& state, Choice choice) const;
   void explore(const std::shared_ptr<CaseState>& state);

@@ -21,4 +21,15 @@ inline c10::DispatchKeySet below_hook(c10::DispatchKeySet keys) {
   return keys & kBelow;
 }
 
+/// CUDA or CPU if that is all that lies below the hook. Much quicker than asking for the highest
+/// key.
+inline c10::DispatchKey backend_of(c10::DispatchKeySet below) {
+  constexpr c10::DispatchKeySet kCuda(c10::DispatchKey::CUDA);
+  constexpr c10::DispatchKeySet kCpu(c10::DispatchKey::CPU);
+  if (below == kCuda) {
+    return c10::DispatchKey::CUDA;
+  }
+  return below == kCpu ? c10::DispatchKey::CPU : c10::DispatchKey::Undefined;
+}
+
 }  // namespace simmer::runtime

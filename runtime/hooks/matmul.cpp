@@ -30,7 +30,7 @@ struct Arguments {
 
 /// NaN for what only stock can judge: a complex or symbolic value, or one that some dtype cannot
 /// hold.
-[[gnu::hot]] double value_of(const Scalar& scalar) {
+double unusual_value_of(const Scalar& scalar) {
   constexpr double kLargestHalf = 65504;
   if (scalar.isSymbolic() || scalar.isComplex() || scalar.isBoolean()) {
     return std::numeric_limits<double>::quiet_NaN();
@@ -41,17 +41,23 @@ struct Arguments {
   return fits ? value : std::numeric_limits<double>::quiet_NaN();
 }
 
-[[gnu::hot]] bool served(const Op& op, DispatchKeySet keys, const Arguments& arguments,
-                         Outputs& outputs) {
+[[gnu::always_inline]] inline double value_of(const Scalar& scalar) {
+  return !scalar.isSymbolic() && !scalar.isComplex() && scalar.equal(1) ? 1
+                                                                        : unusual_value_of(scalar);
+}
+
+[[gnu::always_inline]] inline bool served(const Op& op, DispatchKeySet keys,
+                                          const Arguments& arguments, Outputs& outputs) {
   const auto& [a, b, addend, out, alpha, beta] = arguments;
+  const c10::DispatchKey backend = backend_of(keys);
   // With alpha 0, BLAS libraries differ on whether a NaN in the operands reaches the result.
-  if (!wants(keys.highestPriorityTypeId()) || !a.defined() || alpha == 0 ||
-      std::isnan(alpha + beta)) {
+  if (!wants(backend) || !a.defined() || alpha == 0 || std::isnan(alpha + beta)) {
     return false;
   }
   const std::array inputs{&a, &b, addend};
   const std::array scalars{alpha, beta};
-  const auto attributes = Product::attributes(a.scalar_type(), a.device().type(), alpha, beta);
+  const auto attributes = Product::attributes(
+      a.scalar_type(), backend == c10::DispatchKey::CUDA ? c10::kCUDA : c10::kCPU, alpha, beta);
   return serve(op,
                {std::span(inputs).first(addend != nullptr ? 3 : 2),
                 std::span(&out, out != nullptr ? 1 : 0), attributes, scalars},

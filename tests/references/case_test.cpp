@@ -6,7 +6,9 @@
 #include <gtest/gtest.h>
 
 #include <optional>
+#include <set>
 
+#include "references/case_hash.h"
 #include "references/case_key.h"
 #include "references/matmul.h"
 
@@ -50,6 +52,20 @@ TEST(CaseKey, TellsApartStridesDtypesAlignmentsAndAliasing) {
   const at::Tensor sum = square();
   EXPECT_NE(key_of(product({square(), square(), sum}, {sum})),
             key_of(product({square(), square(), sum}, {square()})));
+}
+
+TEST(CaseHash, TellsApartWhatTheKeyDoes) {
+  const at::Tensor sum = square();
+  std::set<std::uint64_t> hashes;
+  for (Operands operands :
+       {product({sum, square()}), product({square(), square()}), product({sum.t(), square()}),
+        product({square(), sum.t()}), product({sum.to(at::kInt), square()}),
+        product({at::zeros({65}).narrow(0, 1, 64).view({8, 8}), square()}),
+        product({sum, square()}, {sum}), product({sum, square()}, {square()}),
+        product({sum, at::Tensor()}), product({sum, square().to_sparse()})}) {
+    hashes.insert(CaseHash(addmm_op(), operands.call(), 0).value());
+  }
+  EXPECT_EQ(hashes.size(), 9);  // the first two are one case
 }
 
 TEST(CaseKey, LeavesOddOperandsToStock) {

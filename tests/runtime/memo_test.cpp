@@ -44,10 +44,11 @@ TEST_F(Memo, AThreadFindsItsCaseUntilItIsRetired) {
   const auto own = std::make_unique<ThreadMemo>();
   const auto entry = call(5);
   own->remember(entry);
-  EXPECT_EQ(own->find(key_of(5), key_of(5).hash()), entry->state.get());
-  EXPECT_EQ(own->find(key_of(6), key_of(5).hash()), nullptr);
+  EXPECT_EQ(own->find(key_of(5)), entry->state.get());
+  EXPECT_EQ(own->find(key_of(6)), nullptr);
+  EXPECT_EQ(own->guess(key_of(5).hash()), entry->state.get());
   entry->state->retired = true;
-  EXPECT_EQ(own->find(key_of(5), key_of(5).hash()), nullptr);
+  EXPECT_EQ(own->find(key_of(5)), nullptr);
   EXPECT_NE(call(5), entry);
 }
 
