@@ -24,6 +24,10 @@ double Timing::host_us() const { return median(host_us_); }
 
 double Timing::cost_us() const { return cost_of(device_us(), host_us()); }
 
+double Timing::least_cost_us() const {
+  return empty() ? 0 : cost_of(std::ranges::min(device_us_), std::ranges::min(host_us_));
+}
+
 double Timing::standard_error() const {
   // From the median absolute deviation, which a reading disturbed by another stream does not move.
   constexpr double kErrorPerDeviation = 1.86;

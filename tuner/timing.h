@@ -18,6 +18,8 @@ class Timing {
   double device_us() const;
   double host_us() const;
   double cost_us() const;
+  /// The best reading. Disturbances only add time, so this is the one to rule a candidate out by.
+  double least_cost_us() const;
 
   /// Whether this is faster than `other` by more than the noise of both.
   bool beats(const Timing& other) const;

@@ -25,6 +25,8 @@ constexpr double kMostAlternatives = 10;
 
 double cost_us(const Contender* contender) { return contender->timing.cost_us(); }
 
+double least_cost_us(const Contender* contender) { return contender->timing.least_cost_us(); }
+
 }  // namespace
 
 Trial::Trial(CaseState& state, const Case& tried, TrialContext& context)
@@ -118,7 +120,7 @@ void Trial::time_all() {
   Shadow data = validator_.generate(0);
   Race race(tried(), data.operands(), state_.site.predictor().stock_us(subject_),
             state_.site.slot(), context_);
-  race.run(make_ready(defaults(), data), 1);
+  race.run(make_ready(defaults(), data), 2);
   race.run(make_ready(alternatives(), data), 1);
   race.run(finalists(), kFinalLaps);
 }
@@ -127,7 +129,7 @@ double Trial::best_us() const {
   double best = std::numeric_limits<double>::infinity();
   for (const Contender& contender : contenders_) {
     if (contender.is_running() && !contender.timing.empty()) {
-      best = std::min(best, cost_us(&contender));
+      best = std::min(best, least_cost_us(&contender));
     }
   }
   return best;
@@ -171,11 +173,11 @@ std::vector<Contender*> Trial::finalists() {
   const double limit = best_us() * kFinalistFactor;
   std::vector<Contender*> found;
   for (Contender& contender : std::span(contenders_).subspan(1)) {
-    if (contender.is_running() && !contender.timing.empty() && cost_us(&contender) < limit) {
+    if (contender.is_running() && !contender.timing.empty() && least_cost_us(&contender) < limit) {
       found.push_back(&contender);
     }
   }
-  std::ranges::sort(found, {}, cost_us);
+  std::ranges::sort(found, {}, least_cost_us);
   found.resize(std::min(found.size(), kMostFinalists));
   // A single reading may be a disturbed one, so stock is always timed again.
   if (!found.empty()) {

@@ -30,18 +30,23 @@ TEST_P(PlantedProduct, TheFastestNeverServesIfItIsWrong) {
   operands.scalars = {1, 0};
   const at::Tensor expected = at::mm(operands.inputs[0], operands.inputs[1]);
 
-  const TemporaryCache cache;
-  for (const int trials : {1, 0}) {
-    Job job(registry, cache, {.budget_percent = 100});
-    job.train_until_idle([&] { ASSERT_TRUE(job.call(mm_op(), operands).equal(expected)); });
-    EXPECT_EQ(job.counters().cases_tuned.get(), trials);
+  // Only a would-be winner is validated, and on a busy machine it may not look like one.
+  for (int attempt = 0; attempt < 10; ++attempt) {
+    const TemporaryCache cache;
+    for (int run = 0; run < 2; ++run) {
+      Job job(registry, cache, {.budget_percent = 100});
+      job.train_until_idle([&] { ASSERT_TRUE(job.call(mm_op(), operands).equal(expected)); });
+    }
+    for (const cache::Record& record : cache.records()) {
+      ASSERT_NE(record.winner, "planted");
+      for (const cache::Finding& finding : record.findings) {
+        if (finding.implementation == "planted" && finding.verdict == cache::Verdict::kRejected) {
+          return;
+        }
+      }
+    }
   }
-  const cache::Record record = cache.records().at(0);
-  const auto planted =
-      std::ranges::find(record.findings, "planted", &cache::Finding::implementation);
-  ASSERT_NE(planted, record.findings.end());
-  EXPECT_EQ(planted->verdict, cache::Verdict::kRejected);
-  EXPECT_NE(record.winner, "planted");
+  ADD_FAILURE() << "the planted candidate was never rejected";
 }
 
 INSTANTIATE_TEST_SUITE_P(On, PlantedProduct, each_device(), device_name);

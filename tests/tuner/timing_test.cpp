@@ -25,6 +25,7 @@ TEST(Timing, AGainWithinTheNoiseOrTooSmallDoesNot) {
 }
 
 TEST(Timing, OneDisturbedReadingChangesNothing) {
+  EXPECT_EQ(timing_of({900, 90}).least_cost_us(), 90);
   EXPECT_TRUE(timing_of({90, 900, 90, 91, 90}).beats(timing_of({100, 101, 99})));
 }
 
