@@ -28,6 +28,7 @@ class Setup:
     caches: Path
     dropout: bool = True
     deterministic: bool = False
+    learning_rate: float = 1e-3  # the default of AdamW
 
 
 @dataclass(frozen=True)
@@ -81,7 +82,7 @@ class Trainer:
         if not setup.dropout:
             disable_dropout(model)
         self._forward: Forward = torch.compile(model) if setup.variant.compiled else model
-        self._optimizer = torch.optim.AdamW(model.parameters())
+        self._optimizer = torch.optim.AdamW(model.parameters(), lr=setup.learning_rate)
 
     def train(self, steps: int) -> list[Step]:
         """Also restarts the count of peak memory."""

@@ -15,6 +15,9 @@ from bench.report import Report, Table
 from bench.trainer import Setup
 from bench.variants import STOCK
 
+# At AdamW's default and without warm-up the loss spikes, and any rounding sends it its own way.
+STABLE_LEARNING_RATE = 1e-4
+
 
 def run(options: Options, caches: Path, report: Report) -> None:
     machine = prepare_machine(options, report)
@@ -23,7 +26,15 @@ def run(options: Options, caches: Path, report: Report) -> None:
         {"last loss": ".5f", "rms deviation": ".2e", "max deviation": ".2e"},
     )
     for job in options.jobs:
-        setup = Setup(job, STOCK, machine.device, options.tiny, caches, dropout=False)
+        setup = Setup(
+            job,
+            STOCK,
+            machine.device,
+            options.tiny,
+            caches,
+            dropout=False,
+            learning_rate=STABLE_LEARNING_RATE,
+        )
         for curve in loss_curves(setup, machine, options):
             figures = asdict(curve.deviation) if curve.deviation else {}
             table.row(
