@@ -122,7 +122,8 @@ LtProduct::LtProduct(const Product& product, c10::Device device)
   describe(&addend_, uses_bias_ ? product.out : product.addend.value_or(product.out), product);
 }
 
-std::vector<Configuration> LtProduct::ask_heuristic(const Configuration& base, int most) const {
+std::vector<Configuration> LtProduct::ask_heuristic(const Configuration& base, int most,
+                                                    bool may_split_k) const {
   const auto alignment = [&](const Matrix& matrix) {
     return static_cast<std::uint32_t>(matrix.line_alignment(product_.element_size()));
   };
@@ -130,8 +131,8 @@ std::vector<Configuration> LtProduct::ask_heuristic(const Configuration& base, i
   check(cublasLtMatmulPreferenceInit(&preference));
   set(&preference, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, kMostWorkspaceBytes);
   set(&preference, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
-      product_.may_split_k ? CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE
-                           : CUBLASLT_REDUCTION_SCHEME_NONE);
+      may_split_k && product_.may_split_k ? CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE
+                                          : CUBLASLT_REDUCTION_SCHEME_NONE);
   set(&preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, alignment(product_.b));
   set(&preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, alignment(product_.a));
   set(&preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES,
@@ -155,9 +156,11 @@ std::vector<Configuration> LtProduct::ask_heuristic(const Configuration& base, i
 }
 
 std::vector<Configuration> LtProduct::configurations(const Configuration& base, int most) const {
-  auto found = ask_heuristic(base, most + 1);
+  auto found = ask_heuristic(base, most + 1, true);
   if (const auto usual = std::ranges::find_if_not(found, splits_k); usual != found.end()) {
     found.erase(usual);
+    found.insert(found.begin(), base);
+  } else if (!ask_heuristic(base, 1, false).empty()) {
     found.insert(found.begin(), base);
   }
   return found;
@@ -166,8 +169,8 @@ std::vector<Configuration> LtProduct::configurations(const Configuration& base, 
 bool LtProduct::choose(const Configuration& configuration) {
   if (!names_algorithm(configuration)) {
     // Asking for one algorithm is much quicker, and that one seldom splits K.
-    for (const int most : {1, 8}) {
-      const auto found = ask_heuristic({}, most);
+    for (const auto& [most, may_split_k] : {std::pair{1, true}, {8, true}, {1, false}}) {
+      const auto found = ask_heuristic({}, most, may_split_k);
       if (const auto usual = std::ranges::find_if_not(found, splits_k); usual != found.end()) {
         return choose(*usual);
       }

@@ -46,7 +46,8 @@ class LtProduct {
   void run(const Pointers& pointers, std::span<const double> scalars) const;
 
  private:
-  std::vector<Configuration> ask_heuristic(const Configuration& base, int most) const;
+  std::vector<Configuration> ask_heuristic(const Configuration& base, int most,
+                                           bool may_split_k) const;
 
   Product product_;
   c10::DeviceIndex device_;
