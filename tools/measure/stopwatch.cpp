@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 
 #include "references/registry.h"
 #include "tuner/clock.h"
@@ -152,7 +153,7 @@ void Stopwatch::time(Measurement& measurement) {
   measurement.failure = failure_of([&] {
     apply_settings(c);
     measurement.settings_hold = c.op->settings_hold(c);
-    add_carried(measurement);
+    add_carried(c, measurement.contenders);
     tuner::Shadow data(c);
     at::Generator generator = processor_.make_generator(0);
     c.op->generate(c, 0, data.operands(), generator);
@@ -167,21 +168,16 @@ void Stopwatch::time(Measurement& measurement) {
       }
     }
     race(c, call, running);
-    note_winner(measurement);
+    note_winner(c, measurement.contenders);
   });
   for (Contender& contender : measurement.contenders) {
     contender.plan.reset();
   }
 }
 
-void Stopwatch::add_carried(Measurement& measurement) {
-  if (!measurement.c) {
-    return;
-  }
-  const Case& c = *measurement.c;
+void Stopwatch::add_carried(const Case& c, std::vector<Contender>& contenders) {
   const auto eligible = Registry::built_in().implementations(c);
   const auto& winners = winners_by_class_[class_key(c)];
-  auto& contenders = measurement.contenders;
   for (const Winner& winner :
        std::span(winners).first(std::min(winners.size(), options_.carried))) {
     if (std::ranges::count(eligible, winner.candidate.implementation) > 0 &&
@@ -191,31 +187,33 @@ void Stopwatch::add_carried(Measurement& measurement) {
   }
 }
 
-void Stopwatch::note_winner(const Measurement& measurement) {
+void Stopwatch::note_winner(const Case& c, std::span<const Contender> contenders) {
+  // By the device's time alone, because the host's hardly depends on the configuration.
   const Contender* best = nullptr;
-  for (const Contender& contender : measurement.contenders) {
+  double defaults_us = std::numeric_limits<double>::infinity();
+  for (const Contender& contender : contenders) {
+    if (contender.timing.empty()) {
+      continue;
+    }
     const auto& [implementation, configuration] = contender.candidate;
-    if (implementation != nullptr && !contender.timing.empty() &&
-        implementation->transfers(configuration) &&
-        (best == nullptr || cost_us(&contender) < cost_us(best))) {
+    const double us = contender.timing.device_us();
+    if (contender.is_default) {
+      defaults_us = std::min(defaults_us, us);
+    } else if (implementation->transfers(configuration) &&
+               (best == nullptr || us < best->timing.device_us())) {
       best = &contender;
     }
   }
-  if (!measurement.c || best == nullptr || best->is_default) {
+  const double log_gain = best == nullptr ? 0 : std::log(defaults_us / best->timing.device_us());
+  if (log_gain < tuner::Timing::kLeastGain) {
     return;
   }
-  const auto its_default = std::ranges::find_if(measurement.contenders, [&](const Contender& one) {
-    return one.candidate.implementation == best->candidate.implementation;
-  });
-  if (!best->timing.beats(its_default->timing)) {
-    return;
-  }
-  auto& winners = winners_by_class_[class_key(*measurement.c)];
+  auto& winners = winners_by_class_[class_key(c)];
   auto winner = std::ranges::find(winners, best->candidate, &Winner::candidate);
   if (winner == winners.end()) {
     winner = winners.insert(winner, {best->candidate});
   }
-  winner->log_gain += std::log(cost_us(&*its_default) / cost_us(best));
+  winner->log_gain += log_gain;
   std::ranges::stable_sort(winners, std::greater{}, &Winner::log_gain);
 }
 

@@ -35,11 +35,11 @@ class Stopwatch {
  private:
   struct Winner {
     tuner::Candidate candidate;
-    double log_gain = 0;  // over its implementation's default, summed over the cases that it won
+    double log_gain = 0;  // over stock and the defaults, summed over the cases that it won
   };
 
-  void add_carried(Measurement& measurement);
-  void note_winner(const Measurement& measurement);
+  void add_carried(const Case& c, std::vector<tuner::Contender>& contenders);
+  void note_winner(const Case& c, std::span<const tuner::Contender> contenders);
   void set_up(const Case& c, const Call& call, tuner::Contender& contender);
   void race(const Case& c, const Call& call, std::vector<tuner::Contender*> running);
   void run_lap(const Case& c, const Call& call, std::span<tuner::Contender* const> order);
