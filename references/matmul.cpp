@@ -10,6 +10,8 @@
 #include <cmath>
 #include <limits>
 
+#include "references/product_effort.h"
+
 namespace simmer {
 namespace {
 
@@ -123,12 +125,31 @@ class Matmul final : public Op {
       return (std::log2(static_cast<float>(extent)) - typical) / 4;
     };
     const auto misalignment = [&](const Matrix& matrix) {
-      const int alignment = std::max(1, matrix.line_alignment(product.element_size()));
-      return std::log2(static_cast<float>(kFullAlignment) / static_cast<float>(alignment)) / 3;
+      return misalignment_of(matrix, product);
     };
-    return {scale(product.m(), 10),   scale(product.n(), 10),  scale(product.k(), 10),
-            scale(product.batch, 0),  misalignment(product.a), misalignment(product.b),
-            misalignment(product.out)};
+    const auto flag = [](bool is_set) { return is_set ? 1.0F : 0.0F; };
+    const Work needed = work(c);
+    const ProductEffort effort(product, needed);
+    // Few tiles and a long K are where stock splits K.
+    const std::int64_t tiles =
+        product.batch * (((product.m() - 1) / 128) + 1) * (((product.n() - 1) / 128) + 1);
+    return {scale(product.m(), 10),
+            scale(product.n(), 10),
+            scale(product.k(), 10),
+            scale(product.batch, 0),
+            misalignment(product.a),
+            misalignment(product.b),
+            misalignment(product.out),
+            effort.misalignment,
+            flag(!product.a.is_row_major()),
+            flag(!product.b.is_row_major()),
+            flag(product.addend.has_value()),
+            flag(product.element_size() == 4),
+            flag(!needed.tensor_cores),
+            static_cast<float>(std::log2(effort.arithmetic / effort.traffic)) / 4,
+            static_cast<float>(std::log(effort.as_laid_out() / effort.if_aligned())),
+            scale(tiles, 7),
+            scale(product.k(), 10) - scale(tiles, 7)};
   }
 
   Outputs stock(const Call& call) const override {

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "kernels/matmul/lt_algorithm.h"
+#include "kernels/matmul/lt_features.h"
 #include "kernels/matmul/lt_product.h"
 #include "kernels/product_call.h"
 #include "references/matmul.h"
@@ -62,8 +63,8 @@ class CublasLt final : public Implementation {
     return !splits_k(configuration);
   }
 
-  Features features(const Case& /*c*/, const Configuration& configuration) const override {
-    return algorithm_features(configuration);
+  Features features(const Case& c, const Configuration& configuration) const override {
+    return algorithm_features(Product(c).with_row_major_output(), configuration, c.device);
   }
 };
 

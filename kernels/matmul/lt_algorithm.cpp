@@ -1,7 +1,6 @@
 #include "kernels/matmul/lt_algorithm.h"
 
 #include <array>
-#include <cmath>
 #include <cstdint>
 #include <utility>
 
@@ -78,10 +77,6 @@ std::optional<cublasLtMatmulAlgo_t> algorithm_of(const Configuration& configurat
     }
   }
   return algorithm;
-}
-
-Features algorithm_features(const Configuration& configuration) {
-  return {names_algorithm(configuration) ? 1.0F : 0.0F, splits_k(configuration) ? 1.0F : 0.0F};
 }
 
 }  // namespace simmer::kernels

@@ -5,7 +5,6 @@
 #include <optional>
 
 #include "references/configuration.h"
-#include "references/op.h"
 
 namespace simmer::kernels {
 
@@ -24,7 +23,5 @@ Configuration with_algorithm(Configuration base, const cublasLtMatmulAlgo_t& alg
 std::optional<cublasLtMatmulAlgo_t> algorithm_of(const Configuration& configuration,
                                                  cublasLtHandle_t handle,
                                                  cublasComputeType_t compute, cudaDataType_t data);
-
-Features algorithm_features(const Configuration& configuration);
 
 }  // namespace simmer::kernels

@@ -8,18 +8,20 @@
 #include <utility>
 
 #include "kernels/matmul/lt_algorithm.h"
+#include "kernels/matmul/lt_features.h"
 #include "kernels/matmul/lt_product.h"
 #include "kernels/matmul/padding.h"
 #include "kernels/matmul/repitch.h"
 #include "kernels/product_call.h"
 #include "references/matmul.h"
+#include "references/product_effort.h"
 #include "references/registry.h"
 
 namespace simmer::kernels {
 namespace {
 
 Padding padding_of(const Product& product, const Configuration& configuration) {
-  return {product, configuration.get("extend") != 0};
+  return {product, configuration.get("extend", 1) != 0};
 }
 
 class PaddedPlan final : public Plan {
@@ -136,12 +138,27 @@ class Padded final : public Implementation {
   }
 
   Features features(const Case& c, const Configuration& configuration) const override {
+    const Product product = Product(c).with_row_major_output();
+    const Padding padding = padding_of(product, configuration);
+    const Product& padded = padding.padded;
+    const int copies = static_cast<int>(padding.a.has_value()) + padding.b.has_value() +
+                       padding.addend.has_value() + padding.out.has_value();
+    // The fastest kernels need whole chunks along every line, not just aligned starts.
+    const auto is_ragged = [&](const Matrix& matrix) {
+      const std::int64_t line = matrix.is_row_major() ? matrix.columns : matrix.rows;
+      return line * product.element_size() % kFullAlignment != 0;
+    };
     // The copies pay where there is much arithmetic for each byte that they move.
-    const auto copied = static_cast<double>(
-        padding_of(Product(c).with_row_major_output(), configuration).scratch_bytes);
-    Features features = algorithm_features(configuration);
-    features.push_back(static_cast<float>(configuration.get("extend")));
-    features.push_back(static_cast<float>(std::log2(c.op->work(c).flops / (1 + copied)) - 8) / 4);
+    const Work work = c.op->work(c);
+    const auto copied = static_cast<double>(padding.scratch_bytes);
+    Features features = algorithm_features(padded, configuration, c.device);
+    const bool stays_ragged = is_ragged(padded.a) || is_ragged(padded.b) || is_ragged(padded.out);
+    const ProductEffort effort(product, work);
+    const double with_copies = (stays_ragged ? effort.as_laid_out() : effort.if_aligned()) +
+                               (2 * copied) + (copies * ProductEffort::kLaunch / 2);
+    features.append({stays_ragged ? 1.0F : 0.0F, static_cast<float>(copies - 2) / 2,
+                     static_cast<float>(std::min(copied / work.bytes, 2.0)),
+                     static_cast<float>(std::log(with_copies / effort.as_laid_out())) * 2});
     return features;
   }
 };

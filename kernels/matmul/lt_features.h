@@ -1,0 +1,14 @@
+#pragma once
+
+#include "references/configuration.h"
+#include "references/op.h"
+#include "references/product.h"
+
+namespace simmer::kernels {
+
+/// How the tiles of a cuBLASLt algorithm fit a product, whose output must be row-major, and fill
+/// the GPU. A device without an index stands for a recorded Hopper, and needs no GPU.
+Features algorithm_features(const Product& product, const Configuration& configuration,
+                            c10::Device device);
+
+}  // namespace simmer::kernels
