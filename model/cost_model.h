@@ -1,48 +1,39 @@
 #pragma once
 
-#include <array>
-#include <cstdint>
 #include <memory>
 #include <span>
 
+#include "model/prior.h"
+#include "model/subject.h"
+
 namespace simmer::model {
 
-/// What a time is asked or known for.
-struct Subject {
-  /// Identifiers of ever narrower groups: an implementation, that implementation on one class of
-  /// cases, and one configuration of it there.
-  std::array<std::uint64_t, 3> groups;
-  /// The same meaning and order throughout the widest group.
-  std::span<const float> features;
-};
-
-/// A normal distribution.
-struct Estimate {
-  double mean = 0;
-  double deviation = 0;
-};
-
-/// Learns the logarithm of a ratio of times, one observation at a time.
+/// Learns a logarithm of a time, or of a ratio of times, as observations come in.
 ///
-/// Each group has a Bayesian linear regression whose prior is the fit of the group around it, so a
-/// new class or configuration starts from what its implementation is known to do. Not thread-safe.
+/// An estimate is the prior's, plus one Bayesian linear correction for each of the subject's
+/// groups. So a new class or configuration starts from what its implementation is known to do. The
+/// deviation is scaled by how far off recent estimates have really been. Not thread-safe.
 class CostModel {
  public:
-  static constexpr std::size_t kMostFeatures = 15;
-  /// Beyond this, new groups are served by the ones around them.
-  static constexpr std::size_t kMostGroups = 8192;
+  /// Further features reach only the prior.
+  static constexpr std::size_t kMostFeatures = 30;
+  /// Of each kind. Beyond this, the one that was observed longest ago is forgotten.
+  static constexpr std::size_t kMostGroups = 768;
 
-  CostModel();
+  explicit CostModel(std::shared_ptr<const Prior> prior = nullptr);
   ~CostModel();
   CostModel(CostModel&&) noexcept;
   CostModel& operator=(CostModel&&) noexcept;
 
-  void observe(const Subject& subject, double log_ratio);
+  /// Takes in the observations of one case, except those that are not finite.
+  void observe(std::span<const Observation> observations);
   Estimate predict(const Subject& subject) const;
 
+  std::size_t group_count() const;
+
  private:
-  struct Groups;
-  std::unique_ptr<Groups> groups_;
+  class State;
+  std::unique_ptr<State> state_;
 };
 
 }  // namespace simmer::model

@@ -1,17 +1,20 @@
 #include "tuner/predictor.h"
 
-#include <c10/util/hash.h>
-
 #include <algorithm>
 #include <cmath>
-
-#include "tuner/timing.h"
+#include <numbers>
 
 namespace simmer::tuner {
 namespace {
 
-/// A pick must promise this much even one deviation above its estimate.
-constexpr double kLeastPredictedGain = 0.03;
+constexpr int kHopper = 90;
+/// A pick must still gain if it turns out this many deviations slower than expected.
+constexpr double kBadLuck = 1;
+/// Picks are ranked with some caution too, or the least known configuration would often lead.
+constexpr double kCaution = 0.5;
+/// The share of the best time that timing one more candidate must be expected to win.
+constexpr double kLeastExpectedGain = 0.003;
+/// Each costs a prediction on the job's thread.
 constexpr std::size_t kMostTrustedPerClass = 8;
 constexpr std::size_t kRecentSetups = 5;
 
@@ -19,41 +22,51 @@ std::string class_key(const Classified& subject) {
   return subject.c.op->family() + " " + subject.class_text;
 }
 
-double cost_us(const cache::Finding& finding) {
-  return cost_of(finding.device_us, finding.host_us);
+/// The mean of what the candidate wins over `best_us`, where a loss counts as nothing.
+double expected_gain_us(const Forecast& forecast, const Pace& stock, double best_us,
+                        bool host_computes) {
+  // A configuration hardly changes the time of a launch, so a little doubt about that is only
+  // noise.
+  constexpr double kRealDoubt = 0.7;
+  const double host_us = forecast.beside(stock).host_us;
+  const bool doubts_host =
+      host_computes || forecast.beside(stock, -1).host_us < host_us * kRealDoubt;
+  // A normal distribution, in steps of half a deviation.
+  constexpr double kStep = 0.5;
+  constexpr int kSteps = 6;
+  double gain_us = 0;
+  for (int step = -kSteps; step <= kSteps; ++step) {
+    const double deviations = step * kStep;
+    const double chance =
+        kStep * std::exp(-deviations * deviations / 2) / std::sqrt(2 * std::numbers::pi);
+    Pace pace = forecast.beside(stock, deviations);
+    pace.host_us = doubts_host ? pace.host_us : host_us;
+    gain_us += chance * std::max(0.0, best_us - pace.cost_us());
+  }
+  return gain_us;
 }
 
 }  // namespace
 
-/// The model learns stock's time relative to the roofline, and a candidate's relative to stock's.
-class Predictor::Query {
- public:
-  Query(const Classified& subject, const Processor& processor)
-      : subject_(subject),
-        floor_us_(processor.floor_us(subject.c.op->work(subject.c))),
-        shared_(subject.c.op->features(subject.c)) {
-    shared_.push_back(static_cast<float>(std::log2(floor_us_) - 6) / 4);
-  }
+Predictor::Predictor(const Processor& processor)
+    : Predictor(processor,
+                processor.identity().capability == kHopper ? model::Prior::hopper() : nullptr) {}
 
-  double floor_us() const { return floor_us_; }
+Predictor::Predictor(const Processor& processor, std::shared_ptr<const model::Prior> prior)
+    : processor_(processor), model_(std::move(prior)) {}
 
-  /// Valid until the next call.
-  model::Subject about(const Candidate& candidate) {
-    features_ = shared_;
-    if (!candidate.is_stock()) {
-      features_.append(candidate.implementation->features(subject_.c, candidate.configuration));
+void Predictor::Class::note_pass(const Candidate& candidate) {
+  auto found = std::ranges::find(trusted, candidate, &Trusted::candidate);
+  if (found == trusted.end()) {
+    // The newest of those that have passed least often makes room, so that the first one stays.
+    if (trusted.size() >= kMostTrustedPerClass) {
+      trusted.pop_back();
     }
-    const auto widest = c10::get_hash(subject_.c.op->family(), candidate.implementation_name());
-    const auto in_class = c10::get_hash(widest, subject_.class_text);
-    return {{widest, in_class, c10::get_hash(in_class, candidate.configuration.text())}, features_};
+    found = trusted.insert(trusted.end(), {candidate});
   }
-
- private:
-  const Classified& subject_;
-  double floor_us_;
-  Features shared_;
-  Features features_;
-};
+  ++found->passes;
+  std::ranges::stable_sort(trusted, std::greater{}, &Trusted::passes);
+}
 
 const Predictor::Class* Predictor::find(const Classified& subject) const {
   const auto found = classes_.find(class_key(subject));
@@ -61,26 +74,21 @@ const Predictor::Class* Predictor::find(const Classified& subject) const {
 }
 
 void Predictor::learn(const Classified& subject, const std::vector<Result>& results) {
-  const auto stock = std::ranges::find(results, Candidate{}, &Result::candidate);
-  const double stock_us = stock == results.end() ? 0 : cost_us(stock->finding);
-  Query query(subject, processor_);
+  const auto observations = CostQuery(subject, processor_).observations(results);
   const std::scoped_lock lock(mutex_);
+  model_.observe(observations);
   Class& known = classes_[class_key(subject)];
+  known.is_timed = known.is_timed || !observations.empty();
   for (const auto& [candidate, finding] : results) {
     if (finding.verdict == cache::Verdict::kRejected) {
       known.failed.insert(candidate.implementation);
       continue;
     }
     if (finding.verdict == cache::Verdict::kPassed && !candidate.is_stock() &&
-        candidate.implementation->transfers(candidate.configuration) &&
-        std::ranges::count(known.passed, candidate) == 0 &&
-        known.passed.size() < kMostTrustedPerClass) {
-      known.passed.push_back(candidate);
+        candidate.implementation->transfers(candidate.configuration)) {
+      known.note_pass(candidate);
     }
-    if (stock_us > 0 && cost_us(finding) > 0) {
-      const double base_us = candidate.is_stock() ? query.floor_us() : stock_us;
-      model_.observe(query.about(candidate), std::log(cost_us(finding) / base_us));
-      known.is_timed = true;
+    if (!observations.empty() && finding.device_us > 0) {
       auto& setups = known.recent_setups_us[candidate.implementation];
       setups.insert(setups.begin(), finding.setup_us);
       setups.resize(std::min(setups.size(), kRecentSetups));
@@ -89,16 +97,16 @@ void Predictor::learn(const Classified& subject, const std::vector<Result>& resu
 }
 
 double Predictor::stock_us(const Classified& subject) const {
-  Query query(subject, processor_);
+  const CostQuery query(subject, processor_);
   const std::scoped_lock lock(mutex_);
-  return query.floor_us() * std::exp(std::max(model_.predict(query.about({})).mean, 0.0));
+  return std::max(query.floor_us(), query.stock(model_).cost_us());
 }
 
 double Predictor::hope(const Classified& subject, const Candidate& candidate) const {
-  Query query(subject, processor_);
+  const CostQuery query(subject, processor_);
   const std::scoped_lock lock(mutex_);
-  const model::Estimate estimate = model_.predict(query.about(candidate));
-  return std::exp(estimate.mean - estimate.deviation);
+  const Pace stock = query.stock(model_);
+  return query.forecast(model_, candidate).beside(stock, -1).cost_us() / stock.cost_us();
 }
 
 bool Predictor::knows(const Classified& subject) const {
@@ -111,13 +119,13 @@ bool Predictor::trusts(const Classified& subject, const Candidate& candidate) co
   const std::scoped_lock lock(mutex_);
   const Class* const known = find(subject);
   return known != nullptr && !known->failed.contains(candidate.implementation) &&
-         std::ranges::count(known->passed, candidate) > 0;
+         std::ranges::count(known->trusted, candidate, &Trusted::candidate) > 0;
 }
 
 std::vector<Predictor::Pick> Predictor::picks(const Classified& subject, double calls) const {
   const std::scoped_lock lock(mutex_);
   const Class* const known = find(subject);
-  if (known == nullptr || known->passed.empty()) {
+  if (known == nullptr || known->trusted.empty()) {
     return {};
   }
   // The least of them, because the first case also loads libraries and kernels.
@@ -127,22 +135,43 @@ std::vector<Predictor::Pick> Predictor::picks(const Classified& subject, double 
                ? 0
                : std::ranges::min(found->second) / calls;
   };
-  Query query(subject, processor_);
-  const double run_us = query.floor_us() * std::exp(model_.predict(query.about({})).mean);
-  const double stock_us = run_us + setup_share_us({});
+  const CostQuery query(subject, processor_);
+  const Pace stock = query.stock(model_);
+  const double stock_us = stock.cost_us() + setup_share_us({});
   std::vector<Pick> picks;
-  for (const Candidate& candidate : known->passed) {
+  for (const auto& [candidate, passes] : known->trusted) {
     if (known->failed.contains(candidate.implementation)) {
       continue;
     }
-    const auto [mean, deviation] = model_.predict(query.about(candidate));
+    const Forecast forecast = query.forecast(model_, candidate);
     const double setup_us = setup_share_us(candidate);
-    if ((run_us * std::exp(mean + deviation)) + setup_us < stock_us * (1 - kLeastPredictedGain)) {
-      picks.push_back({candidate, stock_us - (run_us * std::exp(mean)) - setup_us});
+    const auto saving_us = [&](double deviations) {
+      return stock_us - forecast.beside(stock, deviations).cost_us() - setup_us;
+    };
+    if (saving_us(kBadLuck) > 0) {
+      picks.push_back({candidate, saving_us(kCaution)});
     }
   }
   std::ranges::stable_sort(picks, std::greater{}, &Pick::saving_us);
   return picks;
+}
+
+std::vector<std::size_t> Predictor::worth_timing(const Classified& subject,
+                                                 std::span<const Candidate> untimed,
+                                                 const Pace& stock, double best_us) const {
+  const CostQuery query(subject, processor_);
+  std::vector<double> gains_us;
+  std::vector<std::size_t> worthwhile;
+  const std::scoped_lock lock(mutex_);
+  for (std::size_t i = 0; i < untimed.size(); ++i) {
+    gains_us.push_back(expected_gain_us(query.forecast(model_, untimed[i]), stock, best_us,
+                                        processor_.device().is_cpu()));
+    if (gains_us.back() > kLeastExpectedGain * best_us) {
+      worthwhile.push_back(i);
+    }
+  }
+  std::ranges::stable_sort(worthwhile, std::greater{}, [&](std::size_t i) { return gains_us[i]; });
+  return worthwhile;
 }
 
 }  // namespace simmer::tuner

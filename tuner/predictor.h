@@ -1,30 +1,17 @@
 #pragma once
 
 #include <map>
+#include <memory>
 #include <mutex>
 #include <set>
+#include <span>
 #include <string>
 #include <unordered_map>
 #include <vector>
 
-#include "cache/record.h"
-#include "model/cost_model.h"
-#include "tuner/candidate.h"
-#include "tuner/processor.h"
+#include "tuner/cost_query.h"
 
 namespace simmer::tuner {
-
-/// A case with its class.
-struct Classified {
-  const Case& c;
-  const std::string& class_text;
-};
-
-/// A finding whose implementation is still the one that it was made with.
-struct Result {
-  Candidate candidate;
-  cache::Finding finding;
-};
 
 /// What one processor's trials say about cases that have had none: how fast each candidate will be,
 /// and which are trusted. Thread-safe.
@@ -32,10 +19,13 @@ class Predictor {
  public:
   struct Pick {
     Candidate candidate;
-    double saving_us = 0;
+    double saving_us = 0;  // on the cautious side
   };
 
-  explicit Predictor(const Processor& processor) : processor_(processor) {}
+  /// Starts from the shipped prior on the GPUs that it was measured on, and elsewhere from none.
+  explicit Predictor(const Processor& processor);
+  /// A prior gives speeds, never trust.
+  Predictor(const Processor& processor, std::shared_ptr<const model::Prior> prior);
 
   void learn(const Classified& subject, const std::vector<Result>& results);
 
@@ -48,15 +38,25 @@ class Predictor {
   /// The trusted candidates that are confidently faster than stock over `calls` calls, set-up
   /// included, best first.
   std::vector<Pick> picks(const Classified& subject, double calls) const;
+  /// The indices of those of `untimed` that may well beat the best so far, most promising first.
+  /// The less sure the model is, the more they are.
+  std::vector<std::size_t> worth_timing(const Classified& subject,
+                                        std::span<const Candidate> untimed, const Pace& stock,
+                                        double best_us) const;
 
  private:
+  struct Trusted {
+    Candidate candidate;
+    int passes = 0;
+  };
   struct Class {
     bool is_timed = false;
-    std::vector<Candidate> passed;
+    std::vector<Trusted> trusted;
     std::set<const Implementation*> failed;
     std::map<const Implementation*, std::vector<double>> recent_setups_us;
+
+    void note_pass(const Candidate& candidate);
   };
-  class Query;
 
   const Class* find(const Classified& subject) const;
 

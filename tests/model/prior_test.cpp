@@ -1,0 +1,60 @@
+#include "model/prior.h"
+
+#include <gtest/gtest.h>
+
+#include <cmath>
+#include <stdexcept>
+
+#include "lessons.h"
+
+namespace simmer::model {
+namespace {
+
+constexpr Groups kGroups{1, 2, 3};
+
+double valley(float x) { return std::abs(x) / 2; }
+
+Estimate ask(const Prior& prior, float feature) {
+  return prior.predict({kGroups, std::array{feature}}).value_or(Estimate{NAN, NAN});
+}
+
+TEST(Prior, FitsWhatNoLineCanAndStaysFlatBeyondItsData) {
+  const Prior prior = Prior::fit(lessons(kGroups, valley));
+  for (const float x : {-0.8F, 0.0F, 0.5F}) {
+    EXPECT_NEAR(ask(prior, x).mean, valley(x), 0.03);
+  }
+  EXPECT_EQ(ask(prior, 50).mean, ask(prior, 1).mean);
+}
+
+TEST(Prior, IsLessSureWhereTimesScatter) {
+  const auto erratic_above_zero = [](float x) { return x > 0 ? 0.2 * std::sin(1e4 * x) : 0; };
+  const Prior prior = Prior::fit(lessons(kGroups, erratic_above_zero));
+  EXPECT_LT(ask(prior, -0.5F).deviation, 0.02);
+  EXPECT_GT(ask(prior, 0.5F).deviation, 0.1);
+}
+
+TEST(Prior, SaysNothingWithoutEnoughMatchingData) {
+  const Prior prior = Prior::fit(lessons(kGroups, valley));
+  EXPECT_FALSE(prior.predict({{7, 2, 3}, std::array{0.0F}}));
+  EXPECT_FALSE(prior.predict({kGroups, std::array{0.0F, 0.0F}}));
+  EXPECT_EQ(Prior::fit(lessons(kGroups, valley, 0, 10)).text(), "");
+}
+
+TEST(Prior, SurvivesAsTextExactly) {
+  const Prior prior = Prior::fit(lessons(kGroups, valley, 0.05));
+  const Prior parsed = Prior::parse(prior.text());
+  EXPECT_EQ(parsed.text(), prior.text());
+  EXPECT_EQ(ask(parsed, 0.3F).mean, ask(prior, 0.3F).mean);
+}
+
+TEST(Prior, RefusesDamagedText) {
+  const std::string text = Prior::fit(lessons(kGroups, valley)).text();
+  EXPECT_THROW(Prior::parse(text.substr(0, text.size() / 2)), std::invalid_argument);
+  EXPECT_THROW(Prior::parse("1 1\n\n0 0.5\n\n\n\n"), std::invalid_argument);
+  EXPECT_THROW(Prior::parse("1 0" + text.substr(text.find('\n'))), std::invalid_argument);
+}
+
+TEST(Prior, TheShippedOneLoads) { EXPECT_NE(Prior::hopper()->text(), ""); }
+
+}  // namespace
+}  // namespace simmer::model
