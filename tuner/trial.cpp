@@ -8,20 +8,16 @@
 
 #include "tuner/clock.h"
 #include "tuner/quiet_thread.h"
+#include "tuner/search.h"
 #include "tuner/site.h"
 #include "tuner/stock_plan.h"
 
 namespace simmer::tuner {
 namespace {
 
-/// No other configuration makes up for a default that is this much slower than the best.
-constexpr double kHopelessFactor = 1.8;
 constexpr double kFinalistFactor = 1.1;
 constexpr std::size_t kMostFinalists = 3;
 constexpr int kFinalLaps = 3;
-constexpr double kAlternativesUs = 20 * kMillisecond;
-constexpr double kFewestAlternatives = 3;
-constexpr double kMostAlternatives = 10;
 
 double cost_us(const Contender* contender) { return contender->timing.cost_us(); }
 
@@ -146,26 +142,7 @@ std::vector<Contender*> Trial::defaults() {
 }
 
 std::vector<Contender*> Trial::alternatives() {
-  const double best = best_us();
-  const Predictor& predictor = state_.site.predictor();
-  std::vector<std::pair<double, Contender*>> hopes;
-  const Contender* its_default = nullptr;
-  for (Contender& contender : contenders_) {
-    if (contender.is_default) {
-      its_default = &contender;
-    } else if (cost_us(its_default) < best * kHopelessFactor) {
-      hopes.emplace_back(predictor.hope(subject_, contender.candidate), &contender);
-    }
-  }
-  std::ranges::stable_sort(hopes, {}, [](const auto& hope) { return hope.first; });
-  const double most = std::clamp(kAlternativesUs / best, kFewestAlternatives, kMostAlternatives);
-  std::vector<Contender*> found;
-  for (const auto& [hope, contender] : hopes) {
-    if (static_cast<double>(found.size() + 1) <= most) {
-      found.push_back(contender);
-    }
-  }
-  return found;
+  return promising_alternatives(contenders_, subject_, state_.site.predictor());
 }
 
 std::vector<Contender*> Trial::finalists() {
