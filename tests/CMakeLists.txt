@@ -20,4 +20,7 @@ foreach(folder kernels runtime)
   simmer_link_runtime(${folder}_test)
 endforeach()
 
+file(GLOB timings CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/model/timings/*.jsonl)
+add_test(NAME model_evaluation COMMAND simmer_costs evaluate ${timings})
+
 add_subdirectory(process)

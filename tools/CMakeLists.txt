@@ -15,4 +15,5 @@ foreach(file METADATA entry_points.txt)
   configure_file(python/dist-info/${file} ${python_folder}/simmer.dist-info/${file} @ONLY)
 endforeach()
 
+add_subdirectory(costs)
 add_subdirectory(measure)

@@ -1,0 +1,5 @@
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+add_executable(simmer_costs ${sources})
+target_include_directories(simmer_costs PRIVATE ${PROJECT_SOURCE_DIR})
+simmer_link_runtime(simmer_costs)
+target_link_libraries(simmer_costs PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json simmer_warnings)

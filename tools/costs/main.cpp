@@ -1,0 +1,86 @@
+// simmer_costs: fits the cost model's prior on recorded timings, and judges the model by them.
+
+#include <CLI/CLI.hpp>
+#include <iostream>
+
+#include "tools/costs/experiments.h"
+
+namespace simmer::costs {
+namespace {
+
+constexpr int kUsageError = 2;
+/// With fewer, one case moves a share by more than the requirements allow.
+constexpr std::size_t kFewestCasesToJudge = 500;
+
+int evaluate(const Timings& timings, bool only_shipped) {
+  std::cout
+      << "Each three figures are percentages: of the best candidate's speed, of its gain over "
+         "stock,\nand of cases more than 5% slower than stock.\n";
+  bool is_met = true;
+  for (const auto& [family, cases] : timings.families()) {
+    const bool is_judged = cases.size() >= kFewestCasesToJudge;
+    std::cout << '\n'
+              << family << ": " << cases.size() << " cases"
+              << (is_judged ? "\n" : ", too few for a miss to count\n");
+    Checklist checklist;
+    if (!only_shipped) {
+      {
+        hold_out(timings, cases, checklist);
+      }
+      {
+        replay(timings, cases, checklist);
+      }
+    }
+    try_shipped_prior(timings, cases, checklist);
+    is_met = is_met && (checklist.is_met() || !is_judged);
+  }
+  return is_met ? 0 : 1;
+}
+
+int run(int argc, char** argv) {
+  CLI::App app("Fits and judges the cost model on timings from simmer_measure. Needs no GPU.");
+  app.require_subcommand(1);
+  CLI::App* const fit = app.add_subcommand("fit", "Print a prior");
+  CLI::App* const judge = app.add_subcommand("evaluate", "Compare first picks with the best");
+  CLI::App* const speed = app.add_subcommand("speed", "Time predictions");
+  bool only_shipped = false;
+  judge->add_flag("--shipped", only_shipped, "Try only the shipped prior");
+  std::vector<std::string> paths;
+  for (CLI::App* command : {fit, judge, speed}) {
+    command->add_option("TIMINGS", paths)->required()->check(CLI::ExistingFile);
+  }
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? 0 : kUsageError;
+  }
+
+  const Timings timings(paths);
+  if (timings.families().empty()) {
+    throw std::runtime_error("the files hold no timings");
+  }
+  if (judge->parsed()) {
+    return evaluate(timings, only_shipped);
+  }
+  for (const auto& [family, cases] : timings.families()) {
+    if (fit->parsed()) {
+      std::cout << timings.fit(cases)->text();
+    } else {
+      std::cout << family << '\n';
+      time_predictions(timings, cases);
+    }
+  }
+  return 0;
+}
+
+}  // namespace
+}  // namespace simmer::costs
+
+int main(int argc, char** argv) {
+  try {
+    return simmer::costs::run(argc, argv);
+  } catch (const std::exception& error) {
+    std::cerr << "simmer_costs: " << error.what() << '\n';
+    return 1;
+  }
+}

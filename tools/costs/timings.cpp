@@ -1,0 +1,140 @@
+#include "tools/costs/timings.h"
+
+#include <algorithm>
+#include <fstream>
+#include <nlohmann/json.hpp>
+#include <stdexcept>
+
+#include "references/registry.h"
+#include "references/text.h"
+#include "tuner/timing.h"
+
+namespace simmer::costs {
+namespace {
+
+using Json = nlohmann::json;
+
+tuner::Candidate parse_candidate(const Op& op, const std::string& text) {
+  if (text == tuner::kStock) {
+    return {};
+  }
+  const auto [name, configuration] = split_once(text, ':');
+  for (const Implementation* implementation : Registry::built_in().implementations(op)) {
+    if (implementation->name() == name) {
+      return {implementation, Configuration::parse(configuration)};
+    }
+  }
+  throw std::runtime_error("there is no candidate " + text);
+}
+
+void add_results(TimedCase& timed, const Json& rows) {
+  for (const Json& row : rows) {
+    timed.results.push_back(
+        {parse_candidate(*timed.c.op, row.at(0)),
+         {.device_us = row.at(1), .host_us = row.at(2), .setup_us = row.at(3)}});
+  }
+}
+
+/// As a trial would leave it: another configuration wins only by a clear lead over the defaults.
+void mark_passed(TimedCase& timed) {
+  const std::size_t best = timed.best(timed.offered);
+  bool has_clear_lead = true;
+  for (std::size_t i = 0; i < timed.offered; ++i) {
+    if (timed.is_default(i)) {
+      timed.results[i].finding.verdict = cache::Verdict::kPassed;
+      has_clear_lead &= timed.cost_us(best) < timed.cost_us(i) * (1 - tuner::Timing::kLeastGain);
+    }
+  }
+  if (has_clear_lead) {
+    timed.results[best].finding.verdict = cache::Verdict::kPassed;
+  }
+}
+
+TimedCase parse_case(const Json& line) {
+  const Op* const op = Registry::built_in().find_op(line.at("op").get<std::string>());
+  if (op == nullptr) {
+    throw std::runtime_error("there is no such op");
+  }
+  TimedCase timed{line.at("group"),
+                  Case::parse(*op, c10::kCUDA, line.at("case").get<std::string>())};
+  if (!op->accepts(timed.c)) {
+    throw std::runtime_error("the op does not accept the case");
+  }
+  timed.class_text = op->class_of(timed.c);
+  timed.floor_us = line.at("floor_us");
+  add_results(timed, line.at("offered"));
+  timed.offered = timed.results.size();
+  if (timed.index_of({}) != 0 || timed.offered == 0) {
+    throw std::runtime_error("stock does not come first");
+  }
+  add_results(timed, line.value("carried", Json::array()));
+  timed.refused = line.value("refused", std::vector<std::string>{});
+  mark_passed(timed);
+  return timed;
+}
+
+std::tuple<double, double, bool> key_of(const Work& work) {
+  return {work.flops, work.bytes, work.tensor_cores};
+}
+
+}  // namespace
+
+bool TimedCase::is_default(std::size_t index) const {
+  return index < offered && (index == 0 || results[index].candidate.implementation !=
+                                               results[index - 1].candidate.implementation);
+}
+
+double TimedCase::cost_us(std::size_t index) const {
+  return tuner::cost_of(results[index].finding.device_us, results[index].finding.host_us);
+}
+
+std::size_t TimedCase::index_of(const tuner::Candidate& candidate) const {
+  return std::ranges::find(results, candidate, &tuner::Result::candidate) - results.begin();
+}
+
+std::size_t TimedCase::best(std::size_t count) const {
+  std::size_t best = 0;
+  for (std::size_t i = 1; i < count; ++i) {
+    best = cost_us(i) < cost_us(best) ? i : best;
+  }
+  return best;
+}
+
+Timings::Timings(const std::vector<std::string>& paths) {
+  for (const std::string& path : paths) {
+    std::ifstream file(path);
+    int number = 1;
+    for (std::string text; std::getline(file, text); ++number) {
+      try {
+        if (const Json line = Json::parse(text); !line.contains("failure")) {
+          const TimedCase& timed = cases_.emplace_back(parse_case(line));
+          floors_us_[key_of(timed.c.op->work(timed.c))] = timed.floor_us;
+        }
+      } catch (const std::exception& error) {
+        throw std::runtime_error(path + ":" + std::to_string(number) + ": " + error.what());
+      }
+    }
+  }
+}
+
+std::map<std::string, Cases> Timings::families() const {
+  std::map<std::string, Cases> families;
+  for (const TimedCase& timed : cases_) {
+    families[timed.c.op->family()].push_back(&timed);
+  }
+  return families;
+}
+
+std::shared_ptr<const model::Prior> Timings::fit(const Cases& cases) const {
+  std::vector<std::vector<model::Observation>> observations;
+  for (const TimedCase* timed : cases) {
+    observations.push_back(tuner::CostQuery(timed->subject(), *this).observations(timed->results));
+  }
+  return std::make_shared<const model::Prior>(model::Prior::fit(observations));
+}
+
+double Timings::floor_us(const Work& work) const { return floors_us_.at(key_of(work)); }
+
+void Timings::refuse() { throw std::logic_error("a recorded GPU runs nothing"); }
+
+}  // namespace simmer::costs
