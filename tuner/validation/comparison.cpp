@@ -194,11 +194,13 @@ void Comparison::add(const Operands& operands, const std::vector<at::Tensor>& st
   if (fault_ || spots.empty()) {
     return;
   }
-  const Piece piece(case_, stock, spots, random_);
-  const std::vector<Truth> truths = case_.op->reference(case_, piece.cut(operands));
-  for (const Spot& spot : spots) {
-    const std::size_t i = spot.result;
-    judge(i, truths.at(i), piece.cut(i, stock[i]), piece.cut(i, candidate[i]));
+  for (const std::vector<Spot>& group : spots_by_piece(case_, stock, spots)) {
+    const Piece piece(case_, stock, group, random_);
+    const std::vector<Truth> truths = case_.op->reference(case_, piece.cut(operands));
+    for (const Spot& spot : group) {
+      const std::size_t i = spot.result;
+      judge(i, truths.at(i), piece.cut(i, stock[i]), piece.cut(i, candidate[i]));
+    }
   }
 }
 

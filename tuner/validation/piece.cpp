@@ -1,6 +1,7 @@
 #include "tuner/validation/piece.h"
 
 #include <ATen/ops/empty.h>
+#include <ATen/ops/full.h>
 
 #include <algorithm>
 
@@ -12,6 +13,17 @@ constexpr double kMostInputElements = 1 << 22;
 constexpr double kMostResultElements = 1 << 16;
 constexpr std::int64_t kFewestPositions = 4;
 
+/// Where one position of every axis has this many elements of each result, and needs this much
+/// arithmetic, it is sample enough and a grid of them would be slow.
+constexpr double kLeastSliceElements = 1 << 12;
+constexpr double kLeastSliceFlops = 1e8;
+
+/// How many elements of a dimension belong to each position of an axis, as a group of heads does.
+/// 0 if the dimension is broadcast.
+std::int64_t block_of(const Axis& axis, std::int64_t size) {
+  return size % axis.extent == 0 ? size / axis.extent : 0;
+}
+
 /// The elements that the operands keep when each axis is cut to its count.
 template <typename Tensors, typename Sizes>
 double kept_elements(const Tensors& tensors, const Sizes& sizes_of, const std::vector<Axis>& axes,
@@ -21,7 +33,7 @@ double kept_elements(const Tensors& tensors, const Sizes& sizes_of, const std::v
     c10::DimVector sizes = sizes_of(tensors[operand]);
     for (std::size_t i = 0; i < axes.size() && !sizes.empty(); ++i) {
       if (const int dim = (axes[i].*dims)[operand]; dim != Axis::kAbsent) {
-        sizes[dim] = std::min(sizes[dim], counts[i]);
+        sizes[dim] = std::max<std::int64_t>(1, block_of(axes[i], sizes[dim]) * counts[i]);
       }
     }
     total += static_cast<double>(c10::multiply_integers(sizes));
@@ -52,7 +64,33 @@ std::vector<std::int64_t> counts_of(const Case& c, const std::vector<at::Tensor>
   return counts;
 }
 
+bool has_heavy_slices(const Case& c, const std::vector<at::Tensor>& results,
+                      const std::vector<Axis>& axes) {
+  double slices = 1;
+  for (const Axis& axis : axes) {
+    slices *= static_cast<double>(axis.extent);
+  }
+  return c.op->work(c).flops >= kLeastSliceFlops * slices &&
+         std::ranges::all_of(results, [&](const at::Tensor& result) {
+           return !result.defined() ||
+                  static_cast<double>(result.numel()) >= kLeastSliceElements * slices;
+         });
+}
+
 }  // namespace
+
+std::vector<std::vector<Spot>> spots_by_piece(const Case& c, const std::vector<at::Tensor>& results,
+                                              const std::vector<Spot>& spots) {
+  if (!has_heavy_slices(c, results, c.op->axes(c))) {
+    return {spots};
+  }
+  std::vector<std::vector<Spot>> groups;
+  groups.reserve(spots.size());
+  for (const Spot& spot : spots) {
+    groups.push_back({spot});
+  }
+  return groups;
+}
 
 at::Tensor sample_positions(std::int64_t extent, std::int64_t count,
                             std::vector<std::int64_t> wanted, std::mt19937_64& random) {
@@ -75,26 +113,32 @@ Piece::Piece(const Case& c, const std::vector<at::Tensor>& results, const std::v
              std::mt19937_64& random) {
   const std::vector<Axis> axes = c.op->axes(c);
   const std::vector<std::int64_t> counts = counts_of(c, results, axes);
+  const bool is_one_slice = spots.size() == 1 && has_heavy_slices(c, results, axes);
   for (std::size_t i = 0; i < axes.size(); ++i) {
-    if (counts[i] == axes[i].extent) {
+    if (counts[i] == axes[i].extent && !is_one_slice) {
       continue;
     }
     std::vector<std::int64_t> wanted;
     for (const Spot& spot : spots) {
       if (const int dim = axes[i].result_dims[spot.result]; dim != Axis::kAbsent) {
-        wanted.push_back(spot.index[dim]);
+        const std::int64_t block = block_of(axes[i], results[spot.result].size(dim));
+        wanted.push_back(spot.index[dim] / std::max<std::int64_t>(block, 1));
       }
     }
-    cuts_.push_back(
-        {axes[i], sample_positions(axes[i].extent, counts[i], wanted, random).to(c.device)});
+    const at::Tensor positions = is_one_slice && !wanted.empty()
+                                     ? at::full({1}, wanted.front(), at::kLong)
+                                     : sample_positions(axes[i].extent, counts[i], wanted, random);
+    cuts_.push_back({axes[i], positions.to(c.device)});
   }
 }
 
 at::Tensor Piece::cut(at::Tensor tensor, std::vector<int> Axis::* dims, std::size_t operand) const {
   for (const auto& [axis, positions] : cuts_) {
     const int dim = (axis.*dims)[operand];
-    if (tensor.defined() && dim != Axis::kAbsent && tensor.size(dim) == axis.extent) {
-      tensor = tensor.index_select(dim, positions);
+    if (tensor.defined() && dim != Axis::kAbsent && block_of(axis, tensor.size(dim)) > 0) {
+      tensor = tensor.unflatten(dim, {axis.extent, -1})
+                   .index_select(dim, positions)
+                   .flatten(dim, dim + 1);
     }
   }
   return tensor;

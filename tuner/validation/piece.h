@@ -36,6 +36,11 @@ class Piece {
   std::vector<Cut> cuts_;
 };
 
+/// The spots that share a piece. That is all of them, unless a single position of every axis is
+/// much work already, as a head of attention is: then each gets a piece of just its own position.
+std::vector<std::vector<Spot>> spots_by_piece(const Case& c, const std::vector<at::Tensor>& results,
+                                              const std::vector<Spot>& spots);
+
 /// About `count` different positions below `extent`, in order: both ends, `wanted`, and random
 /// ones.
 at::Tensor sample_positions(std::int64_t extent, std::int64_t count,
