@@ -2,11 +2,25 @@
 
 #include <c10/cuda/CUDAGuard.h>
 
+#include <stdexcept>
+
 #include "references/bypass.h"
 #include "tuner/live_timer.h"
 #include "tuner/log.h"
 
 namespace simmer::runtime {
+namespace {
+
+/// A plan that records a graph runs the job's saved-tensor hooks, and a checkpoint ends its
+/// recomputation by raising from one. Python's exceptions are none of the kinds that a plan throws.
+bool is_the_jobs_own(const std::exception& error) {
+  return dynamic_cast<const c10::Error*>(&error) == nullptr &&
+         dynamic_cast<const std::runtime_error*>(&error) == nullptr &&
+         dynamic_cast<const std::logic_error*>(&error) == nullptr &&
+         dynamic_cast<const std::bad_alloc*>(&error) == nullptr;
+}
+
+}  // namespace
 
 Server::Server(tuner::Tuner& tuner, SharedMemo& shared_memo)
     : context_(at::globalContext()),
@@ -86,6 +100,9 @@ bool Server::run(tuner::CaseState& state, const tuner::ChoiceHistory::Entry& ent
   }
   return true;
 } catch (const std::exception& error) {
+  if (is_the_jobs_own(error)) {
+    throw;
+  }
   // For good: each failed allocation makes torch empty its cache, which would cost every step.
   entry.withdrawn = true;
   const bool lacks_memory = dynamic_cast<const c10::OutOfMemoryError*>(&error) != nullptr;
