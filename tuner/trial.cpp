@@ -111,6 +111,10 @@ std::vector<Contender*> Trial::make_ready(std::vector<Contender*> wanted, const 
       }
       contender->reject(*fault);
     }
+    if (contender->candidate.is_stock()) {
+      state_.first_stock_us = std::max(state_.first_stock_us, contender->first_host_us);
+      contender->first_host_us = state_.first_stock_us;
+    }
   }
   std::erase_if(wanted, [](const Contender* contender) { return !contender->is_running(); });
   return wanted;
@@ -196,7 +200,9 @@ Rejection Trial::validate(const Candidate& candidate) {
   if (!plan) {
     throw Interrupted("the candidate does not suit a case that fits into memory");
   }
-  return validate(candidate, *plan);
+  Rejection rejection = validate(candidate, *plan);
+  state_.first_stock_us = std::max(state_.first_stock_us, validator_.slowest_stock_us());
+  return rejection;
 }
 
 bool Trial::passes(Contender& contender) {

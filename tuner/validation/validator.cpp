@@ -102,7 +102,9 @@ Rejection Validator::run(const Plan& plan, const Shadow& data, Comparison& compa
   }
   const Op& op = *case_.op;
   Shadow fork = data.fork(false);
+  const double before = now_us();
   const auto expected = results_of(op, fork, [&](const Call& call) { return op.stock(call); });
+  slowest_stock_us_ = std::max(slowest_stock_us_, now_us() - before);
   if (launch.results.size() == expected.size() && launch.aliasing != aliasing_of(fork, expected)) {
     return "its results share memory differently from stock's";
   }

@@ -35,6 +35,9 @@ class Validator {
   /// Fresh operands from one of the op's probes.
   Shadow generate(int probe);
 
+  /// The most host time that a launch of stock has taken in a comparison.
+  double slowest_stock_us() const { return slowest_stock_us_; }
+
  private:
   struct Launch {
     std::vector<at::Tensor> results;
@@ -51,6 +54,7 @@ class Validator {
   TrialContext& context_;
   std::mt19937_64 random_;
   at::Generator generator_;
+  double slowest_stock_us_ = 0;
 };
 
 /// Runs `body`, and turns an exception that a candidate is to blame for into a rejection.
