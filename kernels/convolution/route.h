@@ -1,0 +1,61 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <utility>
+
+#include "kernels/cuda/kernel.h"
+#include "references/convolution.h"
+#include "references/implementation.h"
+
+namespace simmer::kernels {
+
+/// A convolution through other ops of torch's, with changes of layout on the way in and out.
+class Route : public Plan {
+ public:
+  static KernelSource source(std::int64_t element_size);
+
+  Route(Convolution conv, const Kernel& transpose)
+      : conv_(std::move(conv)), transpose_(transpose) {}
+
+  Outputs run(const Call& call, Memory& memory) const final;
+
+ protected:
+  const Convolution& conv() const { return conv_; }
+
+  /// `tensor` dense in one of the two layouts, cropped or filled up with zeros to `channels` if
+  /// that is given. A view where no copy is needed.
+  at::Tensor arranged(const at::Tensor& tensor, bool channels_last, Memory& memory,
+                      std::optional<std::int64_t> channels = std::nullopt) const;
+
+ private:
+  /// Without the bias. Like the gradients, it may have any layout, and channels to spare.
+  virtual at::Tensor forward(const at::Tensor& input, const at::Tensor& weight,
+                             Memory& memory) const = 0;
+  /// Those that are wanted of the input's and the weight's gradients.
+  virtual Outputs backward(const at::Tensor& input, const at::Tensor& weight,
+                           const at::Tensor& gradient, Memory& memory) const = 0;
+
+  Convolution conv_;
+  Kernel transpose_;
+};
+
+/// An implementation whose plans are routes.
+class RouteImplementation : public Implementation {
+ public:
+  // Stock's libraries may add up a gradient with atomics.
+  explicit RouteImplementation(std::string name)
+      : Implementation({.name = std::move(name), .deterministic = false}) {}
+
+  std::string fingerprint() const final;
+  std::unique_ptr<Plan> prepare(const Case& c, const Configuration& configuration,
+                                Wait wait) const final;
+
+ private:
+  /// Gets only configurations that configurations() offers for the case.
+  virtual std::unique_ptr<Plan> route(const Convolution& conv, const Kernel& transpose,
+                                      const Configuration& configuration) const = 0;
+};
+
+}  // namespace simmer::kernels

@@ -1,0 +1,190 @@
+#include "references/convolution.h"
+
+#include <random>
+
+#include "kernels/convolution/route.h"
+#include "support/conformance.h"
+#include "support/devices.h"
+#include "support/planted.h"
+
+namespace simmer::test {
+namespace {
+
+struct Layer {
+  at::ScalarType dtype = at::kBFloat16;
+  std::array<std::int64_t, 4> input;
+  std::int64_t filters;
+  std::int64_t kernel = 1;
+  std::int64_t stride = 1;
+  std::int64_t padding = 0;
+  std::int64_t dilation = 1;
+  std::int64_t groups = 1;
+  bool channels_last = false;
+
+  /// The forward pass with a bias, or the backward pass for the `wanted` gradients.
+  Case case_of(c10::Device device, std::int64_t wanted) const {
+    const auto spec = [&](c10::IntArrayRef sizes) {
+      return Convolution::dense(dtype, sizes, channels_last);
+    };
+    Convolution::Attributes attributes{stride,   stride,   padding, padding,
+                                       dilation, dilation, groups,  wanted};
+    Convolution::read_settings(dtype, attributes);
+    Case c{.op = wanted == 0 ? &convolution_op() : &convolution_backward_op(),
+           .device = device,
+           .inputs = {spec(input), spec({filters, input[1] / groups, kernel, kernel})},
+           .attributes = {attributes.begin(), attributes.end()}};
+    c.inputs.push_back(wanted == 0 ? TensorSpec::contiguous(dtype, {filters})
+                                   : spec(Convolution(c).output_sizes));
+    return c;
+  }
+};
+
+class ConvolutionKernels : public OnEachDevice {
+ protected:
+  void SetUp() override {
+    if (GetParam() == c10::kCPU) {
+      GTEST_SKIP() << "the routes exist only on a GPU";
+    }
+    OnEachDevice::SetUp();
+  }
+
+  /// Both passes in both layouts.
+  static void expect_served(std::initializer_list<Layer> layers, std::int64_t wanted = 7) {
+    in_trial([&](auto& context) {
+      for (Layer layer : layers) {
+        int ran = 0;
+        for (const bool channels_last : {false, true}) {
+          layer.channels_last = channels_last;
+          for (const Case& c : {layer.case_of(device(), 0), layer.case_of(device(), wanted)}) {
+            ran += expect_conformance(*c.op, c.text(), context);
+          }
+        }
+        EXPECT_GE(ran, 2);
+      }
+    });
+  }
+};
+
+TEST_P(ConvolutionKernels, Pointwise) {
+  expect_served({{.input = {8, 64, 28, 28}, .filters = 136},
+                 {.dtype = at::kHalf, .input = {8, 130, 7, 7}, .filters = 67},
+                 {.input = {32, 96, 1, 1}, .filters = 40}});
+}
+
+TEST_P(ConvolutionKernels, PatchesWithGapsAndLeftovers) {
+  expect_served({{.input = {4, 3, 70, 67}, .filters = 96, .kernel = 16, .stride = 16},
+                 {.input = {4, 32, 15, 14}, .filters = 64, .stride = 2},
+                 {.input = {4, 24, 14, 14}, .filters = 48, .kernel = 2, .stride = 2}});
+}
+
+TEST_P(ConvolutionKernels, OddChannels) {
+  expect_served(
+      {{.input = {4, 3, 65, 64}, .filters = 64, .kernel = 7, .stride = 2, .padding = 3},
+       {.dtype = at::kHalf, .input = {3, 17, 20, 33}, .filters = 21, .kernel = 3, .padding = 1}});
+}
+
+TEST_P(ConvolutionKernels, DepthwiseAndGrouped) {
+  expect_served(
+      {{.input = {4, 96, 28, 28}, .filters = 96, .kernel = 7, .padding = 3, .groups = 96},
+       {.input = {4, 40, 17, 19}, .filters = 80, .kernel = 3, .stride = 2, .groups = 40},
+       {.input = {4, 64, 14, 14}, .filters = 64, .kernel = 3, .dilation = 2, .groups = 8}});
+}
+
+TEST_P(ConvolutionKernels, Fp32) {
+  expect_served({{.dtype = at::kFloat, .input = {8, 64, 28, 28}, .filters = 64, .kernel = 3}});
+}
+
+TEST_P(ConvolutionKernels, SingleGradients) {
+  for (const std::int64_t wanted : {1, 2}) {
+    expect_served({{.input = {4, 20, 8, 8}, .filters = 64}}, wanted);
+  }
+}
+
+TEST_P(ConvolutionKernels, ViewsAndBroadcasts) {
+  const std::string window = " stride_h=1 stride_w=1 dilation_h=1 dilation_w=1 groups=1";
+  in_trial([&](auto& context) {
+    EXPECT_GT(
+        expect_conformance(convolution_op(),
+                           "bf16[4,32,8,8]:[4096,128,16,2] bf16[24,32,1,1] none" + window, context),
+        0);
+    EXPECT_GT(expect_conformance(
+                  convolution_backward_op(),
+                  "bf16[4,32,8,8]@2 bf16[48,32,1,1] bf16[4,48,8,8]:[48,1,0,0] wanted=3" + window,
+                  context),
+              0);
+  });
+}
+
+TEST_P(ConvolutionKernels, RandomCases) {
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed): the same cases on every run
+  const auto pick = [&](auto... options) {
+    return std::array{options...}.at(random() % sizeof...(options));
+  };
+  for (int i = 0; i < 6; ++i) {
+    expect_served({{.dtype = pick(at::kBFloat16, at::kHalf),
+                    .input = {pick(2, 5), pick(7, 33, 64), pick(5, 16), pick(4, 33)},
+                    .filters = pick(17, 64, 129),
+                    .kernel = pick(1, 2, 3),
+                    .stride = pick(1, 2, 3),
+                    .padding = pick(0, 0, 1)}});
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(On, ConvolutionKernels, each_device(), device_name);
+
+class ConvolutionOp : public OnEachDevice {};
+
+TEST_P(ConvolutionOp, TheReferenceTellsRightFromWrong) {
+  const auto passes = [](const Case& c, double factor) {
+    const PlantedPlan plan([&](const Call& call, Memory& /*memory*/) {
+      Operands wide;
+      wide.attributes = c.attributes;
+      for (const at::Tensor* input : call.inputs) {
+        wide.inputs.push_back(input->to(at::kDouble).mul(factor));
+      }
+      Outputs results = c.op->stock(wide.call());
+      for (at::Tensor& result : results) {
+        result = result.to(at::kFloat);
+      }
+      return results;
+    });
+    bool has_passed = false;
+    in_trial([&](auto& context) {
+      has_passed = !tuner::Validator(c, context, 1).on_generated_data(plan, false);
+    });
+    return has_passed;
+  };
+  for (const std::int64_t groups : {1, 12}) {
+    const Layer layer{at::kFloat, {8, 24, 26, 26}, 36, 3, 1, 1, 1, groups};
+    for (const Case& c : {layer.case_of(device(), 0), layer.case_of(device(), 7)}) {
+      EXPECT_TRUE(passes(c, 1)) << c.text();
+      EXPECT_FALSE(passes(c, 1.001)) << c.text();
+    }
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(On, ConvolutionOp, testing::Values(c10::kCPU), device_name);
+
+TEST(ConvolutionCases, InvalidAndHugeCallsAreRefused) {
+  const auto is_accepted = [](const Layer& layer) {
+    return convolution_op().accepts(layer.case_of(c10::kCPU, 0));
+  };
+  EXPECT_TRUE(is_accepted({.input = {2, 6, 4, 4}, .filters = 4, .kernel = 4, .groups = 2}));
+  EXPECT_FALSE(is_accepted({.input = {2, 6, 4, 4}, .filters = 4, .kernel = 5}));
+  EXPECT_FALSE(is_accepted({.input = {2, 6, 4, 4}, .filters = 4, .groups = 3}));
+  EXPECT_FALSE(is_accepted({.input = {2, 6, 4, 4}, .filters = 4, .stride = 0}));
+  EXPECT_FALSE(is_accepted({.input = {2, 6, 4, 4}, .filters = 4, .padding = -1}));
+  EXPECT_FALSE(is_accepted({.input = {1024, 8, 128, 128}, .filters = 128}));
+}
+
+TEST(Route, CompilesFromAmpereOn) {
+  for (const int capability : {80, 90, 120}) {
+    for (const int element_size : {2, 4}) {
+      EXPECT_TRUE(kernels::compile(kernels::Route::source(element_size), capability)
+                      .starts_with("\177ELF"));
+    }
+  }
+}
+
+}  // namespace
+}  // namespace simmer::test
