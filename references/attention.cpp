@@ -27,10 +27,22 @@ constexpr std::int64_t kLargestOffset = std::numeric_limits<std::int32_t>::max()
 
 constexpr const char* kNormal = "normal data";
 constexpr const char* kHiddenRow = "a hidden row";
+constexpr const char* kLowestRow = "a row of the lowest number";
 constexpr const char* kNan = "NaN";
 
 std::int64_t whole_chunks(std::int64_t width) {
   return (width + Attention::kChunk - 1) / Attention::kChunk * Attention::kChunk;
+}
+
+/// What models commonly hide a score with, instead of -∞.
+double lowest_of(at::ScalarType dtype) {
+  if (dtype == at::kHalf) {
+    return std::numeric_limits<at::Half>::lowest();
+  }
+  if (dtype == at::kBFloat16) {
+    return std::numeric_limits<at::BFloat16>::lowest();
+  }
+  return std::numeric_limits<float>::lowest();
 }
 
 /// A trial's incoming gradient is its query, repeated to the result's width: that costs no time,
@@ -225,6 +237,9 @@ class AttentionOp final : public Op {
     if (!attention.causal || attention.queries >= attention.keys) {
       probes.push_back({kNan});
     }
+    if (attention.inputs[Attention::kMask].dtype == attention.dtype) {
+      probes.push_back({kLowestRow});
+    }
     return probes;
   }
 
@@ -245,6 +260,8 @@ class AttentionOp final : public Op {
       mask.select(-1, 0).fill_(1);
       if (kind == kHiddenRow) {
         mask.select(-2, -1).fill_(is_bias ? -kInfinity : 0);
+      } else if (kind == kLowestRow) {
+        mask.select(-2, -1).fill_(lowest_of(attention.dtype));
       }
     }
     // Not the default, so that ignoring it shows.

@@ -12,7 +12,9 @@
 namespace simmer {
 namespace {
 
-enum ProbeKind : std::uint8_t { kNormal, kNan, kIntegers };
+constexpr const char* kNormal = "normal data";
+constexpr const char* kIntegers = "small integers";
+constexpr const char* kNan = "NaN";
 
 constexpr std::int64_t kLargestOffset = std::numeric_limits<std::int32_t>::max();
 
@@ -29,6 +31,14 @@ std::string layout_text(const TensorSpec& spec) {
 
 std::string pair_text(const Convolution::Pair& pair) {
   return " " + std::to_string(pair[0]) + "x" + std::to_string(pair[1]);
+}
+
+bool reads_every_pixel(const Convolution& conv) {
+  return std::ranges::all_of(std::array{0, 1}, [&](int i) {
+    const std::int64_t end = ((conv.output_sizes[2 + i] - 1) * conv.stride[i]) + conv.kernel()[i];
+    return conv.dilation[i] == 1 && conv.kernel()[i] >= conv.stride[i] &&
+           end - conv.padding[i] >= conv.input.sizes[2 + i];
+  });
 }
 
 bool has_valid_attributes(const Case& c) {
@@ -138,17 +148,19 @@ class ConvolutionOp final : public Op {
   }
 
   std::vector<Probe> probes(const Case& c) const override {
-    std::vector<Probe> probes{{"normal data"}, {"NaN"}};
+    std::vector<Probe> probes{{kNormal}};
     // In fp32 cuDNN may choose a transform, which is never exact.
     if (c.inputs[0].dtype != at::kFloat) {
-      probes.push_back({"small integers", true});
+      probes.push_back({kIntegers, true});
     }
+    probes.push_back({kNan});
     return probes;
   }
 
   void generate(const Case& c, int probe, Operands& operands,
                 at::Generator& random) const override {
     const Convolution conv(c);
+    const std::string kind = probes(c).at(probe).name;
     // Long sums must stay within the range of fp16.
     const std::array<std::int64_t, 3> terms{
         1, conv.weight.numel() / conv.filters(),
@@ -158,7 +170,7 @@ class ConvolutionOp final : public Op {
         continue;
       }
       const at::Tensor operand = writable(operands.inputs[i]);
-      if (probe != kIntegers) {
+      if (kind != kIntegers) {
         operand.normal_(0, 1 / std::sqrt(static_cast<double>(terms.at(i))), random);
       } else if (i == Convolution::kBias && !is_backward_) {
         operand.zero_();  // stock too adds it to a sum that is already rounded
@@ -166,10 +178,12 @@ class ConvolutionOp final : public Op {
         operand.random_(-2, 3, random);
       }
     }
-    if (probe == kNan) {
-      // In the middle, where it meets no padding: whether that is multiplied is a backend's affair.
-      const at::Tensor plane = operands.inputs[is_backward_ ? Convolution::kGradient : 0][-1][-1];
-      plane[plane.size(0) / 2][plane.size(1) / 2].fill_(std::nan(""));
+    // A whole image, and one whose every result is a true sum: cuDNN's kernels spread a NaN to
+    // whichever neighbours they multiply by zero.
+    if (kind == kNan) {
+      const bool in_gradient = is_backward_ && reads_every_pixel(conv);
+      writable(operands.inputs[in_gradient ? Convolution::kGradient : Convolution::kInput])[0]
+          .fill_(std::nan(""));
     }
   }
 

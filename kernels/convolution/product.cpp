@@ -1,6 +1,5 @@
 // Convolutions whose patches do not overlap, 1×1 ones among them, as matrix products.
 
-#include <ATen/ops/bmm.h>
 #include <ATen/ops/mm.h>
 
 #include "kernels/convolution/route.h"
@@ -80,46 +79,6 @@ class PatchRoute final : public Route {
   }
 };
 
-/// A product for each image, which leaves channels first where they are.
-class PlaneRoute final : public Route {
- public:
-  using Route::Route;
-
- private:
-  at::Tensor planes_of(const at::Tensor& image, Memory& memory) const {
-    return arranged(image, false, memory).flatten(2);
-  }
-
-  at::Tensor times_each(const at::Tensor& matrix, const at::Tensor& planes) const {
-    const c10::DimVector& sizes = conv().output_sizes;
-    return at::bmm(matrix.expand({sizes[0], -1, -1}), planes).unflatten(2, {sizes[2], sizes[3]});
-  }
-
-  at::Tensor forward(const at::Tensor& input, const at::Tensor& weight,
-                     Memory& memory) const override {
-    return times_each(weight.flatten(1), planes_of(input, memory));
-  }
-
-  Outputs backward(const at::Tensor& input, const at::Tensor& weight, const at::Tensor& gradient,
-                   Memory& memory) const override {
-    const at::Tensor planes = planes_of(gradient, memory);
-    Outputs found(2);
-    if (conv().wanted[0]) {
-      found[0] = times_each(weight.flatten(1).t(), planes);
-    }
-    // A partial sum for each image pays while those are no larger than the operands.
-    const bool has_small_sums = 2 * conv().channels() * conv().filters() <=
-                                (conv().channels() + conv().filters()) * conv().output_pixels();
-    if (conv().wanted[1] && has_small_sums) {
-      const at::Tensor sums = at::bmm(planes, planes_of(input, memory).mT(), at::kFloat);
-      found[1] = sums.sum(0).to(weight.scalar_type()).view(weight.sizes());
-    } else if (conv().wanted[1]) {
-      found[1] = conv().backward(input, weight, gradient, {false, true, false})[1];
-    }
-    return found;
-  }
-};
-
 class AsProduct final : public RouteImplementation {
  public:
   AsProduct() : RouteImplementation("product") {}
@@ -130,27 +89,9 @@ class AsProduct final : public RouteImplementation {
     return conv.groups == 1 && conv.has_separate_patches() && conv.input.dtype != at::kFloat;
   }
 
-  std::vector<Configuration> configurations(const Case& c) const override {
-    const Convolution conv(c);
-    const Configuration patches{{"planes", 0}};
-    const Configuration planes{{"planes", 1}};
-    if (conv.channels_last || !conv.is_pointwise()) {
-      return {patches};
-    }
-    const bool is_aligned = conv.output_pixels() * conv.input.element_size() % kFullAlignment == 0;
-    return is_aligned ? std::vector{planes, patches} : std::vector{patches, planes};
-  }
-
-  Features features(const Case& /*c*/, const Configuration& configuration) const override {
-    return {static_cast<float>(configuration.get("planes"))};
-  }
-
  private:
   std::unique_ptr<Plan> route(const Convolution& conv, const Kernel& transpose,
-                              const Configuration& configuration) const override {
-    if (configuration.get("planes") != 0) {
-      return std::make_unique<PlaneRoute>(conv, transpose);
-    }
+                              const Configuration& /*configuration*/) const override {
     return std::make_unique<PatchRoute>(conv, transpose);
   }
 };

@@ -1,4 +1,4 @@
-"""Real attention and convolution calls, with each implementation forced in turn."""
+"""Real attention and convolution calls, against what stock makes of them."""
 
 import pytest
 
@@ -20,6 +20,14 @@ def test_attention_behaves_like_stock(gpu_job):
         assert ours["replaced_calls"] > 0
         assert not ours["replaced_against_the_flags"]
         assert ours["replaced_in_inference"] or backend in ("cudnn", "flash")
+
+
+def test_changing_lengths_leave_cudnn(gpu_job):
+    stats, stderr = gpu_job("lengths.py")
+    if "Cudnn" not in stats["first"]:
+        pytest.skip("stock does not pick cuDNN on this GPU")
+    assert "Cudnn" not in stats["last"]
+    assert (stats["served"]["predicted"] > 0, stderr) == (True, "")
 
 
 def test_convolutions_return_and_raise_what_stock_does(gpu_job):

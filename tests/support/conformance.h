@@ -16,6 +16,14 @@ inline bool is_fp32_product(const Case& c) {
   return c.op->family() == "matmul" && c.inputs.front().dtype == at::kFloat;
 }
 
+/// Likewise where all the arithmetic is a library's: torch's attention backends round at different
+/// steps, and some of cuDNN's convolutions turn NaN into -∞.
+inline bool is_a_librarys_doing(const Case& c, const tuner::Breach& breach) {
+  return (c.op->family() == "attention" && !breach.is_gross) ||
+         (c.op->family() == "convolution" && breach.inequality.starts_with("on NaN") &&
+          breach.inequality.find("-inf") != std::string::npos);
+}
+
 /// Validates up to `most` configurations of every built-in implementation that claims the case, and
 /// returns how many ran. One that does not transfer may fail: such configurations are known to be
 /// wrong on some shapes, and never serve one on which they have not passed.
@@ -39,7 +47,7 @@ inline int expect_conformance(const Op& op, const std::string& case_text,
       }
       if (const auto breach = validator.on_generated_data(*plan, implementation->traits().exact)) {
         EXPECT_TRUE(!implementation->transfers(configuration) ||
-                    (!breach->is_gross && is_fp32_product(c)))
+                    (!breach->is_gross && is_fp32_product(c)) || is_a_librarys_doing(c, *breach))
             << title << ": " << breach->inequality;
       }
       ++ran;

@@ -48,7 +48,7 @@ def changed_in_place(query, key, value):
 
 def penalty(query, key, value):
     result = attend(query, key, value, enable_gqa=True)
-    return torch.autograd.grad(result.square().sum(), query, create_graph=True)[0].contiguous()
+    return torch.autograd.grad(result.square().sum(), query, create_graph=True)[0]
 
 
 def check_recomputation():
@@ -97,13 +97,14 @@ outcomes = [
     layouts([*operands(), mask | mask.mT]),
     layouts([*operands(), bias]),
     layouts(grouped, changed_in_place),
-    layouts(grouped, penalty),
     bool(attend(query, key, value, mask)[0, :, -1].any()),
     error_of(query, key, value.half()),
     error_of(query, key, value, mask.int()),
     error_of(query, operand(2), operand(2)),
     error_of(query, operand(3), operand(3), enable_gqa=True),
 ]
+layouts(grouped, penalty)
+layouts([tensor.mT.contiguous().mT for tensor in operands(dtype=torch.half)], penalty)
 check_recomputation()
 order = [SDPBackend.MATH, SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION]
 report(
