@@ -206,6 +206,7 @@ class ConvolutionOp final : public Op {
     const Outputs squares =
         compute(conv, in[0].square(), in[1].square(), in[2].defined() ? in[2].square() : in[2]);
     std::vector<Truth> truths;
+    truths.reserve(values.size());
     for (std::size_t i = 0; i < values.size(); ++i) {
       truths.push_back({values[i], squares[i].defined() ? squares[i].abs().sqrt() : squares[i]});
     }
