@@ -16,12 +16,17 @@ inline bool is_fp32_product(const Case& c) {
   return c.op->family() == "matmul" && c.inputs.front().dtype == at::kFloat;
 }
 
-/// Likewise where all the arithmetic is a library's: torch's attention backends round at different
-/// steps, and some of cuDNN's convolutions turn NaN into -∞.
+/// Likewise where all the arithmetic is a library's. Torch's attention backends round at different
+/// steps. Some of cuDNN's fp16 convolutions turn NaN into -∞, or leave a residue in place of 0.
 inline bool is_a_librarys_doing(const Case& c, const tuner::Breach& breach) {
-  return (c.op->family() == "attention" && !breach.is_gross) ||
-         (c.op->family() == "convolution" && breach.inequality.starts_with("on NaN") &&
-          breach.inequality.find("-inf") != std::string::npos);
+  const auto says = [&](const char* probe, const char* words) {
+    return breach.inequality.starts_with(probe) &&
+           breach.inequality.find(words) != std::string::npos;
+  };
+  if (c.op->family() == "convolution" && c.inputs.front().dtype == at::kHalf) {
+    return says("on NaN", "-inf") || says("on small integers", "where exactly 0 is right");
+  }
+  return c.op->family() == "attention" && !breach.is_gross;
 }
 
 /// Validates up to `most` configurations of every built-in implementation that claims the case, and
