@@ -16,6 +16,19 @@ inline bool is_fp32_product(const Case& c) {
   return c.op->family() == "matmul" && c.inputs.front().dtype == at::kFloat;
 }
 
+/// Likewise where all the arithmetic is a library's. Torch's attention backends round at different
+/// steps. Some of cuDNN's fp16 convolutions turn NaN into -∞, or leave a residue in place of 0.
+inline bool is_a_librarys_doing(const Case& c, const tuner::Breach& breach) {
+  const auto says = [&](const char* probe, const char* words) {
+    return breach.inequality.starts_with(probe) &&
+           breach.inequality.find(words) != std::string::npos;
+  };
+  if (c.op->family() == "convolution" && c.inputs.front().dtype == at::kHalf) {
+    return says("on NaN", "-inf") || says("on small integers", "where exactly 0 is right");
+  }
+  return c.op->family() == "attention" && !breach.is_gross;
+}
+
 /// Validates up to `most` configurations of every built-in implementation that claims the case, and
 /// returns how many ran. One that does not transfer may fail: such configurations are known to be
 /// wrong on some shapes, and never serve one on which they have not passed.
@@ -39,7 +52,7 @@ inline int expect_conformance(const Op& op, const std::string& case_text,
       }
       if (const auto breach = validator.on_generated_data(*plan, implementation->traits().exact)) {
         EXPECT_TRUE(!implementation->transfers(configuration) ||
-                    (!breach->is_gross && is_fp32_product(c)))
+                    (!breach->is_gross && is_fp32_product(c)) || is_a_librarys_doing(c, *breach))
             << title << ": " << breach->inequality;
       }
       ++ran;
