@@ -7,6 +7,7 @@
 #include <cmath>
 #include <limits>
 
+#include "references/totals.h"
 #include "tuner/log.h"
 #include "tuner/validation/piece.h"
 
@@ -195,7 +196,12 @@ void Comparison::add(const Operands& operands, const std::vector<at::Tensor>& st
     return;
   }
   const Piece piece(case_, stock, spots, random_);
-  const std::vector<Truth> truths = case_.op->reference(case_, piece.cut(operands));
+  Operands cut = piece.cut(operands);
+  if (const auto* const op = dynamic_cast<const WithTotals*>(case_.op)) {
+    const std::vector<at::Tensor> totals = op->totals(case_, operands);
+    cut.inputs.insert(cut.inputs.end(), totals.begin(), totals.end());
+  }
+  const std::vector<Truth> truths = case_.op->reference(case_, cut);
   for (const Spot& spot : spots) {
     const std::size_t i = spot.result;
     judge(i, truths.at(i), piece.cut(i, stock[i]), piece.cut(i, candidate[i]));
