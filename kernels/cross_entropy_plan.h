@@ -1,0 +1,33 @@
+#pragma once
+
+#include <memory>
+
+#include "kernels/cross_entropy_arguments.cuh"
+#include "references/cross_entropy.h"
+#include "references/implementation.h"
+
+namespace simmer::kernels {
+
+/// The two passes of a fused cross-entropy for one case. Immutable and thread-safe.
+class CrossEntropyPasses {
+ public:
+  virtual ~CrossEntropyPasses() = default;
+
+  /// Writes the loss, the records and the divisor.
+  virtual void forward(const CrossEntropyArguments& arguments, void* loss,
+                       Memory& memory) const = 0;
+  /// Writes the contiguous gradient. The cotangent has the loss's dtype and is read for each row.
+  virtual void backward(const CrossEntropyArguments& arguments, const void* cotangent,
+                        std::int64_t cotangent_stride, void* gradient) const = 0;
+};
+
+/// A plan whose loss has the backward pass as its autograd node, if the case has a gradient.
+std::unique_ptr<Plan> make_cross_entropy_plan(const Case& c,
+                                              std::shared_ptr<const CrossEntropyPasses> passes);
+
+/// Puts the operands that the node of such a loss holds in autograd's care. This is a step of its
+/// own because it runs the job's saved-tensor hooks, whose exceptions are no fault of the plan:
+/// checkpointing ends a recomputation by throwing from one.
+void save_operands_of(const at::Tensor& loss);
+
+}  // namespace simmer::kernels
