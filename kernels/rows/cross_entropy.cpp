@@ -1,0 +1,159 @@
+// Cross-entropy without the log-probabilities: one read forward, one read and one write backward.
+
+#include <algorithm>
+#include <utility>
+
+#include "kernels/cross_entropy_plan.h"
+#include "kernels/rows/sources.h"
+#include "kernels/rows/tiling.h"
+#include "references/registry.h"
+#include "references/rows.h"
+
+namespace simmer::kernels {
+namespace {
+
+constexpr const char* kForwardText =
+#include "kernels/rows/cross_entropy_forward.cu.inc"
+    ;
+constexpr const char* kTotalText =
+#include "kernels/rows/cross_entropy_total.cu.inc"
+    ;
+constexpr const char* kBackwardText =
+#include "kernels/rows/cross_entropy_backward.cu.inc"
+    ;
+
+constexpr int kTotalThreads = 1024;
+
+struct Tilings {
+  Tilings(const CrossEntropy& problem, const RowTiling::Limits& limits)
+      : forward(tiling(problem, full_width(problem.logits.dtype), limits)),
+        // The rows of a view start elsewhere within a chunk than those of its gradient.
+        backward(is_whole(problem, forward.width) || rows::is_like_new(problem.logits)
+                     ? forward
+                     : tiling(problem, 1, limits)) {}
+
+  static bool is_whole(const CrossEntropy& problem, int width) {
+    const TensorSpec& logits = problem.logits;
+    return problem.columns() % width == 0 && logits.strides[0] % width == 0 &&
+           logits.alignment >= width * logits.element_size();
+  }
+
+  static RowTiling tiling(const CrossEntropy& problem, int width, RowTiling::Limits limits) {
+    limits.cluster = 1;
+    return {problem.columns(), width, !is_whole(problem, width), limits};
+  }
+
+  bool operator==(const Tilings&) const = default;
+
+  RowTiling forward;
+  RowTiling backward;
+};
+
+class GpuPasses final : public CrossEntropyPasses {
+ public:
+  GpuPasses(const CrossEntropy& problem, const Tilings& tilings, std::vector<Kernel> kernels)
+      : is_reduced_(problem.is_reduced()),
+        is_mean_(problem.is_mean()),
+        forward_(tilings.forward.geometry(problem.rows())),
+        backward_(tilings.backward.geometry(problem.rows())),
+        kernels_(std::move(kernels)) {}
+
+  void forward(const CrossEntropyArguments& arguments, void* loss, Memory& memory) const override {
+    if (!is_reduced_) {
+      kernels_[0].launch(forward_, arguments, loss);
+      return;
+    }
+    const c10::DataPtr losses = memory.scratch(arguments.rows * std::int64_t{sizeof(float)});
+    kernels_[0].launch(forward_, arguments, losses.get());
+    kernels_[1].launch({.grid = dim3(1), .block = dim3(kTotalThreads)}, arguments, losses.get(),
+                       is_mean_, loss);
+  }
+
+  void backward(const CrossEntropyArguments& arguments, const void* cotangent,
+                std::int64_t cotangent_stride, void* gradient) const override {
+    kernels_.back().launch(backward_, arguments, cotangent, cotangent_stride, is_mean_, gradient);
+  }
+
+ private:
+  bool is_reduced_;
+  bool is_mean_;
+  Geometry forward_;
+  Geometry backward_;
+  std::vector<Kernel> kernels_;
+};
+
+class Fused final : public Implementation {
+ public:
+  Fused() : Implementation({.name = "fused"}) {}
+
+  std::string fingerprint() const override { return row_kernels_fingerprint(); }
+
+  bool supports(const Case& c) const override { return CrossEntropy(c).rows() <= kMostTeams; }
+
+  std::vector<Configuration> configurations(const Case& c) const override {
+    const CrossEntropy problem(c);
+    std::vector<Tilings> seen;
+    std::vector<Configuration> found;
+    for (const RowTiling::Limits limits :
+         {RowTiling::Limits{512, 4}, {256, 4}, {1024, 4}, {512, 2}, {256, 8}}) {
+      if (const Tilings tilings(problem, limits); std::ranges::count(seen, tilings) == 0) {
+        seen.push_back(tilings);
+        found.push_back(limits.configuration());
+      }
+    }
+    return found;
+  }
+
+  std::unique_ptr<Plan> prepare(const Case& c, const Configuration& configuration,
+                                Wait wait) const override {
+    const auto limits = RowTiling::Limits::of(configuration);
+    auto kernels = load_all(cross_entropy_sources(c, configuration), c.device, wait);
+    if (!limits || kernels.empty()) {
+      return nullptr;
+    }
+    const CrossEntropy problem(c);
+    return make_cross_entropy_plan(
+        c, std::make_shared<GpuPasses>(problem, Tilings(problem, *limits), std::move(kernels)));
+  }
+
+  Features features(const Case& /*c*/, const Configuration& configuration) const override {
+    return row_features(configuration);
+  }
+};
+
+const Registered<Fused> kRegistered(cross_entropy_op);
+
+}  // namespace
+
+std::vector<KernelSource> cross_entropy_sources(const Case& c, const Configuration& configuration) {
+  const auto limits = RowTiling::Limits::of(configuration);
+  if (!limits) {
+    return {};
+  }
+  const CrossEntropy problem(c);
+  const Tilings tilings(problem, *limits);
+  const auto prelude = [&](const RowTiling& tiling) {
+    return tiling.prelude()
+        .type("Logit", problem.logits.dtype)
+        .type("Weight", problem.weight.defined() ? problem.weight.dtype : at::kFloat)
+        .constant("kWeighted", problem.weight.defined())
+        .constant("kSmoothed", problem.is_smoothed)
+        .constant("kPrecise", problem.logits.dtype == at::kFloat);
+  };
+  std::vector<KernelSource> sources{
+      row_kernel("cross_entropy_forward", kForwardText,
+                 prelude(tilings.forward)
+                     .type("RowLoss", problem.is_reduced() ? at::kFloat : problem.loss.dtype))};
+  if (problem.is_reduced()) {
+    sources.push_back(
+        row_kernel("cross_entropy_total", kTotalText,
+                   Prelude().constant("kBlock", kTotalThreads).type("Loss", problem.loss.dtype)));
+  }
+  if (problem.has_gradient) {
+    sources.push_back(row_kernel("cross_entropy_backward", kBackwardText,
+                                 prelude(tilings.backward).type("Loss", problem.loss.dtype)));
+  }
+  return sources;
+}
+
+}  // namespace simmer::kernels

@@ -1,0 +1,16 @@
+#pragma once
+
+// The arguments of the kernels of embedding_backward.cu, shared by host and device.
+struct EmbeddingArguments {
+  const void* cotangent;
+  const int* sorted;        // the indices, ascending
+  const long long* tokens;  // where each of them came from
+  int* starts;              // for each row and one more, its first place in `sorted`
+  float* run_sums;          // for each run that has a single index
+  void* gradient;
+  int places;
+  int rows;
+  int columns;
+  int padding_row;
+  int rows_per_block;
+};

@@ -1,0 +1,43 @@
+#pragma once
+
+// The arguments of the sum kernels, shared by host and device. Strides count elements.
+
+// sum_columns.cu adds up the rows of each of some matrices, in `parts` interleaved parts.
+struct ColumnSumShape {
+  long long matrix_stride;
+  long long rows;
+  long long row_stride;
+  long long columns;
+  long long tail;  // the elements of one more, incomplete row
+  unsigned parts;
+  unsigned strips;  // blocks side by side
+  unsigned lanes;   // threads side by side in a block, a power of two
+};
+
+// sum_rows.cu adds up each row, together with the same row of every other slab.
+struct RowSumShape {
+  long long slabs;
+  long long slab_stride;
+  long long rows;
+  long long row_stride;
+  int columns;
+  int slab_parts;
+  int column_parts;
+};
+
+// Where the sums go: as they are to `partial` if there is one, else divided to `result`.
+struct SumOutput {
+  float* partial;
+  void* result;
+  float divisor;
+
+#ifdef __CUDACC_RTC__
+  void put(long long index, float sum) const {
+    if (partial != nullptr) {
+      partial[index] = sum;
+    } else {
+      static_cast<Out*>(result)[index] = from_float<Out>(sum / divisor);
+    }
+  }
+#endif
+};

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "kernels/cuda/kernel.h"
+#include "kernels/cuda/prelude.h"
+
+namespace simmer::kernels {
+
+/// How teams of threads share out rows; row.cuh is the device's side of it.
+struct RowTiling {
+  /// What a configuration allows a team.
+  struct Limits {
+    int threads = 256;
+    int chunks = 4;
+    int cluster = 1;
+
+    /// Empty if a value is out of range.
+    static std::optional<Limits> of(const Configuration& configuration);
+    Configuration configuration() const;
+  };
+
+  /// The smallest team within the limits that holds a row in one tile, or else the largest.
+  /// `is_ragged` says that some row starts or ends inside a chunk of `width` elements.
+  RowTiling(std::int64_t columns, int width, bool is_ragged, const Limits& limits);
+
+  Prelude prelude() const;
+  Geometry geometry(std::int64_t teams) const;
+
+  bool operator==(const RowTiling&) const = default;
+
+  int width;
+  bool is_ragged;
+  int chunks;
+  int threads;
+  int cluster;
+  std::int64_t tiles;  // in a row, at most
+};
+
+/// A grid has fewer than 2^31 blocks, and a team up to eight.
+inline constexpr std::int64_t kMostTeams = (1 << 28) - 1;
+
+/// The elements of a dtype in a full access.
+int full_width(at::ScalarType dtype);
+
+/// A kernel of this folder, with the headers that they share.
+KernelSource row_kernel(std::string entry, const char* text, const Prelude& prelude);
+/// All of them, or none if one needs a compiler that the caller cannot wait for.
+std::vector<Kernel> load_all(const std::vector<KernelSource>& sources, c10::Device device,
+                             Wait wait);
+std::string row_kernels_fingerprint();
+Features row_features(const Configuration& configuration);
+
+}  // namespace simmer::kernels
