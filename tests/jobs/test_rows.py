@@ -65,7 +65,9 @@ def test_logits_first_overwritten_in_a_later_step_raise_an_error_with_a_remedy(o
 
 
 def test_cross_entropy_is_tuned_in_a_running_job(outcomes, device):
-    (((before, after), _, left_stock),), stats = outcomes("training")
+    # Stock's cross-entropy calls these, and they could be tuned first.
+    parts = ",".join(f"{op}=stock" for op in ("sum", *SOFTMAX))
+    (((before, after), _, left_stock),), stats = outcomes("training", SIMMER_FORCE=parts)
     assert (stats["cases_tuned"], stats["rejected"]) == (1, 0)
     assert left_stock or device == "cpu"
     assert_like(after, before, "the gradient")
