@@ -7,6 +7,7 @@
 #include <cmath>
 #include <limits>
 
+#include "references/totals.h"
 #include "tuner/log.h"
 #include "tuner/validation/piece.h"
 
@@ -194,9 +195,14 @@ void Comparison::add(const Operands& operands, const std::vector<at::Tensor>& st
   if (fault_ || spots.empty()) {
     return;
   }
+  const auto* const with_totals = dynamic_cast<const WithTotals*>(case_.op);
+  const auto totals =
+      with_totals != nullptr ? with_totals->totals(case_, operands) : std::vector<at::Tensor>();
   for (const std::vector<Spot>& group : spots_by_piece(case_, stock, spots)) {
     const Piece piece(case_, stock, group, random_);
-    const std::vector<Truth> truths = case_.op->reference(case_, piece.cut(operands));
+    Operands cut = piece.cut(operands);
+    cut.inputs.insert(cut.inputs.end(), totals.begin(), totals.end());
+    const std::vector<Truth> truths = case_.op->reference(case_, cut);
     for (const Spot& spot : group) {
       const std::size_t i = spot.result;
       judge(i, truths.at(i), piece.cut(i, stock[i]), piece.cut(i, candidate[i]));
