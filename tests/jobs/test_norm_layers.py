@@ -19,9 +19,6 @@ def forcings(device):
 
 
 def assert_alike(ours, stock, title):
-    if stock is None:
-        assert ours is None, title
-        return
     assert ours.stride() == stock.stride(), title
     tolerance = TOLERANCES.get(stock.dtype, 0) * stock.double().abs().max().item()
     torch.testing.assert_close(

@@ -20,7 +20,9 @@ def trained(layer, x, backward=lambda y: y.backward(torch.randn_like(y))):
         nn.init.normal_(parameter)
     y = layer(x.requires_grad_())
     backward(y)
-    return [y, x.grad, *(parameter.grad for parameter in layer.parameters()), *layer.buffers()]
+    # Stock's batch norm rounds partial sums to the data's dtype, even for fp32 parameters.
+    grads = [p.grad.to(x.dtype) for p in layer.parameters() if p.requires_grad]
+    return [y, x.grad, *grads, *layer.buffers()]
 
 
 def overflowing(y):
