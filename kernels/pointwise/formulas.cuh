@@ -1,0 +1,128 @@
+// What each op computes for one element, with stock's operations in stock's order, so that both
+// round alike. The prelude defines Common and Result.
+
+#pragma once
+
+// Any byte but zero is true.
+struct Flag {
+  unsigned char byte;
+};
+
+// An operand from the host. Unlike a tensor it is not rounded to Common.
+struct Number {
+  float value;
+};
+
+template <typename T, typename U>
+constexpr bool kIsSame = false;
+
+template <typename T>
+constexpr bool kIsSame<T, T> = true;
+
+inline float to_float(Flag flag) { return flag.byte != 0 ? 1.0f : 0.0f; }
+
+inline float to_float(Number number) { return number.value; }
+
+template <typename T>
+float to_float(T value) {
+  return static_cast<float>(value);
+}
+
+// Leaves a value of the same type alone, down to the payload of a NaN.
+template <typename To, typename From>
+To cast(From value) {
+  if constexpr (kIsSame<To, From>) {
+    return value;
+  } else {
+    return from_float<To>(to_float(value));
+  }
+}
+
+namespace formulas {
+
+template <typename T>
+float in(T operand) {
+  if constexpr (kIsSame<T, Number>) {
+    return operand.value;
+  } else {
+    return to_float(cast<Common>(operand));
+  }
+}
+
+template <typename T>
+Result out(T value) {
+  return cast<Result>(cast<Common>(value));
+}
+
+// For the few ops in which stock rounds after each step.
+float rounded(auto value) { return in(value); }
+
+constexpr float kRootOfHalf = 0.70710678118654752440f;
+constexpr float kRootOfTwoOverPi = 0.79788456080286535588f;
+constexpr float kGeluCubic = 0.044715f;
+
+inline float logistic(float x) { return 1.0f / (1.0f + expf(-x)); }
+
+inline float gelu_gate(float x) { return 1.0f + erff(x * kRootOfHalf); }
+
+inline float gelu_tanh(float x) { return tanhf(kRootOfTwoOverPi * fmaf(kGeluCubic, x * x * x, x)); }
+
+Result copy(auto x, auto, auto) { return cast<Result>(x); }
+
+Result add(auto a, auto b, auto alpha) { return out(fmaf(in(alpha), in(b), in(a))); }
+
+Result sub(auto a, auto b, auto alpha) { return out(fmaf(-in(alpha), in(b), in(a))); }
+
+Result mul(auto a, auto b, auto) { return out(in(a)*in(b)); }
+
+Result div(auto a, auto b, auto) { return out(in(a) / in(b)); }
+
+Result where(auto condition, auto a, auto b) { return condition.byte != 0 ? out(a) : out(b); }
+
+Result masked_fill(auto x, auto mask, auto value) { return where(mask, value, x); }
+
+Result neg(auto x, auto, auto) { return out(-in(x)); }
+
+Result relu(auto x, auto, auto) { return isnan(in(x)) ? out(x) : out(fmaxf(in(x), 0.0f)); }
+
+Result gelu(auto x, auto, auto) { return out(in(x) * 0.5f * gelu_gate(in(x))); }
+
+Result gelu_by_tanh(auto x, auto, auto) { return out(0.5f * in(x) * (1.0f + gelu_tanh(in(x)))); }
+
+Result silu(auto x, auto, auto) { return out(in(x) / (1.0f + expf(-in(x)))); }
+
+Result tanh(auto x, auto, auto) { return out(tanhf(in(x))); }
+
+Result sigmoid(auto x, auto, auto) { return out(logistic(in(x))); }
+
+Result threshold_backward(auto x, auto gradient, auto) {
+  return in(x) <= 0.0f ? decltype(out(x)){} : out(gradient);
+}
+
+Result gelu_backward(auto gradient, auto input, auto) {
+  const float x = in(input);
+  const float density = expf(-0.5f * x * x) * (kRootOfTwoOverPi / 2);
+  return out(in(gradient) * fmaf(0.5f, gelu_gate(x), x * density));
+}
+
+Result gelu_backward_by_tanh(auto gradient, auto input, auto) {
+  const float x = in(input);
+  const float t = gelu_tanh(x);
+  const float slope = kRootOfTwoOverPi * fmaf(3 * kGeluCubic, x * x, 1.0f);
+  return out(in(gradient) * fmaf(0.5f, 1.0f + t, 0.5f * x * fmaf(-t, t, 1.0f) * slope));
+}
+
+Result silu_backward(auto gradient, auto x, auto) {
+  const float gate = logistic(in(x));
+  return out(in(gradient)*gate * fmaf(in(x), 1.0f - gate, 1.0f));
+}
+
+Result tanh_backward(auto gradient, auto y, auto) {
+  return out(in(gradient)*rounded(1.0f - rounded(in(y)*in(y))));
+}
+
+Result sigmoid_backward(auto gradient, auto y, auto) {
+  return out(rounded(in(gradient)*rounded(1.0f - in(y))) * in(y));
+}
+
+}  // namespace formulas

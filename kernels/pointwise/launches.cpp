@@ -1,0 +1,184 @@
+#include "kernels/pointwise/launches.h"
+
+#include <algorithm>
+#include <bit>
+#include <string>
+
+#include "kernels/cuda/prelude.h"
+#include "kernels/integer_math.h"
+
+namespace simmer::kernels {
+namespace {
+
+constexpr int kTileElements = 4096;
+/// Keeps the blocks of any launch within a grid, even if most of each tile is empty.
+constexpr std::int64_t kMostElements = std::int64_t{1} << 36;
+
+struct Shape {
+  explicit Shape(const Configuration& configuration)
+      : threads(configuration.get("threads")),
+        unroll(configuration.get("unroll", 2)),
+        columns(configuration.get("columns", 64)) {}
+
+  bool is_valid() const {
+    const auto is_power = [](std::int64_t value, std::int64_t least, std::int64_t most) {
+      return value >= least && value <= most &&
+             std::has_single_bit(static_cast<std::uint64_t>(value));
+    };
+    return is_power(threads, 128, 256) && is_power(unroll, 1, 8) && is_power(columns, 32, 128);
+  }
+
+  std::int64_t rows() const { return kTileElements / columns; }
+
+  std::int64_t blocks(const Loop& loop) const {
+    if (!loop.is_transposing()) {
+      return ceil_div(loop.count() / loop.width, threads * unroll);
+    }
+    return ceil_div(loop.extents[0], columns) * ceil_div(loop.extents[1], rows()) *
+           (loop.count() / loop.extents[0] / loop.extents[1]);
+  }
+
+  std::int64_t threads;
+  std::int64_t unroll;   // packs for each thread of packs.cu
+  std::int64_t columns;  // in a tile of tiles.cu
+};
+
+void define_type(Prelude& prelude, const std::string& name, at::ScalarType dtype) {
+  if (dtype == at::kBool) {
+    prelude.code("using " + name + " = struct Flag;");
+  } else {
+    prelude.type(name, dtype);
+  }
+}
+
+std::string prelude_of(const Mapping& mapping, const Loop& loop, std::size_t parts,
+                       const Shape& shape) {
+  Prelude prelude;
+  prelude.code("#define FORMULA " + mapping.formula)
+      .code(loop.is_huge() ? "using Index = unsigned long long;" : "using Index = unsigned;")
+      .constant("kParts", static_cast<int>(parts))
+      .constant("kRank", loop.rank())
+      .constant("kWidth", loop.width)
+      .constant("kRagged", loop.is_ragged ? 1 : 0)
+      .constant("kThreads", shape.threads);
+  if (loop.is_transposing()) {
+    prelude.constant("kTransposedWidth", loop.transposed_width)
+        .constant("kColumns", shape.columns)
+        .constant("kRows", shape.rows());
+  } else {
+    prelude.constant("kUnroll", shape.unroll).constant("kTail", loop.has_tail() ? 1 : 0);
+  }
+  define_type(prelude, "Common", mapping.common);
+  define_type(prelude, "Result", mapping.result.dtype);
+  std::size_t index = 1;
+  for (const std::string name : {"A", "B", "C"}) {
+    Access access = Access::kRepeated;
+    if (index < loop.operands.size()) {
+      define_type(prelude, "Type" + name, loop.operands[index].dtype);
+      access = loop.operands[index++].access;
+    } else {
+      prelude.code("using Type" + name + " = struct Number;");
+    }
+    prelude.code("using Access" + name + " = struct " + access_name(access) + ";");
+  }
+  return prelude.text();
+}
+
+KernelSource source_of(const Loop& loop, std::string prelude) {
+  constexpr SourceFile kPacks{
+      "packs.cu",
+#include "kernels/pointwise/packs.cu.inc"
+  };
+  constexpr SourceFile kTiles{
+      "tiles.cu",
+#include "kernels/pointwise/tiles.cu.inc"
+  };
+  constexpr SourceFile kArguments{
+      "kernels/pointwise/arguments.cuh",
+#include "kernels/pointwise/arguments.cuh.inc"
+  };
+  constexpr SourceFile kFormulas{
+      "kernels/pointwise/formulas.cuh",
+#include "kernels/pointwise/formulas.cuh.inc"
+  };
+  constexpr SourceFile kOperands{
+      "kernels/pointwise/operands.cuh",
+#include "kernels/pointwise/operands.cuh.inc"
+  };
+  return {.entry = loop.is_transposing() ? "tiles" : "packs",
+          .prelude = std::move(prelude),
+          .file = loop.is_transposing() ? kTiles : kPacks,
+          .headers = {kArguments, kFormulas, kOperands}};
+}
+
+PointwiseArguments::Part part_of(const Loop& loop) {
+  const int index_bits = loop.is_huge() ? 64 : 32;
+  PointwiseArguments::Part part{.count = static_cast<std::uint64_t>(loop.count())};
+  for (int dim = 0; dim < loop.rank(); ++dim) {
+    auto& [extent, magic, shift, strides] = part.dims[dim];
+    extent = loop.extents[dim];
+    shift = std::bit_width(extent - 1);
+    magic = ((__uint128_t{std::bit_ceil(extent) - extent} << index_bits) / extent) + 1;
+    for (std::size_t i = 0; i < loop.operands.size(); ++i) {
+      strides[i] = loop.operands[i].strides[dim];
+    }
+  }
+  return part;
+}
+
+}  // namespace
+
+bool has_pointwise_kernels(const Mapping& mapping) {
+  return mapping.result.numel() <= kMostElements &&
+         std::ranges::all_of(mapping.loops, [](const Loop& loop) {
+           // A tile of 8-byte elements leaves no room in shared memory for a second.
+           const auto is_long = [](const Loop::Operand& operand) {
+             return operand.access == Access::kTransposed && operand.element_size() > 4;
+           };
+           return loop.rank() <= PointwiseArguments::kMostRank &&
+                  (loop.operands.size() == 2 || std::ranges::none_of(loop.operands, is_long));
+         });
+}
+
+std::vector<Configuration> pointwise_configurations(const Mapping& mapping) {
+  if (std::ranges::any_of(mapping.loops, &Loop::is_transposing)) {
+    return {{{"threads", 256}, {"columns", 64}},
+            {{"threads", 128}, {"columns", 64}},
+            {{"threads", 256}, {"columns", 32}},
+            {{"threads", 256}, {"columns", 128}}};
+  }
+  return {{{"threads", 256}, {"unroll", 2}},
+          {{"threads", 256}, {"unroll", 1}},
+          {{"threads", 128}, {"unroll", 4}},
+          {{"threads", 128}, {"unroll", 8}}};
+}
+
+std::vector<PointwiseLaunch> pointwise_launches(const Mapping& mapping,
+                                                const Configuration& configuration) {
+  const Shape shape(configuration);
+  if (!shape.is_valid()) {
+    return {};
+  }
+  // Like loops share a launch: where their rows interleave, memory is then written in one sweep.
+  std::vector<PointwiseLaunch> launches;
+  for (const Loop& loop : mapping.loops) {
+    const auto can_join = [&](const std::vector<Loop>& parts) {
+      return parts.size() < PointwiseArguments::kMostParts && parts[0].extents == loop.extents &&
+             parts[0].text() == loop.text();
+    };
+    if (launches.empty() || !can_join(launches.back().parts)) {
+      launches.push_back({.threads = static_cast<int>(shape.threads)});
+    }
+    PointwiseLaunch& launch = launches.back();
+    launch.arguments.parts[launch.parts.size()] = part_of(loop);
+    launch.parts.push_back(loop);
+    launch.blocks += shape.blocks(loop);
+  }
+  for (PointwiseLaunch& launch : launches) {
+    const Loop& loop = launch.parts.front();
+    launch.source = source_of(loop, prelude_of(mapping, loop, launch.parts.size(), shape));
+  }
+  return launches;
+}
+
+}  // namespace simmer::kernels
