@@ -1,0 +1,11 @@
+#pragma once
+
+#include "kernels/cuda/compiler.h"
+#include "references/case.h"
+
+namespace simmer::kernels {
+
+/// The kernel for a case of a pooling gradient, with packs of `width` results.
+KernelSource gather_source(const Case& c, int width);
+
+}  // namespace simmer::kernels
