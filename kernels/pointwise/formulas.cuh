@@ -41,7 +41,7 @@ To cast(From value) {
 namespace formulas {
 
 template <typename T>
-float in(T operand) {
+float wide(T operand) {
   if constexpr (kIsSame<T, Number>) {
     return operand.value;
   } else {
@@ -55,7 +55,7 @@ Result out(T value) {
 }
 
 // For the few ops in which stock rounds after each step.
-float rounded(auto value) { return in(value); }
+float rounded(auto value) { return wide(value); }
 
 constexpr float kRootOfHalf = 0.70710678118654752440f;
 constexpr float kRootOfTwoOverPi = 0.79788456080286535588f;
@@ -69,60 +69,62 @@ inline float gelu_tanh(float x) { return tanhf(kRootOfTwoOverPi * fmaf(kGeluCubi
 
 Result copy(auto x, auto, auto) { return cast<Result>(x); }
 
-Result add(auto a, auto b, auto alpha) { return out(fmaf(in(alpha), in(b), in(a))); }
+Result add(auto a, auto b, auto alpha) { return out(fmaf(wide(alpha), wide(b), wide(a))); }
 
-Result sub(auto a, auto b, auto alpha) { return out(fmaf(-in(alpha), in(b), in(a))); }
+Result sub(auto a, auto b, auto alpha) { return out(fmaf(-wide(alpha), wide(b), wide(a))); }
 
-Result mul(auto a, auto b, auto) { return out(in(a)*in(b)); }
+Result mul(auto a, auto b, auto) { return out(wide(a) * wide(b)); }
 
-Result div(auto a, auto b, auto) { return out(in(a) / in(b)); }
+Result div(auto a, auto b, auto) { return out(wide(a) / wide(b)); }
 
 Result where(auto condition, auto a, auto b) { return condition.byte != 0 ? out(a) : out(b); }
 
 Result masked_fill(auto x, auto mask, auto value) { return where(mask, value, x); }
 
-Result neg(auto x, auto, auto) { return out(-in(x)); }
+Result neg(auto x, auto, auto) { return out(-wide(x)); }
 
-Result relu(auto x, auto, auto) { return isnan(in(x)) ? out(x) : out(fmaxf(in(x), 0.0f)); }
+Result relu(auto x, auto, auto) { return isnan(wide(x)) ? out(x) : out(fmaxf(wide(x), 0.0f)); }
 
-Result gelu(auto x, auto, auto) { return out(in(x) * 0.5f * gelu_gate(in(x))); }
+Result gelu(auto x, auto, auto) { return out(wide(x) * 0.5f * gelu_gate(wide(x))); }
 
-Result gelu_by_tanh(auto x, auto, auto) { return out(0.5f * in(x) * (1.0f + gelu_tanh(in(x)))); }
+Result gelu_by_tanh(auto x, auto, auto) {
+  return out(0.5f * wide(x) * (1.0f + gelu_tanh(wide(x))));
+}
 
-Result silu(auto x, auto, auto) { return out(in(x) / (1.0f + expf(-in(x)))); }
+Result silu(auto x, auto, auto) { return out(wide(x) / (1.0f + expf(-wide(x)))); }
 
-Result tanh(auto x, auto, auto) { return out(tanhf(in(x))); }
+Result tanh(auto x, auto, auto) { return out(tanhf(wide(x))); }
 
-Result sigmoid(auto x, auto, auto) { return out(logistic(in(x))); }
+Result sigmoid(auto x, auto, auto) { return out(logistic(wide(x))); }
 
 Result threshold_backward(auto x, auto gradient, auto) {
-  return in(x) <= 0.0f ? decltype(out(x)){} : out(gradient);
+  return wide(x) <= 0.0f ? decltype(out(x)){} : out(gradient);
 }
 
 Result gelu_backward(auto gradient, auto input, auto) {
-  const float x = in(input);
+  const float x = wide(input);
   const float density = expf(-0.5f * x * x) * (kRootOfTwoOverPi / 2);
-  return out(in(gradient) * fmaf(0.5f, gelu_gate(x), x * density));
+  return out(wide(gradient) * fmaf(0.5f, gelu_gate(x), x * density));
 }
 
 Result gelu_backward_by_tanh(auto gradient, auto input, auto) {
-  const float x = in(input);
+  const float x = wide(input);
   const float t = gelu_tanh(x);
   const float slope = kRootOfTwoOverPi * fmaf(3 * kGeluCubic, x * x, 1.0f);
-  return out(in(gradient) * fmaf(0.5f, 1.0f + t, 0.5f * x * fmaf(-t, t, 1.0f) * slope));
+  return out(wide(gradient) * fmaf(0.5f, 1.0f + t, 0.5f * x * fmaf(-t, t, 1.0f) * slope));
 }
 
 Result silu_backward(auto gradient, auto x, auto) {
-  const float gate = logistic(in(x));
-  return out(in(gradient)*gate * fmaf(in(x), 1.0f - gate, 1.0f));
+  const float gate = logistic(wide(x));
+  return out(wide(gradient) * gate * fmaf(wide(x), 1.0f - gate, 1.0f));
 }
 
 Result tanh_backward(auto gradient, auto y, auto) {
-  return out(in(gradient)*rounded(1.0f - rounded(in(y)*in(y))));
+  return out(wide(gradient) * rounded(1.0f - rounded(wide(y) * wide(y))));
 }
 
 Result sigmoid_backward(auto gradient, auto y, auto) {
-  return out(rounded(in(gradient)*rounded(1.0f - in(y))) * in(y));
+  return out(rounded(wide(gradient) * rounded(1.0f - wide(y))) * wide(y));
 }
 
 }  // namespace formulas
