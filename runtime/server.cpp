@@ -64,6 +64,7 @@ bool Server::serve_with_key(const Op& op, const Call& call, bool deterministic, 
   if (state->activity.calls.get() == 0) {
     newcomer_ = state->class_activity;
     admitted_us_ = tuner::now_us();
+    cases_at_admission_ = tuner_.counters().cases_seen.get();
   }
   return state;
 } catch (const std::exception& error) {
@@ -73,7 +74,9 @@ bool Server::serve_with_key(const Op& op, const Call& call, bool deterministic, 
 
 [[gnu::cold]] void Server::time_first_call() {
   const double us = tuner::now_us() - admitted_us_;
-  if (const double least = newcomer_->first_call_us; least == 0 || us < least) {
+  // After the last call of a pass, this thread has been waiting for another's.
+  const bool was_busy = tuner_.counters().cases_seen.get() == cases_at_admission_;
+  if (const double least = newcomer_->first_call_us; was_busy && (least == 0 || us < least)) {
     newcomer_->first_call_us = us;
   }
   newcomer_.reset();

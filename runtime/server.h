@@ -50,6 +50,7 @@ class Server {
   /// The class of the new case that this thread called last, until its next call.
   std::shared_ptr<tuner::ClassActivity> newcomer_;
   double admitted_us_ = 0;
+  std::int64_t cases_at_admission_ = 0;
   ThreadMemo memo_;
 };
 

@@ -41,8 +41,10 @@ double hoped_share(const CaseState& state, const Registry& registry) {
   }
   // A case that will not come back is tuned for the sake of the others of its class.
   const ClassActivity& others = *state.class_activity;
+  // Each gain found there leaves less for the next trial to add.
+  const auto found = static_cast<double>(1 + others.gains.get());
   return (hoped_us + (others.first_call_us / others.calls_per_case())) *
-         others.arrivals.calls_per_us(now);
+         others.arrivals.calls_per_us(now) / (found * found);
 }
 
 }  // namespace
