@@ -13,6 +13,7 @@
 #include "runtime/options.h"
 #include "runtime/server.h"
 #include "runtime/stats.h"
+#include "tuner/fork_gate.h"
 
 namespace simmer::runtime {
 namespace {
@@ -102,7 +103,7 @@ void start_once() {
   guard_this_thread();
   std::atexit(stop);  // for exit() from a thread that has never called an op
   // A child has no worker, and may have inherited any of its locks.
-  pthread_atfork(nullptr, nullptr, pass_every_call_on);
+  pthread_atfork(tuner::ForkGate::close, tuner::ForkGate::open, pass_every_call_on);
   if (runtime.options.tuner.mode != tuner::Mode::kOff) {
     install_hooks();
     serves_cuda = runtime.options.serve_cuda;

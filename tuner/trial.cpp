@@ -7,6 +7,7 @@
 #include <random>
 
 #include "tuner/clock.h"
+#include "tuner/fork_gate.h"
 #include "tuner/quiet_thread.h"
 #include "tuner/search.h"
 #include "tuner/site.h"
@@ -91,7 +92,9 @@ std::vector<Contender*> Trial::make_ready(std::vector<Contender*> wanted, const 
   };
   {
     const TrialContext::Unmetered compiling(context_);
+    const ForkGate::Outside while_waiting;
     tbb::parallel_for_each(wanted, [&](Contender* contender) {
+      const ForkGate::Inside inside;
       const QuietThread quiet;
       context_.processor().with_device([&] { prepare(contender); });
     });

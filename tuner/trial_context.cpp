@@ -4,6 +4,7 @@
 #include <thread>
 
 #include "tuner/clock.h"
+#include "tuner/fork_gate.h"
 
 namespace simmer::tuner {
 
@@ -18,6 +19,7 @@ TrialContext::TrialContext(Processor& processor, const std::atomic<bool>& stoppi
     : processor_(processor), stopping_(stopping), started_us_(now_us()) {}
 
 void TrialContext::check() const {
+  ForkGate::give_way();
   if (stopping_) {
     throw Interrupted("the job is exiting");
   }

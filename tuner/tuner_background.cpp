@@ -4,6 +4,7 @@
 
 #include <utility>
 
+#include "tuner/fork_gate.h"
 #include "tuner/live_timer.h"
 #include "tuner/log.h"
 #include "tuner/quiet_thread.h"
@@ -58,6 +59,7 @@ Ledger Tuner::ledger() const {
 }
 
 Worker::Next Tuner::step() try {
+  const ForkGate::Inside inside;
   const QuietThread quiet;
   const auto load = [&](Site& site) {
     if (!site.is_loaded()) {

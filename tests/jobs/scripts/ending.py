@@ -22,6 +22,7 @@ match sys.argv[2]:
     case "exception":
         raise ValueError("the job's own")
     case "interrupt":
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # background shells ignore it
         os.kill(os.getpid(), signal.SIGINT)
     case "thread":
         thread = threading.Thread(target=lambda: (model(batch), ctypes.CDLL(None).exit(9)))
