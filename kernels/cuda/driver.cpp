@@ -32,7 +32,6 @@ const Driver& Driver::get() {
     look_up(found.load_library, "cuLibraryLoadData");
     look_up(found.find_kernel, "cuLibraryGetKernel");
     look_up(found.load_kernel, "cuKernelGetFunction");
-    look_up(found.set_kernel_attribute, "cuKernelSetAttribute");
     look_up(found.launch, "cuLaunchKernelEx");
     return found;
   }();

@@ -11,7 +11,6 @@ struct Driver {
   decltype(&cuLibraryLoadData) load_library;
   decltype(&cuLibraryGetKernel) find_kernel;
   decltype(&cuKernelGetFunction) load_kernel;
-  decltype(&cuKernelSetAttribute) set_kernel_attribute;
   decltype(&cuLaunchKernelEx) launch;
 
   /// Throws without a driver.

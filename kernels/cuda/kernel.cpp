@@ -69,14 +69,7 @@ std::optional<Kernel> Kernel::load(const KernelSource& source, c10::Device devic
   }
   CUfunction function = nullptr;
   driver.check(driver.load_kernel(&function, kernel), "load a kernel on the device");
-  return Kernel(kernel, function, device.index());
-}
-
-void Kernel::allow_shared_bytes(int bytes) const {
-  const Driver& driver = Driver::get();
-  driver.check(driver.set_kernel_attribute(CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, bytes,
-                                           kernel_, device_),
-               "raise a kernel's shared memory");
+  return Kernel(function, device.index());
 }
 
 void Kernel::launch_packed(const Geometry& geometry, void** arguments) const {

@@ -26,9 +26,6 @@ class Kernel {
   /// The device must be the current one. Thread-safe.
   static std::optional<Kernel> load(const KernelSource& source, c10::Device device, Wait wait);
 
-  /// Needed once before a launch with more than 48 KiB of shared memory.
-  void allow_shared_bytes(int bytes) const;
-
   /// On the current stream. The arguments' types must be exactly the kernel's.
   template <typename... Arguments>
   void launch(const Geometry& geometry, Arguments... arguments) const {
@@ -37,12 +34,10 @@ class Kernel {
   }
 
  private:
-  Kernel(CUkernel kernel, CUfunction function, c10::DeviceIndex device)
-      : kernel_(kernel), function_(function), device_(device) {}
+  Kernel(CUfunction function, c10::DeviceIndex device) : function_(function), device_(device) {}
 
   void launch_packed(const Geometry& geometry, void** arguments) const;
 
-  CUkernel kernel_;
   CUfunction function_;
   c10::DeviceIndex device_;
 };
