@@ -27,10 +27,12 @@ struct Finding {
   std::string configuration;   // complete and self-describing; never an index into a list
   std::string fingerprint;     // of the implementation's source and the libraries that it calls
   Verdict verdict = Verdict::kTimed;
-  std::string reason;    // why it was rejected
-  double device_us = 0;  // per call; 0 when it was not timed
-  double host_us = 0;    // per call
-  double setup_us = 0;   // once per case
+  std::string reason;         // why it was rejected
+  double device_us = 0;       // per call; 0 when it was not timed
+  double host_us = 0;         // per call
+  double setup_us = 0;        // once per case
+  double predicted_us = 0;    // the model's cost per call, before the trial; 0 without one
+  double error_to_limit = 0;  // the greatest of its errors in validation, each over its limit
 
   bool operator==(const Finding&) const = default;
 };
@@ -46,6 +48,7 @@ struct Record {
   std::string winner;             // candidate_name() of one of the findings
   double speedup = 1;             // of the winner over stock
   std::int64_t time = 0;          // of the trial, in milliseconds since 1970
+  double calls_per_second = 0;    // in the job that made the record; 0 if unknown
 
   bool operator==(const Record&) const = default;
 };

@@ -34,6 +34,8 @@ add_library(simmer_torch INTERFACE)
 target_include_directories(simmer_torch SYSTEM INTERFACE
   ${SIMMER_TORCH_DIR}/include ${SIMMER_TORCH_DIR}/include/torch/csrc/api/include
   ${SIMMER_CUDA_INCLUDE_DIR} ${SIMMER_CUDA_CRT_INCLUDE_DIR})
+# Without it, several of torch's headers bring in the declarations of all its ops.
+target_compile_definitions(simmer_torch INTERFACE AT_PER_OPERATOR_HEADERS)
 foreach(name c10 c10_cuda torch_cpu torch_cuda)
   target_link_libraries(simmer_torch INTERFACE ${SIMMER_TORCH_DIR}/lib/lib${name}.so)
 endforeach()

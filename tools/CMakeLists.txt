@@ -1,8 +1,23 @@
+add_library(simmer_cli STATIC cli/subcommand.cpp)
+target_include_directories(simmer_cli PUBLIC ${PROJECT_SOURCE_DIR})
+target_compile_definitions(simmer_cli PUBLIC SIMMER_VERSION="${PROJECT_VERSION}")
+target_link_libraries(simmer_cli PUBLIC CLI11::CLI11 PRIVATE simmer_warnings)
+
 file(GLOB sources CONFIGURE_DEPENDS command/*.cpp)
-add_executable(simmer_command ${sources})
+add_executable(simmer_command cli/main.cpp ${sources})
 set_target_properties(simmer_command PROPERTIES OUTPUT_NAME simmer)
-target_compile_definitions(simmer_command PRIVATE SIMMER_VERSION="${PROJECT_VERSION}")
-target_link_libraries(simmer_command PRIVATE simmer_cache CLI11::CLI11 simmer_warnings)
+target_link_libraries(simmer_command PRIVATE simmer_cache simmer_cli simmer_warnings)
+
+# The subcommands that need torch, so that the others start at once and work without it.
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS helper/*.cpp)
+add_executable(simmer_helper cli/main.cpp ${sources})
+set_target_properties(simmer_helper PROPERTIES
+  OUTPUT_NAME helper RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/simmer)
+simmer_link_runtime(simmer_helper)
+target_link_libraries(simmer_helper PRIVATE
+  simmer_cli nlohmann_json::nlohmann_json TBB::tbb simmer_warnings)
+# libtorch_cuda registers its kernels as it loads, whether or not a program names its symbols.
+target_link_options(simmer_helper PRIVATE LINKER:--no-as-needed)
 
 # The folder that `simmer run` puts on PYTHONPATH. Copies, so that the build tree can be moved.
 set(python_folder ${PROJECT_BINARY_DIR}/lib/simmer/python)

@@ -1,3 +1,4 @@
+#include <CLI/CLI.hpp>
 #include <algorithm>
 #include <array>
 #include <iomanip>
@@ -7,7 +8,7 @@
 
 #include "cache/record_json.h"
 #include "cache/store.h"
-#include "commands.h"
+#include "tools/cli/subcommand.h"
 
 namespace simmer::command {
 namespace {
@@ -49,8 +50,6 @@ void print_table(const std::vector<cache::Record>& records) {
   }
 }
 
-}  // namespace
-
 int cache_list(bool as_json) {
   const cache::Locations locations = cache::locations_from_environment();
   cache::Store store(
@@ -70,4 +69,13 @@ int cache_list(bool as_json) {
   return 0;
 }
 
+cli::Action define(CLI::App& command) {
+  const CLI::Option* json = command.add_flag("--json", "Print an array with one object per case");
+  return [json](const cli::CommandLine& /*line*/) { return cache_list(json->count() > 0); };
+}
+
+const cli::Subcommand kCache("cache", "Inspect the tuning results", nullptr);
+const cli::Subcommand kList("cache list", "List the tuned cases", define);
+
+}  // namespace
 }  // namespace simmer::command

@@ -1,24 +1,17 @@
-#include <unistd.h>
-
-#include <cerrno>
+#include <CLI/CLI.hpp>
 #include <cstdlib>
 #include <cstring>
 #include <filesystem>
 #include <iostream>
 #include <stdexcept>
 
-#include "commands.h"
+#include "tools/cli/subcommand.h"
+#include "tools/command/launch.h"
 
 namespace simmer::command {
 namespace {
 
 namespace fs = std::filesystem;
-
-constexpr const char* kShim = "libsimmer.so";
-
-// A shell's exit statuses.
-constexpr int kNotExecutable = 126;
-constexpr int kNotFound = 127;
 
 std::string variable(const char* name) {
   const char* value = std::getenv(name);
@@ -31,19 +24,6 @@ void append_to_list(const char* name, const std::string& entry) {
   if ((":" + list + ":").find(":" + entry + ":") == std::string::npos) {
     ::setenv(name, (list.empty() ? entry : list + ":" + entry).c_str(), /*replace=*/1);
   }
-}
-
-fs::path library_folder() {
-  fs::path folder = fs::read_symlink("/proc/self/exe").parent_path().parent_path() / "lib";
-  if (!fs::exists(folder / kShim)) {
-    throw std::runtime_error((folder / kShim).string() +
-                             " is missing; keep Simmer's bin and lib folders side by side");
-  }
-  if (folder.string().find_first_of(":;") != std::string::npos) {
-    throw std::runtime_error("the loader cannot use " + folder.string() +
-                             "; move Simmer to a path without ':' or ';'");
-  }
-  return folder;
 }
 
 /// For LibTorch programs, which hold torch from their start.
@@ -70,25 +50,27 @@ void enable_autoload(const fs::path& folder) {
   }
 }
 
-}  // namespace
-
-int run(std::vector<std::string> command) {
-  const fs::path folder = library_folder();
-  preload_shim(folder);
-  enable_autoload(folder);
-
-  std::vector<char*> arguments;
-  arguments.reserve(command.size() + 1);
-  for (std::string& argument : command) {
-    arguments.push_back(argument.data());
-  }
-  arguments.push_back(nullptr);
-  ::execvp(command.front().c_str(), arguments.data());
-
-  const int error = errno;
-  std::cerr << "simmer: cannot run '" << command.front()
-            << "': " << (error == ENOENT ? "command not found" : std::strerror(error)) << '\n';
-  return error == ENOENT ? kNotFound : kNotExecutable;
+cli::Action define(CLI::App& command) {
+  command.prefix_command();
+  command.footer("CMD is a Python program, torchrun, a LibTorch binary, or starts one of them.");
+  return [&command](const cli::CommandLine& line) {
+    if (line.job.empty() || !command.remaining().empty()) {
+      std::cerr << "simmer: run needs a command after '--', as in: simmer run -- python train.py\n";
+      return cli::kUsageError;
+    }
+    const fs::path folder = library_folder();
+    if (folder.string().find_first_of(":;") != std::string::npos) {
+      throw std::runtime_error("the loader cannot use " + folder.string() +
+                               "; move Simmer to a path without ':' or ';'");
+    }
+    preload_shim(folder);
+    enable_autoload(folder);
+    return become(line.job);
+  };
 }
 
+const cli::Subcommand kRun("run", "Run a job under Simmer: simmer run -- CMD...", define,
+                           {.takes_job = true});
+
+}  // namespace
 }  // namespace simmer::command
