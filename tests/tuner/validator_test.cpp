@@ -129,6 +129,21 @@ TEST_P(Mutants, AnExactOneMustGiveStocksBits) {
   EXPECT_EQ(verdict([](auto& a, auto& b, auto& out) { out.copy_(a.mm(b)); }, text, true), "passed");
 }
 
+TEST_P(Mutants, ReportsHowCloseTheErrorCameToItsLimit) {
+  const Case c = Case::parse(mm_op(), device(), "f32[64,512] f32[512,64]");
+  const PlantedPlan precise([](const Call& call, Memory&) -> Outputs {
+    return {product(*call.inputs[0], *call.inputs[1]).to(at::kFloat)};
+  });
+  const PlantedPlan stock([](const Call& call, Memory&) { return mm_op().stock(call); });
+  in_trial([&](auto& context) {
+    tuner::Validator validator(c, context, 1);
+    EXPECT_FALSE(validator.on_generated_data(precise, false));
+    EXPECT_THAT(validator.take_error_to_limit(), testing::AllOf(testing::Gt(0), testing::Lt(0.5)));
+    EXPECT_FALSE(validator.on_generated_data(stock, false));
+    EXPECT_EQ(validator.take_error_to_limit(), 0);
+  });
+}
+
 INSTANTIATE_TEST_SUITE_P(On, Mutants, each_device(), device_name);
 
 }  // namespace

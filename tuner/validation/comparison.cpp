@@ -221,6 +221,14 @@ std::optional<Breach> Comparison::breach() const {
   return worst;
 }
 
+double Comparison::error_to_limit() const {
+  double greatest = 0;
+  for (const ErrorTally& tally : tallies_) {
+    greatest = std::max(greatest, tally.error_to_limit());
+  }
+  return greatest;
+}
+
 bool Comparison::has_enough() const { return fewest_elements_ >= ErrorTally::kEnoughElements; }
 
 }  // namespace simmer::tuner

@@ -18,7 +18,9 @@ constexpr double kAccumulatorEpsilon = std::numeric_limits<float>::epsilon();
 constexpr double kAllowedBiasShare = 0.25;
 constexpr double kStandardErrors = 5;
 
-struct Limit {
+}  // namespace
+
+struct ErrorTally::Limit {
   const char* name;
   double value;
   double limit;
@@ -27,8 +29,6 @@ struct Limit {
     return std::isnan(value) ? std::numeric_limits<double>::infinity() : value / limit;
   }
 };
-
-}  // namespace
 
 void ErrorTally::Errors::add(double error, double truth, double scale) {
   squares += error * error;
@@ -53,10 +53,7 @@ void ErrorTally::add(const Element& element, const Precision& precision) {
   rounding_.add(rounding, truth, scale);
 }
 
-std::optional<Breach> ErrorTally::breach() const {
-  if (count_ == 0) {
-    return std::nullopt;
-  }
+ErrorTally::Limit ErrorTally::tightest_limit() const {
   const auto count = static_cast<double>(count_);
   const auto rms = [&](const Errors& errors) { return std::sqrt(errors.squares / count); };
   const double rms_limit = std::max(kAllowedFactor * rms(stock_), rms(rounding_) / 2);
@@ -74,8 +71,16 @@ std::optional<Breach> ErrorTally::breach() const {
             kAllowedFactor * std::max(stock_.largest_relative, 1.0)},
       bias("mean signed error", &Errors::signed_sum),
       bias("mean error away from zero", &Errors::outward_sum)};
+  return *std::ranges::max_element(limits, {}, &Limit::excess);
+}
 
-  const Limit& worst = *std::ranges::max_element(limits, {}, &Limit::excess);
+double ErrorTally::error_to_limit() const { return count_ == 0 ? 0 : tightest_limit().excess(); }
+
+std::optional<Breach> ErrorTally::breach() const {
+  if (count_ == 0) {
+    return std::nullopt;
+  }
+  const Limit worst = tightest_limit();
   const bool is_gross = worst.excess() > kGrossFactor;
   if (worst.excess() <= 1 || (!is_gross && count_ < kEnoughElements)) {
     return std::nullopt;

@@ -38,8 +38,13 @@ class ErrorTally {
   void add(const Element& element, const Precision& precision);
   /// The worst one, if any.
   std::optional<Breach> breach() const;
+  /// The greatest ratio of an error to its limit; 0 without elements.
+  double error_to_limit() const;
 
  private:
+  struct Limit;
+  Limit tightest_limit() const;
+
   struct Errors {
     void add(double error, double truth, double scale);
 

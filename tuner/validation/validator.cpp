@@ -112,6 +112,11 @@ Rejection Validator::run(const Plan& plan, const Shadow& data, Comparison& compa
   return std::nullopt;
 }
 
+std::optional<Breach> Validator::conclude(const Comparison& comparison) {
+  error_to_limit_ = std::max(error_to_limit_, comparison.error_to_limit());
+  return comparison.breach();
+}
+
 std::optional<Breach> Validator::on_probe(const Plan& plan, int probe, Standard standard) {
   Comparison comparison(case_, standard, context_, random_);
   const double cost_before = context_.cost_us();
@@ -119,11 +124,11 @@ std::optional<Breach> Validator::on_probe(const Plan& plan, int probe, Standard 
     if (auto rejection = run(plan, generate(probe), comparison)) {
       return Breach{*rejection};
     }
-    auto breach = comparison.breach();
+    const auto breach = comparison.breach();
     // Only ordinary data is pooled; the other probes look for faults that one element shows.
     if ((breach && breach->is_gross) || probe != 0 || comparison.has_enough() ||
         context_.cost_us() - cost_before > kMostPoolingCostUs) {
-      return breach;
+      return conclude(comparison);
     }
   }
 }
@@ -158,7 +163,7 @@ Rejection Validator::on_all_data(const Plan& plan, bool exact, CaseState& state,
     Comparison comparison(case_, exact ? Standard::kStocksBits : Standard::kErrorRuleOnLiveData,
                           context_, random_);
     const Rejection rejection = run(plan, *data, comparison);
-    return rejection ? Breach{*rejection} : comparison.breach();
+    return rejection ? Breach{*rejection} : conclude(comparison);
   };
   auto breach = patience_us > 0 ? on_next_call() : std::nullopt;
   if (breach && !breach->is_gross) {

@@ -4,6 +4,7 @@
 #include <optional>
 #include <random>
 #include <string>
+#include <utility>
 
 #include "references/implementation.h"
 #include "tuner/case_state.h"
@@ -38,6 +39,10 @@ class Validator {
   /// The most host time that a launch of stock has taken in a comparison.
   double slowest_stock_us() const { return slowest_stock_us_; }
 
+  /// The greatest ratio of an error to its limit in the comparisons since the last call; 0 if all
+  /// gave stock's bits. A plan that passed can exceed 1, by a marginal failure that did not repeat.
+  double take_error_to_limit() { return std::exchange(error_to_limit_, 0); }
+
  private:
   struct Launch {
     std::vector<at::Tensor> results;
@@ -48,6 +53,7 @@ class Validator {
   Rejection launch_fenced(const Plan& plan, const Shadow& data, Launch& launch);
   /// Adds one run to the comparison. A rejection is about anything other than the results' values.
   Rejection run(const Plan& plan, const Shadow& data, Comparison& comparison);
+  std::optional<Breach> conclude(const Comparison& comparison);
   std::optional<Breach> on_probe(const Plan& plan, int probe, Standard standard);
 
   const Case& case_;
@@ -55,6 +61,7 @@ class Validator {
   std::mt19937_64 random_;
   at::Generator generator_;
   double slowest_stock_us_ = 0;
+  double error_to_limit_ = 0;
 };
 
 /// Runs `body`, and turns an exception that a candidate is to blame for into a rejection.
