@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <memory>
 #include <string_view>
 #include <vector>
@@ -8,15 +9,24 @@
 
 namespace simmer {
 
-/// The ops that can be tuned, and their implementations. Add to it only before it is shared
-/// between threads.
+/// As Traits::device, for an implementation that runs wherever its operands are.
+inline constexpr c10::DeviceType kAnyDevice = c10::kMeta;
+
+/// The ops that can be tuned, and their implementations. Thread-safe, also against additions.
 class Registry {
  public:
   /// The one that the kernel families add themselves to. Never destroyed, because hooks may run
   /// during exit.
   static Registry& built_in();
 
+  /// Each takes the place of any other of its name, which stays alive for those that hold it.
+  void add(const Op& op);
   void add(const Op& op, std::shared_ptr<const Implementation> implementation);
+
+  /// Rises with each addition, and is never 0.
+  std::uint64_t revision() const;
+  /// The revision that last changed the op.
+  std::uint64_t revision(const Op& op) const;
 
   /// Ordered by name, like the implementations of an op, so that link order decides nothing.
   std::vector<const Op*> ops() const;
@@ -28,9 +38,15 @@ class Registry {
  private:
   struct Entry {
     const Op* op;
-    std::shared_ptr<const Implementation> implementation;
+    std::vector<const Implementation*> implementations;
+    std::uint64_t revision;
   };
+
+  Entry& revise(const Op& op);
+
   std::vector<Entry> entries_;
+  std::vector<std::shared_ptr<const Implementation>> owned_;
+  std::uint64_t revision_ = 1;
 };
 
 /// At namespace scope, adds an implementation of some ops to the built-in registry.
