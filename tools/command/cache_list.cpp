@@ -70,7 +70,8 @@ int cache_list(bool as_json) {
 }
 
 cli::Action define(CLI::App& command) {
-  const CLI::Option* json = command.add_flag("--json", "Print an array with one object per case");
+  const CLI::Option* json =
+      command.add_flag("--json")->description("Print an array with one object per case");
   return [json](const cli::CommandLine& /*line*/) { return cache_list(json->count() > 0); };
 }
 
