@@ -54,6 +54,9 @@ struct CaseState : std::enable_shared_from_this<CaseState> {
   ChoiceHistory choices;
   Activity activity;
   Mailbox<LiveTimer> timers;
+  /// The calls that left stock, and what they are estimated to have saved.
+  Counter replaced_calls;
+  Counter saved_ns;
 
   const Case c;
   /// Bits may not depend on timing: the job is frozen or deterministic.

@@ -19,6 +19,7 @@ struct Choice {
   std::shared_ptr<const Plan> plan;  // null for stock
   Evidence evidence = Evidence::kNone;
   bool validated = true;  // on this very case
+  /// Of the device's time, per call. A cheaper launch gains nothing while the device is busy.
   std::int64_t saving_ns = 0;
   double stock_us = 0;  // as its trial measured it
 };

@@ -19,6 +19,7 @@ struct Contender {
   Timing timing;
   cache::Verdict verdict = cache::Verdict::kTimed;
   std::string reason;
+  double error_to_limit = 0;
 
   bool is_running() const { return plan && verdict != cache::Verdict::kRejected; }
 
@@ -36,7 +37,8 @@ struct Contender {
             .reason = reason,
             .device_us = timing.device_us(),
             .host_us = timing.host_us(),
-            .setup_us = setup_us > 0 ? setup_us : 0};
+            .setup_us = setup_us > 0 ? setup_us : 0,
+            .error_to_limit = error_to_limit};
   }
 };
 

@@ -96,10 +96,27 @@ void Predictor::learn(const Classified& subject, const std::vector<Result>& resu
   }
 }
 
+void Predictor::advise(const Classified& subject, const std::vector<Result>& results) {
+  auto observations = CostQuery(subject, processor_).observations(results);
+  std::erase_if(observations, [](const model::Observation& seen) { return seen.is_absolute; });
+  const std::scoped_lock lock(mutex_);
+  model_.observe(observations);
+}
+
 double Predictor::stock_us(const Classified& subject) const {
   const CostQuery query(subject, processor_);
   const std::scoped_lock lock(mutex_);
   return std::max(query.floor_us(), query.stock(model_).cost_us());
+}
+
+double Predictor::expected_us(const Classified& subject, const Candidate& candidate) const {
+  if (!knows(subject)) {
+    return 0;
+  }
+  const CostQuery query(subject, processor_);
+  const std::scoped_lock lock(mutex_);
+  const Pace stock = query.stock(model_);
+  return (candidate.is_stock() ? stock : query.forecast(model_, candidate).beside(stock)).cost_us();
 }
 
 double Predictor::hope(const Classified& subject, const Candidate& candidate) const {
@@ -138,7 +155,7 @@ std::vector<Predictor::Pick> Predictor::picks(const Classified& subject, double 
   const CostQuery query(subject, processor_);
   const Pace stock = query.stock(model_);
   const double stock_us = stock.cost_us() + setup_share_us({});
-  std::vector<Pick> picks;
+  std::multimap<double, Pick, std::greater<>> by_cautious_saving;
   for (const auto& [candidate, passes] : known->trusted) {
     if (known->failed.contains(candidate.implementation)) {
       continue;
@@ -149,10 +166,15 @@ std::vector<Predictor::Pick> Predictor::picks(const Classified& subject, double 
       return stock_us - forecast.beside(stock, deviations).cost_us() - setup_us;
     };
     if (saving_us(kBadLuck) > 0) {
-      picks.push_back({candidate, saving_us(kCaution)});
+      const double device_saving_us = stock.device_us - forecast.beside(stock).device_us;
+      by_cautious_saving.emplace(saving_us(kCaution),
+                                 Pick{candidate, device_saving_us + setup_share_us({}) - setup_us});
     }
   }
-  std::ranges::stable_sort(picks, std::greater{}, &Pick::saving_us);
+  std::vector<Pick> picks;
+  for (const auto& [cautious_saving_us, pick] : by_cautious_saving) {
+    picks.push_back(pick);
+  }
   return picks;
 }
 

@@ -19,7 +19,7 @@ class Predictor {
  public:
   struct Pick {
     Candidate candidate;
-    double saving_us = 0;  // on the cautious side
+    double saving_us = 0;  // the likeliest, of the device's time and of set-up
   };
 
   /// Starts from the shipped prior on the GPUs that it was measured on, and elsewhere from none.
@@ -28,8 +28,13 @@ class Predictor {
   Predictor(const Processor& processor, std::shared_ptr<const model::Prior> prior);
 
   void learn(const Classified& subject, const std::vector<Result>& results);
+  /// Takes in timings from another GPU or version: only how the candidates compare with stock.
+  /// Gives no trust.
+  void advise(const Classified& subject, const std::vector<Result>& results);
 
   double stock_us(const Classified& subject) const;
+  /// The likeliest cost of a call; 0 while the model knows nothing of the class.
+  double expected_us(const Classified& subject, const Candidate& candidate) const;
   /// A low estimate of the candidate's time, as a share of stock's.
   double hope(const Classified& subject, const Candidate& candidate) const;
   /// Whether any case of the class has been timed.

@@ -8,6 +8,7 @@
 
 #include "tuner/clock.h"
 #include "tuner/fork_gate.h"
+#include "tuner/log.h"
 #include "tuner/quiet_thread.h"
 #include "tuner/search.h"
 #include "tuner/site.h"
@@ -26,10 +27,19 @@ double least_cost_us(const Contender* contender) { return contender->timing.leas
 
 }  // namespace
 
-Trial::Trial(CaseState& state, const Case& tried, TrialContext& context)
+void require_settings(const Case& c) {
+  if (!c.op->settings_hold(c)) {
+    throw Interrupted("the job has changed its settings");
+  }
+}
+
+Trial::Trial(CaseState& state, const Case& tried, Data data, TrialContext& context,
+             Probation& probation)
     : state_(state),
       subject_{tried, state.class_text},
+      data_(data),
       context_(context),
+      probation_(probation),
       validator_(tried, context, std::random_device{}()),
       past_(state.site.records().find(state.c)) {}
 
@@ -45,6 +55,7 @@ std::size_t Trial::run(const std::vector<const Implementation*>& implementations
   if (state_.class_activity->is_changing()) {
     earn_trust();
   }
+  probation_.acquit();
   return winner;
 }
 
@@ -65,6 +76,11 @@ void Trial::enlist(const Implementation& implementation) {
   for (const Configuration& configuration : configurations) {
     Contender& contender = contenders_.emplace_back(
         Contender{{&implementation, configuration}, &configuration == &configurations.front()});
+    if (probation_.is_quarantined(contender.candidate)) {
+      log::warn(contender.candidate.name() + " for " + tried().op->name() + " is " +
+                Probation::kReason);
+      contender.reject(Probation::kReason);
+    }
     if (!past_) {
       continue;
     }
@@ -104,7 +120,11 @@ std::vector<Contender*> Trial::make_ready(std::vector<Contender*> wanted, const 
     if (!contender->is_running()) {
       continue;
     }
-    if (const auto fault = validator_.screen(*contender->plan, data, contender->first_host_us)) {
+    Rejection fault;
+    probation_.watch({&contender->candidate, 1}, [&] {
+      fault = validator_.screen(*contender->plan, data, contender->first_host_us);
+    });
+    if (fault) {
       if (contender->candidate.is_stock()) {
         throw std::runtime_error("stock " + *fault);
       }
@@ -119,13 +139,19 @@ std::vector<Contender*> Trial::make_ready(std::vector<Contender*> wanted, const 
   return wanted;
 }
 
+void Trial::time(Race& race, const std::vector<Contender*>& field, int fewest_laps) {
+  std::vector<Candidate> candidates(field.size());
+  std::ranges::transform(field, candidates.begin(), &Contender::candidate);
+  probation_.watch(candidates, [&] { race.run(field, fewest_laps); });
+}
+
 void Trial::time_all() {
   Shadow data = validator_.generate(0);
   Race race(tried(), data.operands(), state_.site.predictor().stock_us(subject_),
             state_.site.slot(), context_);
-  race.run(make_ready(defaults(), data), 2);
-  race.run(make_ready(alternatives(), data), 1);
-  race.run(finalists(), kFinalLaps);
+  time(race, make_ready(defaults(), data), 2);
+  time(race, make_ready(alternatives(), data), 1);
+  time(race, finalists(), kFinalLaps);
 }
 
 double Trial::best_us() const {
@@ -171,17 +197,27 @@ std::vector<Contender*> Trial::finalists() {
 }
 
 Rejection Trial::validate(const Candidate& candidate, const Plan& plan) {
-  return validator_.on_all_data(plan, candidate.implementation->traits().exact, state_,
-                                is_stand_in() ? 0 : state_.activity.patience_us(coarse_now_us()));
+  const double patience_us =
+      data_ == Data::kGenerated ? 0 : state_.activity.patience_us(coarse_now_us());
+  Rejection rejection;
+  probation_.watch({&candidate, 1}, [&] {
+    rejection =
+        validator_.on_all_data(plan, candidate.implementation->traits().exact, state_, patience_us);
+  });
+  return rejection;
 }
 
 Rejection Trial::validate(const Candidate& candidate) {
+  if (probation_.is_quarantined(candidate)) {
+    return Probation::kReason;
+  }
   const auto plan = candidate.implementation->prepare(tried(), candidate.configuration, Wait::kYes);
   if (!plan) {
     throw Interrupted("the candidate does not suit a case that fits into memory");
   }
   Rejection rejection = validate(candidate, *plan);
   state_.first_stock_us = std::max(state_.first_stock_us, validator_.slowest_stock_us());
+  probation_.acquit();
   return rejection;
 }
 
@@ -192,6 +228,8 @@ bool Trial::passes(Contender& contender) {
     } else {
       contender.verdict = cache::Verdict::kPassed;
     }
+    constexpr double kBeyondCompare = 1e9;  // records hold no infinity
+    contender.error_to_limit = std::min(kBeyondCompare, validator_.take_error_to_limit());
   }
   return contender.verdict == cache::Verdict::kPassed;
 }

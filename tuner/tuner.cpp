@@ -24,6 +24,7 @@ Tuner::Tuner(Settings settings, const Registry& registry, cache::Locations locat
     : settings_(std::move(settings)),
       registry_(registry),
       make_processor_(std::move(make_processor)),
+      journal_(locations.writable, [this](const std::string& text) { report_trouble(text); }),
       store_(std::move(locations), [this](const std::string& text) { report_trouble(text); }) {}
 
 void Tuner::report_trouble(const std::string& message) {
@@ -172,6 +173,7 @@ bool Tuner::is_idle() const {
 }
 
 void Tuner::stop() {
+  errands_.close();
   // Exiting under a compiler or a library call would crash, so those get long; a file system that
   // hangs does not.
   constexpr double kPollUs = 250 * kMillisecond;

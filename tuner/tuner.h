@@ -7,16 +7,17 @@
 #include <mutex>
 #include <vector>
 
+#include "cache/journal.h"
 #include "cache/store.h"
 #include "tuner/chooser.h"
 #include "tuner/counters.h"
+#include "tuner/errands.h"
 #include "tuner/scheduler.h"
 #include "tuner/site.h"
+#include "tuner/trial.h"
 #include "tuner/worker.h"
 
 namespace simmer::tuner {
-
-class Trial;
 
 /// Keeps each case served by the best that is known, and finds out more in the background.
 /// Thread-safe. Its own trouble costs a warning and a counter; no method throws for it.
@@ -46,6 +47,12 @@ class Tuner {
   /// Before a call: notes it, and lends the tuner what it has asked the job for.
   void attend(CaseState& state, const Call& call);
 
+  // For a caller that waits. These ignore the budget, and throw what the trial throws.
+  /// Runs `body` as a trial on the worker, and meanwhile grants the slots that it asks for.
+  void run_now(c10::Device device, const std::function<void(Site&, TrialContext&)>& body);
+  /// Tunes the case on generated data and stores its record. Its settings must hold.
+  cache::Record tune_now(const Case& c);
+
   /// Ends the trial in flight and starts no other. Choices keep serving.
   void stop();
   /// Whether nothing is queued, and no case is too young to tell.
@@ -66,14 +73,19 @@ class Tuner {
   // On the worker's thread.
   Worker::Next step();
   std::vector<Site*> sites() const;
+  void load(Site& site);
+  std::optional<Task> next_task();
   Ledger ledger() const;
   void run_task(const Task& task);
   void run_trial(const Task& task, TrialContext& context);
-  void tune(CaseState& state, Trial& trial);
+  void on_largest_that_fits(CaseState& state, Trial::Data data, TrialContext& context,
+                            c10::function_ref<void(Trial&)> body);
+  cache::Record tune(CaseState& state, Trial& trial);
   void validate(CaseState& state, Trial& trial);
   void demote(CaseState& state, const Candidate& loser,
               const std::optional<std::string>& rejection);
-  void conclude(const CaseState& state, std::vector<cache::Finding> findings, std::size_t winner);
+  cache::Record conclude(const CaseState& state, std::vector<cache::Finding> findings,
+                         std::size_t winner);
   void withdraw_untrusted();
 
   const Settings settings_;
@@ -84,6 +96,9 @@ class Tuner {
   Chooser chooser_{settings_, registry_};
   Queue queue_;
   Scheduler scheduler_{queue_, registry_};
+  Bursts bursts_{settings_.ranks};
+  Errands errands_;
+  cache::Journal journal_;
   cache::Store store_;
   std::atomic<bool> in_store_ = false;
   std::atomic<bool> cache_is_overdue_ = false;

@@ -1,13 +1,13 @@
 // The tuner's side of the worker's thread.
 
-#include <c10/util/ScopeExit.h>
-
+#include <chrono>
 #include <utility>
 
 #include "tuner/fork_gate.h"
 #include "tuner/live_timer.h"
 #include "tuner/log.h"
 #include "tuner/quiet_thread.h"
+#include "tuner/raised.h"
 #include "tuner/smaller_case.h"
 #include "tuner/trial.h"
 #include "tuner/tuner.h"
@@ -17,16 +17,9 @@ namespace {
 
 std::string title_of(const CaseState& state) { return state.c.op->name() + " " + state.c.text(); }
 
-/// The settings are process-wide, so under others a trial would compare with another stock.
-void require_settings(const Case& c) {
-  if (!c.op->settings_hold(c)) {
-    throw Interrupted("the job has changed its settings");
-  }
-}
-
-auto raised(std::atomic<bool>& flag) {
-  flag = true;
-  return c10::make_scope_exit([&flag] { flag = false; });
+double time_of_day_us() {
+  const auto since_1970 = std::chrono::system_clock::now().time_since_epoch();
+  return std::chrono::duration<double, std::micro>(since_1970).count();
 }
 
 void log_findings(const cache::Record& record) {
@@ -58,19 +51,38 @@ Ledger Tuner::ledger() const {
           .spent_us = static_cast<double>(counters_.spent_ns.get()) / 1e3};
 }
 
+void Tuner::load(Site& site) {
+  if (!site.is_loaded()) {
+    const auto in_store = raised(in_store_);
+    site.load(store_.load());
+  }
+}
+
+std::optional<Task> Tuner::next_task() {
+  const double now = time_of_day_us();
+  const bool is_paused = bursts_.is_paused(now);
+  Ledger budget = ledger();
+  if (is_paused) {
+    budget.spent_us += budget.balance_us();
+  }
+  auto task = scheduler_.next(budget);
+  if (!task && !is_paused && scheduler_.is_short_of_budget()) {
+    bursts_.pause(now);
+  }
+  return task;
+}
+
 Worker::Next Tuner::step() try {
   const ForkGate::Inside inside;
   const QuietThread quiet;
-  const auto load = [&](Site& site) {
-    if (!site.is_loaded()) {
-      const auto in_store = raised(in_store_);
-      site.load(store_.load());
-    }
-  };
   for (Site* site : sites()) {
     load(*site);
   }
-  const auto task = scheduler_.next(ledger());
+  if (auto errand = errands_.take()) {
+    (*errand)();
+    return Worker::Next::kAgain;
+  }
+  const auto task = next_task();
   if (!task) {
     for (Site* site : sites()) {
       site->processor().rest();
@@ -98,6 +110,15 @@ void Tuner::run_task(const Task& task) {
       (is_review && (!serving.choice.plan || serving.withdrawn))) {
     return;
   }
+  // It may have been tuned on request since it was queued, or by another rank.
+  if (const auto past = state.site.records().find(state.c);
+      task.chore == Chore::kTune && past && past->covers(registry_.implementations(state.c))) {
+    apply(task.state, Wait::kYes);
+    if (!state.pending) {
+      return;
+    }
+  }
+  const double started_us = now_us();
   TrialContext context(state.site.processor(), worker_.stopping());
   const auto postpone = [&](const std::string& why) {
     log::debug(title_of(state) + ": postponed, " + why);
@@ -117,8 +138,9 @@ void Tuner::run_task(const Task& task) {
   if (is_validation && !state.choices.newest().validated) {
     publish(state, {});
   }
-  counters_.spent_ns.add(static_cast<std::int64_t>(context.cost_us() * 1e3));
-  log::debug("  the trial cost " + log::number(context.cost_us() / kMillisecond) + " ms");
+  const double charge_us = bursts_.charge_us(context.cost_us(), now_us() - started_us);
+  counters_.spent_ns.add(static_cast<std::int64_t>(charge_us * 1e3));
+  log::debug("  the trial cost " + log::number(charge_us / kMillisecond) + " ms");
 }
 
 void Tuner::run_trial(const Task& task, TrialContext& context) {
@@ -133,15 +155,34 @@ void Tuner::run_trial(const Task& task, TrialContext& context) {
       return;
     }
   }
+  if (task.chore == Chore::kReview) {
+    // No stand-in: it has none of the job's data, which is all that a review adds.
+    Probation probation(journal_, in_store_, {state.c, state.class_text}, context.processor());
+    Trial trial(state, state.c, Trial::Data::kAlsoTheJobs, context, probation);
+    validate(state, trial);
+    return;
+  }
+  on_largest_that_fits(state, Trial::Data::kAlsoTheJobs, context, [&](Trial& trial) {
+    if (task.chore == Chore::kTune) {
+      tune(state, trial);
+    } else {
+      validate(state, trial);
+    }
+  });
+}
+
+void Tuner::on_largest_that_fits(CaseState& state, Trial::Data data, TrialContext& context,
+                                 c10::function_ref<void(Trial&)> body) {
   for (Case tried = state.c;;) {
     try {
-      Trial trial(state, tried, context);
-      task.chore == Chore::kTune ? tune(state, trial) : validate(state, trial);
+      Probation probation(journal_, in_store_, {tried, state.class_text}, context.processor());
+      Trial trial(state, tried, tried == state.c ? data : Trial::Data::kGenerated, context,
+                  probation);
+      body(trial);
       return;
     } catch (const c10::OutOfMemoryError&) {
       context.check();
-      // A stand-in has none of the job's data, which is all that a review adds.
-      auto smaller = task.chore == Chore::kReview ? std::nullopt : smaller_case(tried);
+      auto smaller = smaller_case(tried);
       if (!smaller) {
         throw;
       }
@@ -182,7 +223,7 @@ void Tuner::demote(CaseState& state, const Candidate& loser, const Rejection& re
   conclude(state, std::move(findings), 0);
 }
 
-void Tuner::tune(CaseState& state, Trial& trial) {
+cache::Record Tuner::tune(CaseState& state, Trial& trial) {
   std::size_t winner = trial.run(registry_.implementations(state.c));
   require_settings(state.c);
   const std::vector<Contender>& contenders = trial.contenders();
@@ -208,20 +249,25 @@ void Tuner::tune(CaseState& state, Trial& trial) {
     } else if (!contender.is_default && contender.timing.empty()) {
       continue;
     }
-    findings.emplace_back(contender.finding()).device_us *= scale;
+    cache::Finding& finding = findings.emplace_back(contender.finding());
+    finding.device_us *= scale;
+    finding.predicted_us =
+        state.site.predictor().expected_us({state.c, state.class_text}, contender.candidate);
   }
   const double stock_us = contenders.front().timing.cost_us() * scale;
-  const double saving_us = stock_us - (contenders[winner].timing.cost_us() * scale);
+  const double saving_us =
+      (contenders.front().timing.device_us() - contenders[winner].timing.device_us()) * scale;
   publish(state, {contenders[winner].candidate, std::move(plan), Evidence::kMeasured, true,
                   static_cast<std::int64_t>(saving_us * 1e3), stock_us});
   state.pending = false;
-  conclude(state, std::move(findings), winning_finding);
+  cache::Record record = conclude(state, std::move(findings), winning_finding);
   counters_.cases_tuned.add();
+  return record;
 }
 
-void Tuner::conclude(const CaseState& state, std::vector<cache::Finding> findings,
-                     std::size_t winner) {
-  const cache::Record record = state.site.learn(state, std::move(findings), winner);
+cache::Record Tuner::conclude(const CaseState& state, std::vector<cache::Finding> findings,
+                              std::size_t winner) {
+  cache::Record record = state.site.learn(state, std::move(findings), winner);
   if (std::ranges::count(record.findings, cache::Verdict::kRejected, &cache::Finding::verdict) >
       0) {
     withdraw_untrusted();
@@ -229,6 +275,7 @@ void Tuner::conclude(const CaseState& state, std::vector<cache::Finding> finding
   log_findings(record);
   const auto in_store = raised(in_store_);
   store_.append(record);
+  return record;
 }
 
 void Tuner::withdraw_untrusted() {

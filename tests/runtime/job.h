@@ -62,6 +62,7 @@ class Job {
     train(step, [&] { return tuner_.is_idle(); });
   }
 
+  tuner::Tuner& tuner() { return tuner_; }
   const tuner::Counters& counters() { return tuner_.counters(); }
 
  private:

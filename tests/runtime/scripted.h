@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <set>
 #include <thread>
 
@@ -13,6 +14,8 @@ namespace simmer::test {
 
 inline thread_local double scripted_clock_us = 0;
 inline thread_local double scripted_slowdown = 1;
+/// While it is set, every marker fails, as in a CUDA context that a fault has killed.
+inline std::atomic<bool> scripted_device_failure = false;
 inline constexpr double kStockUs = 40 * tuner::kMillisecond;
 
 class Doubling final : public Op {
@@ -75,6 +78,7 @@ class ScriptedCpu final : public tuner::Processor {
   /// nothing.
   struct Tick final : tuner::Marker {
     void place() override {
+      TORCH_CHECK(!scripted_device_failure, "an illegal memory access was encountered");
       us = scripted_clock_us;
       clock = &scripted_clock_us;
     }

@@ -1,10 +1,8 @@
+#include "runtime/tuning.h"
+
 #include <ATen/Context.h>
-#include <ATen/ops/randn.h>
 #include <c10/util/ScopeExit.h>
 #include <gmock/gmock.h>
-
-#include "runtime/job.h"
-#include "runtime/scripted.h"
 
 namespace simmer::test {
 namespace {
@@ -12,46 +10,6 @@ namespace {
 using at::Tensor;
 using testing::HasSubstr;
 using tuner::Evidence;
-
-Tensor right(const Tensor& x) { return x.add(x); }
-
-class Tuning : public testing::Test {
- protected:
-  void plant(const std::string& name, Body body, const std::string& fingerprint = "1") {
-    registry.add(op, std::make_shared<Planted>(Implementation::Traits{name, c10::kCPU},
-                                               std::move(body), fingerprint));
-  }
-
-  Job start(tuner::Settings settings = {.budget_percent = 100}) {
-    return {registry, cache, std::move(settings), ScriptedCpu::make};
-  }
-
-  /// A step that makes one call and checks its result.
-  std::function<void()> step(Job& job, std::int64_t size = 2000, double scale = 1) {
-    return [this, &job, size, scale] {
-      Operands operands;
-      operands.inputs = {at::randn({size}).mul(scale)};
-      EXPECT_TRUE(job.call(op, operands).equal(right(operands.inputs[0])));
-    };
-  }
-
-  void tune_once() {
-    Job job = start();
-    job.train_until_idle(step(job));
-  }
-
-  std::string winner() const { return cache.records().at(0).winner; }
-
-  std::string reason_for(const std::string& name) const {
-    const auto findings = cache.records().at(0).findings;
-    const auto found = std::ranges::find(findings, name, &cache::Finding::implementation);
-    return found == findings.end() ? "no finding" : found->reason;
-  }
-
-  Doubling op;
-  Registry registry;
-  TemporaryCache cache;
-};
 
 TEST_F(Tuning, TheFastestValidCandidateServes) {
   plant("quick", taking(0.5, right));
@@ -275,6 +233,39 @@ TEST_F(Tuning, ForcingNeedsNoTrial) {
   EXPECT_EQ(scripted_clock_us - before, 2 * kStockUs);
   job.train_until_idle(step(job));
   EXPECT_EQ(job.counters().trials.get(), 0);
+}
+
+TEST_F(Tuning, ARecordTellsWhatWasExpectedAndHowOftenTheCaseIsCalled) {
+  plant("quick", taking(0.5, right));
+  Job job = start();
+  job.train_until_idle(step(job, 1000));
+  job.train_until_idle(step(job, 2000));
+  const auto records = cache.records();
+  EXPECT_EQ(records.at(0).findings.at(1).predicted_us, 0);
+  EXPECT_NEAR(records.at(1).findings.at(1).predicted_us, kStockUs / 2, kStockUs / 5);
+  EXPECT_GT(records.at(1).calls_per_second, 0);
+}
+
+TEST_F(Tuning, ACaseIsTunedOnRequestWithoutAJobOrABudget) {
+  plant("quick", taking(0.5, right));
+  plant("wrong", taking(0.1, [](auto& x) { return x.mul(2.01); }));
+  Job job = start({.budget_percent = 0});
+  for (const char* text : {"f32[1000]", "f32[2000]", "f32[3000]"}) {
+    EXPECT_EQ(job.tuner().tune_now(Case::parse(op, c10::kCPU, text)).winner, "quick");
+  }
+  EXPECT_EQ(cache.records().size(), 3);
+  step(job)();
+  EXPECT_EQ(job.counters().calls().replaced, 1);
+}
+
+TEST_F(Tuning, ARequestGetsItsOwnErrorAndNoneIsTakenAfterTheStop) {
+  Job job = start();
+  const auto request = [&] {
+    job.tuner().run_now(c10::kCPU, [](auto&, auto&) { throw std::domain_error("its own"); });
+  };
+  EXPECT_THROW(request(), std::domain_error);
+  job.tuner().stop();
+  EXPECT_THROW(request(), tuner::Interrupted);
 }
 
 TEST_F(Tuning, WithoutBudgetOrWinningsTrialsEndWithTheCredit) {

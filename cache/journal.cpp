@@ -1,0 +1,143 @@
+#include "cache/journal.h"
+
+#include <algorithm>
+#include <chrono>
+#include <random>
+#include <sstream>
+#include <system_error>
+#include <utility>
+
+namespace simmer::cache {
+namespace {
+
+namespace fs = std::filesystem;
+
+// A note is the case, a line "SCORE SUSPECT" for each suspect, and perhaps kFailure.
+constexpr std::string_view kExtension = ".note";
+constexpr std::string_view kFailure = "the device failed";
+constexpr std::size_t kLongestNote = 1 << 16;
+/// By then a quarantine stands in the records, and any other strike was an accident.
+constexpr std::chrono::days kLifetime{30};
+
+void remove_if_possible(const fs::path& file) {
+  std::error_code ignored;
+  fs::remove(file, ignored);
+}
+
+}  // namespace
+
+Journal::Journal(const fs::path& cache, std::function<void(const std::string&)> on_trouble,
+                 std::shared_ptr<FileSystem> file_system)
+    : folder_(cache.empty() ? cache : cache / "trials"),
+      on_trouble_(std::move(on_trouble)),
+      file_system_(std::move(file_system)) {}
+
+void Journal::load() {
+  std::error_code absent;
+  if (std::exchange(is_loaded_, true) || folder_.empty() || !fs::is_directory(folder_, absent)) {
+    return;
+  }
+  try {
+    for (const fs::path& file : file_system_->list(folder_, kExtension)) {
+      load_note(file);
+    }
+  } catch (const std::system_error& error) {
+    on_trouble_("cannot read the notes of earlier trials: " + std::string(error.what()));
+  }
+}
+
+void Journal::load_note(const fs::path& file) try {
+  const fs::file_time_type written = fs::last_write_time(file);
+  if (written >= started_) {
+    return;  // another rank is at work
+  }
+  if (written < started_ - kLifetime) {
+    remove_if_possible(file);
+    return;
+  }
+  std::string text;
+  file_system_->read(file, [&](std::string_view chunk) {
+    text += chunk;
+    return text.size() <= kLongestNote;
+  });
+  Strike strike{.file = file, .saw_failure = text.ends_with(std::string(kFailure) + "\n")};
+  std::istringstream lines(text);
+  std::getline(lines, strike.case_text);
+  for (std::string suspect; lines >> strike.score >> std::ws && std::getline(lines, suspect);) {
+    strike.score = std::clamp(strike.score, 0, kQuarantineScore) + (strike.saw_failure ? 1 : 0);
+    strikes_.emplace(suspect, strike);
+  }
+} catch (const std::system_error&) {
+  return;  // its writer has just taken it back
+}
+
+int Journal::score_of(const std::string& suspect) {
+  load();
+  int score = 0;
+  const auto [first, last] = strikes_.equal_range(suspect);
+  for (auto entry = first; entry != last; ++entry) {
+    // A note that has gone since was a living process's.
+    std::error_code absent;
+    if (entry->second.score > score && fs::exists(entry->second.file, absent)) {
+      score = entry->second.score;
+    }
+  }
+  return score;
+}
+
+bool Journal::is_quarantined(const std::string& suspect) {
+  return score_of(suspect) >= kQuarantineScore;
+}
+
+void Journal::write(const std::string& text) {
+  try {
+    file_system_->append(open_note_, text);
+  } catch (const std::system_error& error) {
+    remove_if_possible(std::exchange(open_note_, {}));
+    folder_.clear();
+    on_trouble_("trials are not noted, so a candidate that crashes will crash again: " +
+                std::string(error.what()));
+  }
+}
+
+void Journal::open(std::span<const std::string> suspects, const std::string& case_text) {
+  if (folder_.empty() || suspects.empty()) {
+    return;
+  }
+  const int weight = suspects.size() == 1 ? 2 : 1;
+  std::string text = case_text + "\n";
+  for (const std::string& suspect : suspects) {
+    text += std::to_string(score_of(suspect) + weight) + " " + suspect + "\n";
+  }
+  std::random_device random;
+  open_note_ = folder_ / (std::to_string(random()) + "-" + std::to_string(random()));
+  open_note_ += kExtension;
+  write(text);
+}
+
+void Journal::close(Ending ending) {
+  if (open_note_.empty()) {
+    return;
+  }
+  if (ending == Ending::kDeviceFailed) {
+    write(std::string(kFailure) + "\n");
+  } else {
+    remove_if_possible(open_note_);
+  }
+  open_note_.clear();
+}
+
+void Journal::acquit(const std::string& suspect, const std::string& case_text) {
+  load();
+  auto [entry, last] = strikes_.equal_range(suspect);
+  while (entry != last) {
+    if (entry->second.saw_failure && entry->second.case_text != case_text) {
+      ++entry;
+    } else {
+      remove_if_possible(entry->second.file);
+      entry = strikes_.erase(entry);
+    }
+  }
+}
+
+}  // namespace simmer::cache

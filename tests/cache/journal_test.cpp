@@ -1,0 +1,126 @@
+#include "cache/journal.h"
+
+#include <gtest/gtest.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <fstream>
+
+namespace simmer::cache {
+namespace {
+
+namespace fs = std::filesystem;
+using Suspects = std::vector<std::string>;
+
+class Journals : public testing::Test {
+ protected:
+  void TearDown() override { fs::remove_all(folder); }
+
+  Journal start() const {
+    return {folder, [](const std::string& text) { ADD_FAILURE() << text; }};
+  }
+
+  void be_killed(const Suspects& suspects) const {
+    const pid_t child = fork();
+    if (child == 0) {
+      start().open(suspects, "case");
+      raise(SIGKILL);
+    }
+    int status = 0;
+    waitpid(child, &status, 0);
+    ASSERT_EQ(WTERMSIG(status), SIGKILL);
+  }
+
+  void see_the_device_fail(const std::string& case_text) const {
+    Journal journal = start();
+    journal.open(Suspects{"a"}, case_text);
+    journal.close(Journal::Ending::kDeviceFailed);
+  }
+
+  fs::path folder = fs::temp_directory_path() / ("simmer-journal-" + std::to_string(getpid()));
+};
+
+TEST_F(Journals, ThreeDeathsInARowQuarantineASoleSuspect) {
+  for (int death = 0; death < 3; ++death) {
+    EXPECT_FALSE(start().is_quarantined("a b"));
+    be_killed({"a b"});
+  }
+  EXPECT_TRUE(start().is_quarantined("a b"));
+  EXPECT_FALSE(start().is_quarantined("a"));
+}
+
+TEST_F(Journals, SuspectsInCompanyTakeSixDeaths) {
+  for (int death = 0; death < 6; ++death) {
+    EXPECT_FALSE(start().is_quarantined("b"));
+    be_killed({"a", "b"});
+  }
+  EXPECT_TRUE(start().is_quarantined("b"));
+}
+
+TEST_F(Journals, KillsBetweenWholeTrialsNeverAddUp) {
+  for (int round = 0; round < 5; ++round) {
+    be_killed({"a"});
+    be_killed({"a"});
+    Journal survivor = start();
+    EXPECT_FALSE(survivor.is_quarantined("a"));
+    survivor.acquit("a", "another case");
+  }
+}
+
+TEST_F(Journals, RanksThatDieTogetherCountOnce) {
+  for (int run = 0; run < 2; ++run) {
+    std::vector<Journal> ranks(50, start());
+    usleep(20'000);  // file times are coarse
+    for (Journal& rank : ranks) {
+      rank.open(Suspects{"a"}, "case");
+    }
+  }
+  EXPECT_FALSE(start().is_quarantined("a"));
+}
+
+TEST_F(Journals, ALivingRanksNoteStopsCountingOnceItIsTakenBack) {
+  be_killed({"a"});
+  be_killed({"a"});
+  Journal living = start();
+  living.open(Suspects{"a"}, "case");
+  Journal late = start();
+  EXPECT_FALSE(late.is_quarantined("b"));
+  living.close(Journal::Ending::kSurvived);
+  EXPECT_FALSE(late.is_quarantined("a"));
+}
+
+TEST_F(Journals, AFailedDeviceIsForgivenOnlyByItsOwnCase) {
+  see_the_device_fail("ragged");
+  start().acquit("a", "ragged");
+  see_the_device_fail("ragged");
+  EXPECT_FALSE(start().is_quarantined("a"));
+  start().acquit("a", "whole");
+  see_the_device_fail("ragged");
+  EXPECT_TRUE(start().is_quarantined("a"));
+}
+
+TEST_F(Journals, OldNotesAreDroppedAndDamagedOnesIgnored) {
+  see_the_device_fail("case");
+  see_the_device_fail("case");
+  for (const auto& note : fs::directory_iterator(folder / "trials")) {
+    fs::last_write_time(note, fs::file_time_type::clock::now() - std::chrono::days(31));
+  }
+  std::ofstream(folder / "trials/damaged.note") << "case\nsix a\n\xff";
+  EXPECT_FALSE(start().is_quarantined("a"));
+  EXPECT_EQ(std::distance(fs::directory_iterator(folder / "trials"), {}), 1);
+}
+
+TEST_F(Journals, AnUnwritableFolderCostsOneWarning) {
+  std::ofstream(folder) << "a file";
+  int warnings = 0;
+  Journal journal(folder, [&](const std::string&) { ++warnings; });
+  for (int trial = 0; trial < 3; ++trial) {
+    journal.open(Suspects{"a"}, "case");
+    journal.close(Journal::Ending::kDeviceFailed);
+  }
+  EXPECT_EQ(warnings, 1);
+}
+
+}  // namespace
+}  // namespace simmer::cache

@@ -1,0 +1,77 @@
+#include "tuner/probation.h"
+
+#include <c10/util/ScopeExit.h>
+
+#include <exception>
+#include <vector>
+
+#include "tuner/raised.h"
+
+namespace simmer::tuner {
+
+Probation::Probation(cache::Journal& journal, std::atomic<bool>& in_files,
+                     const Classified& subject, const Processor& processor)
+    : journal_(journal),
+      in_files_(in_files),
+      processor_(processor),
+      place_(processor.identity().name + " | " + subject.c.op->name() + " " + subject.class_text),
+      case_text_(subject.c.text()) {}
+
+std::string Probation::suspect(const Candidate& candidate) const {
+  return place_ + " | " + candidate.name() + " | " + candidate.implementation->fingerprint();
+}
+
+bool Probation::is_quarantined(const Candidate& candidate) {
+  const std::string name = suspect(candidate);
+  const auto in_files = raised(in_files_);
+  return journal_.is_quarantined(name);
+}
+
+void Probation::require_device() {
+  if (!marker_) {
+    marker_ = processor_.make_marker();
+  }
+  // Once a fault has killed a CUDA context, every call fails.
+  marker_->place();
+  marker_->is_reached();
+}
+
+void Probation::watch(std::span<const Candidate> candidates, Processor::Body launch) {
+  require_device();
+  std::vector<std::string> suspects;
+  for (const Candidate& candidate : candidates) {
+    if (!candidate.is_stock()) {
+      suspects.push_back(suspect(candidate));
+    }
+  }
+  watched_.insert(suspects.begin(), suspects.end());
+  {
+    const auto in_files = raised(in_files_);
+    journal_.open(suspects, case_text_);
+  }
+  auto ending = cache::Journal::Ending::kDeviceFailed;
+  const auto close = c10::make_scope_exit([&] {
+    const auto in_files = raised(in_files_);
+    journal_.close(ending);
+  });
+  std::exception_ptr failure;
+  try {
+    launch();
+  } catch (...) {
+    failure = std::current_exception();
+  }
+  require_device();
+  ending = cache::Journal::Ending::kSurvived;
+  if (failure) {
+    std::rethrow_exception(failure);
+  }
+}
+
+void Probation::acquit() {
+  const auto in_files = raised(in_files_);
+  for (const std::string& name : watched_) {
+    journal_.acquit(name, case_text_);
+  }
+}
+
+}  // namespace simmer::tuner
