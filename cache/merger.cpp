@@ -3,11 +3,15 @@
 #include <algorithm>
 
 #include "cache/record_json.h"
+#include "cache/untuned.h"
 
 namespace simmer::cache {
 namespace {
 
 bool is_newer(const Record& record, const Record& other) {
+  if (is_tuned(record) != is_tuned(other)) {
+    return is_tuned(record);
+  }
   if (record.time != other.time) {
     return record.time > other.time;
   }

@@ -6,6 +6,8 @@
 #include <limits>
 #include <nlohmann/json.hpp>
 
+#include "cache/untuned.h"
+
 namespace simmer::cache {
 namespace {
 
@@ -37,6 +39,8 @@ Json finding_to_json(const Finding& finding) {
   put_figure(object, "device_us", finding.device_us);
   put_figure(object, "host_us", finding.host_us);
   put_figure(object, "setup_us", finding.setup_us);
+  put_figure(object, "predicted_us", finding.predicted_us);
+  put_figure(object, "error_to_limit", finding.error_to_limit);
   return object;
 }
 
@@ -108,7 +112,9 @@ std::vector<Finding> get_findings(const Json& object) {
                         .reason = get_text_or_empty(item, "reason"),
                         .device_us = get_figure(item, "device_us", 0),
                         .host_us = get_figure(item, "host_us", 0),
-                        .setup_us = get_figure(item, "setup_us", 0)});
+                        .setup_us = get_figure(item, "setup_us", 0),
+                        .predicted_us = get_figure(item, "predicted_us", 0),
+                        .error_to_limit = get_figure(item, "error_to_limit", 0)});
   }
   return findings;
 }
@@ -138,9 +144,12 @@ std::string record_to_json(const Record& record) {
                  {"op", record.op},
                  {"case", record.case_text},
                  {"class", record.class_text},
-                 {"time", record.time},
-                 {"winner", record.winner},
-                 {"speedup", is_figure(record.speedup) ? record.speedup : 1.0}};
+                 {"time", record.time}};
+  put_figure(object, "calls_per_second", record.calls_per_second);
+  if (is_tuned(record)) {
+    object["winner"] = record.winner;
+    object["speedup"] = is_figure(record.speedup) ? record.speedup : 1.0;
+  }
   Json& findings = object["findings"] = Json::array();
   for (const Finding& finding : record.findings) {
     findings.push_back(finding_to_json(finding));
@@ -160,10 +169,12 @@ Record record_from_json(std::string_view text) {
                 .case_text = get_text(object, "case"),
                 .class_text = get_text(object, "class"),
                 .findings = get_findings(object),
-                .winner = get_text(object, "winner"),
+                .winner = get_text_or_empty(object, "winner"),
                 .speedup = get_figure(object, "speedup", 1),
-                .time = get_count<std::int64_t>(object, "time")};
-  if (std::ranges::count(record.findings, record.winner, candidate_name) == 0) {
+                .time = get_count<std::int64_t>(object, "time"),
+                .calls_per_second = get_figure(object, "calls_per_second", 0)};
+  if (is_tuned(record) ? std::ranges::count(record.findings, record.winner, candidate_name) == 0
+                       : !record.winner.empty()) {
     refuse_field("winner", "the name of one of the findings");
   }
   return record;

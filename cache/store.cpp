@@ -9,6 +9,7 @@
 #include "cache/line.h"
 #include "cache/merger.h"
 #include "cache/reader.h"
+#include "cache/untuned.h"
 
 namespace simmer::cache {
 namespace {
@@ -44,6 +45,12 @@ Store::Store(Locations locations, TroubleHandler on_trouble,
       file_system_(std::move(file_system)) {}
 
 std::vector<Record> Store::load() {
+  std::vector<Record> records = load_with_untuned();
+  std::erase_if(records, [](const Record& record) { return !is_tuned(record); });
+  return records;
+}
+
+std::vector<Record> Store::load_with_untuned() {
   Merger merger;
   for (const fs::path& location : locations_.read_only) {
     load_location(location, merger);

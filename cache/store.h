@@ -38,6 +38,8 @@ class Store {
   /// The current record of each (GPU, torch version, op, case), in an order that depends only on
   /// the records themselves.
   std::vector<Record> load();
+  /// Also one for each case that a job met and nobody has tuned.
+  std::vector<Record> load_with_untuned();
 
   /// Once this returns, the record survives the death of the process.
   void append(const Record& record);

@@ -51,19 +51,23 @@ cache::Record Site::learn(const CaseState& state, std::vector<cache::Finding> fi
   const auto cost_us = [&](std::size_t i) {
     return cost_of(findings.at(i).device_us, findings.at(i).host_us);
   };
-  const auto since_1970 = std::chrono::system_clock::now().time_since_epoch();
-  cache::Record record{
-      .gpu = processor_->identity(),
-      .torch = TORCH_VERSION,
-      .op = state.c.op->name(),
-      .case_text = state.c.text(),
-      .class_text = state.class_text,
-      .winner = cache::candidate_name(findings.at(winner)),
-      .speedup = winner == 0 ? 1 : cost_us(0) / cost_us(winner),
-      .time = std::chrono::duration_cast<std::chrono::milliseconds>(since_1970).count()};
+  cache::Record record = untuned_record(state);
+  record.winner = cache::candidate_name(findings.at(winner));
+  record.speedup = winner == 0 ? 1 : cost_us(0) / cost_us(winner);
   record.findings = std::move(findings);
   predictor_.learn({state.c, state.class_text}, records_.add(*state.c.op, record, false).results);
   return record;
+}
+
+cache::Record Site::untuned_record(const CaseState& state) const {
+  const auto since_1970 = std::chrono::system_clock::now().time_since_epoch();
+  return {.gpu = processor_->identity(),
+          .torch = TORCH_VERSION,
+          .op = state.c.op->name(),
+          .case_text = state.c.text(),
+          .class_text = state.class_text,
+          .time = std::chrono::duration_cast<std::chrono::milliseconds>(since_1970).count(),
+          .calls_per_second = state.activity.calls_per_us(coarse_now_us()) * kSecond};
 }
 
 std::shared_ptr<ClassActivity> Site::activity_of(const std::string& class_key, double now) {

@@ -34,6 +34,9 @@ class Site {
   cache::Record learn(const CaseState& state, std::vector<cache::Finding> findings,
                       std::size_t winner);
 
+  /// The record of a case that the job met and that has had no trial.
+  cache::Record untuned_record(const CaseState& state) const;
+
   std::shared_ptr<ClassActivity> activity_of(const std::string& class_key, double now);
 
  private:

@@ -35,6 +35,15 @@ inline Record sample_record(const std::string& case_text, std::int64_t time = 10
           .time = time};
 }
 
+inline Record untuned_record(const std::string& case_text, std::int64_t time = 1000) {
+  Record record = sample_record(case_text, time);
+  record.findings.clear();
+  record.winner.clear();
+  record.speedup = 1;
+  record.calls_per_second = 40;
+  return record;
+}
+
 /// A cache in a temporary folder, and the trouble that its stores report.
 class CacheTest : public testing::Test {
  protected:

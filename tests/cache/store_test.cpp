@@ -40,6 +40,26 @@ TEST_F(StoreTest, ReadsFormatVersion1) {
   EXPECT_THAT(open().load(), ElementsAre(sample_record("a")));
 }
 
+TEST_F(StoreTest, KeepsForecastsErrorsAndCallRates) {
+  Record record = sample_record("a");
+  record.calls_per_second = 12.5;
+  record.findings[1].predicted_us = 11;
+  record.findings[1].error_to_limit = 0.25;
+  open().append(record);
+  EXPECT_THAT(open().load(), ElementsAre(record));
+}
+
+TEST_F(StoreTest, AnUntunedCaseIsKeptApartAndNeverOutranksATunedOne) {
+  Store store = open();
+  store.append(sample_record("a", 1));
+  store.append(untuned_record("a", 2));
+  store.append(untuned_record("b", 2));
+  EXPECT_THAT(store.load(), ElementsAre(sample_record("a", 1)));
+  EXPECT_THAT(store.load_with_untuned(),
+              ElementsAre(sample_record("a", 1), untuned_record("b", 2)));
+  EXPECT_THAT(trouble_, IsEmpty());
+}
+
 TEST_F(StoreTest, CreatesItsFolderOnlyToWrite) {
   const std::filesystem::path nested = folder_ / "not" / "yet";
   Store store = open({.writable = nested});
