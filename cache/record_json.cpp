@@ -146,6 +146,9 @@ std::string record_to_json(const Record& record) {
                  {"class", record.class_text},
                  {"time", record.time}};
   put_figure(object, "calls_per_second", record.calls_per_second);
+  put_figure(object, "flops", record.flops);
+  put_figure(object, "bytes", record.bytes);
+  put_figure(object, "floor_us", record.floor_us);
   if (is_tuned(record)) {
     object["winner"] = record.winner;
     object["speedup"] = is_figure(record.speedup) ? record.speedup : 1.0;
@@ -172,7 +175,10 @@ Record record_from_json(std::string_view text) {
                 .winner = get_text_or_empty(object, "winner"),
                 .speedup = get_figure(object, "speedup", 1),
                 .time = get_count<std::int64_t>(object, "time"),
-                .calls_per_second = get_figure(object, "calls_per_second", 0)};
+                .calls_per_second = get_figure(object, "calls_per_second", 0),
+                .flops = get_figure(object, "flops", 0),
+                .bytes = get_figure(object, "bytes", 0),
+                .floor_us = get_figure(object, "floor_us", 0)};
   if (is_tuned(record) ? std::ranges::count(record.findings, record.winner, candidate_name) == 0
                        : !record.winner.empty()) {
     refuse_field("winner", "the name of one of the findings");

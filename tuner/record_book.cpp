@@ -55,7 +55,11 @@ Recollection RecordBook::add(const Op& op, const cache::Record& record, bool is_
       recollection.winner = *candidate;
       const double winner_us = cost_of(finding.device_us, finding.host_us);
       recollection.stock_us = winner_us * record.speedup;
-      recollection.saving_us = recollection.stock_us - winner_us;
+      const auto stock =
+          std::ranges::find(record.findings, kStock, &cache::Finding::implementation);
+      if (stock != record.findings.end() && stock->device_us > 0) {
+        recollection.saving_us = stock->device_us - finding.device_us;
+      }
     }
   }
   if (is_stored || learned_++ < kMostLearned) {

@@ -19,15 +19,19 @@ Site::Site(std::unique_ptr<Processor> processor, const Registry& registry)
       records_(registry) {}
 
 void Site::load(const std::vector<cache::Record>& stored) {
+  const std::uint64_t revision = registry_.revision();
   const auto announce = c10::make_scope_exit([&] {
     const std::scoped_lock lock(mutex_);
-    loaded_ = true;
+    loaded_revision_ = revision;
     load_ended_.notify_all();
   });
   const cache::Gpu identity = processor_->identity();
   for (const cache::Record& record : stored) {
     const Op* const op = registry_.find_op(record.op);
     if (op == nullptr || record.gpu != identity || record.torch != TORCH_VERSION) {
+      continue;
+    }
+    if (registry_.revision(*op) <= loaded_revision_) {
       continue;
     }
     try {
@@ -55,6 +59,10 @@ cache::Record Site::learn(const CaseState& state, std::vector<cache::Finding> fi
   record.winner = cache::candidate_name(findings.at(winner));
   record.speedup = winner == 0 ? 1 : cost_us(0) / cost_us(winner);
   record.findings = std::move(findings);
+  const Work work = state.c.op->work(state.c);
+  record.flops = work.flops;
+  record.bytes = work.bytes;
+  record.floor_us = processor_->floor_us(work);
   predictor_.learn({state.c, state.class_text}, records_.add(*state.c.op, record, false).results);
   return record;
 }

@@ -27,7 +27,8 @@ class Site {
 
   /// Takes in the records that were made on this kind of processor with this torch.
   void load(const std::vector<cache::Record>& stored);
-  bool is_loaded() const { return loaded_; }
+  /// False again after an addition to the registry, until the records of its op are taken in.
+  bool is_loaded() const { return loaded_revision_ == registry_.revision(); }
   bool await_load(double timeout_us);
 
   /// Takes in the findings of a trial, and returns their record. The first one is stock's.
@@ -48,7 +49,7 @@ class Site {
 
   std::mutex mutex_;
   std::condition_variable load_ended_;
-  std::atomic<bool> loaded_ = false;
+  std::atomic<std::uint64_t> loaded_revision_ = 0;
   std::unordered_map<std::string, std::shared_ptr<ClassActivity>> classes_;
 };
 

@@ -43,6 +43,9 @@ TEST_F(StoreTest, ReadsFormatVersion1) {
 TEST_F(StoreTest, KeepsForecastsErrorsAndCallRates) {
   Record record = sample_record("a");
   record.calls_per_second = 12.5;
+  record.flops = 2e12;
+  record.bytes = 4096;
+  record.floor_us = 8;
   record.findings[1].predicted_us = 11;
   record.findings[1].error_to_limit = 0.25;
   open().append(record);
