@@ -9,6 +9,8 @@
 #include <mutex>
 #include <set>
 
+#include "references/text.h"
+
 namespace simmer::log {
 namespace {
 
@@ -18,9 +20,12 @@ std::atomic<Level> current_level = Level::kWarn;
 
 void print(Level level, std::string_view message) {
   if (enabled(level)) {
+    std::string lines;
+    for (const std::string_view line : split(message, '\n')) {
+      lines += "simmer: " + std::string(line) + "\n";
+    }
     // One write, so that lines from several ranks do not mix.
-    const std::string line = "simmer: " + std::string(message) + "\n";
-    std::fputs(line.c_str(), stderr);
+    std::fputs(lines.c_str(), stderr);
   }
 }
 
