@@ -1,0 +1,14 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "cache/record.h"
+
+namespace simmer::report {
+
+/// What the page needs of the records, as JSON that page/cases.js reads. It holds no '<', so no
+/// name can end the element that it stands in.
+std::string page_data(const std::vector<cache::Record>& records);
+
+}  // namespace simmer::report
