@@ -32,3 +32,4 @@ endforeach()
 
 add_subdirectory(costs)
 add_subdirectory(measure)
+add_subdirectory(report)

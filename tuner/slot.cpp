@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "tuner/clock.h"
+#include "tuner/profile_range.h"
 #include "tuner/trial_context.h"
 
 namespace simmer::tuner {
@@ -24,6 +25,7 @@ void Slot::grant() {
   if (state_ != State::kWanted) {
     return;
   }
+  const ProfileRange range("parked for a slot");
   start_->place();
   state_ = State::kParked;
   changed_.notify_all();
@@ -68,6 +70,7 @@ bool Slot::use(TrialContext& context, double host_us, Processor::Body launch) {
     }
   }
 
+  const ProfileRange range("slot");
   const double parked_at = now_us();
   start_->hold_stream();
   launch();
