@@ -29,14 +29,16 @@ inline Floats filled(float value) {
 }
 
 // Zeros past the end of the row.
-inline Floats load_pack(const Elements* row, int k, int length) {
-  Elements pack{};
+template <typename Packed>
+Floats load_pack(const Packed* row, int k, int length) {
+  Packed pack{};
   if (is_in_row(k, length)) {
     pack = row[position(k)];
   }
   return to_float(pack);
 }
 
-inline Floats load_parameter(const Elements* vector, int k, int length, float absent) {
+template <typename Packed>
+Floats load_parameter(const Packed* vector, int k, int length, float absent) {
   return vector != nullptr ? load_pack(vector, k, length) : filled(absent);
 }

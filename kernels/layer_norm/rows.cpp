@@ -11,6 +11,7 @@
 #include "kernels/cuda/prelude.h"
 #include "kernels/integer_math.h"
 #include "kernels/layer_norm/sources.h"
+#include "kernels/layer_norm/tiling.h"
 #include "kernels/norm_call.h"
 #include "references/normalization.h"
 #include "references/registry.h"
@@ -21,28 +22,6 @@ namespace {
 using namespace normalization;
 
 constexpr int kWarp = 32;
-
-/// How a block's threads divide its rows.
-struct Tiling {
-  Tiling(const LayerNorm& norm, int row_threads)
-      : length(static_cast<int>(norm.columns / norm.width)),
-        packs(static_cast<int>(ceil_div(length, row_threads))),
-        elements(packs * norm.width),
-        threads(std::max(row_threads, norm.backward ? 256 : 128)),
-        rows_per_block(threads / row_threads) {}
-
-  /// Backward: as many as leave each thread the registers for its data and its sums.
-  int blocks_per_multiprocessor() const {
-    constexpr int kRegisters = 1 << 16;
-    return std::clamp(kRegisters / (threads * ((4 * elements) + 32)), 1, 4);
-  }
-
-  int length;  // of a row, in packs
-  int packs;   // of a thread
-  int elements;
-  int threads;
-  int rows_per_block;
-};
 
 class ForwardPlan final : public Plan {
  public:
@@ -239,10 +218,16 @@ KernelSource layer_norm_source(const LayerNorm& norm, int row_threads) {
                          .constant("kBlocksPerMultiprocessor", tiling.blocks_per_multiprocessor())
                          .text(),
           .file = norm.backward ? backward : forward,
-          .headers = {{
-              "kernels/layer_norm/row.cuh",
+          .headers = {
+              {
+                  "kernels/layer_norm/backward.cuh",
+#include "kernels/layer_norm/backward.cuh.inc"
+              },
+              {
+                  "kernels/layer_norm/row.cuh",
 #include "kernels/layer_norm/row.cuh.inc"
-          }}};
+              },
+          }};
 }
 
 KernelSource column_sums_source(at::ScalarType dtype) {
