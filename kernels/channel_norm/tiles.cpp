@@ -1,6 +1,5 @@
 #include "kernels/channel_norm/tiles.h"
 
-#include <ATen/cuda/CUDAContextLight.h>
 #include <c10/cuda/CUDAException.h>
 #include <c10/cuda/CUDAStream.h>
 
@@ -8,6 +7,7 @@
 #include <bit>
 
 #include "kernels/channel_norm/sources.h"
+#include "kernels/cuda/kernel.h"
 #include "kernels/integer_math.h"
 
 namespace simmer::kernels {
@@ -45,10 +45,10 @@ std::optional<Tiles> Tiles::cut(std::int64_t planes, std::int64_t plane_length, 
 
 bool Tiles::stay_on_chip(std::int64_t channels, c10::Device device) const {
   constexpr std::int64_t kOverheadBytes = 2 * kKibibyte;
-  const cudaDeviceProp& gpu = *at::cuda::getDeviceProperties(device.index());
-  const auto shared_bytes = static_cast<std::int64_t>(gpu.sharedMemPerMultiprocessor);
-  const auto blocks = std::min<std::int64_t>(kTileBlocks, shared_bytes / (bytes + kOverheadBytes));
-  return 2 * channels * parts <= gpu.multiProcessorCount * blocks;
+  const Target gpu = target_of(device);
+  const auto blocks =
+      std::min<std::int64_t>(kTileBlocks, gpu.shared_bytes / (bytes + kOverheadBytes));
+  return 2 * channels * parts <= gpu.multiprocessors * blocks;
 }
 
 void mark_missing(Sums* sums, std::int64_t count) {

@@ -51,9 +51,21 @@ CUkernel build(const KernelSource& source, int capability) {
 
 }  // namespace
 
+Target target_of(c10::Device device) {
+  if (const auto& assumed = assumed_target()) {
+    return *assumed;
+  }
+  const cudaDeviceProp& gpu = *at::cuda::getDeviceProperties(device.index());
+  return {(gpu.major * 10) + gpu.minor, gpu.multiProcessorCount,
+          static_cast<std::int64_t>(gpu.sharedMemPerMultiprocessor)};
+}
+
 std::optional<Kernel> Kernel::load(const KernelSource& source, c10::Device device, Wait wait) {
-  const cudaDeviceProp& properties = *at::cuda::getDeviceProperties(device.index());
-  const int capability = (properties.major * 10) + properties.minor;
+  const int capability = target_of(device).capability;
+  if (assumed_target()) {
+    KernelStore::in_use().get(source, capability);
+    return Kernel(nullptr, device.index());
+  }
   const std::string key =
       std::to_string(capability) + source.file.name + " " + source.entry + " " + source.prelude;
   const Driver& driver = Driver::get();

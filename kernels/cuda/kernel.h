@@ -8,9 +8,13 @@
 #include <optional>
 
 #include "kernels/cuda/compiler.h"
+#include "kernels/target.h"
 #include "references/implementation.h"
 
 namespace simmer::kernels {
+
+/// The assumed target, if there is one, and else the device itself.
+Target target_of(c10::Device device);
 
 struct Geometry {
   dim3 grid;

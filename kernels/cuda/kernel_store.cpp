@@ -4,12 +4,15 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <fstream>
 #include <random>
 #include <sstream>
 
 namespace simmer::kernels {
 namespace {
+
+std::atomic<int> unkept_kernels = 0;
 
 std::string digest(const std::string& bytes) { return c10::sha1(bytes).str(); }
 
@@ -42,33 +45,41 @@ KernelStore& KernelStore::in_use() {
   return *store;
 }
 
+KernelStore KernelStore::within(const std::filesystem::path& cache, bool may_write) {
+  return cache.empty() ? KernelStore()
+                       : KernelStore(cache / ("kernels-" + std::to_string(geteuid())), may_write);
+}
+
 bool KernelStore::is_private() const {
   struct stat status{};
   return stat(folder_.c_str(), &status) == 0 && status.st_uid == geteuid() &&
          (status.st_mode & (S_IWGRP | S_IWOTH)) == 0;
 }
 
-void KernelStore::keep(const std::filesystem::path& file, const std::string& cubin) const {
+bool KernelStore::keep(const std::filesystem::path& file, const std::string& cubin) const {
   std::error_code ignored;
   std::filesystem::create_directories(folder_.parent_path(), ignored);
   mkdir(folder_.c_str(), S_IRWXU);
   if (!is_private()) {
-    return;
+    return false;
   }
   const auto draft = folder_ / ("draft-" + std::to_string(std::random_device{}()));
   if ((std::ofstream(draft, std::ios::binary) << digest(cubin) << '\n' << cubin).flush()) {
     std::filesystem::rename(draft, file, ignored);
   }
   std::filesystem::remove(draft, ignored);
+  return std::filesystem::exists(file, ignored);
 }
+
+int KernelStore::unkept() { return unkept_kernels; }
 
 std::string KernelStore::get(const KernelSource& source, int capability) const {
   const auto file = folder_ / name_of(source, capability);
   std::string cubin = is_private() ? read(file) : "";
   if (cubin.empty()) {
     cubin = compile(source, capability);
-    if (may_write_) {
-      keep(file, cubin);
+    if (may_write_ && !keep(file, cubin)) {
+      ++unkept_kernels;
     }
   }
   return cubin;

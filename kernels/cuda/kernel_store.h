@@ -16,6 +16,9 @@ class KernelStore {
   /// Set it before any kernel is loaded. By default it keeps nothing.
   static KernelStore& in_use();
 
+  /// This user's, in the writable cache. Keeps nothing if `cache` is empty.
+  static KernelStore within(const std::filesystem::path& cache, bool may_write);
+
   KernelStore() = default;
   KernelStore(std::filesystem::path folder, bool may_write)
       : folder_(std::move(folder)), may_write_(may_write) {}
@@ -23,9 +26,13 @@ class KernelStore {
   /// As compile() does.
   std::string get(const KernelSource& source, int capability) const;
 
+  const std::filesystem::path& folder() const { return folder_; }
+  /// How many kernels this process has compiled and failed to keep.
+  static int unkept();
+
  private:
   bool is_private() const;
-  void keep(const std::filesystem::path& file, const std::string& cubin) const;
+  bool keep(const std::filesystem::path& file, const std::string& cubin) const;
 
   std::filesystem::path folder_;
   bool may_write_ = false;

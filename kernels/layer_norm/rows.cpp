@@ -1,7 +1,5 @@
 // Launches the kernels that hold each row of a layer or RMS norm in registers.
 
-#include <ATen/cuda/CUDAContextLight.h>
-
 #include <algorithm>
 #include <cmath>
 #include <limits>
@@ -156,9 +154,9 @@ class Rows final : public Implementation {
     if (!column_sums) {
       return nullptr;
     }
-    return std::make_unique<BackwardPlan>(
-        norm, tiling, at::cuda::getDeviceProperties(c.device.index())->multiProcessorCount,
-        configuration.get("prefetch") != 0, *kernel, *column_sums);
+    return std::make_unique<BackwardPlan>(norm, tiling, target_of(c.device).multiprocessors,
+                                          configuration.get("prefetch") != 0, *kernel,
+                                          *column_sums);
   }
 
   Features features(const Case& c, const Configuration& configuration) const override {

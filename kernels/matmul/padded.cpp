@@ -123,7 +123,9 @@ class Padded final : public Implementation {
     Product product = Product(c).with_row_major_output();
     const Padding padding = padding_of(product, configuration);
     const auto repitch = Kernel::load(Repitch::source(product.element_size()), c.device, wait);
-    if (!repitch || !padding.is_needed() || !LtProduct::can_take(padding.padded)) {
+    // cuBLASLt cannot start on a GPU that is only assumed.
+    if (!repitch || assumed_target() || !padding.is_needed() ||
+        !LtProduct::can_take(padding.padded)) {
       return nullptr;
     }
     LtProduct lt(padding.padded, c.device);

@@ -2,8 +2,6 @@
 
 #include "references/softmax.h"
 
-#include <ATen/cuda/CUDAContextLight.h>
-
 #include <algorithm>
 
 #include "kernels/rows/sources.h"
@@ -30,9 +28,7 @@ RowTiling tiling_of(const Case& c, const RowTiling::Limits& limits) {
   return {problem.columns, width, problem.columns % width != 0, limits};
 }
 
-int largest_cluster(c10::Device device) {
-  return at::cuda::getDeviceProperties(device.index())->major >= 9 ? 8 : 1;
-}
+int largest_cluster(c10::Device device) { return target_of(device).capability >= 90 ? 8 : 1; }
 
 class SoftmaxPlan final : public Plan {
  public:

@@ -3,8 +3,6 @@
 
 #include "references/sum.h"
 
-#include <ATen/cuda/CUDAContextLight.h>
-
 #include <algorithm>
 #include <bit>
 #include <cmath>
@@ -211,8 +209,7 @@ class SplitSum final : public Implementation {
     if (kernels.empty()) {
       return nullptr;
     }
-    const int multiprocessors =
-        at::cuda::getDeviceProperties(c.device.index())->multiProcessorCount;
+    const int multiprocessors = target_of(c.device).multiprocessors;
     return std::make_unique<SumPlan>(c, configuration.get("blocks") * multiprocessors,
                                      std::move(kernels));
   }
