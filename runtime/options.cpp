@@ -140,6 +140,9 @@ Options read_options(const Environment& environment, const Registry& registry, b
 }
 
 bool machine_has_gpu() {
+#ifdef SIMMER_CPU_ONLY
+  return false;  // none that this torch could use
+#endif
   const char* const visible = std::getenv("CUDA_VISIBLE_DEVICES");
   if (visible != nullptr && (*visible == '\0' || *visible == '-')) {
     return false;

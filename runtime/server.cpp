@@ -1,6 +1,8 @@
 #include "runtime/server.h"
 
+#ifndef SIMMER_CPU_ONLY
 #include <c10/cuda/CUDAGuard.h>
+#endif
 
 #include <stdexcept>
 
@@ -91,7 +93,9 @@ bool Server::run(tuner::CaseState& state, const tuner::ChoiceHistory::Entry& ent
     return false;
   }
   const c10::Device device = state.c.device;
+#ifndef SIMMER_CPU_ONLY
   const c10::cuda::OptionalCUDAGuard guard(device.is_cuda() ? std::optional(device) : std::nullopt);
+#endif
   const Bypass bypass;
   TorchMemory memory(device);
   outputs = tuner::LiveTimer::run(state, *entry.choice.plan, call, memory);

@@ -3,8 +3,10 @@
 import ctypes
 from pathlib import Path
 
-# This file is lib/simmer/python/simmer/_shim.py.
-_LIBRARY = Path(__file__).resolve().parents[3] / "libsimmer.so"
+# A wheel has the libraries inside this package. Elsewhere it is lib/simmer/python/simmer.
+_PACKAGE = Path(__file__).resolve().parent
+_IN_WHEEL = _PACKAGE / "_native/lib"
+_LIBRARY = (_IN_WHEEL if _IN_WHEEL.is_dir() else _PACKAGE.parents[2]) / "libsimmer.so"
 
 
 class Shim:
