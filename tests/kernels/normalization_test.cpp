@@ -2,10 +2,16 @@
 
 #include <random>
 
-#include "kernels/channel_norm/sources.h"
-#include "kernels/layer_norm/sources.h"
+#include "references/batch_norm.h"
+#include "references/group_norm.h"
+#include "references/layer_norm.h"
 #include "support/conformance.h"
 #include "support/devices.h"
+
+#ifndef SIMMER_CPU_ONLY
+#include "kernels/channel_norm/sources.h"
+#include "kernels/layer_norm/sources.h"
+#endif
 
 namespace simmer::test {
 namespace {
@@ -239,6 +245,7 @@ INSTANTIATE_TEST_SUITE_P(On, GroupNormKernels, testing::Values(c10::kCUDA), devi
 INSTANTIATE_TEST_SUITE_P(On, LayerNormKernels, each_device(), device_name);
 INSTANTIATE_TEST_SUITE_P(On, RowNormKernels, testing::Values(c10::kCUDA), device_name);
 
+#ifndef SIMMER_CPU_ONLY
 TEST(NormSources, BatchNormCompiles) {
   for (const Layer& layer :
        {batch_norm("bf16[2,8,8]"), batch_norm("f16[2,3,49]", "f16"), batch_norm("f32[2,3,2]")}) {
@@ -269,6 +276,7 @@ TEST(NormSources, LayerNormCompiles) {
   }
   EXPECT_NE(kernels::compile(kernels::column_sums_source(at::kBFloat16), 80), "");
 }
+#endif
 
 /// On the CPU, so that it runs without a GPU.
 void expect_definition_matches_stock(const Layer& layer) {

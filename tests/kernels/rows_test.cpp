@@ -5,13 +5,16 @@
 #include <string>
 #include <vector>
 
-#include "kernels/rows/sources.h"
 #include "references/cross_entropy.h"
 #include "references/embedding.h"
 #include "references/softmax.h"
 #include "references/sum.h"
 #include "support/conformance.h"
 #include "support/devices.h"
+
+#ifndef SIMMER_CPU_ONLY
+#include "kernels/rows/sources.h"
+#endif
 
 namespace simmer::test {
 namespace {
@@ -262,6 +265,7 @@ TEST(RowOps, LeaveInvalidAndUnusualCallsToStock) {
                             "f32[2,3,4,5] dims=5", "f32[2,3,4]:[1,2,6] dims=4"});
 }
 
+#ifndef SIMMER_CPU_ONLY
 TEST(RowKernelSources, EveryPathCompiles) {
   const auto expect_compiled = [](auto sources_of, const Op& op, const char* text,
                                   const char* configuration, int capability) {
@@ -304,6 +308,7 @@ TEST(RowKernelSources, DamagedConfigurationsGiveNone) {
   EXPECT_TRUE(
       kernels::sum_sources(gpu_case(sum_op(), "f32[8,15] dims=1"), {{"blocks", -1}}).empty());
 }
+#endif
 
 }  // namespace
 }  // namespace simmer::test

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <c10/cuda/CUDAFunctions.h>
+#include <ATen/Context.h>
 #include <gtest/gtest.h>
 
 #include <atomic>
@@ -17,7 +17,7 @@ namespace simmer::test {
 class OnEachDevice : public testing::TestWithParam<c10::DeviceType> {
  protected:
   void SetUp() override {
-    if (GetParam() == c10::kCUDA && c10::cuda::device_count() == 0) {
+    if (GetParam() == c10::kCUDA && !at::hasCUDA()) {
       GTEST_SKIP() << "needs a GPU";
     }
   }
