@@ -9,6 +9,8 @@ from statistics import fmean, median
 # A smaller gain, as a share of stock's step, cannot be told from noise, so it has no arrival time.
 MINIMUM_GAIN = 0.02
 SMOOTHING_RADIUS = 2
+# How far Simmer's own estimate of its gain may be off, as a share of the measured one.
+ESTIMATE_TOLERANCE = 0.2
 
 
 def step_reaching_gain(
@@ -23,6 +25,15 @@ def step_reaching_gain(
         if max(step_ms[index], median(around)) <= stock_ms - share * gain:
             return index + 1
     return None
+
+
+def judge_estimate(estimated_gain_ms: float, stock_ms: float, ms: float) -> str:
+    gain = stock_ms - ms
+    text = f"gain a step: estimated {estimated_gain_ms:.1f} ms, measured {gain:.1f} ms"
+    if abs(gain) < MINIMUM_GAIN * stock_ms:
+        return text
+    error = (estimated_gain_ms - gain) / abs(gain)
+    return f"{text}, {error:+.0%}" + ("" if abs(error) <= ESTIMATE_TOLERANCE else ": OFF")
 
 
 @dataclass(frozen=True)

@@ -24,6 +24,9 @@ class Run:
         self.losses: list[float] = []
         self.counters: Json = {}
         self.peak_bytes: int | None = None
+        # What Simmer's counters say of a measured step.
+        self.estimated_saving_ms = 0.0
+        self.tuning_ms = 0.0
         self.kernel_ms: dict[str, float] = {}
         self.cache: list[Json] = []
         self.error: str | None = None
@@ -47,8 +50,14 @@ class Run:
         return self._keep(self._call(Trainer.train, steps))
 
     def measure(self, steps: int) -> list[float]:
-        """Train, and note the peak memory of these steps."""
+        """Train, and note the peak memory of these steps and Simmer's account of them."""
+        before = self.counters
         step_ms = self.train(steps)
+        if self.counters and step_ms:
+            self.estimated_saving_ms, self.tuning_ms = (
+                1000 * (self.counters[name] - before.get(name, 0)) / len(step_ms)
+                for name in ("estimated_seconds_saved", "tuning_seconds")
+            )
         self.peak_bytes = self._call(Trainer.peak_bytes)
         return step_ms
 

@@ -6,7 +6,7 @@ from itertools import islice
 from pathlib import Path
 from statistics import fmean, median
 
-from bench.figures import step_reaching_gain, worst_lag
+from bench.figures import judge_estimate, step_reaching_gain, worst_lag
 from bench.machine import prepare_machine
 from bench.options import Options
 from bench.programs import describe_counters
@@ -38,6 +38,7 @@ def fixed_shape_figures(
         stock_curve += [stock_ms] * (len(run.step_ms) - WARM_UP_STEPS)
         figures["worst_lag"] = asdict(worst_lag(run.step_ms, stock_curve))
         figures["step_at_90_percent"] = step_reaching_gain(run.step_ms, stock_ms, figures["ms"])
+        figures["estimated_gain_ms"] = run.estimated_saving_ms
     return figures
 
 
@@ -55,6 +56,8 @@ def varlen_figures(run: Run, stock: Run) -> Json:
     figures["late"] = compare(slice(EARLY_STEPS, None))
     if run.counters and stock.step_ms:
         figures["worst_lag"] = asdict(worst_lag(run.step_ms, stock.step_ms))
+        # Unlike a median, a mean includes what tuning costs.
+        figures["estimated_gain_ms"] = run.estimated_saving_ms - run.tuning_ms
     return figures
 
 
@@ -71,6 +74,10 @@ def notes(run: Run, figures: Json) -> list[str]:
     if (lag := figures.get("worst_lag")) and lag["ms"] > 0:
         timing.append(f"worst lag {lag['ms']:.0f} ms at step {lag['step']}")
     lines = ["; ".join(timing)] if timing else []
+    if "estimated_gain_ms" in figures and "stock_ms" in figures:
+        lines.append(
+            judge_estimate(figures["estimated_gain_ms"], figures["stock_ms"], figures["ms"])
+        )
     if run.counters:
         state = "idle" if run.counters["tuning_idle"] else "STILL TUNING"
         lines.append(f"{describe_counters(run.counters)}; {state} after {len(run.step_ms)} steps")
