@@ -76,6 +76,11 @@ bool same_layout(const at::Tensor& a, const at::Tensor& b) {
   return same;
 }
 
+/// Reasons are stored and shipped, so they must not quote the job's data.
+std::string kind_of(double value) {
+  return std::isfinite(value) ? "a finite value" : log::number(value);
+}
+
 c10::DimVector unravel(std::int64_t flat, c10::IntArrayRef sizes) {
   c10::DimVector index(sizes.size());
   for (std::int64_t dim = std::ssize(sizes) - 1; dim >= 0; --dim) {
@@ -130,7 +135,7 @@ std::optional<std::int64_t> Comparison::worst_difference(std::size_t result,
   const double edge = range_of(stock.scalar_type()).largest;
   if (standard_ != Standard::kErrorRuleOnLiveData ||
       std::clamp(expected, -edge, edge) != std::clamp(found, -edge, edge)) {
-    fail(result, "has " + log::number(found) + " where stock has " + log::number(expected));
+    fail(result, "has " + kind_of(found) + " where stock has " + kind_of(expected));
   }
   return std::nullopt;
 }

@@ -33,6 +33,12 @@ std::vector<std::int64_t> aliasing_of(const Shadow& shadow,
   return aliasing;
 }
 
+std::vector<TensorSpec> layouts_of(const std::vector<at::Tensor>& tensors) {
+  std::vector<TensorSpec> layouts(tensors.size());
+  std::ranges::transform(tensors, layouts.begin(), TensorSpec::of);
+  return layouts;
+}
+
 }  // namespace
 
 Rejection rejection_from(c10::function_ref<void()> body) {
@@ -62,6 +68,18 @@ Shadow Validator::generate(int probe) {
   return shadow;
 }
 
+bool Validator::returns_memory_again(const std::vector<at::Tensor>& results) {
+  const auto earlier = std::exchange(last_returned_, {});
+  for (const at::Tensor& result : results) {
+    if (result.defined() && result.has_storage() && result.numel() > 0) {
+      last_returned_.push_back(result.storage().getWeakStorageImpl());
+    }
+  }
+  return std::ranges::any_of(last_returned_, [&](const auto& storage) {
+    return std::ranges::find(earlier, storage) != earlier.end();
+  });
+}
+
 Rejection Validator::launch_fenced(const Plan& plan, const Shadow& data, Launch& launch) {
   Shadow fork = data.fork(true);
   FencedMemory memory(case_.device);
@@ -74,6 +92,12 @@ Rejection Validator::launch_fenced(const Plan& plan, const Shadow& data, Launch&
   }
   launch.host_us = now_us() - before - memory.host_us();
   launch.aliasing = aliasing_of(fork, launch.results);
+  if (layouts_of(fork.operands().inputs) != layouts_of(data.operands().inputs)) {
+    return "changed the sizes or strides of an input";
+  }
+  if (returns_memory_again(launch.results)) {
+    return "returned the memory of an earlier call, which the job may still be using";
+  }
 
   auto checks = fork.checks_against(data);
   for (const Fenced& block : memory.blocks()) {
@@ -149,6 +173,13 @@ std::optional<Breach> Validator::on_generated_data(const Plan& plan, bool exact)
   return std::nullopt;
 }
 
+std::optional<Breach> Validator::on_data(const Plan& plan, bool exact, const Shadow& data) {
+  Comparison comparison(case_, exact ? Standard::kStocksBits : Standard::kErrorRuleOnLiveData,
+                        context_, random_);
+  const Rejection rejection = run(plan, data, comparison);
+  return rejection ? Breach{*rejection} : conclude(comparison);
+}
+
 Rejection Validator::on_all_data(const Plan& plan, bool exact, CaseState& state,
                                  double patience_us) {
   if (const auto breach = on_generated_data(plan, exact)) {
@@ -157,13 +188,7 @@ Rejection Validator::on_all_data(const Plan& plan, bool exact, CaseState& state,
   const auto on_next_call = [&]() -> std::optional<Breach> {
     Snapshot snapshot(state, context_);
     const Shadow* const data = snapshot.await(patience_us);
-    if (data == nullptr) {
-      return std::nullopt;
-    }
-    Comparison comparison(case_, exact ? Standard::kStocksBits : Standard::kErrorRuleOnLiveData,
-                          context_, random_);
-    const Rejection rejection = run(plan, *data, comparison);
-    return rejection ? Breach{*rejection} : conclude(comparison);
+    return data == nullptr ? std::nullopt : on_data(plan, exact, *data);
   };
   auto breach = patience_us > 0 ? on_next_call() : std::nullopt;
   if (breach && !breach->is_gross) {

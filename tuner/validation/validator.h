@@ -1,10 +1,13 @@
 #pragma once
 
+#include <c10/core/StorageImpl.h>
+
 #include <cstdint>
 #include <optional>
 #include <random>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "references/implementation.h"
 #include "tuner/case_state.h"
@@ -27,6 +30,8 @@ class Validator {
 
   /// On each of the op's probes. An `exact` plan must give stock's bits.
   std::optional<Breach> on_generated_data(const Plan& plan, bool exact);
+  /// On operands that are not the op's probes.
+  std::optional<Breach> on_data(const Plan& plan, bool exact, const Shadow& data);
   /// On the job's own data too, if a call brings some within `patience_us`.
   Rejection on_all_data(const Plan& plan, bool exact, CaseState& state, double patience_us);
 
@@ -51,6 +56,8 @@ class Validator {
   };
 
   Rejection launch_fenced(const Plan& plan, const Shadow& data, Launch& launch);
+  /// Whether any of them is in memory that the launch before returned too.
+  bool returns_memory_again(const std::vector<at::Tensor>& results);
   /// Adds one run to the comparison. A rejection is about anything other than the results' values.
   Rejection run(const Plan& plan, const Shadow& data, Comparison& comparison);
   std::optional<Breach> conclude(const Comparison& comparison);
@@ -60,6 +67,8 @@ class Validator {
   TrialContext& context_;
   std::mt19937_64 random_;
   at::Generator generator_;
+  /// Weak, so that the memory is freed and yet no other storage can take the address.
+  std::vector<c10::weak_intrusive_ptr<c10::StorageImpl>> last_returned_;
   double slowest_stock_us_ = 0;
   double error_to_limit_ = 0;
 };
