@@ -37,8 +37,8 @@ bool served(const Op& op, DispatchKeySet keys, const std::array<const Tensor*, 3
             const Window& window, std::int64_t wanted, Outputs& outputs) {
   const auto& [stride, padding, dilation, transposed, output_padding, groups] = window;
   const Tensor& input = *inputs[Convolution::kInput];
-  if (keys.highestPriorityTypeId() != c10::DispatchKey::CUDA || !wants(c10::DispatchKey::CUDA) ||
-      transposed || !input.defined() || input.dim() != 4 ||
+  if (backend_of(keys) != c10::DispatchKey::CUDA || !wants(c10::DispatchKey::CUDA) || transposed ||
+      !input.defined() || input.dim() != 4 ||
       !std::ranges::all_of(std::array{stride, padding, dilation, output_padding}, is_pair) ||
       value_of(output_padding.front()) != 0 || value_of(output_padding.back()) != 0 ||
       !Convolution::may_be_tuned()) {

@@ -22,8 +22,9 @@ using torch::autograd::variable_list;
 constexpr std::int64_t kFewestLogits = 1 << 16;
 
 /// Stock saves the log-probabilities, so a job may overwrite its logits before the backward pass.
-/// We save the logits. So stock serves until a backward pass has shown that the job leaves them
-/// alone, and for good once one has shown that it does not.
+/// We need the logits, and copy them if an op is about to. But a copy undoes the gain, and a
+/// compiled kernel writes without an op. So stock serves until a backward pass has shown that the
+/// job leaves them alone, and for good once one has shown that it does not.
 class LogitsWatch final : public torch::autograd::FunctionPreHook {
  public:
   explicit LogitsWatch(const Tensor& logits)
@@ -88,7 +89,7 @@ Tensor cross_entropy(const Tensor& logits, const Tensor& target,
   const auto ignored = ignore_index.maybe_as_int();
   if (!wants(kBackend) || !logits.defined() || !target.defined() || !is_ordinary(logits) ||
       !is_ordinary(target) || !is_ordinary(weight) || logits.dim() != 2 ||
-      logits.numel() < kFewestLogits || logits.is_inference() || !ignored ||
+      !has_enough(logits.numel(), kFewestLogits) || logits.is_inference() || !ignored ||
       !(smoothing >= 0 && smoothing <= 1) || (weight.defined() && weight.requires_grad()) ||
       torch::autograd::AnomalyMode::is_enabled() ||
       c10::impl::tls_is_dispatch_key_included(c10::DispatchKey::Tracer) ||

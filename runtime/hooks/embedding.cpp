@@ -17,9 +17,9 @@ at::Tensor embedding_backward(c10::DispatchKeySet keys, const at::Tensor& cotang
                               const at::Tensor& indices, c10::SymInt rows, c10::SymInt padding_row,
                               bool scale_by_frequency) {
   keys = below_hook(keys);
-  if (keys.highestPriorityTypeId() == c10::DispatchKey::CUDA && !scale_by_frequency &&
-      indices.numel() >= kFewestTokens && !rows.is_symbolic() && !padding_row.is_symbolic() &&
-      wants(c10::DispatchKey::CUDA)) {
+  if (backend_of(keys) == c10::DispatchKey::CUDA && !scale_by_frequency &&
+      has_enough(indices.numel(), kFewestTokens) && !rows.is_symbolic() &&
+      !padding_row.is_symbolic() && wants(c10::DispatchKey::CUDA)) {
     const std::array inputs{&cotangent, &indices};
     const std::array attributes{rows.expect_int(), padding_row.expect_int()};
     Outputs outputs;

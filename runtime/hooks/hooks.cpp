@@ -1,5 +1,7 @@
 #include "runtime/hooks/hooks.h"
 
+#include <cstdlib>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -18,6 +20,8 @@ Hooks::Hooks(c10::DispatchKey key, void (*install)(torch::Library&)) noexcept {
 }
 
 void install_hooks() {
+  const char* const small_calls = std::getenv("SIMMER_TEST_SMALL_CALLS");
+  takes_small_calls = small_calls != nullptr && std::string_view(small_calls) == "1";
   // Never destroyed: removing a kernel while another thread dispatches to it would crash.
   static auto* const libraries = new std::vector<torch::Library>;
   for (const auto& [key, install] : declared()) {

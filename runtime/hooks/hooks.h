@@ -2,6 +2,8 @@
 
 #include <torch/library.h>
 
+#include <cstdint>
+
 namespace simmer::runtime {
 
 /// At namespace scope, declares a family's hooks, which install_hooks() then registers.
@@ -13,6 +15,15 @@ struct Hooks {
 };
 
 void install_hooks();
+
+/// Set by SIMMER_TEST_SMALL_CALLS=1 before the hooks are installed. PyTorch's samples are tiny, and
+/// would otherwise reach few implementations.
+inline bool takes_small_calls = false;
+
+/// Whether a call has enough elements to be worth a look. An empty one never has.
+inline bool has_enough(std::int64_t elements, std::int64_t fewest) {
+  return elements >= (takes_small_calls ? 1 : fewest);
+}
 
 /// The keys with which a BackendSelect hook reaches stock.
 inline c10::DispatchKeySet below_hook(c10::DispatchKeySet keys) {

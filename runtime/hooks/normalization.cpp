@@ -38,7 +38,7 @@ using Four = std::tuple<Tensor, Tensor, Tensor, Tensor>;
 constexpr std::int64_t kFewestElements = 1 << 12;
 
 [[gnu::hot]] bool is_worthwhile(DispatchKeySet keys, const Tensor& x) {
-  return wants(keys.highestPriorityTypeId()) && x.defined() && x.numel() >= kFewestElements;
+  return wants(backend_of(keys)) && x.defined() && has_enough(x.numel(), kFewestElements);
 }
 
 [[gnu::hot]] const Tensor* operand(const Optional& tensor) {

@@ -57,7 +57,7 @@ constexpr std::int64_t kFewestElements = 1 << 18;
     }
     most = std::max(most, tensor->numel());
   }
-  return most >= kFewestElements && wants(c10::DispatchKey::CUDA);
+  return has_enough(most, kFewestElements) && wants(c10::DispatchKey::CUDA);
 }
 
 /// Dense tensors of one layout and dtype, on which stock already runs at the memory's limit.

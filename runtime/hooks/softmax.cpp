@@ -24,9 +24,9 @@ bool served(OpGetter op, DispatchKeySet keys, std::span<const Tensor* const> inp
             std::int64_t dim, bool half_to_float, Outputs& outputs) {
   const Tensor& first = *inputs[0];
   const std::array<std::int64_t, 1> attributes{half_to_float};
-  return keys.highestPriorityTypeId() == c10::DispatchKey::CUDA &&
-         first.numel() >= kFewestElements && (dim == -1 || dim == first.dim() - 1) &&
-         wants(c10::DispatchKey::CUDA) && serve(op(), {inputs, {}, attributes, {}}, outputs);
+  return backend_of(keys) == c10::DispatchKey::CUDA && has_enough(first.numel(), kFewestElements) &&
+         (dim == -1 || dim == first.dim() - 1) && wants(c10::DispatchKey::CUDA) &&
+         serve(op(), {inputs, {}, attributes, {}}, outputs);
 }
 
 template <OpGetter kOp, typename Stock>

@@ -42,7 +42,7 @@ at::Tensor reduction(c10::DispatchKeySet keys, const at::Tensor& input,
                      at::OptionalIntArrayRef dims, bool keepdim,
                      std::optional<at::ScalarType> dtype) {
   keys = below_hook(keys);
-  if (keys.highestPriorityTypeId() == c10::DispatchKey::CUDA && input.numel() >= kFewestElements &&
+  if (backend_of(keys) == c10::DispatchKey::CUDA && has_enough(input.numel(), kFewestElements) &&
       wants(c10::DispatchKey::CUDA)) {
     const bool converts = dtype && *dtype != input.scalar_type();
     const std::array inputs{&input};
