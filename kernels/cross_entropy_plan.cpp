@@ -8,6 +8,7 @@
 
 #include <array>
 #include <mutex>
+#include <type_traits>
 #include <utility>
 
 #include "references/bypass.h"
@@ -153,6 +154,17 @@ class Backward final : public torch::autograd::Node {
   Memory* trial_memory_;  // outlives the trial's backward pass, so it can fence the gradient too
 };
 
+/// Torch 2.11 holds its nodes by shared pointers with a deleter of its own, later ones intrusively.
+template <typename Pointer = decltype(torch::autograd::Edge::function), typename... Arguments>
+Pointer make_backward(Arguments&&... arguments) {
+  if constexpr (std::is_same_v<Pointer, std::shared_ptr<torch::autograd::Node>>) {
+    return Pointer(new Backward(std::forward<Arguments>(arguments)...),
+                   [](auto* node) { deleteNode(node); });
+  } else {
+    return c10::make_intrusive<Backward>(std::forward<Arguments>(arguments)...);
+  }
+}
+
 class CrossEntropyPlan final : public Plan {
  public:
   explicit CrossEntropyPlan(Prepared prepared)
@@ -172,9 +184,7 @@ class CrossEntropyPlan final : public Plan {
                                loss.mutable_data_ptr(), memory);
     if (prepared_->problem.has_gradient) {
       torch::autograd::create_gradient_edge(
-          loss, std::shared_ptr<Backward>(new Backward(prepared_, std::move(operands),
-                                                       std::move(notes), smoothing, memory),
-                                          torch::autograd::deleteNode));
+          loss, make_backward(prepared_, std::move(operands), std::move(notes), smoothing, memory));
     }
     return {loss};
   }

@@ -1,2 +1,32 @@
 simmer_layer(tuner USES simmer_references simmer_model simmer_cache)
 target_link_libraries(simmer_tuner PRIVATE TBB::tbb)
+
+# A method that a new torch adds to its allocators mostly has a default, so the compiler would not
+# miss it in ForwardingAllocator. The job would, and only on a GPU.
+function(require_forwarding header class)
+  file(READ ${SIMMER_TORCH_DIR}/include/${header} text)
+  file(READ cuda/forwarding_allocator.h forwarded)
+  string(REGEX REPLACE "//[^\n]*" "" text "${text}")
+  string(FIND "${text}" "${class}" start)
+  if(start EQUAL -1)
+    message(FATAL_ERROR "Simmer does not support torch ${SIMMER_TORCH_VERSION}: no ${class}in ${header}")
+  endif()
+  string(SUBSTRING "${text}" ${start} -1 text)
+  string(FIND "${text}" "\n};" end)
+  string(SUBSTRING "${text}" 0 ${end} text)
+  string(REGEX MATCHALL "virtual [^(~;]+\\(" declarations "${text}")
+  foreach(declaration IN LISTS declarations)
+    string(REGEX MATCH "[A-Za-z0-9_]+\\($" method "${declaration}")
+    string(FIND "${forwarded}" "inner_.${method}" found)
+    if(found EQUAL -1)
+      message(FATAL_ERROR "Simmer does not support torch ${SIMMER_TORCH_VERSION} yet: "
+                          "tuner/cuda/forwarding_allocator.h lacks ${method}).")
+    endif()
+  endforeach()
+endfunction()
+
+if(SIMMER_CUDA)
+  require_forwarding(c10/core/Allocator.h "C10_API Allocator ")
+  require_forwarding(c10/core/CachingDeviceAllocator.h "C10_API DeviceAllocator ")
+  require_forwarding(c10/cuda/CUDACachingAllocator.h "class CUDAAllocator ")
+endif()

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <c10/cuda/CUDACachingAllocator.h>
+#include <torch/version.h>
 
 #include <utility>
 
@@ -125,6 +126,42 @@ class ForwardingAllocator : public caching::CUDAAllocator {
     return inner_.setCheckpointPoolState(device, std::move(state));
   }
   std::string name() override { return inner_.name(); }
+
+#if TORCH_VERSION_MINOR >= 12
+  std::shared_ptr<c10::GatheredContext> getContextForPointer(const void* data) override {
+    return inner_.getContextForPointer(data);
+  }
+  void attachOomRejectionObserver(caching::OomRejectionObserver observer) override {
+    inner_.attachOomRejectionObserver(std::move(observer));
+  }
+#endif
+#if TORCH_VERSION_MINOR >= 13
+  void markCaptureBegin(Index device) override { inner_.markCaptureBegin(device); }
+  void markCaptureEnd(Index device) override { inner_.markCaptureEnd(device); }
+  c10::DataPtr allocateWithAddress(std::size_t bytes, void* address) override {
+    return inner_.allocateWithAddress(bytes, address);
+  }
+#endif
+#if TORCH_VERSION_MINOR >= 14
+  bool supportsUserMetadata() override { return inner_.supportsUserMetadata(); }
+  void annotateMemory(const void* data, const std::string& metadata) override {
+    inner_.annotateMemory(data, metadata);
+  }
+#endif
+#if TORCH_VERSION_MINOR >= 16
+  bool isCaptureContext(Index device) override { return inner_.isCaptureContext(device); }
+  std::optional<c10::AllocationStreamInfo> allocation_stream_info(const void* data) const override {
+    return inner_.allocation_stream_info(data);
+  }
+  void restoreExpandableSegment(
+      Index device, cudaStream_t stream, Pool pool, bool is_small, std::size_t address,
+      std::size_t reserved_bytes, std::size_t segment_bytes,
+      caching::Expandable_Segments_Handle_Type handle_type,
+      const std::vector<std::pair<std::size_t, std::size_t>>& mapped) override {
+    inner_.restoreExpandableSegment(device, stream, pool, is_small, address, reserved_bytes,
+                                    segment_bytes, handle_type, mapped);
+  }
+#endif
 
  protected:
   CUDAAllocator& inner() { return inner_; }
