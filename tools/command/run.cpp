@@ -1,3 +1,5 @@
+#include <unistd.h>
+
 #include <CLI/CLI.hpp>
 #include <cstdlib>
 #include <cstring>
@@ -65,6 +67,10 @@ cli::Action define(CLI::App& command) {
     }
     preload_shim(folder);
     enable_autoload(folder);
+    // Somebody is watching, and wants to know whether it helped.
+    if (variable("SIMMER_LOG").empty() && ::isatty(STDERR_FILENO) != 0) {
+      ::setenv("SIMMER_LOG", "info", /*replace=*/1);
+    }
     return become(line.job);
   };
 }
