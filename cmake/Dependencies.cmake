@@ -1,7 +1,60 @@
-find_package(Threads REQUIRED)
-find_package(Eigen3 REQUIRED NO_MODULE)
-find_package(TBB REQUIRED)
-find_package(nlohmann_json REQUIRED)
-find_package(CLI11 REQUIRED)
+if(SKBUILD)
+  # pip has put TBB and CUDA's headers into the prefixes of its build environment.
+  execute_process(
+    COMMAND ${Python3_EXECUTABLE} -c
+            "import sys; print(*(p for p in sys.path if p.endswith('site-packages')), sep=';')"
+    OUTPUT_VARIABLE SIMMER_BUILD_PACKAGES OUTPUT_STRIP_TRAILING_WHITESPACE
+    COMMAND_ERROR_IS_FATAL ANY)
+  foreach(folder IN LISTS SIMMER_BUILD_PACKAGES)
+    cmake_path(SET prefix NORMALIZE ${folder}/../../..)
+    list(APPEND CMAKE_PREFIX_PATH ${prefix})
+    list(APPEND CMAKE_INCLUDE_PATH ${folder}/nvidia/cu13/include)
+  endforeach()
+endif()
 
 include(${CMAKE_CURRENT_LIST_DIR}/LibTorch.cmake)
+
+find_package(Threads REQUIRED)
+if(NOT TARGET TBB::tbb)
+  find_package(TBB QUIET COMPONENTS tbb)
+endif()
+if(NOT TARGET TBB::tbb)
+  message(FATAL_ERROR "Simmer needs oneTBB. Install it (Debian: libtbb-dev, conda: tbb-devel), or "
+                      "add its folder to CMAKE_PREFIX_PATH.")
+endif()
+
+# simmer_header_library(PACKAGE TARGET ...) defines TARGET: the parent project's, else the installed
+# one, else a download.
+function(simmer_header_library package target)
+  cmake_parse_arguments(PARSE_ARGV 2 arg "" "DEBIAN;URL;SHA256;INCLUDE" "")
+  if(NOT TARGET ${target})
+    find_package(${package} QUIET NO_MODULE)
+  endif()
+  if(TARGET ${target})
+    return()
+  endif()
+  set(advice "Install it (Debian: ${arg_DEBIAN}), or add its folder to CMAKE_PREFIX_PATH.")
+  if(NOT SIMMER_DOWNLOAD_LIBRARIES)
+    message(FATAL_ERROR "Simmer needs ${package}. ${advice}")
+  endif()
+  message(NOTICE "Downloading ${package}. No network? ${advice}")
+  include(FetchContent)
+  # A SOURCE_SUBDIR that does not exist keeps the library's own build out of ours.
+  FetchContent_Declare(${package} URL ${arg_URL} URL_HASH SHA256=${arg_SHA256} SOURCE_SUBDIR none)
+  FetchContent_MakeAvailable(${package})
+  FetchContent_GetProperties(${package} SOURCE_DIR source)
+  if(NOT TARGET ${target}) # the parent may have declared it first, with its build
+    add_library(${target} INTERFACE IMPORTED)
+    target_include_directories(${target} INTERFACE ${source}/${arg_INCLUDE})
+  endif()
+endfunction()
+
+simmer_header_library(Eigen3 Eigen3::Eigen DEBIAN libeigen3-dev INCLUDE .
+  URL https://gitlab.com/libeigen/eigen/-/archive/3.4.0/eigen-3.4.0.tar.gz
+  SHA256 8586084f71f9bde545ee7fa6d00288b264a2b7ac3607b974e54d13e7162c1c72)
+simmer_header_library(nlohmann_json nlohmann_json::nlohmann_json DEBIAN nlohmann-json3-dev INCLUDE include
+  URL https://github.com/nlohmann/json/archive/v3.12.0.tar.gz
+  SHA256 4b92eb0c06d10683f7447ce9406cb97cd4b453be18d7279320f7b2f025c10187)
+simmer_header_library(CLI11 CLI11::CLI11 DEBIAN libcli11-dev INCLUDE include
+  URL https://github.com/CLIUtils/CLI11/archive/v2.7.2.tar.gz
+  SHA256 46eef3101da70852ec7af026e09d485ccee81813331c8c6052d39344443b83da)

@@ -1,5 +1,9 @@
 simmer_layer(kernels USES simmer_references)
 target_link_libraries(simmer_kernels PRIVATE Eigen3::Eigen TBB::tbb)
+if(NOT SIMMER_CUDA)
+  # The runtime and the commands name the store; it needs only the compiler's stand-in.
+  target_sources(simmer_kernels PRIVATE cuda/kernel_store.cpp)
+endif()
 
 file(GLOB_RECURSE device_sources CONFIGURE_DEPENDS *.cu *.cuh)
 simmer_embed(simmer_kernels ${device_sources})

@@ -1,4 +1,7 @@
 simmer_layer(runtime USES simmer_tuner simmer_kernels EXCLUDE "/shim/|/core\\.cpp$")
+# Whatever links the runtime includes the public headers as users do: <simmer/NAME.h>.
+file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/include/simmer
+     ${PROJECT_BINARY_DIR}/layers/runtime/simmer SYMBOLIC)
 
 # simmer_link_runtime(TARGET): hooks and kernels register themselves, so nothing refers to them.
 function(simmer_link_runtime target)

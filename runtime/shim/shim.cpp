@@ -5,6 +5,7 @@
 
 #include <dlfcn.h>
 #include <pthread.h>
+#include <unistd.h>
 
 #include <array>
 #include <atomic>
@@ -18,6 +19,7 @@ namespace {
 
 constexpr unsigned kTorchMajor = SIMMER_TORCH_MAJOR;
 constexpr unsigned kTorchMinor = SIMMER_TORCH_MINOR;
+constexpr bool kHasCuda = SIMMER_CUDA != 0;
 
 using Text = std::array<char, PATH_MAX>;
 
@@ -36,43 +38,68 @@ Function* find_function(void* library, const char* name) {
   return library == nullptr ? nullptr : reinterpret_cast<Function*>(dlsym(library, name));
 }
 
-/// Null unless torch is in the process. Python loads it with RTLD_LOCAL, out of a plain dlsym's
-/// sight.
-void* find_torch() {
-  void* torch = dlopen("libtorch_cpu.so", RTLD_LAZY | RTLD_NOLOAD);
+/// Null unless the library is in the process. Python loads torch with RTLD_LOCAL, out of a plain
+/// dlsym's sight.
+void* find_loaded(const char* name) {
+  void* library = dlopen(name, RTLD_LAZY | RTLD_NOLOAD);
   dlerror();  // the program must not find an error that is not its own
-  return torch;
+  return library;
+}
+
+void* find_torch() { return find_loaded("libtorch_cpu.so"); }
+
+/// The file `name` beside the library that holds `address`, wherever a link to that was loaded
+/// from.
+Text path_beside(const void* address, const char* name) {
+  Dl_info library{};
+  Text library_path{};
+  Text path{};
+  if (dladdr(address, &library) == 0 ||
+      realpath(library.dli_fname, library_path.data()) == nullptr) {
+    std::snprintf(path.data(), path.size(), "%s", name);
+    return path;
+  }
+  const auto folder_size =
+      static_cast<int>(std::strrchr(library_path.data(), '/') - library_path.data());
+  std::snprintf(path.data(), path.size(), "%.*s/%s", folder_size, library_path.data(), name);
+  return path;
+}
+
+/// How the torch that holds `address` differs in its CUDA from Simmer's; null if it does not.
+const char* other_cuda(const void* address) {
+  // A LibTorch program need not link the CUDA half of its torch.
+  const bool has_cuda = find_loaded("libtorch_cuda.so") != nullptr ||
+                        access(path_beside(address, "libtorch_cuda.so").data(), F_OK) == 0;
+  if (has_cuda != kHasCuda) {
+    return has_cuda ? "a CUDA build of it" : "a CPU-only build of it";
+  }
+  const bool is_older = has_cuda && find_loaded("libcudart.so.12") != nullptr &&
+                        find_loaded("libcudart.so.13") == nullptr;
+  return is_older ? "a build of it for CUDA 12" : nullptr;
 }
 
 bool check_version(void* torch) {
-  Text found{"an older version"};
+  Text number{};
+  const char* found = "an older version";
   if (auto* abi_version = find_function<std::uint64_t()>(torch, "aoti_torch_abi_version")) {
     const std::uint64_t version = abi_version();
     const auto major = static_cast<unsigned>(version >> 56);
     const auto minor = static_cast<unsigned>((version >> 48) & 0xff);
-    if (major == kTorchMajor && minor == kTorchMinor) {
-      return true;
-    }
-    std::snprintf(found.data(), found.size(), "%u.%u", major, minor);
+    std::snprintf(number.data(), number.size(), "%u.%u", major, minor);
+    found = major == kTorchMajor && minor == kTorchMinor
+                ? other_cuda(reinterpret_cast<const void*>(abi_version))
+                : number.data();
+  }
+  if (found == nullptr) {
+    return true;
   }
   Text reason{};
-  std::snprintf(reason.data(), reason.size(),
-                "built for torch %u.%u, but this process has %.20s (rebuild Simmer against it)",
-                kTorchMajor, kTorchMinor, found.data());
+  std::snprintf(
+      reason.data(), reason.size(),
+      "built for torch %u.%u (%s), but this process has %.40s (rebuild Simmer against it)",
+      kTorchMajor, kTorchMinor, kHasCuda ? "CUDA 13" : "CPU only", found);
   stand_aside(reason.data());
   return false;
-}
-
-/// Beside this library, which a link may have placed in another folder.
-Text core_path() {
-  Dl_info self{};
-  Text own_path{};
-  Text path{"libsimmer_core.so"};
-  if (dladdr(&load_once, &self) != 0 && realpath(self.dli_fname, own_path.data()) != nullptr) {
-    const auto folder_size = static_cast<int>(std::strrchr(own_path.data(), '/') - own_path.data());
-    std::snprintf(path.data(), path.size(), "%.*s/libsimmer_core.so", folder_size, own_path.data());
-  }
-  return path;
 }
 
 void load_core() {
@@ -81,7 +108,7 @@ void load_core() {
   }
   // RTLD_NOW turns a missing symbol into an error here, not into a crash in the middle of the job.
   // The loader runs torch's initialisers first if they are still due, so link order is free.
-  void* core = dlopen(core_path().data(), RTLD_NOW | RTLD_LOCAL);
+  void* core = dlopen(path_beside(&load_once, "libsimmer_core.so").data(), RTLD_NOW | RTLD_LOCAL);
   auto* start = find_function<void()>(core, "simmer_core_start");
   if (start == nullptr) {
     stand_aside(dlerror());

@@ -1,0 +1,1 @@
+"""What `pip install` needs beyond CMake."""
