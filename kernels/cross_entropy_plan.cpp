@@ -1,5 +1,6 @@
 #include "kernels/cross_entropy_plan.h"
 
+#include <ATen/SavedTensorHooks.h>
 #include <ATen/TensorOperators.h>
 #include <ATen/TensorSubclassLikeUtils.h>
 #include <c10/core/DeviceGuard.h>
@@ -8,9 +9,11 @@
 
 #include <array>
 #include <mutex>
+#include <optional>
 #include <type_traits>
 #include <utility>
 
+#include "kernels/kept_tensor.h"
 #include "references/bypass.h"
 
 namespace simmer::kernels {
@@ -57,14 +60,19 @@ class Backward final : public torch::autograd::Node {
         unsaved_(std::move(operands)),
         notes_(std::move(notes)),
         smoothing_(smoothing),
-        version_(unsaved_[CrossEntropy::kLogits].unsafeGetTensorImpl()->version_counter()),
-        version_in_forward_(version_.current_version()),
         trial_memory_(dynamic_cast<TorchMemory*>(&memory) == nullptr ? &memory : nullptr) {}
 
   std::string name() const override { return "SimmerCrossEntropyBackward"; }
 
+  /// Stock saves the log-probabilities instead of the logits, so the job may overwrite those.
   void save_operands() {
-    const Tensors operands = std::exchange(unsaved_, {});
+    Tensors operands = std::exchange(unsaved_, {});
+    at::Tensor& logits = operands[CrossEntropy::kLogits];
+    if (at::SavedTensorDefaultHooks::get_tls_state().stack.empty()) {
+      kept_logits_.emplace(std::exchange(logits, {}));
+    } else {
+      logits = as_logits(copy_in_same_layout(logits));  // nobody can tell what a hook holds on to
+    }
     for (std::size_t i = 0; i < operands.size(); ++i) {
       saved_[i] = torch::autograd::SavedVariable(operands[i], false);
     }
@@ -75,26 +83,39 @@ class Backward final : public torch::autograd::Node {
     for (auto& saved : saved_) {
       saved.reset_data();
     }
+    kept_logits_.reset();
     notes_.reset();
   }
 
  private:
+  /// Gives them the history of the logits, for second derivatives.
+  at::Tensor as_logits(at::Tensor values) const {
+    torch::autograd::impl::set_gradient_edge(values, next_edge(0));
+    return values;
+  }
+
+  at::Tensor saved_logits() const {
+    if (!kept_logits_) {
+      return saved_[CrossEntropy::kLogits].unpack();
+    }
+    at::Tensor values = kept_logits_->get();
+    TORCH_CHECK(values.defined(),
+                "simmer: the logits of cross_entropy were modified in place or freed, by something "
+                "other than a torch op, before its backward pass, which needs them. Modify a copy, "
+                "or set SIMMER_FORCE=cross_entropy_loss=stock");
+    return as_logits(std::move(values));
+  }
+
   variable_list apply(variable_list&& cotangents) override {
     const std::scoped_lock lock(mutex_);
     TORCH_CHECK(notes_.defined(), torch::autograd::ERR_BACKWARD_TWICE);
-    // Autograd's own check says less, and is skipped under saved-tensor hooks.
-    TORCH_CHECK(version_.current_version() == version_in_forward_,
-                "simmer: the logits of cross_entropy were modified in place before its backward "
-                "pass, which needs them. Modify a copy, or set "
-                "SIMMER_FORCE=cross_entropy_loss=stock");
     const at::Tensor& cotangent = cotangents[0];
     if (!cotangent.defined()) {
       return {at::Tensor()};
     }
-    const Tensors operands =
-        unsaved_[CrossEntropy::kLogits].defined()
-            ? unsaved_
-            : Tensors{saved_[0].unpack(), saved_[1].unpack(), saved_[2].unpack()};
+    const Tensors operands = unsaved_[CrossEntropy::kLogits].defined()
+                                 ? unsaved_
+                                 : Tensors{saved_logits(), saved_[1].unpack(), saved_[2].unpack()};
     return {suit_kernel(operands, cotangent) ? by_kernel(operands, cotangent)
                                              : by_stock_ops(operands, cotangent)};
   }
@@ -147,10 +168,9 @@ class Backward final : public torch::autograd::Node {
   std::shared_ptr<const Prepared> prepared_;
   Tensors unsaved_;
   std::array<torch::autograd::SavedVariable, 3> saved_;
+  std::optional<KeptTensor> kept_logits_;
   at::Tensor notes_;
   double smoothing_;
-  c10::VariableVersion version_;
-  std::uint32_t version_in_forward_;
   Memory* trial_memory_;  // outlives the trial's backward pass, so it can fence the gradient too
 };
 
