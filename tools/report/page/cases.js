@@ -13,10 +13,12 @@ function groupBy(items, keyOf) {
 }
 
 const ascending = (a, b) => a - b;
+const byName = ([a], [b]) => a.localeCompare(b);
 const distinct = (values) => [...new Set(values)];
 
 /** That of the first floating-point operand, else of the first one. */
-const dtypeOf = (text) => (/\b(b?f\d+\w*)\[/.exec(text) ?? /\b(\w+)\[/.exec(text))?.[1] ?? "unknown";
+const dtypeOf = (text) =>
+  (/\b(b?f\d+\w*)\[/.exec(text) ?? /\b(\w+)\[/.exec(text))?.[1] ?? "unknown";
 
 /** Tells GPUs of one name apart only by what differs between them. */
 function labelGpus(cases) {
@@ -24,7 +26,8 @@ function labelGpus(cases) {
     const varies = (field) => group.some((one) => one[field] !== group[0][field]);
     const [bySize, byTorch] = [varies("processors"), varies("torch")];
     for (const one of group) {
-      one.gpu = name + (bySize ? ` ×${one.processors}` : "") + (byTorch ? `, torch ${one.torch}` : "");
+      one.gpu =
+        name + (bySize ? ` ×${one.processors}` : "") + (byTorch ? `, torch ${one.torch}` : "");
     }
   }
 }

@@ -6,7 +6,9 @@ const MOST_CASE_ROWS = 10;
 const MOST_REJECTION_ROWS = 100;
 
 const allCases = readCases(JSON.parse(byId("data").textContent));
-const choices = new Map(FILTERS.map((name) => [name, distinct(allCases.map((one) => one[name])).sort()]));
+const choices = new Map(
+  FILTERS.map((name) => [name, distinct(allCases.map((one) => one[name])).sort()]),
+);
 let focusedOp = null;
 let charts = [];
 
@@ -21,18 +23,23 @@ function filteredCases() {
 }
 
 function showHeadline(sum) {
-  const per = isByRate() ? "per second of training" : "over one call of each case";
+  const per = isByRate() ? "per second of a job" : "over one call of each case";
   const time = (us) => (us === 0 ? "none" : `${duration(us)} ${per}`);
   const tiles = [
     ["Speed of the tuned ops", speedUp(sum.stockUs, sum.winnerUs), "against stock PyTorch"],
-    ["Time won", percent(sum.wonUs, sum.stockUs), time(sum.wonUs)],
+    ["Share of their time won", percent(sum.wonUs, sum.stockUs), time(sum.wonUs)],
     ["Left to win, at most", percent(sum.leftUs, sum.stockUs), time(sum.leftUs)],
-    ["Tuned cases", whole(sum.cases), `${whole(sum.replaced)} left stock`],
+    ["Tuned cases", whole(sum.cases), `${whole(sum.replaced)} faster than stock`],
     ["Rejected candidates", whole(sum.rejected), "they never serve"],
   ];
   byId("headline").replaceChildren(
     ...tiles.map(([title, figure, note]) =>
-      element("div", "", element("dt", "", title), element("dd", "", figure, element("small", "", note))),
+      element(
+        "div",
+        "",
+        element("dt", "", title),
+        element("dd", "", figure, element("small", "", note)),
+      ),
     ),
   );
 }
@@ -58,17 +65,18 @@ function showOps(ops) {
     ["Cases", "figure", ({ sum }) => whole(sum.cases)],
     ["Rejected", "figure", ({ sum }) => (sum.rejected > 0 ? whole(sum.rejected) : "–")],
   ]);
-  const focus = (op) => {
-    ops.forEach((each, i) => rows.tBodies[0].rows[i].classList.toggle("chosen", each === op));
-    showOp(op);
+  const rowOf = new Map(ops.map((op, i) => [op, rows.tBodies[0].rows[i]]));
+  const focus = (chosen) => {
+    for (const [op, row] of rowOf) row.classList.toggle("chosen", op === chosen);
+    showOp(chosen);
   };
-  ops.forEach((op, i) =>
-    rows.tBodies[0].rows[i].addEventListener("click", () => {
+  for (const [op, row] of rowOf) {
+    row.addEventListener("click", () => {
       focusedOp = op.name;
       focus(op);
-      byId("speed").scrollIntoView({ block: "nearest", behavior: "smooth" });
-    }),
-  );
+      byId("grid").scrollIntoView({ block: "nearest", behavior: "smooth" });
+    });
+  }
   byId("ops").replaceChildren(rows);
   focus(ops.find(({ name }) => name === focusedOp) ?? ops[0]);
 }
@@ -77,10 +85,12 @@ function showCharts(name, cases, colourOf) {
   const shape = shapeOf(name);
   const views = viewsOf(shape);
   const axes = byId("axes");
-  axes.replaceChildren(...views.map((view) => new Option(view.map((i) => shape.names[i]).join(" by "))));
+  axes.replaceChildren(
+    ...views.map((view) => new Option(view.map((i) => shape.names[i]).join(" by "))),
+  );
   axes.hidden = views.length === 1;
   axes.onchange = () => {
-    charts.forEach((chart) => chart?.destroy());
+    for (const chart of charts) chart?.destroy();
     charts = [
       drawShapeGrid(byId("grid"), cases, shape, views[axes.selectedIndex], colourOf),
       drawSpeedChart(byId("speed"), cases, colourOf),
@@ -88,7 +98,7 @@ function showCharts(name, cases, colourOf) {
   };
   axes.onchange();
   byId("speed-note").textContent = charts[1]
-    ? "A dot is an implementation's best time on one case; a line is their median."
+    ? "A dot is an implementation on one case; a line is their median."
     : "These records do not say how much work their cases are.";
 }
 
@@ -144,9 +154,10 @@ function showOp({ name, cases }) {
 function describeBasis(cases) {
   const unrated = cases.filter((one) => one.rate === 0).length;
   const basis = isByRate()
-    ? "Device time per second of training, at the call rates of the jobs that tuned each case."
+    ? "Device time per second of a job, at the call rates of the jobs that tuned each case."
     : "Device time over one call of each case.";
-  const gap = isByRate() && unrated > 0 ? ` Left out: ${counted(unrated, "case")} without a call rate.` : "";
+  const gap =
+    isByRate() && unrated > 0 ? ` Left out: ${counted(unrated, "case")} without a call rate.` : "";
   return `Estimated from trials. ${basis}${gap} Choose an op for its details.`;
 }
 
@@ -162,11 +173,14 @@ function show() {
     return;
   }
   const weightOf = weigher();
-  const ops = Array.from(groupBy(cases, (one) => one.op), ([name, group]) => ({
-    name,
-    cases: group,
-    sum: sumUp(group, weightOf),
-  })).sort((a, b) => b.sum.wonUs + b.sum.leftUs - a.sum.wonUs - a.sum.leftUs);
+  const ops = Array.from(
+    groupBy(cases, (one) => one.op),
+    ([name, group]) => ({
+      name,
+      cases: group,
+      sum: sumUp(group, weightOf),
+    }),
+  ).sort((a, b) => b.sum.wonUs + b.sum.leftUs - a.sum.wonUs - a.sum.leftUs);
   showHeadline(sumUp(cases, weightOf));
   byId("basis").textContent = describeBasis(cases);
   showOps(ops.slice(0, MOST_OP_ROWS));
@@ -186,6 +200,7 @@ function start() {
 
   for (const [name, values] of choices) {
     for (const value of ["all", ...values]) byId(name).add(new Option(value));
+    byId(name).selectedIndex = values.length === 1 ? 1 : 0;
   }
   const rated = allCases.filter((one) => one.rate > 0).length;
   byId("weight").value = 2 * rated >= allCases.length ? "rate" : "once";

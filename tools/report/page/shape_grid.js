@@ -6,7 +6,9 @@ const product = (sizes) => sizes.reduce((a, b) => a * b, 1);
 
 /** The sizes of each operand of a case such as "bf16[64,32] bf16[32,8]:[1,32]". */
 const operandsOf = (text) =>
-  Array.from(text.matchAll(/\w\[([\d,]*)\]/g), ([, sizes]) => (sizes ? sizes.split(",").map(Number) : []));
+  Array.from(text.matchAll(/\w\[([\d,]*)\]/g), ([, sizes]) =>
+    sizes ? sizes.split(",").map(Number) : [],
+  );
 
 // The first that matches an op names its dimensions.
 const SHAPES = [
@@ -38,7 +40,14 @@ const SHAPES = [
 const shapeOf = (op) => SHAPES.find(({ ops }) => ops.test(op));
 
 /** The pairs of dimensions that the grid can show, as indices of its rows and columns. */
-const viewsOf = (shape) => (shape.names.length === 2 ? [[0, 1]] : [[0, 1], [0, 2], [2, 1]]);
+const viewsOf = (shape) =>
+  shape.names.length === 2
+    ? [[0, 1]]
+    : [
+        [0, 1],
+        [0, 2],
+        [2, 1],
+      ];
 
 /** A line for each size if there are few, else for ranges of equal ratio. */
 function gridAxis(sizes) {
@@ -64,55 +73,72 @@ function gridCells(cases, shape, [down, across]) {
   const columnOf = (one) => columns.lineOf(one.sizes[across]);
 
   const groups = groupBy(cases, (one) => rowOf(one) * columns.labels.length + columnOf(one));
-  const cells = Array.from(groups.values(), (group) => {
-    const winners = [...groupBy(group, (one) => one.winner)].sort((a, b) => b[1].length - a[1].length);
-    const { stockUs, winnerUs } = sumUp(group, () => 1);
-    const [row, x] = [rowOf(group[0]), columns.labels[columnOf(group[0])]];
-    return { x, y: [row - 0.47, row + 0.47], group, winners, stockUs, winnerUs };
-  });
+  const cells = Array.from(groups.values(), (group) => ({
+    row: rowOf(group[0]),
+    column: columnOf(group[0]),
+    group,
+    winners: [...groupBy(group, (one) => one.winner)].sort(byName),
+    ...sumUp(group, () => 1),
+  }));
   return { rows, columns, cells };
 }
 
-const speedUpsInCells = {
-  id: "speedUpsInCells",
+/** A band for each winner of the cell, as high as its share of the cell's cases. */
+function bandsOf(cell, x) {
+  const height = 0.92;
+  let top = cell.row - height / 2;
+  return cell.winners.map(([winner, won]) => {
+    const bottom = top;
+    top += (height * won.length) / cell.group.length;
+    return { x, y: [bottom, top], winner, cell };
+  });
+}
+
+const speedUpsIn = (cells) => ({
+  id: "speedUps",
   afterDatasetsDraw(chart) {
-    const { ctx } = chart;
+    const {
+      ctx,
+      scales: { x, y },
+    } = chart;
+    const isNarrow = x.width / chart.data.labels.length < 48;
     ctx.save();
     Object.assign(ctx, { fillStyle: "#fff", textAlign: "center", textBaseline: "middle" });
-    for (const { index, data: bars } of chart.getSortedVisibleDatasetMetas()) {
-      bars.forEach((bar, i) => {
-        const { stockUs, winnerUs } = chart.data.datasets[index].data[i];
-        if (bar.width < 26 || bar.height < 12 || stockUs === winnerUs) return;
-        const { x, y } = bar.getCenterPoint();
-        ctx.font = `${bar.width < 44 ? 10 : 12}px ${Chart.defaults.font.family}`;
-        ctx.fillText((stockUs / winnerUs).toFixed(2), x, y);
-      });
+    ctx.font = `${isNarrow ? 10 : 12}px ${Chart.defaults.font.family}`;
+    for (const { row, column, replaced, stockUs, winnerUs } of cells) {
+      const text = speedUp(stockUs, winnerUs).slice(0, isNarrow ? 4 : undefined);
+      if (replaced > 0) ctx.fillText(text, x.getPixelForValue(column), y.getPixelForValue(row));
     }
     ctx.restore();
   },
-};
+});
 
 function drawShapeGrid(canvas, cases, shape, view, colourOf) {
   const { rows, columns, cells } = gridCells(cases, shape, view);
-  const datasets = Array.from(groupBy(cells, (cell) => cell.winners[0][0]), ([winner, data]) => ({
-    label: shortened(winner),
-    data,
-    backgroundColor: colourOf(winner),
-    grouped: false,
-    categoryPercentage: 1,
-    barPercentage: 0.94,
-    borderRadius: 3,
-    borderSkipped: false,
-  })).sort((a, b) => a.label.localeCompare(b.label));
+  const bands = cells.flatMap((cell) => bandsOf(cell, columns.labels[cell.column]));
+  const datasets = [...groupBy(bands, (band) => band.winner)]
+    .sort(byName)
+    .map(([winner, data]) => ({
+      label: shortened(winner),
+      data,
+      backgroundColor: colourOf(winner),
+      grouped: false,
+      categoryPercentage: 1,
+      barPercentage: 0.94,
+    }));
 
   const title = (text) => ({ display: true, text });
   return new Chart(canvas, {
     type: "bar",
     data: { labels: columns.labels, datasets },
-    plugins: [speedUpsInCells],
+    plugins: [speedUpsIn(cells)],
     options: {
       scales: {
-        x: { title: title(shape.names[view[1]]), grid: { display: false }, ticks: { autoSkip: false } },
+        x: {
+          title: title(shape.names[view[1]]),
+          grid: { display: false },
+          ticks: { autoSkip: false },
+        },
         y: {
           title: title(shape.names[view[0]]),
           min: -0.5,
@@ -126,10 +152,21 @@ function drawShapeGrid(canvas, cases, shape, view, colourOf) {
         tooltip: {
           displayColors: false,
           callbacks: {
-            title: ([{ raw: { group } }]) =>
-              group.length === 1 ? group[0].text : counted(group.length, "case"),
-            label: ({ raw: { winners, stockUs, winnerUs } }) => [
-              ...winners.map(([name, won]) => `${shortened(name)} wins ${counted(won.length, "case")}`),
+            title: ([
+              {
+                raw: {
+                  cell: { group },
+                },
+              },
+            ]) => (group.length === 1 ? group[0].text : counted(group.length, "case")),
+            label: ({
+              raw: {
+                cell: { winners, stockUs, winnerUs },
+              },
+            }) => [
+              ...winners.map(
+                ([name, won]) => `${shortened(name)} wins ${counted(won.length, "case")}`,
+              ),
               `${speedUp(stockUs, winnerUs)} as fast as stock`,
             ],
           },

@@ -4,14 +4,17 @@
 const COMPUTE_BOUND_INTENSITY = 10;
 const MOST_DOTS = 800;
 const SIZE_RANGES = 12;
+const BACKDROP = { borderWidth: 4, order: 1 };
 
 const middleOf = (values) => Float64Array.from(values).sort()[values.length >> 1];
 
+const extentOf = (points) =>
+  [Math.min, Math.max].map((pick) => points.reduce((most, { x }) => pick(most, x), points[0].x));
+
 /** Consecutive ranges of sizes, equally wide on a logarithmic axis. */
 function bySize(points) {
-  const logs = points.map(({ x }) => Math.log2(x));
-  const span = logs.reduce((a, b) => Math.max(a, b)) - logs.reduce((a, b) => Math.min(a, b));
-  const width = Math.max(span / SIZE_RANGES, 0.5);
+  const [least, most] = extentOf(points);
+  const width = Math.max((Math.log2(most) - Math.log2(least)) / SIZE_RANGES, 0.5);
   return [...groupBy(points, ({ x }) => Math.floor(Math.log2(x) / width))]
     .sort((a, b) => a[0] - b[0])
     .map(([, range]) => range);
@@ -51,34 +54,40 @@ function drawSpeedChart(canvas, allCases, colourOf) {
     one.times.map(({ implementation, us }) => ({ implementation, ...point(one, us) })),
   );
   const datasets = [...groupBy(readings, (reading) => reading.implementation)]
-    .sort((a, b) => a[0].localeCompare(b[0]))
+    .sort(byName)
     .flatMap(([name, points]) => {
       const [label, colour] = [shortened(name), colourOf(name)];
       const isCrowded = points.length > 100;
       return [
-        { ...lineStyle(colour), label, data: medianLine(points) },
+        // Stock's line is wider and lies behind, so that one that equals it does not hide it.
+        { ...lineStyle(colour), label, data: medianLine(points), ...(name === STOCK && BACKDROP) },
         {
           label,
           data: sampleOf(points),
           isDots: true,
-          order: 1,
+          order: 2,
           backgroundColor: colour + (isCrowded ? "50" : "b0"),
           borderWidth: 0,
           pointRadius: isCrowded ? 2 : 3.5,
         },
       ];
     });
-  const gpus = groupBy(cases.filter((one) => one.floorUs > 0), (one) => one.gpu);
+  const gpus = groupBy(
+    cases.filter((one) => one.floorUs > 0),
+    (one) => one.gpu,
+  );
   for (const [gpu, group] of gpus) {
     datasets.push({
       ...lineStyle(themeColour("text")),
       label: gpus.size === 1 ? "ceiling" : `ceiling of ${shortened(gpu)}`,
       data: ceilingLine(group.map((one) => point(one, one.floorUs))),
+      backgroundColor: "transparent",
       borderWidth: 1.5,
       borderDash: [3 + 4 * (datasets.length % gpus.size), 3],
     });
   }
-  return new Chart(canvas, { type: "scatter", data: { datasets }, options: speedOptions(unit) });
+  const options = speedOptions(unit, ...extentOf(readings));
+  return new Chart(canvas, { type: "scatter", data: { datasets }, options });
 }
 
 function lineStyle(colour) {
@@ -93,34 +102,54 @@ function lineStyle(colour) {
   };
 }
 
-function speedOptions(unit) {
-  /** The powers of ten, unless the axis has too few of them. */
-  function thinTicks(axis) {
-    const isPower = ({ value }) => Math.abs(Math.log10(value) - Math.round(Math.log10(value))) < 1e-9;
-    if (axis.ticks.filter(isPower).length >= 2) axis.ticks = axis.ticks.filter(isPower);
-  }
+/** Round numbers between the two: the powers of ten, and more if those are few. */
+function roundSizes(min, max) {
+  const [first, last] = [Math.floor(Math.log10(min)), Math.ceil(Math.log10(max))];
+  const factors = max / min > 300 ? [1] : [1, 2, 5];
+  const powers = Array.from({ length: last - first + 1 }, (_, i) => 10 ** (first + i));
+  const sizes = powers.flatMap((power) => factors.map((factor) => factor * power));
+  return sizes.filter((size) => size >= min && size <= max);
+}
+
+function speedOptions(unit, leastSize, mostSize) {
+  const [min, max] = [leastSize / 1.6, mostSize * 1.6];
   /** A legend's entry stands for an implementation's line and its dots. */
   function toggle(_, { text, hidden }, { chart }) {
-    chart.data.datasets.forEach(({ label }, i) => label === text && chart.setDatasetVisibility(i, hidden));
+    for (const [i, { label }] of chart.data.datasets.entries()) {
+      if (label === text) chart.setDatasetVisibility(i, hidden);
+    }
     chart.update();
   }
   return {
     scales: {
       x: {
         type: "logarithmic",
-        title: { display: true, text: unit === "B" ? "bytes moved by a call" : "arithmetic of a call" },
-        afterBuildTicks: thinTicks,
+        title: {
+          display: true,
+          text: unit === "B" ? "bytes moved by a call" : "arithmetic of a call",
+        },
+        min,
+        max,
+        afterBuildTicks: (axis) => (axis.ticks = roundSizes(min, max).map((value) => ({ value }))),
         ticks: { maxRotation: 0, autoSkipPadding: 12, callback: (value) => amount(value, unit) },
       },
-      y: { beginAtZero: true, ticks: { maxTicksLimit: 7, callback: (value) => amount(value, `${unit}/s`) } },
+      y: {
+        beginAtZero: true,
+        ticks: { maxTicksLimit: 7, callback: (value) => amount(value, `${unit}/s`) },
+      },
     },
     plugins: {
       legend: {
         onClick: toggle,
-        labels: { filter: ({ datasetIndex }, { datasets }) => !datasets[datasetIndex].isDots },
+        labels: {
+          filter: ({ datasetIndex }, { datasets }) => !datasets[datasetIndex].isDots,
+          sort: (a, b) => a.datasetIndex - b.datasetIndex,
+        },
       },
       tooltip: {
-        filter: ({ dataset }) => dataset.isDots,
+        // Dots of other cases may lie under the pointer too.
+        filter: ({ raw }, _, items) =>
+          raw.one && raw.one === items.find((item) => item.raw.one).raw.one,
         callbacks: {
           title: ([item]) => item?.raw.one.text,
           label: ({ dataset, raw }) =>

@@ -19,7 +19,10 @@ function scaled(value, units) {
 
 const duration = (us) => (us === 0 ? "–" : scaled(us, ["µs", "ms", "s"]));
 const amount = (value, unit) =>
-  scaled(value, ["", "k", "M", "G", "T", "P"].map((prefix) => prefix + unit));
+  scaled(
+    value,
+    ["", "k", "M", "G", "T", "P"].map((prefix) => prefix + unit),
+  );
 
 function element(tag, className, ...children) {
   const node = document.createElement(tag);
@@ -32,7 +35,11 @@ function element(tag, className, ...children) {
 function table(items, columns) {
   const titles = columns.map(([title, className]) => element("th", className, title));
   const row = (item) =>
-    element("tr", "", ...columns.map(([, className, show]) => element("td", className, show(item))));
+    element(
+      "tr",
+      "",
+      ...columns.map(([, className, show]) => element("td", className, show(item))),
+    );
   return element(
     "table",
     "",
