@@ -67,6 +67,12 @@ def configure_torch(setup: Setup) -> None:
         torch.backends.cuda.enable_cudnn_sdp(False)
 
 
+def nudge_weights(model: torch.nn.Module) -> None:
+    with torch.no_grad():
+        for weight in model.parameters():
+            weight.copy_(torch.nextafter(weight, torch.zeros_like(weight)))
+
+
 class Trainer:
     def __init__(self, setup: Setup) -> None:
         self._setup = setup
@@ -81,6 +87,8 @@ class Trainer:
         model = self._job.model.to(setup.device).train()
         if not setup.dropout:
             disable_dropout(model)
+        if setup.variant.nudged:
+            nudge_weights(model)
         self._forward: Forward = torch.compile(model) if setup.variant.compiled else model
         self._optimizer = torch.optim.AdamW(model.parameters(), lr=setup.learning_rate)
 

@@ -18,6 +18,8 @@ class Variant:
     cudnn_attention: bool = True
     # Reverses each batch. The mathematics stay the same, but sums over the batch round differently.
     reordered: bool = False
+    # Moves each initial weight by its last bit, so that the forward pass rounds differently too.
+    nudged: bool = False
 
     def cache_folder(self, caches: Path, job: str) -> Path | None:
         return caches / job / self.cache if self.cache else None
@@ -38,6 +40,7 @@ VARIANTS = {
         Variant("cudnn-benchmark", cudnn_benchmark=True),
         Variant("no-cudnn-attention", cudnn_attention=False),
         Variant("reordered", reordered=True),
+        Variant("nudged", nudged=True),
         Variant("stock-again"),
     )
 }

@@ -1,7 +1,7 @@
 """How far losses stray from stock's with dropout off.
 
-Training amplifies any change of rounding, so the yardstick is the variant `reordered`: stock
-itself, on the same batches in reverse order.
+Training amplifies any change of rounding, so the yardsticks are runs of stock itself that differ
+only in that: the variants `reordered` and `nudged`.
 """
 
 from dataclasses import asdict
