@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <stdexcept>
 
+#include "references/attribute_text.h"
 #include "references/op.h"
 #include "references/text.h"
 
@@ -63,7 +64,9 @@ Case Case::parse(const Op& op, c10::Device device, std::string_view text) {
       if (found == names.end()) {
         throw std::invalid_argument(op.name() + " has no attribute '" + std::string(name) + "'");
       }
-      result.attributes[found - names.begin()] = parse_integer(value);
+      const std::size_t i = found - names.begin();
+      const auto* const worded = dynamic_cast<const WithAttributeText*>(&op);
+      result.attributes[i] = worded != nullptr ? worded->value_of(i, value) : parse_integer(value);
     } else if (after_arrow) {
       result.destinations.push_back(parse_destination(word, result.inputs));
     } else {
@@ -90,7 +93,9 @@ std::string Case::text() const {
   }
   for (std::size_t i = 0; i < attributes.size(); ++i) {
     if (attributes[i] != 0) {
-      add(op->attribute_names().at(i) + "=" + std::to_string(attributes[i]));
+      const auto* const worded = dynamic_cast<const WithAttributeText*>(op);
+      add(op->attribute_names().at(i) + "=" +
+          (worded != nullptr ? worded->text_of(i, attributes[i]) : std::to_string(attributes[i])));
     }
   }
   if (exact) {
