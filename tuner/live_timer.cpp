@@ -49,22 +49,22 @@ Timing LiveTimer::measure(const Plan& plan, double patience_us) {
   return timing;
 }
 
-bool loses_live(CaseState& state, TrialContext& context) {
+LiveReadings time_live(CaseState& state, TrialContext& context) {
   const Choice winner = state.choices.newest().choice;
   const double patience_us = state.activity.patience_us(coarse_now_us());
   LiveTimer timer(state, context);
   const Timing ours = timer.measure(*winner.plan, patience_us);
   if (ours.cost_us() < winner.stock_us) {
-    return false;
+    return {ours.cost_us()};
   }
   const auto stock = std::make_shared<StockPlan>(*state.c.op);
   state.choices.publish({.plan = stock, .evidence = Evidence::kMeasured});
   auto reinstate = c10::make_scope_exit([&] { state.choices.publish(winner); });
-  if (!timer.measure(*stock, patience_us).beats(ours)) {
-    return false;
+  const Timing theirs = timer.measure(*stock, patience_us);
+  if (theirs.beats(ours)) {
+    reinstate.release();
   }
-  reinstate.release();
-  return true;
+  return {ours.cost_us(), theirs.cost_us(), theirs.beats(ours)};
 }
 
 }  // namespace simmer::tuner

@@ -30,8 +30,14 @@ class LiveTimer {
   const Plan* timed_ = nullptr;
 };
 
-/// Whether stock is faster than the case's winner in the running job, where caches, clocks and
-/// other streams differ from a trial's. To find out, stock may serve for a few calls.
-bool loses_live(CaseState& state, TrialContext& context);
+/// Device times in the running job, where caches, clocks and other streams differ from a trial's.
+struct LiveReadings {
+  double winner_us = 0;
+  double stock_us = 0;  // 0 if the winner's lead was plain without it
+  bool stock_wins = false;
+};
+
+/// Times the case's winner. Stock may serve for a few calls, and goes on serving if it wins.
+LiveReadings time_live(CaseState& state, TrialContext& context);
 
 }  // namespace simmer::tuner

@@ -14,6 +14,8 @@
 
 namespace simmer::tuner {
 
+inline std::string title_of(const Case& c) { return c.op->name() + " " + c.text(); }
+
 /// Throws Interrupted unless the case's settings hold. They are process-wide, so under others a
 /// trial would compare with another stock.
 void require_settings(const Case& c);

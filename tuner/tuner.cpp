@@ -37,9 +37,12 @@ Site& Tuner::site_of(c10::Device device) {
   const std::pair key(device.type(), device.index());
   if (!sites_.contains(key)) {
     sites_.emplace(key, std::make_unique<Site>(make_processor_(device), registry_));
+  }
+  Site& site = *sites_.at(key);
+  if (!site.is_loaded()) {
     worker_.wake();
   }
-  return *sites_.at(key);
+  return site;
 }
 
 std::shared_ptr<CaseState> Tuner::admit(Case c, bool deterministic) {
@@ -49,7 +52,7 @@ std::shared_ptr<CaseState> Tuner::admit(Case c, bool deterministic) {
   const bool is_served = !registry_.implementations(c).empty();
   // What a deterministic job learns must not change its bits, so it tunes as an exact one.
   c.exact = settings_.exact || (deterministic && !chooser_.is_forced(*c.op));
-  const auto state = std::make_shared<CaseState>(std::move(c), site, now);
+  const auto state = tally_.make_state(std::move(c), site, now);
   state->repeatable = deterministic || settings_.mode == Mode::kFrozen;
   state->may_borrow = deterministic && !settings_.exact;
   counters_.cases_seen.add();
@@ -95,6 +98,9 @@ void Tuner::apply(const std::shared_ptr<CaseState>& state, Wait wait) {
   counters_.cases_from_cache.add(decision.is_stored ? 1 : 0);
   publish(*state, std::move(decision.choice));
   state->pending = may_tune;
+  if (may_tune && !state->class_activity->is_changing()) {
+    note_untuned(state);
+  }
   if (decision.may_improve_with_wait) {
     enqueue(Chore::kDecide, state);
   } else if (needs_validation) {
@@ -119,7 +125,14 @@ void Tuner::explore(const std::shared_ptr<CaseState>& state) {
   if (state->pending && activity.is_changing() &&
       static_cast<double>(activity.explored.get()) < wanted) {
     activity.explored.add();
+    note_untuned(state);
     enqueue(Chore::kTune, state);
+  }
+}
+
+void Tuner::note_untuned(std::shared_ptr<CaseState> state) {
+  if (met_.add(std::move(state))) {
+    worker_.wake();
   }
 }
 
@@ -147,6 +160,9 @@ void Tuner::watch(CaseState& state) {
     state.class_activity->arrivals.calls.add_alone();
     last_young_call_us_.store(now, std::memory_order_relaxed);
   }
+  if (ticks == kRecurringTicks) {
+    note_untuned(state.shared_from_this());  // now with its rate of calls
+  }
   // Again now and then, in case it was not worth a trial or its trial was interrupted.
   if (ticks >= kRecurringTicks && (std::has_single_bit(static_cast<std::uint64_t>(ticks)) ||
                                    ticks % kTicksBetweenOffers == 0)) {
@@ -172,14 +188,13 @@ bool Tuner::is_idle() const {
   return worker_.is_asleep() && coarse_now_us() - last_young_call_us_ > kSecond;
 }
 
-void Tuner::stop() {
+void Tuner::stop(double patience_us) {
   errands_.close();
   // Exiting under a compiler or a library call would crash, so those get long; a file system that
   // hangs does not.
   constexpr double kPollUs = 250 * kMillisecond;
-  constexpr int kMostPolls = 40;
-  for (int poll = 0; poll < kMostPolls && !worker_.stop(kPollUs); ++poll) {
-    if (poll > 0 && in_store_) {
+  for (int poll = 1; !worker_.stop(kPollUs); ++poll) {
+    if (poll * kPollUs >= patience_us || (poll > 1 && in_store_)) {
       return;
     }
   }

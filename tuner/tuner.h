@@ -12,8 +12,11 @@
 #include "tuner/chooser.h"
 #include "tuner/counters.h"
 #include "tuner/errands.h"
+#include "tuner/met_cases.h"
+#include "tuner/progress.h"
 #include "tuner/scheduler.h"
 #include "tuner/site.h"
+#include "tuner/tally.h"
 #include "tuner/trial.h"
 #include "tuner/worker.h"
 
@@ -52,13 +55,16 @@ class Tuner {
   void run_now(c10::Device device, const std::function<void(Site&, TrialContext&)>& body);
   /// Tunes the case on generated data and stores its record. Its settings must hold.
   cache::Record tune_now(const Case& c);
+  /// Tunes those of the job's cases that are pending. False if the deadline passed first.
+  bool settle(const std::vector<std::shared_ptr<CaseState>>& states, double deadline_us);
 
   /// Ends the trial in flight and starts no other. Choices keep serving.
-  void stop();
+  void stop(double patience_us = 10 * kSecond);
   /// Whether nothing is queued, and no case is too young to tell.
   bool is_idle() const;
 
   Counters& counters() { return counters_; }
+  Totals totals() const { return tally_.totals(queue_); }
   void report_trouble(const std::string& message);
 
  private:
@@ -68,12 +74,15 @@ class Tuner {
   void publish(CaseState& state, Choice choice) const;
   void explore(const std::shared_ptr<CaseState>& state);
   void apply(const std::shared_ptr<CaseState>& state, Wait wait);
+  void note_untuned(std::shared_ptr<CaseState> state);
   void enqueue(Chore chore, std::shared_ptr<CaseState> state);
 
   // On the worker's thread.
   Worker::Next step();
   std::vector<Site*> sites() const;
   void load(Site& site);
+  void store_untuned();
+  void show_progress();
   std::optional<Task> next_task();
   Ledger ledger() const;
   void run_task(const Task& task);
@@ -82,8 +91,8 @@ class Tuner {
                             c10::function_ref<void(Trial&)> body);
   cache::Record tune(CaseState& state, Trial& trial);
   void validate(CaseState& state, Trial& trial);
-  void demote(CaseState& state, const Candidate& loser,
-              const std::optional<std::string>& rejection);
+  bool survives_live_timing(CaseState& state, TrialContext& context);
+  void return_to_stock(CaseState& state, std::vector<cache::Finding> findings);
   cache::Record conclude(const CaseState& state, std::vector<cache::Finding> findings,
                          std::size_t winner);
   void withdraw_untrusted();
@@ -93,11 +102,14 @@ class Tuner {
   const ProcessorFactory make_processor_;
   const double started_us_ = now_us();
   Counters counters_;
+  Tally tally_{settings_};  // before all that holds a case
+  Progress progress_{counters_};
   Chooser chooser_{settings_, registry_};
   Queue queue_;
   Scheduler scheduler_{queue_, registry_};
   Bursts bursts_{settings_.ranks};
   Errands errands_;
+  MetCases met_;
   cache::Journal journal_;
   cache::Store store_;
   std::atomic<bool> in_store_ = false;

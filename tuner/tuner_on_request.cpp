@@ -4,6 +4,7 @@
 #include <stdexcept>
 
 #include "references/bypass.h"
+#include "tuner/profile_range.h"
 #include "tuner/trial.h"
 #include "tuner/tuner.h"
 
@@ -39,6 +40,7 @@ cache::Record Tuner::tune_now(const Case& c) {
   }
   cache::Record record;
   run_now(c.device, [&](Site& site, TrialContext& context) {
+    const ProfileRange range("trial " + title_of(c));
     CaseState state(c, site, coarse_now_us());
     state.class_text = c.op->class_of(c);
     state.class_activity = std::make_shared<ClassActivity>(coarse_now_us());

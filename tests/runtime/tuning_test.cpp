@@ -149,6 +149,7 @@ TEST_F(Tuning, AWinnerThatLosesInTheJobIsDemoted) {
   step(job)();
   EXPECT_EQ(scripted_clock_us - before, kStockUs);
   EXPECT_EQ(winner(), "stock");
+  EXPECT_EQ(cache.records().at(0).findings.at(1).device_us, 1.5 * kStockUs);
 }
 
 TEST_F(Tuning, AWinnerStaysIfTheJobSlowsStockAsMuch) {
@@ -244,6 +245,16 @@ TEST_F(Tuning, ARecordTellsWhatWasExpectedAndHowOftenTheCaseIsCalled) {
   EXPECT_EQ(records.at(0).findings.at(1).predicted_us, 0);
   EXPECT_NEAR(records.at(1).findings.at(1).predicted_us, kStockUs / 2, kStockUs / 5);
   EXPECT_GT(records.at(1).calls_per_second, 0);
+}
+
+TEST_F(Tuning, EvenOneCallLeavesItsCaseInTheCache) {
+  plant("quick", taking(0.5, right));
+  Job job = start();
+  step(job)();
+  job.train_until_idle([] {});
+  EXPECT_THAT(cache.records(), testing::IsEmpty());
+  const auto met = cache::Store(cache.locations(), [](const auto&) {}).load_with_untuned();
+  EXPECT_EQ(met.at(0).case_text, "f32[2000]");
 }
 
 TEST_F(Tuning, ACaseIsTunedOnRequestWithoutAJobOrABudget) {
