@@ -2,5 +2,4 @@ add_executable(host_overhead host_overhead.cpp)
 target_link_libraries(host_overhead PRIVATE
   simmer::simmer simmer_torch CLI11::CLI11 nlohmann_json::nlohmann_json simmer_warnings)
 # --as-needed would drop the library that registers the GPU kernels.
-target_link_options(host_overhead PRIVATE
-  LINKER:--push-state,--no-as-needed,${SIMMER_TORCH_DIR}/lib/libtorch_cuda.so,--pop-state)
+target_link_options(host_overhead PRIVATE ${SIMMER_KEEP_TORCH_CUDA})

@@ -18,7 +18,7 @@
 #include <ATen/ops/bmm_ops.h>
 #include <ATen/ops/mm_ops.h>
 #include <ATen/ops/randn.h>
-#include <c10/cuda/CUDAStream.h>
+#include <c10/core/impl/VirtualGuardImpl.h>
 
 #include <CLI/CLI.hpp>
 #include <algorithm>
@@ -136,7 +136,7 @@ class Stopwatch {
   template <typename Op, typename... Arguments>
   double time(Keys keys, int calls, const Arguments&... arguments) const {
     if (options_.device().is_cuda()) {
-      c10::cuda::getCurrentCUDAStream().synchronize();
+      c10::impl::VirtualGuardImpl(c10::kCUDA).getStream(options_.device()).synchronize();
     }
     const auto start = Clock::now();
     for (int call = 0; call < calls; ++call) {

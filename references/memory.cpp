@@ -2,13 +2,21 @@
 
 #include <ATen/EmptyTensor.h>
 #include <c10/core/CPUAllocator.h>
+
+#ifndef SIMMER_CPU_ONLY
 #include <c10/cuda/CUDACachingAllocator.h>
+#endif
 
 namespace simmer {
 namespace {
 
-c10::Allocator* allocator_of(c10::Device device) {
-  return device.is_cuda() ? c10::cuda::CUDACachingAllocator::get() : c10::GetCPUAllocator();
+c10::Allocator* allocator_of([[maybe_unused]] c10::Device device) {
+#ifndef SIMMER_CPU_ONLY
+  if (device.is_cuda()) {
+    return c10::cuda::CUDACachingAllocator::get();
+  }
+#endif
+  return c10::GetCPUAllocator();
 }
 
 }  // namespace

@@ -3,6 +3,7 @@ find_package(GTest REQUIRED)
 # simmer_test(FOLDER target...) makes FOLDER_test from the .cpp files in FOLDER.
 function(simmer_test folder)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+  simmer_select_sources(sources)
   add_executable(${folder}_test ${sources})
   target_include_directories(${folder}_test PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
   target_link_libraries(${folder}_test PRIVATE ${ARGN} GTest::gmock GTest::gtest_main simmer_warnings)
