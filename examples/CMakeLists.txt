@@ -4,8 +4,7 @@ target_compile_definitions(gpt_object PRIVATE DEFAULT_TEXT_DIR="${PROJECT_SOURCE
 target_link_libraries(gpt_object PUBLIC simmer_torch PRIVATE simmer_warnings)
 # libtorch_cuda registers its kernels as it loads. The program names none of its symbols, so
 # --as-needed would drop it, and the GPU with it.
-target_link_options(gpt_object INTERFACE
-  LINKER:--push-state,--no-as-needed,${SIMMER_TORCH_DIR}/lib/libtorch_cuda.so,--pop-state)
+target_link_options(gpt_object INTERFACE ${SIMMER_KEEP_TORCH_CUDA})
 
 add_executable(gpt_stock)
 target_link_libraries(gpt_stock PRIVATE gpt_object)
