@@ -23,12 +23,15 @@ class Doubling final : public Op {
   Doubling() : Op("doubling", {}) {}
 
   bool accepts(const Case& c) const override { return c.inputs.size() == 1; }
-  std::string class_of(const Case& /*c*/) const override { return "any"; }
+  std::string class_of(const Case& c) const override {
+    return std::to_string(c.inputs[0].numel() % classes);
+  }
   Work work(const Case& /*c*/) const override { return {}; }
   Outputs stock(const Call& call) const override {
     // Set-up is read off the host's own clock.
     thread_local std::set<std::int64_t> seen;
-    if (has_slow_setup && seen.insert(call.inputs[0]->numel()).second) {
+    const std::int64_t size = call.inputs[0]->numel();
+    if (has_slow_setup && size % classes == 0 && seen.insert(size).second) {
       std::this_thread::sleep_for(tuner::as_duration(2 * kStockUs));
     }
     scripted_clock_us += scripted_slowdown * kStockUs;
@@ -44,7 +47,8 @@ class Doubling final : public Op {
   }
   std::vector<Axis> axes(const Case& c) const override { return {{c.inputs[0].numel(), {0}, {0}}}; }
 
-  bool has_slow_setup = false;
+  std::int64_t classes = 1;
+  bool has_slow_setup = false;  // in class 0
 };
 
 /// Takes `share` of stock's time.

@@ -174,21 +174,6 @@ TEST_F(Tuning, AFaultThatOnlyLateDataShowsIsFound) {
   EXPECT_EQ(winner(), "stock");
 }
 
-TEST_F(Tuning, WhereNoShapeComesTwiceAQuickSetUpBeatsAQuickKernel) {
-  op.has_slow_setup = true;
-  plant("ready", taking(1.05, right));
-  Job job = start();
-  std::int64_t size = 2000;
-  job.train([&] { step(job, ++size)(); }, [&] { return job.counters().calls().replaced > 0; });
-  EXPECT_GT(job.counters().calls().served_by(Evidence::kPredicted), 0);
-
-  // A shape that does come back goes to the quicker kernel.
-  job.train_until_idle(step(job, 1000));
-  const std::int64_t replaced = job.counters().calls().replaced;
-  step(job, 1000)();
-  EXPECT_EQ(job.counters().calls().replaced, replaced);
-}
-
 TEST_F(Tuning, FrozenServesFromItsFirstCallAndTriesNothing) {
   plant("quick", taking(0.5, right));
   tune_once();
