@@ -19,11 +19,6 @@ constexpr std::size_t kLongestNote = 1 << 16;
 /// By then a quarantine stands in the records, and any other strike was an accident.
 constexpr std::chrono::days kLifetime{30};
 
-void remove_if_possible(const fs::path& file) {
-  std::error_code ignored;
-  fs::remove(file, ignored);
-}
-
 }  // namespace
 
 Journal::Journal(const fs::path& cache, std::function<void(const std::string&)> on_trouble,
@@ -33,30 +28,33 @@ Journal::Journal(const fs::path& cache, std::function<void(const std::string&)> 
       file_system_(std::move(file_system)) {}
 
 void Journal::load() {
-  std::error_code absent;
-  if (std::exchange(is_loaded_, true) || folder_.empty() || !fs::is_directory(folder_, absent)) {
+  if (std::exchange(is_loaded_, true) || folder_.empty()) {
     return;
   }
   try {
-    for (const fs::path& file : file_system_->list(folder_, kExtension)) {
-      load_note(file);
+    for (const FileInfo& file : file_system_->list(folder_)) {
+      if (file.path.extension() == kExtension) {
+        load_note(file);
+      }
     }
   } catch (const std::system_error& error) {
-    on_trouble_("cannot read the notes of earlier trials: " + std::string(error.what()));
+    if (!is_missing(error) && !has_code(error, std::errc::not_a_directory)) {
+      on_trouble_("cannot read the notes of earlier trials: " + std::string(error.what()));
+    }
   }
 }
 
-void Journal::load_note(const fs::path& file) try {
-  const fs::file_time_type written = fs::last_write_time(file);
-  if (written >= started_) {
+void Journal::load_note(const FileInfo& note) try {
+  const fs::path& file = note.path;
+  if (note.written >= started_) {
     return;  // another rank is at work
   }
-  if (written < started_ - kLifetime) {
+  if (note.written < started_ - kLifetime) {
     remove_if_possible(file);
     return;
   }
   std::string text;
-  file_system_->read(file, [&](std::string_view chunk) {
+  file_system_->read(file, 0, [&](std::string_view chunk) {
     text += chunk;
     return text.size() <= kLongestNote;
   });
@@ -71,14 +69,25 @@ void Journal::load_note(const fs::path& file) try {
   return;  // its writer has just taken it back
 }
 
+bool Journal::exists(const fs::path& note) try {
+  return !file_system_->list(note).empty();
+} catch (const std::system_error&) {
+  return false;
+}
+
+void Journal::remove_if_possible(const fs::path& note) try {
+  file_system_->remove(note);
+} catch (const std::system_error&) {
+  return;
+}
+
 int Journal::score_of(const std::string& suspect) {
   load();
   int score = 0;
   const auto [first, last] = strikes_.equal_range(suspect);
   for (auto entry = first; entry != last; ++entry) {
     // A note that has gone since was a living process's.
-    std::error_code absent;
-    if (entry->second.score > score && fs::exists(entry->second.file, absent)) {
+    if (entry->second.score > score && exists(entry->second.file)) {
       score = entry->second.score;
     }
   }
@@ -89,8 +98,11 @@ bool Journal::is_quarantined(const std::string& suspect) {
   return score_of(suspect) >= kQuarantineScore;
 }
 
-void Journal::write(const std::string& text) {
+void Journal::write(const std::string& text, bool is_new) {
   try {
+    if (is_new) {
+      file_system_->create(open_note_);
+    }
     file_system_->append(open_note_, text);
   } catch (const std::system_error& error) {
     remove_if_possible(std::exchange(open_note_, {}));
@@ -112,7 +124,7 @@ void Journal::open(std::span<const std::string> suspects, const std::string& cas
   std::random_device random;
   open_note_ = folder_ / (std::to_string(random()) + "-" + std::to_string(random()));
   open_note_ += kExtension;
-  write(text);
+  write(text, /*is_new=*/true);
 }
 
 void Journal::close(Ending ending) {
@@ -120,7 +132,7 @@ void Journal::close(Ending ending) {
     return;
   }
   if (ending == Ending::kDeviceFailed) {
-    write(std::string(kFailure) + "\n");
+    write(std::string(kFailure) + "\n", /*is_new=*/false);
   } else {
     remove_if_possible(open_note_);
   }

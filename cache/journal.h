@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <filesystem>
 #include <functional>
@@ -9,7 +10,7 @@
 #include <string>
 #include <vector>
 
-#include "cache/file_system.h"
+#include "cache/deadline.h"
 
 namespace simmer::cache {
 
@@ -27,7 +28,7 @@ class Journal {
 
   /// With an empty `cache` it writes nothing, and quarantines nobody.
   Journal(const std::filesystem::path& cache, std::function<void(const std::string&)> on_trouble,
-          std::shared_ptr<FileSystem> file_system = std::make_shared<FileSystem>());
+          std::shared_ptr<FileSystem> file_system = with_deadline(std::make_shared<FileSystem>()));
 
   /// Before the launch. Suspects and `case_text` are single lines. One note is open at a time.
   void open(std::span<const std::string> suspects, const std::string& case_text);
@@ -47,14 +48,16 @@ class Journal {
   };
 
   void load();
-  void load_note(const std::filesystem::path& file);
+  void load_note(const FileInfo& note);
+  bool exists(const std::filesystem::path& note);
+  void remove_if_possible(const std::filesystem::path& note);
   int score_of(const std::string& suspect);
-  void write(const std::string& text);
+  void write(const std::string& text, bool is_new);
 
   std::filesystem::path folder_;
   std::function<void(const std::string&)> on_trouble_;
   std::shared_ptr<FileSystem> file_system_;
-  const std::filesystem::file_time_type started_ = std::filesystem::file_time_type::clock::now();
+  const std::chrono::system_clock::time_point started_ = std::chrono::system_clock::now();
   bool is_loaded_ = false;
   std::multimap<std::string, Strike> strikes_;
   std::filesystem::path open_note_;

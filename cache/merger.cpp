@@ -1,87 +1,61 @@
 #include "cache/merger.h"
 
 #include <algorithm>
-
-#include "cache/record_json.h"
-#include "cache/untuned.h"
+#include <string>
+#include <tuple>
+#include <utility>
 
 namespace simmer::cache {
 namespace {
 
-bool is_newer(const Record& record, const Record& other) {
-  if (is_tuned(record) != is_tuned(other)) {
-    return is_tuned(record);
-  }
-  if (record.time != other.time) {
-    return record.time > other.time;
-  }
-  return record != other && record_to_json(record) > record_to_json(other);
+auto key_of(const Record& record) {
+  return std::tie(record.gpu.name, record.gpu.capability, record.gpu.processors, record.torch,
+                  record.op, record.case_text);
 }
 
-/// Without timings, which would make the result depend on whose rejection came first.
-Finding bare_rejection(const Finding& finding) {
-  return {.implementation = finding.implementation,
-          .configuration = finding.configuration,
-          .fingerprint = finding.fingerprint,
-          .verdict = Verdict::kRejected,
-          .reason = finding.reason};
-}
+auto history_key(const History& history) { return key_of(history.records().front()); }
 
-void apply_rejection(const Finding& rejection, Record& record) {
-  const std::string name = candidate_name(rejection);
-  const auto same = std::ranges::find(record.findings, name, candidate_name);
-  if (same == record.findings.end()) {
-    const bool outdated = std::ranges::any_of(record.findings, [&](const Finding& finding) {
-      return finding.implementation == rejection.implementation &&
-             finding.fingerprint != rejection.fingerprint;
-    });
-    if (!outdated) {
-      record.findings.push_back(rejection);
-    }
-    return;
-  }
-  if (same->fingerprint != rejection.fingerprint) {
-    return;
-  }
-  if (same->verdict != Verdict::kRejected) {
-    same->verdict = Verdict::kRejected;
-    same->reason = rejection.reason;
-  }
-  if (record.winner == name) {
-    record.winner = "stock";
-    record.speedup = 1;
-  }
+std::size_t hash_of_key(const Record& record) {
+  constexpr std::size_t kMixer = 0x100000001b3;
+  std::size_t hash = 0;
+  std::apply(
+      [&]<typename... Parts>(const Parts&... parts) {
+        ((hash = (hash ^ std::hash<Parts>()(parts)) * kMixer), ...);
+      },
+      key_of(record));
+  return hash;
 }
 
 }  // namespace
 
-void Merger::add(Record record) {
-  const auto [entry, is_first] =
-      histories_.try_emplace({record.gpu.name, record.gpu.capability, record.gpu.processors,
-                              record.torch, record.op, record.case_text});
-  History& history = entry->second;
-  for (const Finding& finding : record.findings) {
-    if (finding.verdict == Verdict::kRejected) {
-      Finding& kept =
-          history.rejections
-              .try_emplace({candidate_name(finding), finding.fingerprint}, bare_rejection(finding))
-              .first->second;
-      kept.reason = std::max(kept.reason, finding.reason);
+bool Merger::add(Record record) {
+  const std::size_t hash = hash_of_key(record);
+  for (auto [place, end] = places_.equal_range(hash); place != end; ++place) {
+    if (History& history = histories_[place->second]; history_key(history) == key_of(record)) {
+      return history.add(std::move(record));
     }
   }
-  if (is_first || is_newer(record, history.newest)) {
-    history.newest = std::move(record);
+  History history;
+  history.add(std::move(record));
+  histories_.push_back(std::move(history));
+  places_.emplace(hash, histories_.size() - 1);
+  return true;
+}
+
+std::vector<History> Merger::take_histories() && {
+  places_.clear();
+  // A bundle is in order already.
+  if (!std::ranges::is_sorted(histories_, {}, history_key)) {
+    std::ranges::sort(histories_, {}, history_key);
   }
+  return std::move(histories_);
 }
 
 std::vector<Record> Merger::take_records() && {
   std::vector<Record> records;
   records.reserve(histories_.size());
-  for (auto& [key, history] : histories_) {
-    for (const auto& [candidate, rejection] : history.rejections) {
-      apply_rejection(rejection, history.newest);
-    }
-    records.push_back(std::move(history.newest));
+  for (History& history : std::move(*this).take_histories()) {
+    records.push_back(std::exchange(history, {}).current());
   }
   return records;
 }

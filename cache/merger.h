@@ -1,38 +1,25 @@
 #pragma once
 
-#include <map>
-#include <string>
-#include <tuple>
-#include <utility>
+#include <unordered_map>
 #include <vector>
 
-#include "cache/record.h"
+#include "cache/history.h"
 
 namespace simmer::cache {
 
-/// Reduces records to one per (GPU, torch version, op, case), whatever their order and however
-/// often each is added.
-///
-/// The newest record stands, but it inherits the rejections of the others: a candidate that failed
-/// once on a case stays rejected until its fingerprint changes. If that candidate was the winner,
-/// stock takes its place.
+/// Sorts records into one history per (GPU, torch version, op, case).
 class Merger {
  public:
-  void add(Record record);
+  /// False if the record adds nothing.
+  bool add(Record record);
 
-  /// Sorted by key.
+  /// Both are ordered by key.
+  std::vector<History> take_histories() &&;
   std::vector<Record> take_records() &&;
 
  private:
-  using Key = std::tuple<std::string, int, int, std::string, std::string, std::string>;
-  using CandidateAndFingerprint = std::pair<std::string, std::string>;
-
-  struct History {
-    Record newest;
-    std::map<CandidateAndFingerprint, Finding> rejections;
-  };
-
-  std::map<Key, History> histories_;
+  std::vector<History> histories_;
+  std::unordered_multimap<std::size_t, std::size_t> places_;  // by the hash of the key
 };
 
 }  // namespace simmer::cache

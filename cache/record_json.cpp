@@ -6,6 +6,7 @@
 #include <limits>
 #include <nlohmann/json.hpp>
 
+#include "cache/plain_json.h"
 #include "cache/untuned.h"
 
 namespace simmer::cache {
@@ -30,12 +31,42 @@ void put_figure(Json& object, const char* name, double figure) {
   }
 }
 
+std::string dump(const Json& value) {
+  return value.dump(-1, ' ', /*ensure_ascii=*/false, Json::error_handler_t::replace);
+}
+
+std::string without_paths(std::string text) {
+  constexpr std::string_view kBefore = " \t\n\"'(=:[";
+  constexpr std::string_view kAfter = " \t\n\"'),]";
+  for (auto at = text.find('/'); at != std::string::npos; at = text.find('/', at + 1)) {
+    const std::size_t end = std::min(text.find_first_of(kAfter, at), text.size());
+    if ((at == 0 || kBefore.find(text[at - 1]) != std::string_view::npos) && end > at + 1) {
+      text.replace(at, end - at, "<path>");
+    }
+  }
+  return text;
+}
+
+/// A reason is an exception's text, and may hold any bytes. Storing it twice changes nothing more.
+std::string storable(const std::string& reason) {
+  if (reason.empty()) {
+    return reason;
+  }
+  const auto text =
+      without_paths(Json::parse(dump(reason.substr(0, 2 * kMaxReasonBytes))).get<std::string>());
+  std::size_t size = std::min(text.size(), kMaxReasonBytes);
+  while (size < text.size() && (text[size] & 0xc0) == 0x80) {
+    --size;  // not within a character
+  }
+  return text.substr(0, size);
+}
+
 Json finding_to_json(const Finding& finding) {
   Json object = {{"implementation", finding.implementation}};
   put_text(object, "configuration", finding.configuration);
   put_text(object, "fingerprint", finding.fingerprint);
   object["verdict"] = kVerdictNames.at(static_cast<std::size_t>(finding.verdict));
-  put_text(object, "reason", finding.reason.substr(0, kMaxReasonBytes));
+  put_text(object, "reason", storable(finding.reason));
   put_figure(object, "device_us", finding.device_us);
   put_figure(object, "host_us", finding.host_us);
   put_figure(object, "setup_us", finding.setup_us);
@@ -89,12 +120,11 @@ double get_figure(const Json& object, const char* name, double fallback) {
 }
 
 Verdict get_verdict(const Json& object) {
-  const auto index = static_cast<std::size_t>(
-      std::ranges::find(kVerdictNames, get_text(object, "verdict")) - kVerdictNames.begin());
-  if (index == kVerdictNames.size()) {
+  const std::optional<Verdict> verdict = verdict_named(get_text(object, "verdict"));
+  if (!verdict) {
     refuse_field("verdict", "timed, passed or rejected");
   }
-  return static_cast<Verdict>(index);
+  return *verdict;
 }
 
 std::vector<Finding> get_findings(const Json& object) {
@@ -119,14 +149,39 @@ std::vector<Finding> get_findings(const Json& object) {
   return findings;
 }
 
+Record get_record(const Json& object) {
+  const Json& gpu = field(object, "gpu");
+  return {.gpu = {.name = get_text(gpu, "name"),
+                  .capability = get_count<int>(gpu, "capability"),
+                  .processors = get_count<int>(gpu, "processors")},
+          .torch = get_text(object, "torch"),
+          .op = get_text(object, "op"),
+          .case_text = get_text(object, "case"),
+          .class_text = get_text(object, "class"),
+          .findings = get_findings(object),
+          .winner = get_text_or_empty(object, "winner"),
+          .speedup = get_figure(object, "speedup", 1),
+          .time = get_count<std::int64_t>(object, "time"),
+          .calls_per_second = get_figure(object, "calls_per_second", 0),
+          .flops = get_figure(object, "flops", 0),
+          .bytes = get_figure(object, "bytes", 0),
+          .floor_us = get_figure(object, "floor_us", 0)};
+}
+
 Json parse(std::string_view text) {
-  const auto limit_nesting = [](int depth, Json::parse_event_t, const Json&) {
+  // The library's time grows with the square of the number of values in one object or array.
+  constexpr std::size_t kMostEvents = 32 * kMaxFindings;
+  std::size_t events = 0;
+  const auto check_limits = [&](int depth, Json::parse_event_t, const Json&) {
+    if (++events > kMostEvents) {
+      throw DamagedRecord("it has more than " + std::to_string(kMostEvents) + " keys and values");
+    }
     if (depth > kMaxNesting) {
       throw DamagedRecord("it nests deeper than " + std::to_string(kMaxNesting) + " levels");
     }
     return true;
   };
-  Json object = Json::parse(text, limit_nesting, /*allow_exceptions=*/false);
+  Json object = Json::parse(text, check_limits, /*allow_exceptions=*/false);
   if (!object.is_object()) {
     throw DamagedRecord("its record is not a JSON object");
   }
@@ -157,33 +212,32 @@ std::string record_to_json(const Record& record) {
   for (const Finding& finding : record.findings) {
     findings.push_back(finding_to_json(finding));
   }
-  // A reason is an exception's text, and may hold any bytes.
-  return object.dump(-1, ' ', /*ensure_ascii=*/false, Json::error_handler_t::replace);
+  return dump(object);
 }
 
 Record record_from_json(std::string_view text) {
-  const Json object = parse(text);
-  const Json& gpu = field(object, "gpu");
-  Record record{.gpu = {.name = get_text(gpu, "name"),
-                        .capability = get_count<int>(gpu, "capability"),
-                        .processors = get_count<int>(gpu, "processors")},
-                .torch = get_text(object, "torch"),
-                .op = get_text(object, "op"),
-                .case_text = get_text(object, "case"),
-                .class_text = get_text(object, "class"),
-                .findings = get_findings(object),
-                .winner = get_text_or_empty(object, "winner"),
-                .speedup = get_figure(object, "speedup", 1),
-                .time = get_count<std::int64_t>(object, "time"),
-                .calls_per_second = get_figure(object, "calls_per_second", 0),
-                .flops = get_figure(object, "flops", 0),
-                .bytes = get_figure(object, "bytes", 0),
-                .floor_us = get_figure(object, "floor_us", 0)};
-  if (is_tuned(record) ? std::ranges::count(record.findings, record.winner, candidate_name) == 0
+  std::optional<Record> plain = read_plain_record(text);
+  Record record = plain ? std::move(*plain) : get_record(parse(text));
+  if (record.findings.size() > kMaxFindings) {
+    throw DamagedRecord("it has more than " + std::to_string(kMaxFindings) + " findings");
+  }
+  const auto is_winner = [&](const Finding& finding) {
+    return record.winner.starts_with(finding.implementation) &&
+           record.winner == candidate_name(finding);
+  };
+  if (is_tuned(record) ? std::ranges::none_of(record.findings, is_winner)
                        : !record.winner.empty()) {
     refuse_field("winner", "the name of one of the findings");
   }
   return record;
+}
+
+std::optional<Verdict> verdict_named(std::string_view name) {
+  const auto* const found = std::ranges::find(kVerdictNames, name);
+  if (found == kVerdictNames.end()) {
+    return std::nullopt;
+  }
+  return static_cast<Verdict>(found - kVerdictNames.begin());
 }
 
 }  // namespace simmer::cache

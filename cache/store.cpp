@@ -2,39 +2,28 @@
 
 #include <unistd.h>
 
-#include <random>
-#include <system_error>
+#include <cerrno>
 #include <utility>
 
+#include "cache/compaction.h"
+#include "cache/file_names.h"
 #include "cache/line.h"
 #include "cache/merger.h"
-#include "cache/reader.h"
 #include "cache/untuned.h"
+#include "cache/wording.h"
 
 namespace simmer::cache {
 namespace {
 
 namespace fs = std::filesystem;
 
-constexpr const char* kExtension = ".jsonl";
-
 // A stale handle heals; a full disk should not collect an empty file for every record.
 constexpr int kMaxFailedWritesInARow = 3;
+constexpr int kMostFilesForOneRecord = 16;
 
-std::string random_id() {
-  std::random_device source;
-  return std::to_string(std::uniform_int_distribution<std::uint64_t>()(source));
-}
-
-std::string cause_of(const std::exception& error) {
-  const auto* system = dynamic_cast<const std::system_error*>(&error);
-  return system != nullptr ? system->code().message() : error.what();
-}
-
-bool is_missing(const std::exception& error) {
-  const auto* system = dynamic_cast<const std::system_error*>(&error);
-  return system != nullptr && system->code() == std::errc::no_such_file_or_directory;
-}
+// Other processes and compiled kernels fill the folder too.
+constexpr auto kTimeBetweenSizeChecks = std::chrono::minutes(1);
+constexpr std::uint64_t kSizeChecksPerLimit = 32;
 
 }  // namespace
 
@@ -52,13 +41,54 @@ std::vector<Record> Store::load() {
 
 std::vector<Record> Store::load_with_untuned() {
   Merger merger;
-  for (const fs::path& location : locations_.read_only) {
-    load_location(location, merger);
-  }
-  if (!locations_.writable.empty()) {
-    load_location(locations_.writable, merger);
-  }
+  Bookmarks bookmarks;
+  read_all(bookmarks, [&](const fs::path&, Record record) { merger.add(std::move(record)); });
   return std::move(merger).take_records();
+}
+
+void Store::read_all(Bookmarks& bookmarks, const RecordHandler& on_record) {
+  if (!locations_.complaint.empty()) {
+    report(Trouble::kSetting, locations_.complaint + ". No limit applies.");
+  }
+  for (const fs::path& location : locations_.read_only) {
+    read(location, nullptr, on_record);
+  }
+  if (Bookmarks unused; !locations_.frozen.empty()) {
+    read(locations_.frozen, &unused, on_record);
+  }
+  read_news(bookmarks, on_record);
+}
+
+void Store::read_news(Bookmarks& bookmarks, const RecordHandler& on_record) {
+  if (!locations_.writable.empty()) {
+    read(locations_.writable, &bookmarks, on_record);
+  }
+}
+
+void Store::read(const fs::path& location, Bookmarks* bookmarks, const RecordHandler& on_record) {
+  const Visitor visitor{
+      [&](const Place&, Record record) { on_record(location, std::move(record)); },
+      [&](const Place& place, const std::string& cause) {
+        report(Trouble::kDamaged, "skipping damaged cache records, the first at " + place.text() +
+                                      " (" + cause + "); `simmer cache verify` names them all");
+      },
+      [&](const Place& place, std::string_view) {
+        report(Trouble::kNewerFormat, "skipping cache records in a newer format than " +
+                                          std::to_string(kFormatVersion) + ", the first at " +
+                                          place.text() + "; upgrade Simmer to use them");
+      },
+      [&](const fs::path& path, const std::string& cause) {
+        report(Trouble::kUnreadable, "cannot read the cache " + path.string() + " (" + cause + ")");
+      }};
+  try {
+    if (bookmarks == nullptr) {
+      scan_whole(*file_system_, location, visitor);
+    } else {
+      scan(*file_system_, location, *bookmarks, visitor);  // it appears with its first record
+    }
+  } catch (const std::exception& error) {
+    visitor.on_unreadable(location, cause_of(error));
+  }
 }
 
 void Store::append(const Record& record) {
@@ -67,11 +97,11 @@ void Store::append(const Record& record) {
   }
   try {
     const std::string line = encode_line(record);
-    file_system_->append(own_file(), line);
+    write(line);
     failed_writes_in_a_row_ = 0;
+    keep_within_limit(line.size());
   } catch (const std::system_error& error) {
     ++failed_writes_in_a_row_;
-    writer_id_.clear();  // the file may end in half a record, which must stay its last
     report(Trouble::kUnwritable, "cannot write to the cache " + locations_.writable.string() +
                                      " (" + cause_of(error) +
                                      "); set SIMMER_CACHE_DIR to a writable folder with room");
@@ -81,52 +111,51 @@ void Store::append(const Record& record) {
   }
 }
 
-void Store::load_location(const fs::path& location, Merger& merger) {
-  try {
-    for (const fs::path& file : file_system_->list(location, kExtension)) {
-      load_file(file, merger);
-    }
-  } catch (const std::exception& error) {
-    // The writable folder appears with its first record.
-    if (!is_missing(error) || location != locations_.writable) {
-      report(Trouble::kUnreadable,
-             "cannot read the cache " + location.string() + " (" + cause_of(error) + ")");
-    }
-  }
-}
-
-void Store::load_file(const fs::path& file, Merger& merger) {
-  const auto on_record = [&](Record record) { merger.add(std::move(record)); };
-  const auto on_damage = [&](std::size_t line, const std::string& cause) {
-    report(Trouble::kDamaged, "skipping damaged cache records, the first at " + file.string() +
-                                  ":" + std::to_string(line) + " (" + cause +
-                                  "); delete the line or the file to silence this");
-  };
-  const auto on_newer_format = [&] {
-    report(Trouble::kNewerFormat, "skipping cache records in a newer format than " +
-                                      std::to_string(kFormatVersion) + ", the first in " +
-                                      file.string() + "; upgrade Simmer to use them");
-  };
-  try {
-    Reader reader({on_record, on_damage, on_newer_format});
-    file_system_->read(file, [&](std::string_view chunk) { return reader.feed(chunk); });
-    reader.finish();
-  } catch (const std::exception& error) {
-    // Anyone may delete a file between the listing and now.
-    if (!is_missing(error)) {
-      report(Trouble::kUnreadable,
-             "cannot read the cache file " + file.string() + " (" + cause_of(error) + ")");
-    }
-  }
-}
-
 // Appending to a shared file is not atomic on NFS, and locks there outlive a killed owner, so each
 // writer has a file to itself. The process id tells a forked child from its parent.
-fs::path Store::own_file() {
-  if (writer_id_.empty()) {
-    writer_id_ = random_id();
+void Store::write(const std::string& line) {
+  for (int attempt = 1;; ++attempt) {
+    const bool is_new = own_file_.empty() || owner_ != ::getpid();
+    // After a failure the file may end in half a record, which must stay its last.
+    fs::path file = std::exchange(own_file_, {});
+    if (is_new) {
+      file = new_record_file(locations_.writable);
+      file_system_->create(file);
+    }
+    try {
+      file_system_->append(file, line);
+      own_file_ = file;
+      owner_ = ::getpid();
+      return;
+    } catch (const std::system_error& error) {
+      const bool was_compacted =
+          is_missing(error) || (!is_new && has_code(error, static_cast<std::errc>(ESTALE)));
+      if (!was_compacted || attempt == kMostFilesForOneRecord) {
+        throw;
+      }
+    }
   }
-  return locations_.writable / (writer_id_ + "-" + std::to_string(::getpid()) + kExtension);
+}
+
+void Store::keep_within_limit(std::size_t bytes_added) {
+  const auto now = std::chrono::steady_clock::now();
+  unchecked_bytes_ += bytes_added;
+  if (now < next_check_ && unchecked_bytes_ < locations_.limit_bytes / kSizeChecksPerLimit) {
+    return;
+  }
+  unchecked_bytes_ = 0;
+  next_check_ = now + kTimeBetweenSizeChecks;
+  const std::string cache = "the cache " + locations_.writable.string();
+  try {
+    const auto done = compact_if_due(*file_system_, locations_.writable, locations_.limit_bytes);
+    if (done && done->evicted > 0) {
+      report(Trouble::kFull, cache + " has reached its limit of " +
+                                 size_text(locations_.limit_bytes) +
+                                 ", so its oldest records are deleted; SIMMER_CACHE_LIMIT sets it");
+    }
+  } catch (const std::exception& error) {
+    report(Trouble::kUnwritable, "cannot compact " + cache + " (" + cause_of(error) + ")");
+  }
 }
 
 void Store::report(Trouble trouble, const std::string& message) {

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <sys/types.h>
+
+#include <chrono>
 #include <cstdint>
 #include <filesystem>
 #include <functional>
@@ -8,32 +11,26 @@
 #include <string>
 #include <vector>
 
-#include "cache/file_system.h"
+#include "cache/deadline.h"
+#include "cache/locations.h"
 #include "cache/record.h"
+#include "cache/scan.h"
 
 namespace simmer::cache {
-
-class Merger;
-
-struct Locations {
-  std::filesystem::path writable;  // empty: nothing is written
-  std::vector<std::filesystem::path> read_only;
-};
-
-/// SIMMER_CACHE_DIR and SIMMER_CACHE_PATH, with their defaults.
-Locations locations_from_environment();
 
 /// The records on disk. Any number of processes may share the same locations.
 ///
 /// Not thread-safe. Never throws: each kind of trouble goes to `on_trouble` once, as a sentence for
-/// the user, and whatever could be read is returned. Calls may block for as long as the file system
-/// does.
+/// the user, and whatever could be read is returned. A file system that hangs is trouble too.
 class Store {
  public:
   using TroubleHandler = std::function<void(const std::string&)>;
+  using RecordHandler = std::function<void(const std::filesystem::path& location, Record)>;
 
   Store(Locations locations, TroubleHandler on_trouble,
-        std::shared_ptr<FileSystem> file_system = std::make_shared<FileSystem>());
+        std::shared_ptr<FileSystem> file_system = with_deadline(std::make_shared<FileSystem>()));
+
+  const Locations& locations() const { return locations_; }
 
   /// The current record of each (GPU, torch version, op, case), in an order that depends only on
   /// the records themselves.
@@ -41,23 +38,46 @@ class Store {
   /// Also one for each case that a job met and nobody has tuned.
   std::vector<Record> load_with_untuned();
 
-  /// Once this returns, the record survives the death of the process.
+  /// Hands over every record as it is stored, superseded or not, and notes in `bookmarks` how far
+  /// the writable folder has been read.
+  void read_all(Bookmarks& bookmarks, const RecordHandler& on_record);
+  /// What the writable folder has gained since. A record may come again.
+  void read_news(Bookmarks& bookmarks, const RecordHandler& on_record);
+
+  /// Once this returns, the record survives the death of the process. Now and then it also
+  /// compacts the folder, to keep it within its limit.
   void append(const Record& record);
 
- private:
-  enum class Trouble : std::uint8_t { kUnreadable, kDamaged, kNewerFormat, kUnwritable };
+  /// Goes to `on_trouble`, unless a reader has complained before.
+  void report_stale(const std::string& message) { report(Trouble::kStale, message); }
 
-  void load_location(const std::filesystem::path& location, Merger& merger);
-  void load_file(const std::filesystem::path& file, Merger& merger);
-  std::filesystem::path own_file();
+ private:
+  enum class Trouble : std::uint8_t {
+    kSetting,
+    kUnreadable,
+    kDamaged,
+    kNewerFormat,
+    kStale,
+    kUnwritable,
+    kFull
+  };
+
+  /// `bookmarks` is null for a location that must exist.
+  void read(const std::filesystem::path& location, Bookmarks* bookmarks,
+            const RecordHandler& on_record);
+  void write(const std::string& line);
+  void keep_within_limit(std::size_t bytes_added);
   void report(Trouble trouble, const std::string& message);
 
   Locations locations_;
   TroubleHandler on_trouble_;
   std::shared_ptr<FileSystem> file_system_;
   std::set<Trouble> reported_;
-  std::string writer_id_;  // empty until the first append, and after a failed one
+  std::filesystem::path own_file_;  // empty until the first append, and after a failed one
+  pid_t owner_ = 0;
   int failed_writes_in_a_row_ = 0;
+  std::uint64_t unchecked_bytes_ = 0;
+  std::chrono::steady_clock::time_point next_check_;
 };
 
 }  // namespace simmer::cache

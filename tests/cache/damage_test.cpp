@@ -109,8 +109,85 @@ TEST_F(DamageTest, NoChangedByteGoesUnnoticedOrSpreads) {
 
 TEST_F(DamageTest, UnfinishedLastLineIsNoTrouble) {
   for (std::size_t size = 0; size < bare_line("b").size(); ++size) {
-    write_file("x.jsonl", line("a") + line("b").substr(0, size));
+    write_file(kWritersFile, line("a") + line("b").substr(0, size));
     ASSERT_THAT(stored_cases(), ElementsAre("a")) << size << " bytes";
+  }
+  EXPECT_THAT(trouble_, IsEmpty());
+}
+
+TEST_F(DamageTest, ABundleThatEndsInHalfARecordIsCutShort) {
+  write_file("x.jsonl", line("a") + line("b").substr(0, 60));
+  EXPECT_THAT(stored_cases(), ElementsAre("a"));
+  EXPECT_THAT(trouble_, ElementsAre(AllOf(HasSubstr("x.jsonl:2"), HasSubstr("cut short"))));
+}
+
+TEST_F(DamageTest, TooManyFindings) {
+  Record record = sample_record("b");
+  record.findings.resize(kMaxFindings + 1, record.findings.front());
+  expect_only_itself_lost(with_checksum(record_to_json(record)), "more than 1024 findings");
+}
+
+TEST_F(DamageTest, TooManyFields) {
+  std::string fields;
+  for (int field = 0; field < 20'000; ++field) {
+    fields += "[],[],";
+  }
+  expect_only_itself_lost(with_checksum("[" + fields + "0]"), "more than 32768 keys and values");
+}
+
+TEST_F(DamageTest, OversizedFileIsNotEvenOpened) {
+  write_file("x.jsonl", line("a"));
+  std::filesystem::resize_file(folder_ / "x.jsonl", kMaxFileBytes + 1);
+  EXPECT_THAT(stored_cases(), IsEmpty());
+  EXPECT_THAT(trouble_, ElementsAre(HasSubstr("larger than 4294967296 bytes")));
+}
+
+TEST_F(DamageTest, DataSetIsGivenUpAfterAThousandLines) {
+  std::string rows;
+  for (int row = 0; row < 5000; ++row) {
+    rows += "{\"text\":\"hello\"}\n";
+  }
+  write_file("x.jsonl", rows + line("a"));
+  EXPECT_THAT(stored_cases(), IsEmpty());
+  EXPECT_THAT(trouble_, testing::Contains(HasSubstr("1000 lines in a row")));
+}
+
+TEST_F(DamageTest, CompressedFileIsNamedAsSuch) {
+  write_file("x.jsonl", "\x1f\x8b\x08 and so on\n");
+  EXPECT_THAT(stored_cases(), IsEmpty());
+  EXPECT_THAT(trouble_, ElementsAre(HasSubstr("compressed with gzip")));
+}
+
+TEST_F(DamageTest, MegabytesOfRecordsWithoutALineFeedAreNoDamage) {
+  std::string text;
+  for (int i = 0; i < 50; ++i) {
+    text += bare_line(std::to_string(i) + std::string(100'000, 'x')) + "\r";
+  }
+  write_file("x.jsonl", text);
+  EXPECT_EQ(stored_cases().size(), 50);
+  EXPECT_THAT(trouble_, IsEmpty());
+}
+
+TEST_F(DamageTest, JoinedFilesWithByteOrderMarksAreNoDamage) {
+  const std::string mark = "\xef\xbb\xbf";
+  write_file("x.jsonl", mark + bare_line("a") + mark + line("b") + mark + line("c"));
+  EXPECT_THAT(stored_cases(), ElementsAre("a", "b", "c"));
+  EXPECT_THAT(trouble_, IsEmpty());
+}
+
+TEST_F(DamageTest, Utf16IsNoDamage) {
+  const std::string stored = line("é≠😀");
+  const std::size_t at = stored.find("é");
+  std::u16string units = u"\ufeff" + std::u16string(stored.begin(), stored.begin() + at) + u"é≠😀";
+  units.append(stored.begin() + at + std::string("é≠😀").size(), stored.end());
+  for (const int first_shift : {0, 8}) {
+    std::string bytes;
+    for (const char16_t unit : units) {
+      bytes +=
+          {static_cast<char>(unit >> first_shift), static_cast<char>(unit >> (8 - first_shift))};
+    }
+    write_file("x.jsonl", bytes);
+    EXPECT_THAT(stored_cases(), ElementsAre("é≠😀"));
   }
   EXPECT_THAT(trouble_, IsEmpty());
 }
@@ -124,7 +201,7 @@ TEST_F(DamageTest, MuchDamageCostsOneMessage) {
 
 TEST_F(DamageTest, HugeForeignFileIsGivenUp) {
   write_file("x.jsonl", "");
-  std::filesystem::resize_file(folder_ / "x.jsonl", 1000 * kMaxBytesWithoutRecord);
+  std::filesystem::resize_file(folder_ / "x.jsonl", 100 * kMaxBytesWithoutRecord);
   write_file("y.jsonl", line("a"));
   EXPECT_THAT(stored_cases(), ElementsAre("a"));
   EXPECT_THAT(trouble_, ElementsAre(HasSubstr("no record in 16777216 bytes")));

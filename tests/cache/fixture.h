@@ -7,6 +7,7 @@
 #include <filesystem>
 #include <fstream>
 #include <memory>
+#include <sstream>
 #include <string>
 #include <utility>
 #include <vector>
@@ -43,6 +44,25 @@ inline Record untuned_record(const std::string& case_text, std::int64_t time = 1
   record.calls_per_second = 40;
   return record;
 }
+
+inline Record rejecting_record(const std::string& case_text, std::int64_t time,
+                               const std::string& reason = "wrong") {
+  Record record = sample_record(case_text, time);
+  record.findings[1].verdict = Verdict::kRejected;
+  record.findings[1].reason = reason;
+  record.winner = "stock";
+  record.speedup = 1;
+  return record;
+}
+
+inline std::string contents_of(const std::filesystem::path& file) {
+  std::ostringstream bytes;
+  bytes << std::ifstream(file, std::ios::binary).rdbuf();
+  return bytes.str();
+}
+
+/// Named like the file that a job writes.
+inline constexpr const char* kWritersFile = "01234567890123456789-1.jsonl";
 
 /// A cache in a temporary folder, and the trouble that its stores report.
 class CacheTest : public testing::Test {

@@ -15,7 +15,10 @@ using testing::IsEmpty;
 
 using StoreTest = CacheTest;
 
-TEST(Checksum, IsTheStandardCrc32) { EXPECT_EQ(checksum("123456789"), "cbf43926"); }
+TEST(Checksum, IsTheStandardCrc32) {
+  EXPECT_EQ(checksum("123456789"), "cbf43926");
+  EXPECT_EQ(checksum("The quick brown fox jumps over the lazy dog"), "414fa339");
+}
 
 TEST_F(StoreTest, ReturnsWhatAnotherStoreAppended) {
   Record record = sample_record("quotes \" and\nlines {\"format\":1");
@@ -25,19 +28,6 @@ TEST_F(StoreTest, ReturnsWhatAnotherStoreAppended) {
   writer.append(record);
   EXPECT_THAT(open().load(), ElementsAre(record));
   EXPECT_THAT(trouble_, IsEmpty());
-}
-
-TEST_F(StoreTest, ReadsFormatVersion1) {
-  write_file("a.jsonl",
-             R"({"format":1,"crc32":"4bd6594a","record":)"
-             R"({"gpu":{"name":"NVIDIA H200","capability":90,"processors":132},)"
-             R"("torch":"2.11.0","op":"mm","case":"a","class":"bf16 ragged","time":1000,)"
-             R"("winner":"padded:align=8","speedup":3.0,"findings":[)"
-             R"({"implementation":"stock","verdict":"passed","device_us":30.0},)"
-             R"({"implementation":"padded","configuration":"align=8","fingerprint":"f1",)"
-             R"("verdict":"passed","device_us":10.0,"host_us":0.3333333333333333,)"
-             R"("setup_us":250.0}]}})");
-  EXPECT_THAT(open().load(), ElementsAre(sample_record("a")));
 }
 
 TEST_F(StoreTest, KeepsForecastsErrorsAndCallRates) {
@@ -114,6 +104,51 @@ TEST_F(StoreTest, KeepsARejectionWithBadReadingsAndAnUnrulyReason) {
   EXPECT_EQ(stored.verdict, Verdict::kRejected);
   EXPECT_EQ(stored.device_us, 0);
   EXPECT_EQ(stored.host_us, 0);
+  EXPECT_THAT(trouble_, IsEmpty());
+}
+
+TEST_F(StoreTest, StoresNoPath) {
+  open().append(rejecting_record("a", 1, "1 / 2 and/or 3 at \"/home/me/a.cpp\":7, see /tmp/log"));
+  EXPECT_EQ(open().load().at(0).findings[1].reason, "1 / 2 and/or 3 at \"<path>\":7, see <path>");
+}
+
+TEST_F(StoreTest, AFrozenFolderIsReadButNeedNotExist) {
+  EXPECT_THAT(open(frozen({.writable = folder_ / "cache"})).load(), IsEmpty());
+  open({.writable = folder_ / "cache"}).append(sample_record("a"));
+  Store store = open(frozen({.writable = folder_ / "cache"}));
+  store.append(sample_record("b"));
+  EXPECT_THAT(store.load(), ElementsAre(sample_record("a")));
+  EXPECT_THAT(trouble_, IsEmpty());
+}
+
+TEST_F(StoreTest, NewsAreWhatTheFolderHasGainedSince) {
+  Store reader = open();
+  Bookmarks bookmarks;
+  const auto news = [&] {
+    std::vector<std::string> cases;
+    reader.read_news(bookmarks,
+                     [&](auto&, const Record& each) { cases.push_back(each.case_text); });
+    return cases;
+  };
+  EXPECT_THAT(news(), IsEmpty());
+  const std::string a = encode_line(sample_record("a"));
+  const std::string b = encode_line(sample_record("b"));
+  write_file(kWritersFile, a + b.substr(0, 50));
+  EXPECT_THAT(news(), ElementsAre("a"));
+  EXPECT_THAT(news(), IsEmpty());
+  write_file(kWritersFile, a + b);
+  EXPECT_THAT(news(), ElementsAre("b"));
+  open().append(sample_record("c"));
+  EXPECT_THAT(news(), ElementsAre("c"));
+  EXPECT_THAT(trouble_, IsEmpty());
+}
+
+TEST_F(StoreTest, WritingGoesOnAfterTheFolderIsDeleted) {
+  Store store = open();
+  store.append(sample_record("a"));
+  std::filesystem::remove_all(folder_);
+  store.append(sample_record("b"));
+  EXPECT_THAT(stored_cases(), ElementsAre("b"));
   EXPECT_THAT(trouble_, IsEmpty());
 }
 

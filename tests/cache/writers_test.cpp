@@ -1,9 +1,17 @@
+#include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
+#include <atomic>
 #include <csignal>
+#include <iostream>
+#include <random>
+#include <set>
 
+#include "cache/compaction.h"
 #include "fixture.h"
 
 namespace simmer::cache {
@@ -70,6 +78,117 @@ TEST_F(WritersTest, EveryFinishedRecordSurvivesWhenOneOfEightIsKilledMidWrite) {
   }
   std::ranges::sort(finished);
   EXPECT_EQ(stored_cases(), finished);
+  EXPECT_THAT(trouble_, IsEmpty());
+}
+
+/// Writers, and two processes that compact their folder without rest. Each that is killed is
+/// replaced.
+class CrowdTest : public CacheTest {
+ protected:
+  static constexpr int kCrowd = 64;
+  static constexpr int kCompactors = 2;
+  static constexpr int kKills = 200;
+  /// So that the test's size does not depend on the machine's speed.
+  static constexpr int kRecordsAheadOfTheKiller = 128;
+
+  struct Shared {
+    std::array<std::atomic<int>, kCrowd + kKills> finished;  // by each writer that ever lives
+    std::atomic<int> allowance;
+    std::atomic<int> compactions;
+    std::atomic<int> troubles;
+  };
+
+  void TearDown() override {
+    for (const pid_t child : children_) {
+      kill_and_reap(child);
+    }
+    ::munmap(&shared_, sizeof shared_);
+    CacheTest::TearDown();
+  }
+
+  static void kill_and_reap(pid_t child) {
+    int status = 0;
+    ::kill(child, SIGKILL);
+    ::waitpid(child, &status, 0);
+    EXPECT_TRUE(testing::KilledBySignal(SIGKILL)(status));
+  }
+
+  void write_for_ever(int writer) {
+    Store store({.writable = folder_}, [&](const std::string&) { ++shared_.troubles; });
+    for (std::atomic<int>& finished = shared_.finished.at(writer);; ++finished) {
+      while (shared_.allowance <= 0) {
+        ::usleep(10'000);
+      }
+      --shared_.allowance;
+      store.append(sample_record(case_name(writer, finished)));
+    }
+  }
+
+  void compact_for_ever() {
+    for (FileSystem file_system;; ++shared_.compactions) {
+      shared_.troubles += static_cast<int>(compact(file_system, folder_, {}).damaged);
+      ::usleep(100'000);
+    }
+  }
+
+  pid_t start(int place) {
+    const int writer = place < kCrowd ? writers_++ : -1;
+    const pid_t child = ::fork();
+    if (child < 0) {
+      throw std::system_error(errno, std::generic_category());
+    }
+    if (child == 0) {
+      ::prctl(PR_SET_PDEATHSIG, SIGKILL);
+      [&]() noexcept { writer < 0 ? compact_for_ever() : write_for_ever(writer); }();
+    }
+    return child;
+  }
+
+  void replace(int place) {
+    kill_and_reap(children_[place]);
+    children_[place] = start(place);
+  }
+
+  Shared& shared_ = *new (::mmap(nullptr, sizeof(Shared), PROT_READ | PROT_WRITE,
+                                 MAP_SHARED | MAP_ANONYMOUS, -1, 0)) Shared{};
+  std::vector<pid_t> children_;
+  int writers_ = 0;
+};
+
+TEST_F(CrowdTest, SixtyFourWritersKilledTwoHundredTimesLoseNoFinishedRecord) {
+  for (int place = 0; place < kCrowd + kCompactors; ++place) {
+    children_.push_back(start(place));
+  }
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed)
+  for (int kill = 0; kill < kKills; ++kill) {
+    // The victim dies while the others have work left.
+    shared_.allowance = kRecordsAheadOfTheKiller;
+    while (shared_.allowance > kRecordsAheadOfTheKiller - 16) {
+      ::usleep(100);
+    }
+    replace(static_cast<int>(random() % kCrowd));
+    if (kill % 20 == 10) {
+      replace(kCrowd + static_cast<int>(random() % kCompactors));
+    }
+  }
+  for (const pid_t child : std::exchange(children_, {})) {
+    kill_and_reap(child);
+  }
+
+  const std::vector<std::string> cases = stored_cases();
+  const std::set<std::string> stored(cases.begin(), cases.end());
+  int finished = 0;
+  int lost = 0;
+  for (int writer = 0; writer < writers_; ++writer) {
+    for (int index = 0; index < shared_.finished.at(writer); ++index, ++finished) {
+      lost += stored.contains(case_name(writer, index)) ? 0 : 1;
+    }
+  }
+  std::cout << finished << " records finished beside " << shared_.compactions << " compactions, "
+            << lost << " lost\n";
+  EXPECT_GT(finished, kKills);
+  EXPECT_EQ(lost, 0);
+  EXPECT_EQ(shared_.troubles, 0);
   EXPECT_THAT(trouble_, IsEmpty());
 }
 

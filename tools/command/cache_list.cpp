@@ -1,6 +1,4 @@
 #include <CLI/CLI.hpp>
-#include <algorithm>
-#include <array>
 #include <iomanip>
 #include <iostream>
 #include <sstream>
@@ -9,11 +7,10 @@
 #include "cache/record_json.h"
 #include "cache/store.h"
 #include "tools/cli/subcommand.h"
+#include "tools/cli/table.h"
 
 namespace simmer::command {
 namespace {
-
-using Row = std::array<std::string, 6>;
 
 void print_json(const std::vector<cache::Record>& records) {
   std::cout << '[';
@@ -25,29 +22,15 @@ void print_json(const std::vector<cache::Record>& records) {
   std::cout << (records.empty() ? "]\n" : "\n]\n");
 }
 
-Row row_of(const cache::Record& record) {
-  std::ostringstream speedup;
-  speedup << std::fixed << std::setprecision(2) << record.speedup << 'x';
-  return {record.gpu.name, record.torch, record.op, speedup.str(), record.case_text, record.winner};
-}
-
 void print_table(const std::vector<cache::Record>& records) {
-  std::vector<Row> rows = {{"DEVICE", "TORCH", "OP", "SPEEDUP", "CASE", "WINNER"}};
-  std::ranges::transform(records, std::back_inserter(rows), row_of);
-
-  // The last column is not padded.
-  std::array<int, std::tuple_size_v<Row> - 1> widths{};
-  for (const Row& row : rows) {
-    for (std::size_t column = 0; column < widths.size(); ++column) {
-      widths[column] = std::max(widths[column], static_cast<int>(row[column].size()));
-    }
+  cli::Table table({{"DEVICE"}, {"TORCH"}, {"OP"}, {"SPEEDUP"}, {"CASE"}, {"WINNER"}});
+  for (const cache::Record& record : records) {
+    std::ostringstream speedup;
+    speedup << std::fixed << std::setprecision(2) << record.speedup << 'x';
+    table.add(
+        {record.gpu.name, record.torch, record.op, speedup.str(), record.case_text, record.winner});
   }
-  for (const Row& row : rows) {
-    for (std::size_t column = 0; column < widths.size(); ++column) {
-      std::cout << std::left << std::setw(widths[column]) << row[column] << "  ";
-    }
-    std::cout << row.back() << '\n';
-  }
+  table.print(std::cout);
 }
 
 int cache_list(bool as_json) {
@@ -75,7 +58,7 @@ cli::Action define(CLI::App& command) {
   return [json](const cli::CommandLine& /*line*/) { return cache_list(json->count() > 0); };
 }
 
-const cli::Subcommand kCache("cache", "Inspect the tuning results", nullptr);
+const cli::Subcommand kCache("cache", "Inspect, ship and tidy the tuning results", nullptr);
 const cli::Subcommand kList("cache list", "List the tuned cases", define);
 
 }  // namespace
