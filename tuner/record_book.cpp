@@ -1,11 +1,31 @@
 #include "tuner/record_book.h"
 
 #include <algorithm>
+#include <limits>
+#include <set>
 #include <stdexcept>
+#include <utility>
 
+#include "cache/sample.h"
+#include "tuner/clock.h"
 #include "tuner/timing.h"
 
 namespace simmer::tuner {
+namespace {
+
+std::string key_of(const std::string& op, const std::string& case_text) {
+  std::string key;
+  key.reserve(op.size() + 1 + case_text.size());
+  return std::move(key.append(op).append(" ").append(case_text));
+}
+
+/// A file may claim any time, and these are summed as integers.
+double plausible(double us) {
+  constexpr double kLongestCallUs = 100 * kSecond;
+  return std::clamp(us, -kLongestCallUs, kLongestCallUs);
+}
+
+}  // namespace
 
 bool Recollection::covers(const std::vector<const Implementation*>& implementations) const {
   const auto has_result = [&](const Implementation* implementation) {
@@ -18,32 +38,48 @@ bool Recollection::covers(const std::vector<const Implementation*>& implementati
          std::ranges::all_of(implementations, has_result);
 }
 
-std::optional<Candidate> RecordBook::candidate_of(const Op& op, const cache::Finding& finding) {
+bool Recollection::rejects(const Candidate& candidate) const {
+  return std::ranges::any_of(results, [&](const Result& result) {
+    return result.candidate == candidate && result.finding.verdict == cache::Verdict::kRejected;
+  });
+}
+
+const Implementation* RecordBook::implementation_of(const Op& op,
+                                                    const cache::Finding& finding) const {
+  const auto all = registry_.implementations(op);
+  const auto found = std::ranges::find(all, finding.implementation, &Implementation::name);
+  if (found == all.end()) {
+    return nullptr;
+  }
+  const std::scoped_lock lock(fingerprints_mutex_);
+  if (!fingerprints_.contains(*found)) {
+    fingerprints_.emplace(*found, (*found)->fingerprint());
+  }
+  return fingerprints_.at(*found) == finding.fingerprint ? *found : nullptr;
+}
+
+bool RecordBook::is_current(const Op& op, const cache::Finding& finding) const {
+  return finding.implementation == kStock || implementation_of(op, finding) != nullptr;
+}
+
+std::optional<Candidate> RecordBook::candidate_of(const Op& op,
+                                                  const cache::Finding& finding) const {
   if (finding.implementation == kStock) {
     return Candidate{};
   }
-  for (const Implementation* implementation : registry_.implementations(op)) {
-    if (implementation->name() != finding.implementation) {
-      continue;
-    }
-    auto [fingerprint, is_new] = fingerprints_.try_emplace(implementation);
-    if (is_new) {
-      fingerprint->second = implementation->fingerprint();
-    }
-    try {
-      if (fingerprint->second == finding.fingerprint) {
-        return Candidate{implementation, Configuration::parse(finding.configuration)};
-      }
-    } catch (const std::invalid_argument&) {
-      return std::nullopt;
-    }
+  const Implementation* const implementation = implementation_of(op, finding);
+  if (implementation == nullptr) {
+    return std::nullopt;
   }
-  return std::nullopt;
+  try {
+    return Candidate{implementation, Configuration::parse(finding.configuration)};
+  } catch (const std::invalid_argument&) {
+    return std::nullopt;
+  }
 }
 
-Recollection RecordBook::add(const Op& op, const cache::Record& record, bool is_stored) {
-  const std::scoped_lock lock(mutex_);
-  Recollection recollection{.is_stored = is_stored};
+Recollection RecordBook::recollect(const Op& op, const cache::Record& record) const {
+  Recollection recollection;
   for (const cache::Finding& finding : record.findings) {
     const auto candidate = candidate_of(op, finding);
     if (!candidate) {
@@ -53,26 +89,100 @@ Recollection RecordBook::add(const Op& op, const cache::Record& record, bool is_
     if (cache::candidate_name(finding) == record.winner &&
         finding.verdict == cache::Verdict::kPassed) {
       recollection.winner = *candidate;
-      const double winner_us = cost_of(finding.device_us, finding.host_us);
-      recollection.stock_us = winner_us * record.speedup;
+      recollection.stock_us =
+          plausible(cost_of(finding.device_us, finding.host_us) * record.speedup);
       const auto stock =
           std::ranges::find(record.findings, kStock, &cache::Finding::implementation);
       if (stock != record.findings.end() && stock->device_us > 0) {
-        recollection.saving_us = stock->device_us - finding.device_us;
+        recollection.saving_us = plausible(stock->device_us - finding.device_us);
       }
     }
-  }
-  if (is_stored || learned_++ < kMostLearned) {
-    cases_[record.op + " " + record.case_text] = recollection;
   }
   return recollection;
 }
 
-std::optional<Recollection> RecordBook::find(const Case& c) const {
-  const std::string key = c.op->name() + " " + c.text();
+Recollection RecordBook::recollect(const Op& op, const Entry& entry) const {
+  Recollection recollection = recollect(
+      op, entry.history.current([&](const cache::Finding& each) { return is_current(op, each); }));
+  recollection.is_stored = entry.is_stored;
+  return recollection;
+}
+
+Recollection RecordBook::add(const Op& op, const cache::Record& record, bool is_stored) {
+  const std::string key = key_of(record.op, record.case_text);
+  if (const std::scoped_lock lock(mutex_);
+      is_stored || cases_.contains(key) || learned_++ < kMostLearned) {
+    Entry& entry = cases_[key];
+    entry.history.add(record);
+    entry.is_stored = is_stored;
+  }
+  return recollect(op, record);
+}
+
+void RecordBook::add_stored(cache::Record record) {
+  std::string key = key_of(record.op, record.case_text);
+  const std::scoped_lock lock(mutex_);
+  cases_[std::move(key)].history.add(std::move(record));
+}
+
+bool RecordBook::add_shared(const Op& op, const cache::Record& record) {
+  const std::string key = key_of(record.op, record.case_text);
+  const Recollection news = recollect(op, record);
+  const std::scoped_lock lock(mutex_);
+  if (const auto known = cases_.find(key); known == cases_.end()) {
+    if (shared_++ >= kMostLearned) {
+      return false;
+    }
+  } else if (known->second.is_stored) {
+    const Candidate winner = recollect(op, known->second).winner;
+    if (!winner.is_stock() && !news.rejects(winner)) {
+      return false;
+    }
+  }
+  Entry& entry = cases_[key];
+  const bool is_taken = entry.history.add(record);
+  entry.is_stored = entry.is_stored && !is_taken;
+  return is_taken;
+}
+
+std::optional<Recollection> RecordBook::find(const Op& op, const std::string& case_text) const {
+  const std::string key = key_of(op.name(), case_text);
   const std::scoped_lock lock(mutex_);
   const auto found = cases_.find(key);
-  return found == cases_.end() ? std::nullopt : std::optional(found->second);
+  return found == cases_.end() ? std::nullopt : std::optional(recollect(op, found->second));
+}
+
+std::int64_t RecordBook::time_after_newest(const Case& c) const {
+  const std::string key = key_of(c.op->name(), c.text());
+  const std::scoped_lock lock(mutex_);
+  const auto found = cases_.find(key);
+  const std::int64_t newest =
+      found == cases_.end() ? 0 : found->second.history.records().front().time;
+  return std::min(newest, std::numeric_limits<std::int64_t>::max() - 1) + 1;
+}
+
+std::vector<RecordBook::Name> RecordBook::sample(std::size_t most) const {
+  const std::scoped_lock lock(mutex_);
+  std::vector<const cache::Record*> all;
+  std::vector<const cache::Record*> rejecting;
+  for (const auto& [key, entry] : cases_) {
+    const std::vector<cache::Record>& records = entry.history.records();
+    all.push_back(&records.front());
+    if (std::ranges::any_of(records, cache::has_rejection)) {
+      rejecting.push_back(all.back());
+    }
+  }
+  std::vector<const cache::Record*> chosen = cache::spread_sample(all, most);
+  const std::set<const cache::Record*> taken(chosen.begin(), chosen.end());
+  std::erase_if(rejecting, [&](const cache::Record* record) { return taken.contains(record); });
+  std::ranges::copy(cache::spread_sample(rejecting, rejecting.size()), std::back_inserter(chosen));
+
+  std::vector<Name> names;
+  names.reserve(chosen.size());
+  for (const cache::Record* record : chosen) {
+    names.push_back({record->op, record->case_text});
+  }
+  return names;
 }
 
 }  // namespace simmer::tuner

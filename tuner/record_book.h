@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cstdint>
+#include <functional>
 #include <map>
 #include <mutex>
 #include <optional>
@@ -7,7 +9,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "cache/record.h"
+#include "cache/history.h"
 #include "references/registry.h"
 #include "tuner/predictor.h"
 
@@ -23,28 +25,62 @@ struct Recollection {
 
   /// Whether each of them has been considered, so that a new trial would add nothing.
   bool covers(const std::vector<const Implementation*>& implementations) const;
+  bool rejects(const Candidate& candidate) const;
 };
 
-/// The tuned cases of one processor. Thread-safe.
+/// The tuned cases of one processor. A record is interpreted only when it is asked for, so that a
+/// large cache costs little. Thread-safe.
 class RecordBook {
  public:
-  /// Cases that this process adds beyond it are served, but forgotten when the memo drops them.
+  /// Of the cases that this process tunes, and of those that others tune meanwhile. Its own beyond
+  /// it are served, but forgotten when the memo drops them.
   static constexpr std::size_t kMostLearned = 16384;
+
+  struct Name {
+    std::string op;
+    std::string case_text;
+  };
 
   explicit RecordBook(const Registry& registry) : registry_(registry) {}
 
   Recollection add(const Op& op, const cache::Record& record, bool is_stored);
-  std::optional<Recollection> find(const Case& c) const;
+  void add_stored(cache::Record record);
+  /// Another process's, during the run; false if it is not taken. Only a rejection unseats a stored
+  /// winner, since a deterministic job's bits depend on those.
+  bool add_shared(const Op& op, const cache::Record& record);
+
+  std::optional<Recollection> find(const Case& c) const { return find(*c.op, c.text()); }
+  std::optional<Recollection> find(const Op& op, const std::string& case_text) const;
+  /// The earliest time at which a record of the case would be its newest.
+  std::int64_t time_after_newest(const Case& c) const;
+
+  /// What this record alone says.
+  Recollection recollect(const Op& op, const cache::Record& record) const;
+  /// Whether it is about stock, or about an implementation as it is now.
+  bool is_current(const Op& op, const cache::Finding& finding) const;
+
+  /// Up to `most` cases, as cache::spread_sample orders them, and then all others with a rejection.
+  std::vector<Name> sample(std::size_t most) const;
 
  private:
+  struct Entry {
+    cache::History history;
+    bool is_stored = true;
+  };
+
+  /// Null if it is gone or has changed.
+  const Implementation* implementation_of(const Op& op, const cache::Finding& finding) const;
   /// Empty for a stale or malformed one.
-  std::optional<Candidate> candidate_of(const Op& op, const cache::Finding& finding);
+  std::optional<Candidate> candidate_of(const Op& op, const cache::Finding& finding) const;
+  Recollection recollect(const Op& op, const Entry& entry) const;
 
   const Registry& registry_;
+  mutable std::mutex fingerprints_mutex_;
+  mutable std::map<const Implementation*, std::string> fingerprints_;
   mutable std::mutex mutex_;
-  std::map<const Implementation*, std::string> fingerprints_;
-  std::unordered_map<std::string, Recollection> cases_;
+  std::unordered_map<std::string, Entry> cases_;
   std::size_t learned_ = 0;
+  std::size_t shared_ = 0;
 };
 
 }  // namespace simmer::tuner

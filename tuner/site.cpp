@@ -3,9 +3,11 @@
 #include <c10/util/ScopeExit.h>
 #include <torch/version.h>
 
+#include <algorithm>
 #include <chrono>
 #include <utility>
 
+#include "tuner/intake.h"
 #include "tuner/log.h"
 #include "tuner/timing.h"
 
@@ -16,7 +18,10 @@ Site::Site(std::unique_ptr<Processor> processor, const Registry& registry)
       registry_(registry),
       slot_(*processor_),
       predictor_(*processor_),
-      records_(registry) {}
+      records_(registry),
+      intake_(std::make_unique<Intake>(*processor_, registry, records_, predictor_)) {}
+
+Site::~Site() = default;
 
 void Site::load(const std::vector<cache::Record>& stored) {
   const std::uint64_t revision = registry_.revision();
@@ -45,6 +50,23 @@ void Site::load(const std::vector<cache::Record>& stored) {
   }
 }
 
+void Site::load(cache::Store& store, const std::atomic<bool>& stopping) {
+  const std::uint64_t revision = registry_.revision();
+  const auto announce = c10::make_scope_exit([&] {
+    const std::scoped_lock lock(mutex_);
+    loaded_revision_ = revision;
+    load_ended_.notify_all();
+  });
+  if (loaded_revision_ == 0) {
+    intake_->read(store, stopping);
+  }
+  intake_->teach(loaded_revision_, stopping);
+}
+
+bool Site::catch_up(cache::Store& store, const std::atomic<bool>& stopping) {
+  return is_loaded() && intake_->catch_up(store, stopping);
+}
+
 bool Site::await_load(double timeout_us) {
   std::unique_lock lock(mutex_);
   return load_ended_.wait_for(lock, as_duration(timeout_us), [&] { return is_loaded(); });
@@ -56,6 +78,8 @@ cache::Record Site::learn(const CaseState& state, std::vector<cache::Finding> fi
     return cost_of(findings.at(i).device_us, findings.at(i).host_us);
   };
   cache::Record record = untuned_record(state);
+  // A stored record may come from a machine whose clock is ahead.
+  record.time = std::max(record.time, records_.time_after_newest(state.c));
   record.winner = cache::candidate_name(findings.at(winner));
   record.speedup = winner == 0 ? 1 : cost_us(0) / cost_us(winner);
   record.findings = std::move(findings);

@@ -13,20 +13,33 @@
 #include "tuner/record_book.h"
 #include "tuner/slot.h"
 
+namespace simmer::cache {
+class Store;
+}
+
 namespace simmer::tuner {
+
+class Intake;
 
 /// One processor and all that the tuner knows about it. Thread-safe.
 class Site {
  public:
   Site(std::unique_ptr<Processor> processor, const Registry& registry);
+  ~Site();
 
   Processor& processor() const { return *processor_; }
   Slot& slot() { return slot_; }
+  Predictor& predictor() { return predictor_; }
   const Predictor& predictor() const { return predictor_; }
   const RecordBook& records() const { return records_; }
 
   /// Takes in the records that were made on this kind of processor with this torch.
   void load(const std::vector<cache::Record>& stored);
+  /// Takes in the store's records. One thread at a time; it ends early once `stopping` is set.
+  void load(cache::Store& store, const std::atomic<bool>& stopping);
+  /// Now and then, takes in what other processes have stored since. True after a look, if this or
+  /// an earlier one has brought news.
+  bool catch_up(cache::Store& store, const std::atomic<bool>& stopping);
   /// False again after an addition to the registry, until the records of its op are taken in.
   bool is_loaded() const { return loaded_revision_ == registry_.revision(); }
   bool await_load(double timeout_us);
@@ -46,6 +59,7 @@ class Site {
   Slot slot_;
   Predictor predictor_;
   RecordBook records_;
+  std::unique_ptr<Intake> intake_;
 
   std::mutex mutex_;
   std::condition_variable load_ended_;

@@ -60,7 +60,7 @@ std::string why_winner_is_lost(const cache::Record& record, const Implementation
 
 Usability judge_findings(const cache::Record& record, const Registry& registry, const Op& op,
                          const Implementations& eligible) {
-  const Recollection past = RecordBook(registry).add(op, record, true);
+  const Recollection past = RecordBook(registry).recollect(op, record);
   const bool is_final = past.covers(eligible);
   if (record.winner == kStock) {
     return is_final ? Usability{.is_final = true}
