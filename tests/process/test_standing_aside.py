@@ -1,5 +1,7 @@
 """Where Simmer cannot run, it says so once and the job goes on."""
 
+import json
+import shutil
 import sys
 
 import pytest
@@ -20,6 +22,26 @@ def test_another_torch_version(shell, build, library, named_as):
     assert warning.startswith("simmer: built for torch ")
     assert f"has {named_as}" in warning
     assert "libsimmer_core" not in result.stdout
+
+
+def test_the_same_version_with_another_cuda(shell, build):
+    torch = shutil.copy(build / "lib/libsame_torch.so", shell.folder)
+    job = (
+        "import ctypes, sys; [ctypes.CDLL(library) for library in sys.argv[1:]]; "
+        "print(open('/proc/self/maps').read())"
+    )
+
+    def warning(*libraries):
+        result = shell.run(sys.executable, "-c", job, *libraries, build / "lib/libsimmer.so")
+        assert "libsimmer_core" not in result.stdout
+        return result.stderr
+
+    is_for_cuda = json.loads((build / "lib/simmer/build.json").read_text())["cuda"] != 0
+    if is_for_cuda:
+        assert "has a CPU-only build" in warning(torch)
+    (shell.folder / "libtorch_cuda.so").touch()
+    expected = "has a build of it for CUDA 12" if is_for_cuda else "has a CUDA build"
+    assert expected in warning(torch, build / "lib/libolder_cuda.so")
 
 
 def test_a_core_that_does_not_load(shell, moved):
