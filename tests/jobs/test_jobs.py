@@ -67,20 +67,39 @@ def test_a_pass_is_recomputed_as_it_first_ran(job, kind):
     assert stats["served"]["measured"] > 0
 
 
-@pytest.mark.parametrize(
-    ("way", "status"),
-    [
-        ("return", 0),
-        ("exit", 7),
-        ("exception", 1),
-        ("interrupt", -signal.SIGINT),
-        ("thread", 9),
-        ("fork", 0),
-    ],
-)
-def test_the_job_keeps_its_exit_status_with_a_trial_in_flight(job, way, status):
-    _, stderr = job("ending.py", way, status=status)
+def test_the_job_keeps_its_exit_status_with_a_trial_in_flight(importing_job, shell):
+    statuses = {"return": 0, "exit": 7, "exception": 1, "interrupt": -signal.SIGINT, "thread": 9}
+    ways = [*statuses] * 20 + ["fork"] * 2
+    endings, stderr = importing_job("endings.py", shell.folder, *ways)
+    assert len(endings) == len(ways)
+    assert [end for end in endings if end["status"] != statuses.get(end["way"], 0)] == []
     assert "simmer:" not in stderr
+    print("slowest ending:", max(end["seconds"] for end in endings), "s")
+
+
+def test_loading_starts_no_thread_and_a_child_can_use_the_device(importing_job):
+    assert importing_job("loading.py") == ({"threads": 0, "child": 0}, "")
+
+
+def test_frozen_and_deterministic_runs_repeat_their_bits(job):
+    job("train.py")
+    for kind, mode in ("ordinary", "frozen"), ("deterministic", "tune"):
+        variables = {"SIMMER_MODE": mode, "CUBLAS_WORKSPACE_CONFIG": ":4096:8"}
+        first, second = (job("seeded.py", kind, **variables)[0] for _ in range(2))
+        assert first["digest"] == second["digest"]
+        # Stored choices serve from the first call, however long the cache takes to load.
+        assert first["served"]["measured"] == second["served"]["measured"] > 0
+        assert first["served"]["measured"] % 10 == 0
+
+
+def test_a_hundred_thousand_shapes_leave_memory_flat(job, device):
+    stats, stderr = job("soak.py", "100000", "150" if device == "cuda" else "0")
+    assert (stats["cases_seen"] >= 100_000, stderr) == (True, "")
+    _, full, *_, last = stats["stages"]
+    # A case takes more than a kilobyte, and on a GPU kernels are still being loaded.
+    assert last["host"] - full["host"] < (256 if device == "cuda" else 16) << 20
+    assert last["device"] - full["device"] < 512 << 20
+    print(stats["stages"])
 
 
 def test_graph_captures_succeed_beside_trials(job, device):
@@ -97,3 +116,10 @@ def test_trials_give_up_their_memory_when_the_job_asks(job, device):
     stats, stderr = job("memory.py")
     assert not stats["trials_raised_the_peak"]
     assert stderr == ""
+
+
+def test_a_job_that_fills_the_gpu_runs_and_is_tuned(job, device):
+    if device != "cuda":
+        pytest.skip("only a GPU's memory is managed")
+    stats, stderr = job("crowded.py")
+    assert (stats["troubles"], stderr) == (0, "")

@@ -1,10 +1,15 @@
-"""Ends in the way named on the command line, just as a trial has begun."""
+"""Ends while a trial is in flight, and leaves a file whose time says when.
+
+usage: ending.py DEVICE WAY STEPS_INTO_THE_TRIAL FILE
+"""
 
 import ctypes
 import os
 import signal
 import sys
 import threading
+import time
+from pathlib import Path
 
 import torch
 from common import DEVICE, make_batch, make_model
@@ -15,6 +20,11 @@ model = make_model()
 batch = make_batch()
 while simmer.stats()["trials"] == 0:
     model(batch)
+    time.sleep(0.005)
+for _ in range(int(sys.argv[3])):
+    model(batch)
+    time.sleep(0.001)
+Path(sys.argv[4]).touch()
 
 match sys.argv[2]:
     case "exit":
