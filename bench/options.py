@@ -13,6 +13,7 @@ COMMANDS = {
     "speed": "step time, peak memory and loss of each job, against stock (the default)",
     "fidelity": "how far losses stray from stock's with dropout off, beside rounding alone",
     "deterministic": "whether a deterministic job's losses equal stock's bit for bit",
+    "finetune": "a LoRA fine-tune with transformers' Trainer under torchrun, against stock",
     "example": "the C++ example, linked with and without Simmer",
     "overhead": "host time per call, with and without Simmer's hook",
 }
@@ -38,6 +39,8 @@ class Options:
     tuning_seconds: float = 15
     varlen_steps: int = 45
     profile: tuple[str, ...] = ()
+    finetune_steps: int = 60
+    ranks: int = 1
     bin_dir: Path = REPOSITORY / "build" / "bin"
     example_steps: int | None = None
     force: tuple[str, ...] = ()
@@ -88,6 +91,13 @@ def add_job_options(parser: argparse.ArgumentParser, variants: tuple[str, ...]) 
     add("--tuning-seconds", type=positive, help=f"cap on a cold start ({Options.tuning_seconds})")
 
 
+def add_finetune_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--tiny", action="store_true", help="a toy model, to test the benchmark itself")
+    add("--steps", dest="finetune_steps", type=positive, help=f"({Options.finetune_steps})")
+    add("--ranks", type=positive, help=f"processes, each with a GPU of its own ({Options.ranks})")
+
+
 def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="python -m bench", description="Simmer's benchmarks.")
     subparsers = parser.add_subparsers(dest="command", required=True)
@@ -104,6 +114,8 @@ def build_parser() -> argparse.ArgumentParser:
         add_common_options(command)
         if name in DEFAULT_VARIANTS:
             add_job_options(command, DEFAULT_VARIANTS[name])
+        elif name == "finetune":
+            add_finetune_options(command)
         else:
             command.add_argument("--bin-dir", type=Path, help="the built programs (build/bin)")
     commands["speed"].add_argument(
@@ -156,4 +168,6 @@ def parse_options(arguments: list[str]) -> Options:
         parser.error(f"--profile names {', '.join(sorted(unused))}, which --variants lacks")
     if options.varlen_steps < 2:
         parser.error("--varlen-steps must be at least 2, since the first step is not compared")
+    if options.finetune_steps < 2:
+        parser.error("--steps must be at least 2, since the first step is not compared")
     return options

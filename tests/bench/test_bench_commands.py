@@ -64,6 +64,17 @@ def test_a_failed_run_loses_no_other(tmp_path: Path) -> None:
     assert failed == {"stock": False, "tunableop": True, "stock-again": False}
 
 
+@needs_models
+@needs_simmer
+@pytest.mark.skipif(not find_spec("peft"), reason="needs peft, from bench/requirements.txt")
+def test_the_fine_tune_runs_simmer_and_learns_like_stock(tmp_path: Path) -> None:
+    stock, *with_simmer = bench(tmp_path, "finetune", "--tiny", "--steps=4", "--timeout=600")
+    assert (len(stock["losses"]), stock["counters"], len(with_simmer)) == (4, {}, 2)
+    for run in with_simmer:
+        assert run["counters"]["calls"] > 0
+        assert run["figures"]["loss_gap"] < 1e-2
+
+
 @needs_simmer
 def test_the_linked_example_runs_simmer_and_learns_like_stock(tmp_path: Path) -> None:
     runs = bench(tmp_path, "example", "--steps=10", f"--bin-dir={Path(str(SIMMER)).parent}")
