@@ -68,6 +68,21 @@ std::shared_ptr<const MemoEntry> SharedMemo::find_or_admit(const CaseKey& key, A
   return entry;
 }
 
+void SharedMemo::retire(const Op& op) {
+  for (const auto& state : states()) {
+    if (state->c.op == &op) {
+      state->retired = true;
+    }
+  }
+}
+
+std::vector<std::shared_ptr<tuner::CaseState>> SharedMemo::states() {
+  const std::scoped_lock lock(mutex_);
+  std::vector<std::shared_ptr<tuner::CaseState>> all(seats_.size());
+  std::ranges::transform(seats_, all.begin(), [](const Seat& seat) { return seat.entry->state; });
+  return all;
+}
+
 tuner::CaseState* ThreadMemo::find(const CaseKey& key) const {
   for (const auto& entry : entries_[key.hash() % kSets]) {
     if (entry && entry->matches(key) && !entry->state->retired.load(std::memory_order_relaxed)) {

@@ -37,6 +37,10 @@ class SharedMemo {
   /// A new case that finds no idle one to replace comes back retired: it lasts for one call.
   std::shared_ptr<const MemoEntry> find_or_admit(const CaseKey& key, Admit admit);
 
+  /// The op's cases start afresh at their next calls.
+  void retire(const Op& op);
+  std::vector<std::shared_ptr<tuner::CaseState>> states();
+
  private:
   struct Seat {
     std::shared_ptr<const MemoEntry> entry;

@@ -12,6 +12,7 @@
 #include <utility>
 
 #include "references/text.h"
+#include "runtime/rank.h"
 #include "tuner/candidate.h"
 
 namespace simmer::runtime {
@@ -63,27 +64,29 @@ Expected set_devices(Options& options, std::string_view value) {
 }
 
 /// A bad item does not undo the good ones: `op=stock` may be keeping a job alive.
-Expected set_forced(Options& options, const Registry& registry, std::string_view value) {
+Expected set_forced(Options& options, std::string_view value) {
   Expected expected;
   for (const auto item : split(value, ',')) {
-    const auto [op_name, name] = split_once(item, '=');
-    const Op* const op = registry.find_op(op_name);
-    std::vector<std::string> valid;
-    if (op == nullptr) {
-      std::ranges::transform(registry.ops(), std::back_inserter(valid), &Op::name);
-      expected = "op=implementation,... where op is one of " + c10::Join(", ", valid);
-      continue;
-    }
-    valid.emplace_back(tuner::kStock);
-    std::ranges::transform(registry.implementations(*op), std::back_inserter(valid),
-                           &Implementation::name);
-    if (std::ranges::count(valid, name) == 0) {
-      expected = "for " + op->name() + " one of " + c10::Join(", ", valid);
+    if (const auto [op, name] = split_once(item, '='); op.empty() || name.empty()) {
+      expected = "op=implementation,...";
     } else {
-      options.tuner.forced[op->name()] = name;
+      options.tuner.forced[std::string(op)] = name;
     }
   }
   return expected;
+}
+
+/// The innermost launcher first. These variables are not ours, so a bad value gets no complaint.
+int ranks_in(const Environment& environment) {
+  for (const char* name : {"WORLD_SIZE", "SLURM_STEP_NUM_TASKS", "OMPI_COMM_WORLD_SIZE"}) {
+    const char* const value = environment(name);
+    const std::string_view text = value == nullptr ? "" : value;
+    if (int ranks = 0;
+        std::from_chars(text.begin(), text.end(), ranks).ptr == text.end() && ranks > 0) {
+      return ranks;
+    }
+  }
+  return 1;
 }
 
 std::string normalised(std::string_view value) {
@@ -101,7 +104,7 @@ std::string normalised(std::string_view value) {
 Options read_options(const Environment& environment, const Registry& registry, bool has_gpu) {
   using log::Level;
   using tuner::Mode;
-  Options options{.serve_cpu = !has_gpu};
+  Options options{.registry = &registry, .serve_cpu = !has_gpu};
   tuner::Settings& settings = options.tuner;
   const std::vector<Variable> variables{
       {"SIMMER_MODE",
@@ -118,7 +121,7 @@ Options read_options(const Environment& environment, const Registry& registry, b
                                                    {"no", false}})},
       {"SIMMER_BUDGET", [&](auto value) { return set_budget(options, value); }},
       {"SIMMER_DEVICES", [&](auto value) { return set_devices(options, value); }},
-      {"SIMMER_FORCE", [&](auto value) { return set_forced(options, registry, value); }},
+      {"SIMMER_FORCE", [&](auto value) { return set_forced(options, value); }},
       {"SIMMER_LOG", one_of(options.log_level, {{"quiet", Level::kQuiet},
                                                 {"warn", Level::kWarn},
                                                 {"info", Level::kInfo},
@@ -133,10 +136,36 @@ Options read_options(const Environment& environment, const Registry& registry, b
                                    *expected + ". The default applies.");
     }
   }
+  if (options.log_level == Level::kInfo && is_later_rank(environment)) {
+    options.log_level = Level::kWarn;
+  }
   if (const char* const path = environment("SIMMER_STATS")) {
     options.stats_path = path;
   }
+  settings.ranks = ranks_in(environment);
   return options;
+}
+
+std::vector<std::string> Options::unknown_forced_names() const {
+  std::vector<std::string> complaints;
+  for (const auto& [op_name, name] : tuner.forced) {
+    const Op* const op = registry->find_op(op_name);
+    std::vector<std::string> valid;
+    if (op == nullptr) {
+      std::ranges::transform(registry->ops(), std::back_inserter(valid), &Op::name);
+    } else {
+      valid.emplace_back(tuner::kStock);
+      std::ranges::transform(registry->implementations(*op), std::back_inserter(valid),
+                             &Implementation::name);
+    }
+    if (op == nullptr || std::ranges::count(valid, name) == 0) {
+      complaints.push_back(c10::str("SIMMER_FORCE=", op_name, "=", name, " is not valid; expected ",
+                                    op == nullptr ? "as the op" : "for " + op_name, " one of ",
+                                    c10::Join(", ", valid),
+                                    ". The default applies unless the job adds that name."));
+    }
+  }
+  return complaints;
 }
 
 bool machine_has_gpu() {

@@ -11,6 +11,10 @@
 namespace simmer::runtime {
 
 struct Options {
+  /// A complaint for each item of SIMMER_FORCE that names nothing in the registry by now.
+  std::vector<std::string> unknown_forced_names() const;
+
+  const Registry* registry = nullptr;
   tuner::Settings tuner;
   bool serve_cuda = true;
   bool serve_cpu = false;

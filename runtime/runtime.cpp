@@ -9,25 +9,23 @@
 
 #include "kernels/cuda/kernel_store.h"
 #include "references/bypass.h"
+#include "runtime/api/entries.h"
+#include "runtime/api/plugins.h"
+#include "runtime/api/python.h"
 #include "runtime/hooks/hooks.h"
+#include "runtime/instance.h"
 #include "runtime/options.h"
 #include "runtime/server.h"
 #include "runtime/stats.h"
+#include "runtime/summary.h"
 #include "tuner/fork_gate.h"
 
 namespace simmer::runtime {
 namespace {
 
 cache::Locations locations_for(tuner::Mode mode) {
-  cache::Locations locations = cache::locations_from_environment();
-  if (mode == tuner::Mode::kFrozen && !locations.writable.empty()) {
-    std::error_code absent;
-    if (std::filesystem::exists(locations.writable, absent)) {
-      locations.read_only.push_back(locations.writable);
-    }
-    locations.writable.clear();
-  }
-  return locations;
+  const cache::Locations locations = cache::locations_from_environment();
+  return mode == tuner::Mode::kFrozen ? cache::frozen(locations) : locations;
 }
 
 struct Runtime {
@@ -76,8 +74,19 @@ struct ThreadGuard {
 
 void guard_this_thread() { thread_local const ThreadGuard guard; }
 
+/// Not at the start, since the job may yet add the ops and implementations that it forces.
+void check_forced_names() {
+  static std::atomic<bool> is_done = false;
+  if (!is_done.exchange(true)) {
+    for (const std::string& complaint : instance.load()->options.unknown_forced_names()) {
+      log::warn(complaint);
+    }
+  }
+}
+
 [[gnu::noinline]] Server* start_serving_this_thread() {
   if (!thread_is_ending) {
+    check_forced_names();
     guard_this_thread();
     this_server = new Server(instance.load()->tuner, instance.load()->memo);
   }
@@ -109,6 +118,8 @@ void start_once() {
     serves_cuda = runtime.options.serve_cuda;
     serves_cpu = runtime.options.serve_cpu;
   }
+  install_entries();
+  load_plugins_from_environment();
 }
 
 }  // namespace
@@ -125,12 +136,17 @@ void stop() {
   }
   std::call_once(runtime->stopped, [&] {
     const bool was_idle = runtime->tuner.is_idle();
-    runtime->tuner.stop();
+    if (python::has_abandoned_worker()) {
+      runtime->tuner.stop(0);
+    } else {
+      runtime->tuner.stop();
+    }
+    check_forced_names();
     const tuner::Counters& counters = runtime->tuner.counters();
     // A launcher such as torchrun calls no op, and must not overwrite its job's file.
     const bool is_job = counters.cases_seen.get() > 0;
-    if (is_job) {
-      log::info(stats_summary(counters));
+    if (is_job && log::enabled(log::Level::kInfo)) {
+      log::info(summary_of(counters, runtime->tuner.totals()));
     }
     if (!runtime->options.stats_path.empty()) {
       write_stats(runtime->options.stats_path, stats_json(counters, was_idle),
@@ -146,6 +162,18 @@ std::string stats() {
   }
   return stats_json(runtime->tuner.counters(), runtime->tuner.is_idle());
 }
+
+bool is_forked_child() { return instance != nullptr && instance.load()->process != getpid(); }
+
+std::optional<Instance> active_instance() {
+  Runtime* const runtime = instance;
+  if (runtime == nullptr || is_forked_child() || runtime->options.tuner.mode == tuner::Mode::kOff) {
+    return std::nullopt;
+  }
+  return Instance{runtime->options, runtime->tuner, runtime->memo};
+}
+
+bool is_job_thread() { return this_server != nullptr || thread_is_ending; }
 
 [[gnu::hot]] bool wants(c10::DispatchKey backend) {
   const bool is_served =

@@ -74,6 +74,15 @@ bool Server::serve_with_key(const Op& op, const Call& call, bool deterministic, 
   return nullptr;
 }
 
+bool Server::count_forced(bool is_replaced) {
+  counts_->served_by(tuner::Evidence::kNone).add_alone();
+  if (is_replaced) {
+    counts_->replaced.add_alone();
+    counts_->unvalidated.add_alone();
+  }
+  return is_replaced;
+}
+
 [[gnu::cold]] void Server::time_first_call() {
   const double us = tuner::now_us() - admitted_us_;
   // After the last call of a pass, this thread has been waiting for another's.
@@ -102,6 +111,8 @@ bool Server::run(tuner::CaseState& state, const tuner::ChoiceHistory::Entry& ent
 
   counts_->replaced.add_alone();
   counts_->saved_ns.add_alone(entry.choice.saving_ns);
+  state.replaced_calls.add_alone();
+  state.saved_ns.add_alone(entry.choice.saving_ns);
   if (!validated) {
     counts_->unvalidated.add_alone();
   }

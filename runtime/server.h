@@ -5,6 +5,7 @@
 #include <memory>
 
 #include "references/case_hash.h"
+#include "runtime/api/scope.h"
 #include "runtime/memo.h"
 #include "runtime/timeline.h"
 #include "tuner/tuner.h"
@@ -21,6 +22,11 @@ class Server {
 
   /// False if stock must serve the call, in which case nothing has been written.
   [[gnu::always_inline]] bool serve(const Op& op, const Call& call, Outputs& outputs) {
+    if (Scope::is_in_use()) [[unlikely]] {
+      if (const Forced forced = serve_in_scope(op, call, outputs); forced != Forced::kNo) {
+        return count_forced(forced == Forced::kServed);
+      }
+    }
     const bool deterministic = context_.deterministicAlgorithms();
     tuner::CaseState* const state = memo_.guess(CaseHash(op, call, deterministic ? 1 : 0).value());
     if (state != nullptr && !newcomer_ && !state->retired.load(std::memory_order_relaxed) &&
@@ -38,6 +44,7 @@ class Server {
  private:
   bool serve_with_key(const Op& op, const Call& call, bool deterministic, Outputs& outputs);
   tuner::CaseState* admit(const CaseKey& key, const Op& op, const Call& call, bool deterministic);
+  bool count_forced(bool is_replaced);
   void time_first_call();
   bool run(tuner::CaseState& state, const tuner::ChoiceHistory::Entry& entry, const Call& call,
            Outputs& outputs);

@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <limits>
 
+#include "references/cold_plan.h"
 #include "tuner/log.h"
 #include "tuner/site.h"
+#include "tuner/validation/shadow.h"
 
 namespace simmer::tuner {
 namespace {
@@ -13,6 +15,35 @@ std::shared_ptr<const Plan> prepare(const CaseState& state, const Candidate& can
   std::shared_ptr<const Plan> plan;
   state.site.processor().with_device(
       [&] { plan = candidate.implementation->prepare(state.c, candidate.configuration, wait); });
+  return plan;
+}
+
+void warm_up(const CaseState& state, const Plan& plan) try {
+  const Case& c = state.c;
+  Processor& processor = state.site.processor();
+  processor.run_trial([&] {
+    Shadow data(c);
+    at::Generator random = processor.make_generator(0);
+    c.op->generate(c, 0, data.operands(), random);
+    TorchMemory memory(c.device);
+    c.op->exercise(data.operands().call(),
+                   [&](const Call& call) { return plan.run(call, memory); });
+  });
+} catch (const c10::OutOfMemoryError&) {
+  log::debug(state.c.op->name() + " " + state.c.text() + ": no room to compile ahead of the job");
+}
+
+/// A plan that the job need not wait for, unless it waits for everything in order to be repeatable.
+std::shared_ptr<const Plan> prepare_warm(const CaseState& state, const Candidate& candidate,
+                                         Wait wait) {
+  auto plan = prepare(state, candidate, wait);
+  const auto* const cold = dynamic_cast<const ColdPlan*>(plan.get());
+  if (cold != nullptr && cold->is_cold() && !state.repeatable) {
+    if (wait == Wait::kNo) {
+      return nullptr;
+    }
+    warm_up(state, *plan);
+  }
   return plan;
 }
 
@@ -34,6 +65,13 @@ bool may_serve(const CaseState& state, const Candidate& candidate,
 }
 
 }  // namespace
+
+bool Chooser::is_forced(const Op& op) const {
+  const auto found = settings_.forced.find(op.name());
+  return found != settings_.forced.end() &&
+         (found->second == kStock || std::ranges::count(registry_.implementations(op),
+                                                        found->second, &Implementation::name) > 0);
+}
 
 Decision Chooser::decide(const CaseState& state, Wait wait) const {
   const Implementations eligible = registry_.implementations(state.c);
@@ -90,7 +128,7 @@ std::optional<Decision> Chooser::recorded(const CaseState& state, const Case& c,
   if (!may_serve(state, past->winner, eligible)) {
     return std::nullopt;
   }
-  if (auto plan = prepare(state, past->winner, wait)) {
+  if (auto plan = prepare_warm(state, past->winner, wait)) {
     decision.choice = {past->winner, std::move(plan),        Evidence::kMeasured,
                        true,         as_ns(past->saving_us), past->stock_us};
     return decision;
@@ -110,7 +148,7 @@ Decision Chooser::predicted(const CaseState& state, const Implementations& eligi
     if (!may_serve(state, candidate, eligible)) {
       continue;
     }
-    if (auto plan = prepare(state, candidate, wait)) {
+    if (auto plan = prepare_warm(state, candidate, wait)) {
       return {{candidate, std::move(plan), Evidence::kPredicted, false, as_ns(saving_us)}};
     }
     if (wait == Wait::kNo) {

@@ -25,7 +25,9 @@ class Chooser {
   Chooser(const Settings& settings, const Registry& registry)
       : settings_(settings), registry_(registry) {}
 
-  bool is_forced(const Op& op) const { return settings_.forced.contains(op.name()); }
+  /// False while the forced implementation has not been added.
+  bool is_forced(const Op& op) const;
+  /// Only outside a trial, since a plan may have to be warmed up in one.
   Decision decide(const CaseState& state, Wait wait) const;
 
  private:

@@ -58,11 +58,25 @@ TEST(Options, ABadValueIsNamedWithTheValidOnesAndTheDefaultApplies) {
 }
 
 TEST(Options, ABadForcedItemLeavesTheGoodOnes) {
-  const Options options = options_of({{"SIMMER_FORCE", "mm=magic,bmm=stock"}});
-  EXPECT_THAT(options.complaints, ElementsAre(HasSubstr("stock, cublaslt")));
+  const Options options = options_of({{"SIMMER_FORCE", "mm,bmm=stock"}});
+  EXPECT_THAT(options.complaints, ElementsAre(HasSubstr("op=implementation")));
   EXPECT_THAT(options.tuner.forced, ElementsAre(testing::Pair("bmm", "stock")));
-  EXPECT_THAT(options_of({{"SIMMER_FORCE", "gemm=stock"}}).complaints,
-              ElementsAre(HasSubstr("addmm")));
+}
+
+TEST(Options, ForcedNamesAreCheckedAgainstWhatTheJobHasAddedByThen) {
+  const Options options = options_of({{"SIMMER_FORCE", "mm=magic,bmm=stock,gemm=stock"}});
+  EXPECT_THAT(options.complaints, ElementsAre());
+  EXPECT_THAT(options.unknown_forced_names(),
+              ElementsAre(AllOf(HasSubstr("gemm=stock"), HasSubstr("addmm")),
+                          AllOf(HasSubstr("mm=magic"), HasSubstr("one of stock, "))));
+}
+
+TEST(Options, TheInnermostLauncherTellsTheRanks) {
+  EXPECT_EQ(options_of({}).tuner.ranks, 1);
+  EXPECT_EQ(options_of({{"WORLD_SIZE", "16"}, {"SLURM_STEP_NUM_TASKS", "2"}}).tuner.ranks, 16);
+  const Options options = options_of({{"WORLD_SIZE", "0"}, {"OMPI_COMM_WORLD_SIZE", "4"}});
+  EXPECT_EQ(options.tuner.ranks, 4);
+  EXPECT_THAT(options.complaints, ElementsAre());
 }
 
 }  // namespace

@@ -4,22 +4,42 @@ The SIMMER_* environment variables are read at that moment.
 """
 
 import atexit
-import json
-from typing import Any
 
-import torch  # noqa: F401  (the shim starts only once torch is in the process)
+from simmer import _callbacks, _core, _plugins
+from simmer._control import (
+    ImplementationInfo,
+    Outcome,
+    benchmark,
+    force,
+    implementations,
+    stats,
+    validate,
+    wait_until_idle,
+)
+from simmer._custom import CustomOp, implementation, op
+from simmer._plugins import load_plugin
 
-from simmer._shim import Shim
+__all__ = [
+    "CustomOp",
+    "ImplementationInfo",
+    "Outcome",
+    "benchmark",
+    "force",
+    "implementation",
+    "implementations",
+    "load_plugin",
+    "op",
+    "stats",
+    "validate",
+    "wait_until_idle",
+]
 
-__all__ = ["stats"]
 
-_shim = Shim()
-_shim.start()
 # The core's own exit handler would run only after Python has finalised.
-atexit.register(_shim.stop)
+@atexit.register
+def _stop() -> None:
+    _callbacks.close()
+    _core.shim.stop()
 
 
-def stats() -> dict[str, Any]:
-    """Return this process's counters, or an empty dict if Simmer could not start."""
-    counters: dict[str, Any] = json.loads(_shim.stats_json())
-    return counters
+_plugins.load_from_environment()

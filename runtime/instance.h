@@ -1,0 +1,22 @@
+#pragma once
+
+#include "runtime/memo.h"
+#include "runtime/options.h"
+#include "tuner/tuner.h"
+
+namespace simmer::runtime {
+
+/// The parts of Simmer in this process.
+struct Instance {
+  const Options& options;
+  tuner::Tuner& tuner;
+  SharedMemo& memo;
+};
+
+/// Empty before the start, with SIMMER_MODE=off, and in a forked child.
+std::optional<Instance> active_instance();
+bool is_forked_child();
+/// Whether this thread has offered a call to serve(), which the tuner's threads never do.
+bool is_job_thread();
+
+}  // namespace simmer::runtime

@@ -1,0 +1,115 @@
+"""Steering and inspecting Simmer."""
+
+import contextlib
+import json
+import math
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from simmer import _core
+
+# Short, so that Ctrl-C gets through between two trials.
+_SETTLING_STEP_S = 0.2
+
+
+@dataclass(frozen=True)
+class ImplementationInfo:
+    op: str
+    name: str
+    device: Literal["cuda", "cpu", "any"]
+    forward: bool
+    backward: bool
+    exact: bool
+    deterministic: bool
+    #: Why it cannot run here; empty if it can.
+    unavailable: str
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What became of one candidate on one case. The times are 0 unless it was timed."""
+
+    op: str
+    case: str
+    implementation: str
+    configuration: str
+    verdict: Literal["passed", "failed", "unsupported"]
+    reason: str
+    device_us: float
+    host_us: float
+
+
+def stats() -> dict[str, Any]:
+    """Return this process's counters, or an empty dict if Simmer could not start."""
+    counters: dict[str, Any] = json.loads(_core.shim.stats_json())
+    return counters
+
+
+def implementations(op: Any = None) -> list[ImplementationInfo]:
+    """List those of one op, given as such or by name, or of all ops. Stock is not listed."""
+    if not _core.is_present:
+        return []
+    name = getattr(op, "name", op)
+    if not isinstance(name, str | None):
+        raise TypeError(f"implementations: got {type(op).__name__}; expected an op or its name")
+    return [ImplementationInfo(**row) for row in _core.call("implementations", name or "")]
+
+
+@contextlib.contextmanager
+def force(**implementation_by_op: str) -> Iterator[None]:
+    """Make this thread's calls of some ops, and their backward passes, run these implementations.
+
+    One that cannot serve a call raises RuntimeError. "stock" is a name too. Scopes nest, and also
+    work as decorators.
+    """
+    for op, name in implementation_by_op.items():
+        if not isinstance(name, str):
+            raise TypeError(
+                f"force: {op} is {type(name).__name__}; expected an implementation's name"
+            )
+    if not _core.is_present and set(implementation_by_op.values()) <= {"stock"}:
+        yield
+        return
+    scope = _core.call("force", implementation_by_op)
+    try:
+        yield
+    finally:
+        _core.call("close", scope)
+
+
+def examine(
+    calls: Callable[[], object], timed: bool, op: str = "", implementation: str = ""
+) -> list[Outcome]:
+    """An empty name stands for all."""
+    scope = _core.call("record")
+    try:
+        calls()
+        return [Outcome(**row) for row in _core.call("examine", scope, timed, op, implementation)]
+    finally:
+        _core.call("close", scope)
+
+
+def validate(function: Callable[..., object], /, *args: Any, **kwargs: Any) -> list[Outcome]:
+    """Call the function once, then validate every implementation on each case that it made.
+
+    They are checked on the very operands, and on generated ones. No choice changes.
+    """
+    return examine(lambda: function(*args, **kwargs), timed=False)
+
+
+def benchmark(function: Callable[..., object], /, *args: Any, **kwargs: Any) -> list[Outcome]:
+    """As `validate`, and time stock and the implementations that pass."""
+    return examine(lambda: function(*args, **kwargs), timed=True)
+
+
+def wait_until_idle(timeout: float | None = None) -> bool:
+    """Tune every case met so far, whatever the budget. False if `timeout` seconds pass first."""
+    deadline = time.monotonic() + (math.inf if timeout is None else timeout)
+    while _core.is_present:
+        if _core.call("settle", min(_SETTLING_STEP_S, deadline - time.monotonic())):
+            break
+        if time.monotonic() >= deadline:
+            return False
+    return True
