@@ -81,8 +81,13 @@ class Tuner {
   Worker::Next step();
   std::vector<Site*> sites() const;
   void load(Site& site);
+  void append(const cache::Record& record);
   void store_untuned();
   void show_progress();
+  /// Takes over what other ranks have stored meanwhile.
+  void catch_up(Site& site);
+  /// Whether the case needs no trial, now that its record is applied if it has a whole one.
+  bool adopt_record(const std::shared_ptr<CaseState>& state);
   std::optional<Task> next_task();
   Ledger ledger() const;
   void run_task(const Task& task);

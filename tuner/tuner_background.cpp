@@ -41,15 +41,39 @@ Ledger Tuner::ledger() const {
 void Tuner::load(Site& site) {
   if (!site.is_loaded()) {
     const auto in_store = raised(in_store_);
-    site.load(store_.load());
+    site.load(store_, worker_.stopping());
   }
+}
+
+bool Tuner::adopt_record(const std::shared_ptr<CaseState>& state) {
+  const auto past = state->pending ? state->site.records().find(state->c) : std::nullopt;
+  if (past && past->covers(registry_.implementations(state->c))) {
+    apply(state, Wait::kYes);
+  }
+  return !state->pending;
+}
+
+void Tuner::catch_up(Site& site) {
+  if (const auto in_store = raised(in_store_); !site.catch_up(store_, worker_.stopping())) {
+    return;
+  }
+  withdraw_untrusted();
+  // Here, since the scheduler holds back a case whose trial the job cannot afford.
+  for (const auto& state : queue_.items(Chore::kTune)) {
+    adopt_record(state);
+  }
+}
+
+void Tuner::append(const cache::Record& record) {
+  const auto in_store = raised(in_store_);
+  const ForkGate::Outside outside;
+  store_.append(record);
 }
 
 void Tuner::store_untuned() {
   for (const auto& state : met_.take()) {
     if (state->pending) {
-      const auto in_store = raised(in_store_);
-      store_.append(state->site.untuned_record(*state));
+      append(state->site.untuned_record(*state));
     }
   }
 }
@@ -82,6 +106,7 @@ Worker::Next Tuner::step() try {
   const QuietThread quiet;
   for (Site* site : sites()) {
     load(*site);
+    catch_up(*site);
   }
   store_untuned();
   if (auto errand = errands_.take()) {
@@ -118,13 +143,15 @@ void Tuner::run_task(const Task& task) {
       (is_review && (!serving.choice.plan || serving.withdrawn))) {
     return;
   }
-  // It may have been tuned on request since it was queued, or by another rank.
-  if (const auto past = state.site.records().find(state.c);
-      task.chore == Chore::kTune && past && past->covers(registry_.implementations(state.c))) {
-    apply(task.state, Wait::kYes);
-    if (!state.pending) {
-      return;
-    }
+  // Since it was queued, a request or another rank may have settled it.
+  if (task.chore == Chore::kTune && adopt_record(task.state)) {
+    return;
+  }
+  if (const auto past = is_review ? state.site.records().find(state.c) : std::nullopt;
+      past && past->rejects(serving.choice.candidate)) {
+    state.choices.withdraw(serving.choice.candidate);
+    publish(state, {.evidence = Evidence::kMeasured});
+    return;
   }
   const ProfileRange range((is_review ? "review " : "trial ") + title_of(state.c));
   const double started_us = now_us();

@@ -4,7 +4,6 @@
 
 #include "tuner/live_timer.h"
 #include "tuner/log.h"
-#include "tuner/raised.h"
 #include "tuner/smaller_case.h"
 #include "tuner/tuner.h"
 
@@ -100,11 +99,16 @@ bool Tuner::survives_live_timing(CaseState& state, TrialContext& context) {
   const LiveReadings live = time_live(state, context);
   state.was_timed_live = true;
   std::vector<cache::Finding> findings = findings_with(state, winner);
+  // Where the host sets the pace, a live reading includes the device's wait for it.
+  const bool is_comparable = live.stock_us > 0 || findings[1].device_us > findings[1].host_us;
   findings[0].device_us = live.stock_us > 0 ? live.stock_us : findings[0].device_us;
   findings[1].device_us = live.winner_us;
   if (live.stock_wins) {
     counters_.demoted.add();
     return_to_stock(state, std::move(findings));
+  } else if (is_comparable) {
+    state.site.predictor().advise({state.c, state.class_text},
+                                  {{{}, findings[0]}, {winner, findings[1]}});
   }
   return !live.stock_wins;
 }
@@ -165,8 +169,7 @@ cache::Record Tuner::conclude(const CaseState& state, std::vector<cache::Finding
   }
   tally_.note_rejections(record);
   log_findings(record);
-  const auto in_store = raised(in_store_);
-  store_.append(record);
+  append(record);
   return record;
 }
 

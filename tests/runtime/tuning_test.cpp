@@ -152,6 +152,17 @@ TEST_F(Tuning, AWinnerThatLosesInTheJobIsDemoted) {
   EXPECT_EQ(cache.records().at(0).findings.at(1).device_us, 1.5 * kStockUs);
 }
 
+TEST_F(Tuning, TheModelLearnsFromLiveTimings) {
+  const auto job_thread = std::this_thread::get_id();
+  plant("flatters", [&](const Call& call, Memory& memory) {
+    return taking(std::this_thread::get_id() == job_thread ? 0.9 : 0.3, right)(call, memory);
+  });
+  Job job = start({.budget_percent = 100, .first_review_us = 1});
+  job.train(step(job), [&] { return job.counters().reviews.get() > 1; });
+  const cache::Record next = job.tuner().tune_now(Case::parse(op, c10::kCPU, "f32[2001]"));
+  EXPECT_GT(next.findings.at(1).predicted_us, 0.4 * kStockUs);
+}
+
 TEST_F(Tuning, AWinnerStaysIfTheJobSlowsStockAsMuch) {
   plant("quick", taking(0.5, right));
   Job job = start({.budget_percent = 100, .first_review_us = 1});
