@@ -8,6 +8,8 @@
 #include <iostream>
 #include <stdexcept>
 
+#include "tools/command/installation.h"
+
 namespace simmer::command {
 namespace {
 
@@ -27,7 +29,13 @@ fs::path library_folder() {
   return folder;
 }
 
-fs::path helper_program() { return library_folder() / "simmer" / "helper"; }
+fs::path helper_program() {
+  fs::path helper = library_folder() / "simmer" / "helper";
+  if (const auto obstacle = obstacle_to(helper)) {
+    throw std::runtime_error(obstacle->fact + "; " + obstacle->remedy);
+  }
+  return helper;
+}
 
 int become(std::vector<std::string> command) {
   std::vector<char*> arguments;

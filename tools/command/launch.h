@@ -13,7 +13,8 @@ inline constexpr const char* kShim = "libsimmer.so";
 /// The lib folder beside this program's bin. Throws if Simmer's libraries are not there.
 std::filesystem::path library_folder();
 
-/// The program that holds the subcommands which need torch.
+/// The program that holds the subcommands which need torch. Throws if it cannot run, as when
+/// torch is missing or is another than Simmer was built for.
 std::filesystem::path helper_program();
 
 /// Replaces this process with `command`. Returns only if that fails, with a shell's exit status.
