@@ -9,10 +9,13 @@ set_target_properties(simmer_command PROPERTIES OUTPUT_NAME simmer)
 target_link_libraries(simmer_command PRIVATE simmer_cache simmer_cli simmer_warnings)
 
 # The subcommands that need torch, so that the others start at once and work without it.
-file(GLOB_RECURSE sources CONFIGURE_DEPENDS helper/*.cpp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS helper/*.cpp measure/*.cpp warm/*.cpp)
 add_executable(simmer_helper cli/main.cpp ${sources})
 set_target_properties(simmer_helper PROPERTIES
   OUTPUT_NAME helper RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/simmer)
+file(GLOB case_lists CONFIGURE_DEPENDS measure/cases/*.txt)
+simmer_embed(simmer_helper ${case_lists})
+configure_file(measure/compiled_ops.py ${PROJECT_BINARY_DIR}/lib/simmer/compiled_ops.py COPYONLY)
 simmer_link_runtime(simmer_helper)
 target_link_libraries(simmer_helper PRIVATE
   simmer_cli nlohmann_json::nlohmann_json TBB::tbb simmer_warnings)
@@ -31,5 +34,7 @@ foreach(file METADATA entry_points.txt)
 endforeach()
 
 add_subdirectory(costs)
-add_subdirectory(measure)
 add_subdirectory(report)
+if(SIMMER_BUILD_TESTS)
+  add_subdirectory(../tests/commands planted)
+endif()

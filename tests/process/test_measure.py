@@ -1,4 +1,4 @@
-"""simmer_measure and simmer_costs, as docs/model.md uses them."""
+"""`simmer bench --timings` and simmer_costs, as docs/model.md uses them."""
 
 import json
 import re
@@ -8,11 +8,11 @@ from pathlib import Path
 ROOT = Path(__file__).parents[2]
 
 
-def test_a_bad_case_is_reported_and_the_others_are_timed(shell, build):
+def test_a_bad_case_is_reported_and_the_others_are_timed(shell, simmer, build):
     (shell.folder / "cases").write_text(
         "# group tiny\nmm f32[8,3] f32[4,8]\n\nmm f32[64,32] f32[32,8]\n"
     )
-    command = [build / "bin/simmer_measure", "--device", "cpu", "--json", "timings", "cases"]
+    command = [simmer, "bench", "--timings", "timings", "--cases", "cases"]
     table = shell.run(*command, status=1).stdout
     assert "FAILED: the op does not accept this case" in table
 

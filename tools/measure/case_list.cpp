@@ -1,5 +1,7 @@
 #include "tools/measure/case_list.h"
 
+#include <set>
+#include <sstream>
 #include <stdexcept>
 
 #include "references/registry.h"
@@ -7,7 +9,6 @@
 #include "tuner/log.h"
 
 namespace simmer::measure {
-namespace {
 
 Case parse_case(std::string_view line, c10::Device device) {
   const auto [name, text] = split_once(line, ' ');
@@ -22,13 +23,13 @@ Case parse_case(std::string_view line, c10::Device device) {
   return c;
 }
 
-}  // namespace
-
-std::vector<Measurement> read_cases(std::istream& input, c10::Device device) {
+std::vector<Measurement> read_cases(const std::string& text, c10::Device device) {
   constexpr std::string_view kGroup = "# group ";
   std::vector<Measurement> measurements;
   std::string group;
+  std::istringstream input(text);
   for (std::string line; std::getline(input >> std::ws, line);) {
+    line.erase(line.find_last_not_of(" \t\r") + 1);
     if (line.starts_with(kGroup)) {
       group = line.substr(kGroup.size());
     }
@@ -43,6 +44,37 @@ std::vector<Measurement> read_cases(std::istream& input, c10::Device device) {
     }
   }
   return measurements;
+}
+
+std::string built_in_cases(c10::DeviceType device) {
+  if (device == c10::kCUDA) {
+    return
+#include "tools/measure/cases/cuda.txt.inc"
+        ;
+  }
+  return
+#include "tools/measure/cases/cpu.txt.inc"
+      ;
+}
+
+void keep_only(std::string_view op_or_family, std::vector<Measurement>& measurements) {
+  std::set<std::string> families;
+  std::erase_if(measurements, [&](const Measurement& measurement) {
+    if (!measurement.c) {
+      return split_once(measurement.line, ' ').first != op_or_family;
+    }
+    const Op& op = *measurement.c->op;
+    families.insert(family_of(op));
+    return op.name() != op_or_family && family_of(op) != op_or_family;
+  });
+  if (measurements.empty()) {
+    std::string known;
+    for (const std::string& family : families) {
+      known += (known.empty() ? "; there are some of " : ", ") + family;
+    }
+    throw std::invalid_argument("there are no cases of '" + std::string(op_or_family) + "'" +
+                                known);
+  }
 }
 
 }  // namespace simmer::measure

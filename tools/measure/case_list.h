@@ -1,14 +1,24 @@
 #pragma once
 
-#include <istream>
+#include <string>
+#include <string_view>
 #include <vector>
 
 #include "tools/measure/measurement.h"
 
 namespace simmer::measure {
 
+/// Reads "OP CASE". Throws std::invalid_argument unless it is a case that its op accepts.
+Case parse_case(std::string_view line, c10::Device device);
+
 /// Reads lines of the form "OP CASE". "# group NAME" labels those that follow; other comments and
 /// blank lines are skipped. A bad line becomes a measurement that has failed.
-std::vector<Measurement> read_cases(std::istream& input, c10::Device device);
+std::vector<Measurement> read_cases(const std::string& text, c10::Device device);
+
+/// The list that `simmer bench` runs unless it is given another.
+std::string built_in_cases(c10::DeviceType device);
+
+/// Keeps the cases of one op or family. Throws if there are none.
+void keep_only(std::string_view op_or_family, std::vector<Measurement>& measurements);
 
 }  // namespace simmer::measure

@@ -8,77 +8,211 @@
 namespace simmer::measure {
 namespace {
 
-double to_hundredths(double value) { return std::round(value * 100) / 100; }
+using Json = nlohmann::ordered_json;
+using std::setw;
+
+/// Smaller cases run from the L2 cache, or are over before the GPU is full.
+constexpr double kLargeBytes = 64e6;
+constexpr double kAimedShare = 0.85;
+
+double tflops(const Work& work, double us) { return work.flops / us / 1e6; }
+
+double stock_us(const Measurement& measurement) {
+  return measurement.contenders.front().timing.device_us();
+}
+
+const tuner::Contender* ours(const Measurement& measurement) {
+  const auto ranking = measurement.ranking();
+  return ranking.empty() ? nullptr : &measurement.contenders[ranking.front()];
+}
+
+Work work_of(const Measurement& measurement) {
+  const Case& c = *measurement.sound_case();
+  return c.op->work(c);
+}
+
+Json rejections(const Measurement& measurement) {
+  Json all = Json::array();
+  for (const tuner::Contender& contender : measurement.contenders) {
+    if (contender.verdict == cache::Verdict::kRejected) {
+      all.push_back({{"candidate", contender.candidate.name()}, {"reason", contender.reason}});
+    }
+  }
+  return all;
+}
 
 }  // namespace
 
-std::string heading(const tuner::Processor& processor, double copy_bytes_per_us) {
+struct Report::Family {
+  std::string name;
+  int cases = 0;
+  double log_speedup = 0;
+  /// Ours, on each large case that memory bounds; 0 where we have no candidate.
+  std::vector<double> shares;
+
+  double speedup() const { return std::exp(log_speedup / cases); }
+  std::int64_t at_aim() const {
+    return std::ranges::count_if(shares, [](double share) { return share >= kAimedShare; });
+  }
+};
+
+bool Report::is_compute_bound(const Work& work) const {
+  return processor_.floor_us({work.flops, 0, work.tensor_cores}) >
+         processor_.floor_us({.bytes = work.bytes});
+}
+
+double Report::share_of_copy(const Work& work, double us) const {
+  return work.bytes / us / copy_bytes_per_us_;
+}
+
+std::string Report::heading() const {
   std::ostringstream text;
-  text << processor.identity().name << ", copy bandwidth " << std::lround(copy_bytes_per_us / 1e3)
-       << " GB/s\n device us   host us set-up us  speed-up         reached  candidate\n";
+  text << processor_.identity().name << ", copy bandwidth " << std::lround(copy_bytes_per_us_ / 1e3)
+       << " GB/s\n\n device us   host us  speed-up           reached  candidate\n";
   return text.str();
 }
 
-std::string table(const Measurement& measurement, const tuner::Processor& processor,
-                  double copy_bytes_per_us) {
+std::string Report::row(const Measurement& measurement, double device_us, double host_us,
+                        const std::string& name) const {
   std::ostringstream text;
-  text << std::fixed << (measurement.group.empty() ? "" : "[" + measurement.group + "] ")
-       << measurement.line << '\n';
-  if (!measurement.c || !measurement.failure.empty()) {
-    return text.str() + "  FAILED: " + measurement.failure + '\n';
+  text << std::fixed << std::setprecision(1) << setw(10) << device_us << setw(10);
+  host_us > 0 ? text << host_us : text << '-';
+  text << std::setprecision(2) << setw(9) << stock_us(measurement) / device_us << 'x';
+  if (const Work work = work_of(measurement); is_compute_bound(work)) {
+    const double reached = tflops(work, device_us);
+    text << std::setprecision(reached < 1 ? 3 : 1) << setw(10) << reached << " TFLOP/s";
+  } else {
+    text << std::setprecision(1) << setw(9) << 100 * share_of_copy(work, device_us) << "% of copy";
   }
-  if (!measurement.settings_hold) {
-    text << "  stock ran under other settings than those of the case\n";
+  text << "  " << name << '\n';
+  return text.str();
+}
+
+std::string Report::table(const Measurement& measurement, bool all_candidates) const {
+  std::string text = (measurement.group.empty() ? "" : "[" + measurement.group + "] ");
+  text += measurement.line + '\n';
+  if (measurement.sound_case() == nullptr) {
+    return text + "  FAILED: " + measurement.failure + '\n';
   }
-  const Work work = measurement.c->op->work(*measurement.c);
-  const bool is_compute_bound = processor.floor_us({work.flops, 0, work.tensor_cores}) >
-                                processor.floor_us({.bytes = work.bytes});
-  const double stock_us = measurement.contenders.front().timing.device_us();
+  const auto add = [&](const tuner::Contender& contender) {
+    const bool is_checked =
+        contender.candidate.is_stock() || contender.verdict == cache::Verdict::kPassed;
+    text += row(measurement, contender.timing.device_us(), contender.timing.host_us(),
+                contender.candidate.name() + (is_checked ? "" : " (not validated)"));
+  };
+  add(measurement.contenders.front());
+  if (measurement.compiled_us > 0) {
+    text += row(measurement, measurement.compiled_us, 0, "torch.compile");
+  }
+  for (const std::size_t index : measurement.ranking()) {
+    add(measurement.contenders[index]);
+    if (!all_candidates) {
+      break;
+    }
+  }
   for (const tuner::Contender& contender : measurement.contenders) {
-    if (contender.timing.empty()) {
-      text << (contender.verdict == cache::Verdict::kRejected ? "  FAILED " : "  ")
-           << contender.candidate.name() << ": " << contender.reason << '\n';
+    if (contender.verdict == cache::Verdict::kRejected) {
+      text += "  REJECTED " + contender.candidate.name() + ": " + contender.reason + '\n';
+    }
+  }
+  return text;
+}
+
+std::vector<Report::Family> Report::families(std::span<const Measurement> measurements) const {
+  std::vector<Family> all;
+  for (const Measurement& measurement : measurements) {
+    const Case* const c = measurement.sound_case();
+    if (c == nullptr) {
       continue;
     }
-    const cache::Finding finding = contender.finding();
-    const double reached = is_compute_bound
-                               ? work.flops / finding.device_us / 1e6
-                               : 100 * work.bytes / finding.device_us / copy_bytes_per_us;
-    text << std::setprecision(1) << std::setw(10) << finding.device_us << std::setw(10)
-         << finding.host_us << std::setw(10) << std::lround(finding.setup_us)
-         << std::setprecision(2) << std::setw(9) << stock_us / finding.device_us << 'x'
-         << std::setprecision(1) << (is_compute_bound ? std::setw(8) : std::setw(7)) << reached
-         << (is_compute_bound ? " TFLOP/s  " : "% of copy  ") << contender.candidate.name() << '\n';
+    const std::string name = family_of(*c->op);
+    auto family = std::ranges::lower_bound(all, name, {}, &Family::name);
+    if (family == all.end() || family->name != name) {
+      family = all.insert(family, {name});
+    }
+    const tuner::Contender* const best = ours(measurement);
+    const double us = best != nullptr ? best->timing.device_us() : stock_us(measurement);
+    ++family->cases;
+    family->log_speedup += std::log(stock_us(measurement) / us);
+    if (const Work work = work_of(measurement);
+        work.bytes >= kLargeBytes && !is_compute_bound(work)) {
+      family->shares.push_back(best != nullptr ? share_of_copy(work, us) : 0);
+    }
+  }
+  return all;
+}
+
+std::string Report::summary(std::span<const Measurement> measurements) const {
+  std::ostringstream text;
+  text << std::fixed << '\n'
+       << setw(79) << "memory-bound, 64 MB and up" << '\n'
+       << "family                cases  speed-up     at 85% of copy      median     lowest\n";
+  for (const Family& family : families(measurements)) {
+    text << std::left << setw(20) << family.name << std::right << setw(7) << family.cases
+         << std::setprecision(2) << setw(9) << family.speedup() << 'x';
+    if (!family.shares.empty()) {
+      text << setw(19)
+           << std::to_string(family.at_aim()) + " of " + std::to_string(family.shares.size())
+           << setw(11) << std::lround(100 * tuner::median(family.shares)) << '%' << setw(10)
+           << std::lround(100 * std::ranges::min(family.shares)) << '%';
+    }
+    text << '\n';
   }
   return text.str();
 }
 
-std::string json_line(const Measurement& measurement, const tuner::Processor& processor) {
-  nlohmann::ordered_json line{{"group", measurement.group}};
-  if (!measurement.c || !measurement.failure.empty()) {
-    line["line"] = measurement.line;
-    line["failure"] = measurement.failure;
-  } else {
-    const Case& c = *measurement.c;
-    line["gpu"] = processor.identity().name;
-    line["op"] = c.op->name();
-    line["case"] = c.text();
-    line["floor_us"] = to_hundredths(processor.floor_us(c.op->work(c)));
-    line["listing_us"] = std::lround(measurement.listing_us);
-    line["laps"] = measurement.contenders.front().timing.count();
-    for (std::size_t i = 0; i < measurement.contenders.size(); ++i) {
-      const tuner::Contender& contender = measurement.contenders[i];
-      if (contender.timing.empty()) {
-        line["refused"].push_back(contender.candidate.name());
-        continue;
-      }
-      const cache::Finding finding = contender.finding();
-      line[i < measurement.offered ? "offered" : "carried"].push_back(nlohmann::ordered_json::array(
-          {contender.candidate.name(), to_hundredths(finding.device_us),
-           to_hundredths(finding.host_us), std::lround(finding.setup_us)}));
+std::string Report::json(std::span<const Measurement> measurements) const {
+  Json document{{"device", processor_.identity().name},
+                {"copy_gb_per_s", copy_bytes_per_us_ / 1e3},
+                {"cases", Json::array()},
+                {"families", Json::array()}};
+  for (const Measurement& measurement : measurements) {
+    Json& entry = document["cases"].emplace_back(Json{{"group", measurement.group}});
+    const Case* const c = measurement.sound_case();
+    if (c == nullptr) {
+      entry.update({{"line", measurement.line}, {"failure", measurement.failure}});
+      continue;
+    }
+    const Work work = work_of(measurement);
+    const auto result = [&](double us) {
+      return Json{{"device_us", us},
+                  {"speedup", stock_us(measurement) / us},
+                  {"share_of_copy", share_of_copy(work, us)},
+                  {"tflops", tflops(work, us)}};
+    };
+    const auto result_of = [&](const tuner::Contender& contender) {
+      Json found = result(contender.timing.device_us());
+      found["host_us"] = contender.timing.host_us();
+      return found;
+    };
+    entry.update(
+        {{"family", family_of(*c->op)},
+         {"op", c->op->name()},
+         {"case", c->text()},
+         {"bytes", work.bytes},
+         {"flops", work.flops},
+         {"stock", result_of(measurement.contenders.front())},
+         {"compiled", measurement.compiled_us > 0 ? result(measurement.compiled_us) : Json()},
+         {"ours", Json()},
+         {"rejected", rejections(measurement)}});
+    if (const tuner::Contender* const best = ours(measurement)) {
+      entry["ours"] = result_of(*best);
+      entry["ours"].update({{"candidate", best->candidate.name()},
+                            {"validated", best->verdict == cache::Verdict::kPassed}});
     }
   }
-  return line.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace) + '\n';
+  for (const Family& family : families(measurements)) {
+    const bool has_large = !family.shares.empty();
+    document["families"].push_back(
+        {{"family", family.name},
+         {"cases", family.cases},
+         {"speedup", family.speedup()},
+         {"large_cases", family.shares.size()},
+         {"large_cases_at_aim", family.at_aim()},
+         {"median_share", has_large ? Json(tuner::median(family.shares)) : Json()},
+         {"lowest_share", has_large ? Json(std::ranges::min(family.shares)) : Json()}});
+  }
+  return document.dump(1, ' ', false, Json::error_handler_t::replace) + '\n';
 }
 
 }  // namespace simmer::measure

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <span>
 #include <string>
 
 #include "tools/measure/measurement.h"
@@ -7,12 +8,31 @@
 
 namespace simmer::measure {
 
-/// What stands above the tables.
-std::string heading(const tuner::Processor& processor, double copy_bytes_per_us);
-/// One row for each candidate.
-std::string table(const Measurement& measurement, const tuner::Processor& processor,
-                  double copy_bytes_per_us);
-/// One line of a timings file, whose format docs/model.md describes.
-std::string json_line(const Measurement& measurement, const tuner::Processor& processor);
+/// What `simmer bench` prints.
+class Report {
+ public:
+  Report(const tuner::Processor& processor, double copy_bytes_per_us)
+      : processor_(processor), copy_bytes_per_us_(copy_bytes_per_us) {}
+
+  std::string heading() const;
+  /// Rows for stock, torch.compile, and either our best candidate or all of them.
+  std::string table(const Measurement& measurement, bool all_candidates) const;
+  /// One row for each family.
+  std::string summary(std::span<const Measurement> measurements) const;
+  /// The cases and the summary as one document.
+  std::string json(std::span<const Measurement> measurements) const;
+
+ private:
+  struct Family;
+
+  bool is_compute_bound(const Work& work) const;
+  double share_of_copy(const Work& work, double us) const;
+  std::string row(const Measurement& measurement, double device_us, double host_us,
+                  const std::string& name) const;
+  std::vector<Family> families(std::span<const Measurement> measurements) const;
+
+  const tuner::Processor& processor_;
+  double copy_bytes_per_us_;
+};
 
 }  // namespace simmer::measure

@@ -1,6 +1,5 @@
 #include "tools/measure/stopwatch.h"
 
-#include <ATen/Context.h>
 #include <tbb/parallel_for_each.h>
 
 #include <algorithm>
@@ -8,10 +7,11 @@
 #include <limits>
 
 #include "references/registry.h"
+#include "tools/helper/case_settings.h"
 #include "tuner/clock.h"
 #include "tuner/log.h"
 #include "tuner/quiet_thread.h"
-#include "tuner/validation/shadow.h"
+#include "tuner/validation/validator.h"
 
 namespace simmer::measure {
 namespace {
@@ -42,15 +42,6 @@ void launch(const Case& c, const Call& call, const Contender& contender) {
   c.op->exercise(call, [&](const Call& inner) {
     return contender.plan ? contender.plan->run(inner, memory) : c.op->stock(inner);
   });
-}
-
-void apply_settings(const Case& c) {
-  const auto& names = c.op->attribute_names();
-  if (const auto tf32 = std::ranges::find(names, "tf32"); tf32 != names.end()) {
-    const bool allowed = c.attributes[tf32 - names.begin()] != 0;
-    at::globalContext().setAllowTF32CuBLAS(allowed);
-    at::globalContext().setAllowTF32CuDNN(allowed);
-  }
 }
 
 void list_candidates(const Case& c, std::vector<Contender>& contenders) {
@@ -125,13 +116,19 @@ void Stopwatch::enlist(std::span<Measurement> measurements) const {
     if (!measurement.c) {
       continue;
     }
-    const Case& c = *measurement.c;
-    const double before = now_us();
-    measurement.failure = failure_of([&] { list_candidates(c, measurement.contenders); });
-    measurement.listing_us = now_us() - before;
+    Case& c = *measurement.c;
+    measurement.failure = failure_of([&] {
+      c = helper::as_met_here(c);
+      measurement.line = c.op->name() + " " + c.text();
+      const double before = now_us();
+      list_candidates(c, measurement.contenders);
+      measurement.listing_us = now_us() - before;
+    });
     measurement.offered = measurement.contenders.size();
-    for (const Contender& contender : std::span(measurement.contenders).subspan(1)) {
-      wanted.emplace_back(&c, &contender.candidate);
+    for (const Contender& contender : measurement.contenders) {
+      if (!contender.candidate.is_stock()) {
+        wanted.emplace_back(&c, &contender.candidate);
+      }
     }
   }
   // A failure here comes again in set_up(), which reports it.
@@ -151,8 +148,7 @@ void Stopwatch::time(Measurement& measurement) {
   }
   const Case& c = *measurement.c;
   measurement.failure = failure_of([&] {
-    apply_settings(c);
-    measurement.settings_hold = c.op->settings_hold(c);
+    helper::apply_settings(c);
     add_carried(c, measurement.contenders);
     tuner::Shadow data(c);
     at::Generator generator = processor_.make_generator(0);
@@ -167,12 +163,37 @@ void Stopwatch::time(Measurement& measurement) {
         running.push_back(&contender);
       }
     }
+    if (const Contender& stock = measurement.contenders.front(); !stock.reason.empty()) {
+      throw std::runtime_error("stock failed: " + stock.reason);
+    }
     race(c, call, running);
     note_winner(c, measurement.contenders);
   });
+  if (options_.validate && measurement.failure.empty()) {
+    measurement.failure = failure_of([&] { validate_best(c, measurement); });
+  }
   for (Contender& contender : measurement.contenders) {
     contender.plan.reset();
   }
+}
+
+void Stopwatch::validate_best(const Case& c, Measurement& measurement) {
+  const std::atomic<bool> never_stopping = false;
+  tuner::TrialContext context(processor_, never_stopping);
+  processor_.run_trial([&] {
+    tuner::Validator validator(c, context, random_());
+    for (const std::size_t index : measurement.ranking()) {
+      Contender& contender = measurement.contenders[index];
+      const bool exact = contender.candidate.implementation->traits().exact;
+      const auto breach = validator.on_generated_data(*contender.plan, exact);
+      if (!breach) {
+        contender.verdict = cache::Verdict::kPassed;
+        break;
+      }
+      contender.reject(breach->inequality);
+    }
+    context.finish();  // the next case is timed on another stream
+  });
 }
 
 void Stopwatch::add_carried(const Case& c, std::vector<Contender>& contenders) {

@@ -12,8 +12,8 @@
 
 namespace simmer::measure {
 
-/// Times every candidate for a case on a processor that has nothing else to do. It validates
-/// nothing. Failures are left in the measurements.
+/// Times every candidate for a case on a processor that has nothing else to do. Failures
+/// are left in the measurements.
 class Stopwatch {
  public:
   struct Options {
@@ -21,9 +21,11 @@ class Stopwatch {
     double case_ms = 30;
     /// How many of the best configurations of earlier cases in its class a case also times.
     std::size_t carried = 0;
+    /// Whether candidates are validated, fastest first, until one passes.
+    bool validate = true;
   };
 
-  Stopwatch(const tuner::Processor& processor, Options options)
+  Stopwatch(tuner::Processor& processor, Options options)
       : processor_(processor), options_(options) {}
 
   /// Bytes read and written by a copy too large for any cache.
@@ -38,6 +40,7 @@ class Stopwatch {
     double log_gain = 0;  // over stock and the defaults, summed over the cases that it won
   };
 
+  void validate_best(const Case& c, Measurement& measurement);
   void add_carried(const Case& c, std::vector<tuner::Contender>& contenders);
   void note_winner(const Case& c, std::span<const tuner::Contender> contenders);
   void set_up(const Case& c, const Call& call, tuner::Contender& contender);
@@ -46,7 +49,7 @@ class Stopwatch {
   tuner::Marker& marker(std::size_t index);
   void finish();
 
-  const tuner::Processor& processor_;
+  tuner::Processor& processor_;
   Options options_;
   std::mt19937_64 random_{std::random_device{}()};
   std::vector<std::unique_ptr<tuner::Marker>> markers_;

@@ -1,0 +1,21 @@
+import pytest
+import torch
+
+
+@pytest.fixture(params=["cpu", "cuda"])
+def device(request):
+    if request.param == "cuda" and not torch.cuda.is_available():
+        pytest.skip("needs a GPU")
+    return request.param
+
+
+@pytest.fixture
+def with_cuda_kernels():
+    if torch.version.cuda is None:
+        pytest.skip("needs a CUDA build of torch")
+
+
+@pytest.fixture
+def planted(build):
+    """The program behind `simmer bench` and `simmer warm`, with planted_helper.cpp linked in."""
+    return build / "bin/planted_helper"

@@ -1,0 +1,15 @@
+#pragma once
+
+#include "references/case.h"
+
+namespace simmer::helper {
+
+/// Sets torch's process-wide settings, such as TF32, to those that the case names. Throws if it
+/// names some that torch cannot have.
+void apply_settings(const Case& c);
+
+/// The case that the same call gives on the device at hand. Only attention differs, whose case
+/// names the backend that stock picks.
+Case as_met_here(Case c);
+
+}  // namespace simmer::helper
