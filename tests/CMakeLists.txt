@@ -24,4 +24,5 @@ endforeach()
 file(GLOB timings CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/model/timings/*.jsonl)
 add_test(NAME model_evaluation COMMAND simmer_costs evaluate ${timings})
 
+add_subdirectory(commands)
 add_subdirectory(process)

@@ -35,6 +35,3 @@ endforeach()
 
 add_subdirectory(costs)
 add_subdirectory(report)
-if(SIMMER_BUILD_TESTS)
-  add_subdirectory(../tests/commands planted)
-endif()

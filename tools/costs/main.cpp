@@ -38,7 +38,7 @@ int evaluate(const Timings& timings, bool only_shipped) {
 }
 
 int run(int argc, char** argv) {
-  CLI::App app("Fits and judges the cost model on timings from simmer_measure. Needs no GPU.");
+  CLI::App app("Fits and judges the cost model on timings from `simmer bench`. Needs no GPU.");
   app.require_subcommand(1);
   CLI::App* const fit = app.add_subcommand("fit", "Print a prior");
   CLI::App* const judge = app.add_subcommand("evaluate", "Compare first picks with the best");

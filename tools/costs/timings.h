@@ -33,7 +33,7 @@ struct TimedCase {
 
 using Cases = std::vector<const TimedCase*>;
 
-/// Timings that simmer_measure wrote, and a stand-in for the GPU that knows only its roofline.
+/// Timings that `simmer bench` wrote, and a stand-in for the GPU that knows only its roofline.
 class Timings final : public tuner::Processor {
  public:
   /// Throws std::runtime_error, naming the line, for one that does not fit this build's ops.

@@ -1,10 +1,11 @@
-"""Prints the products of typical training jobs, as a case list for simmer_measure."""
+"""Prints the products of typical training jobs, as a case list for `simmer bench`."""
 
 import argparse
-import math
 import random
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+
+from sampling import ragged
 
 # About a millisecond and a half on Hopper. Longer products cost much to time and teach nothing new.
 MOST_FLOPS = {"bf16": 1e12, "f16": 1e12, "tf32": 4e11, "f32": 6e10}
@@ -65,10 +66,6 @@ def linear(tokens: int, inputs: int, outputs: int, bias: bool = False) -> Iterat
 def block(tokens: int, width: int, inner: int, bias: bool) -> Iterator[Product]:
     for inputs, outputs in ((width, width), (width, 3 * width), (width, inner), (inner, width)):
         yield from linear(tokens, inputs, outputs, bias)
-
-
-def ragged(rng: random.Random, least: int, most: int) -> int:
-    return round(least * math.pow(most / least, rng.random()))
 
 
 def llm(rng: random.Random) -> Iterator[Product]:
