@@ -1,0 +1,22 @@
+import sys
+
+import pytest
+import torch
+
+
+@pytest.fixture(params=["cpu", "cuda"])
+def device(request):
+    if request.param == "cuda" and not torch.cuda.is_available():
+        pytest.skip("needs a GPU")
+    return request.param
+
+
+@pytest.fixture
+def python(shell, build):
+    """Runs Python with the package on its path."""
+
+    def run(*arguments, status=0, **variables):
+        settings = {"PYTHONPATH": build / "lib/simmer/python", "OMP_NUM_THREADS": "1"} | variables
+        return shell.run(sys.executable, *arguments, status=status, **settings)
+
+    return run

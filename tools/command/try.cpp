@@ -1,0 +1,186 @@
+// `simmer try`: watches a child that tries a candidate, and tells the verdict.
+
+#include <poll.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <CLI/CLI.hpp>
+#include <array>
+#include <cerrno>
+#include <csignal>
+#include <cstring>
+#include <iomanip>
+#include <iostream>
+#include <memory>
+#include <nlohmann/json.hpp>
+#include <system_error>
+
+#include "tools/cli/subcommand.h"
+#include "tools/command/launch.h"
+
+namespace simmer::command {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+constexpr int kWrong = 1;
+constexpr int kTooSlow = 3;
+
+struct Request {
+  std::string op;
+  std::string file;
+  std::string implementation;
+  std::string device;
+  std::vector<std::string> dtypes;
+  std::vector<std::string> cases;
+  double least_speedup = 0;
+  int timeout_s = 300;
+  bool as_json = false;
+};
+
+/// The child writes a JSON object a line to `pipe`, each with the news for the report.
+[[noreturn]] void become_child(const Request& request, int pipe) {
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  dup2(STDERR_FILENO, STDOUT_FILENO);  // a candidate's prints must not spoil the report
+  const char* const others = std::getenv("PYTHONPATH");
+  const std::string package = library_folder() / "simmer" / "python";
+  setenv("PYTHONPATH", (others == nullptr ? package : package + ":" + others).c_str(), 1);
+  setenv("SIMMER_MODE", "frozen", 1);  // reads the winners, and stores nothing
+  setenv("SIMMER_DEVICES", "cuda,cpu", 1);
+  unsetenv("SIMMER_FORCE");
+  const Json task{{"op", request.op},         {"file", request.file},
+                  {"device", request.device}, {"implementation", request.implementation},
+                  {"dtypes", request.dtypes}, {"cases", request.cases}};
+  const char* const python = std::getenv("SIMMER_PYTHON");
+  _exit(become({python != nullptr ? python : "python3", "-m", "simmer._try", std::to_string(pipe),
+                task.dump()}));
+}
+
+/// False if the child fell silent for too long.
+bool collect(int pipe, int timeout_s, Json& report) {
+  std::string text;
+  std::array<char, 4096> buffer{};
+  while (!report.contains("verdict")) {
+    pollfd wanted{pipe, POLLIN, 0};
+    if (poll(&wanted, 1, timeout_s * 1000) == 0) {
+      return false;
+    }
+    const ssize_t count = read(pipe, buffer.data(), buffer.size());
+    if (count <= 0) {
+      break;
+    }
+    text.append(buffer.data(), count);
+    for (std::size_t end = text.find('\n'); end != std::string::npos; end = text.find('\n')) {
+      report.update(Json::parse(text.substr(0, end)));
+      text.erase(0, end + 1);
+    }
+  }
+  return true;
+}
+
+Json run_child(const Request& request) {
+  std::array<int, 2> ends{};
+  const pid_t child = pipe(ends.data()) == 0 ? fork() : -1;
+  if (child < 0) {
+    throw std::system_error(errno, std::generic_category(), "cannot start a child process");
+  }
+  if (child == 0) {
+    close(ends[0]);
+    become_child(request, ends[1]);
+  }
+  close(ends[1]);
+  Json report{{"op", request.op}, {"implementation", request.implementation}};
+  const bool is_in_time = collect(ends[0], request.timeout_s, report);
+  if (!is_in_time) {
+    kill(child, SIGKILL);
+  }
+  int status = 0;
+  waitpid(child, &status, 0);
+  if (!report.contains("verdict")) {
+    const char* const verdict = is_in_time ? "crashed" : "hung";
+    report["verdict"] = report.contains("case") ? verdict : "error";
+    report["reason"] = !is_in_time ? "no answer in " + std::to_string(request.timeout_s) + " s"
+                       : WIFSIGNALED(status)
+                           ? std::string("the process died: ") + strsignal(WTERMSIG(status))
+                           : "Python ended with status " + std::to_string(WEXITSTATUS(status));
+  }
+  if (report["verdict"] == "passed" || report["verdict"] == "error") {
+    report.erase("case");
+  }
+  if (report["verdict"] == "passed" && report.value("speedup", 0.0) < request.least_speedup) {
+    report["verdict"] = "slow";
+  }
+  return report;
+}
+
+void print(const Json& report) {
+  const auto text = [](const Json& object, const char* key) { return object.value(key, ""); };
+  if (report["verdict"] == "error") {
+    std::cerr << "simmer: " << text(report, "reason") << '\n';
+    return;
+  }
+  std::cout << text(report, "implementation") << " for " << text(report, "op") << ": "
+            << text(report, "verdict") << '\n';
+  if (report.contains("case")) {
+    std::cout << "  smallest failing case: " << text(report, "case") << "\n  "
+              << text(report, "reason") << '\n';
+    return;
+  }
+  std::cout << "  " << report["passed"] << " cases passed, " << report["unsupported"]
+            << " unsupported, " << report["skipped"] << " skipped\n"
+            << std::fixed << std::setprecision(2);
+  for (const Json& row : report["timings"]) {
+    std::cout << "  " << text(row, "case") << ": " << row["us"].get<double>() << " us, "
+              << row["speedup"].get<double>() << "x against " << text(row, "rival") << '\n';
+  }
+  if (report.contains("speedup")) {
+    std::cout << "  speed-up: " << report["speedup"].get<double>() << "x\n";
+  }
+}
+
+int try_candidate(const Request& request) {
+  const Json report = run_child(request);
+  if (request.as_json) {
+    std::cout << report.dump(2) << '\n';
+  } else {
+    print(report);
+  }
+  const Json& verdict = report["verdict"];
+  if (verdict == "passed" || verdict == "slow") {
+    return verdict == "passed" ? 0 : kTooSlow;
+  }
+  return verdict == "error" ? cli::kUsageError : kWrong;
+}
+
+cli::Action define(CLI::App& command) {
+  const auto request = std::make_shared<Request>();
+  command.add_option("OP", request->op, "The op")->required();
+  command.add_option("FILE", request->file, "A Python file or plug-in library that implements it")
+      ->required()
+      ->check(CLI::ExistingFile);
+  command.add_option("--implementation", request->implementation, "Which one, if it has several");
+  command.add_option("--device", request->device, "Default: the implementation's, or the GPU")
+      ->check(CLI::IsMember({"cuda", "cpu"}));
+  command.add_option("--dtype", request->dtypes, "Default: f32, bf16 and f16")
+      ->delimiter(',')
+      ->check(CLI::IsMember({"f32", "bf16", "f16"}));
+  // As one value, or CLI11 would take "[64,32] [32]" for a list.
+  command
+      .add_option_function<std::string>(
+          "--case", [request](const std::string& text) { request->cases.push_back(text); },
+          "Time these arguments too, as in 'bf16[64,32] bf16[32] 1e-5'; may be repeated")
+      ->trigger_on_parse();
+  command.add_option("--least-speedup", request->least_speedup, "Exit with 3 below this")
+      ->check(CLI::NonNegativeNumber);
+  command.add_option("--timeout", request->timeout_s, "Seconds that one case may take (300)")
+      ->check(CLI::Range(1, 86400));
+  command.add_flag_callback("--json", [request] { request->as_json = true; }, "Print JSON");
+  command.footer("Exit status: 0 passed; 1 wrong, crashed or hung; 2 not tried; 3 too slow.");
+  return [request](const cli::CommandLine& /*line*/) { return try_candidate(*request); };
+}
+
+const cli::Subcommand kTry("try", "Validate and time a candidate: simmer try OP FILE", define);
+
+}  // namespace
+}  // namespace simmer::command
