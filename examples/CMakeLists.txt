@@ -15,3 +15,14 @@ target_link_libraries(gpt_simmer PRIVATE gpt_object simmer::simmer)
 add_test(NAME gpt_simmer COMMAND gpt_simmer --steps 5)
 set_tests_properties(gpt_simmer PROPERTIES
   ENVIRONMENT SIMMER_CACHE_DIR=${CMAKE_CURRENT_BINARY_DIR}/cache)
+
+# Simmer itself needs no nvcc, so this example is built only where there is one.
+find_program(SIMMER_NVCC nvcc HINTS ${CUDAToolkit_BIN_DIR})
+if(SIMMER_NVCC AND SIMMER_CUDA AND CUDAToolkit_FOUND)
+  add_custom_command(OUTPUT cuda_op_kernels.o DEPENDS cuda_op_kernels.cu cuda_op_kernels.cuh
+    COMMAND ${SIMMER_NVCC} -std=c++17 -O2 -arch=sm_80 -Xcompiler=-fPIC
+            -c ${CMAKE_CURRENT_SOURCE_DIR}/cuda_op_kernels.cu -o cuda_op_kernels.o)
+  add_executable(cuda_op cuda_op.cpp ${CMAKE_CURRENT_BINARY_DIR}/cuda_op_kernels.o)
+  target_link_libraries(cuda_op PRIVATE simmer_torch simmer::simmer simmer_warnings)
+  target_link_options(cuda_op PRIVATE ${SIMMER_KEEP_TORCH_CUDA})
+endif()

@@ -1,0 +1,54 @@
+"""Rewrites the table of docs/ops.md from the registry: tools/dev exec python tools/op_table.py"""
+
+import argparse
+import collections
+import difflib
+import re
+import sys
+from pathlib import Path
+
+import simmer
+
+PAGE = Path(__file__).resolve().parents[1] / "docs/ops.md"
+TABLE = re.compile(r"(?<=<!-- table -->\n).*?(?=<!-- end of table -->)", re.DOTALL)
+DEVICES = {"cuda": "GPU", "cpu": "CPU", "any": "any device"}
+
+
+def cell(implementations: list[simmer.ImplementationInfo]) -> str:
+    names = collections.defaultdict(list)
+    for each in implementations:
+        names[each.device].append(f"`{each.name}`" + ("*" if each.exact else ""))
+    parts = [f"{title}: {', '.join(names[key])}" for key, title in DEVICES.items() if key in names]
+    return "; ".join(parts).replace("*", "\\*")
+
+
+def table() -> str:
+    by_op = collections.defaultdict(list)
+    for each in simmer.implementations():
+        by_op[each.op.removesuffix("_backward")].append(each)
+    rows = collections.defaultdict(list)
+    for op, known in sorted(by_op.items()):
+        forward = cell([each for each in known if each.forward])
+        rows[forward, cell([each for each in known if each.backward])].append(f"`{op}`")
+    lines = ["| op | forward | backward |", "|---|---|---|"]
+    lines += [f"| {', '.join(ops)} | {' | '.join(cells)} |" for cells, ops in rows.items()]
+    return "\n".join(lines) + "\n"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--check", action="store_true", help="only fail if it is out of date")
+    checks = parser.parse_args().check
+    old = PAGE.read_text()
+    new, count = TABLE.subn(lambda _: table(), old)
+    if count != 1:
+        sys.exit(f"{PAGE} has lost the comments around its table")
+    if not checks:
+        PAGE.write_text(new)
+    elif new != old:
+        changes = difflib.unified_diff(old.splitlines(), new.splitlines(), lineterm="", n=0)
+        sys.exit("\n".join([*changes, "Run: tools/dev exec python tools/op_table.py"]))
+
+
+if __name__ == "__main__":
+    main()
