@@ -24,6 +24,7 @@ Tuner::Tuner(Settings settings, const Registry& registry, cache::Locations locat
     : settings_(std::move(settings)),
       registry_(registry),
       make_processor_(std::move(make_processor)),
+      oversight_(locations),
       journal_(locations.writable, [this](const std::string& text) { report_trouble(text); }),
       store_(std::move(locations), [this](const std::string& text) { report_trouble(text); }) {}
 
@@ -108,12 +109,13 @@ void Tuner::apply(const std::shared_ptr<CaseState>& state, Wait wait) {
   }
 }
 
-void Tuner::publish(CaseState& state, Choice choice) const {
+void Tuner::publish(CaseState& state, Choice choice) {
   // A review may change the choice, and with it the bits.
   const bool is_reviewed =
       choice.plan && choice.evidence == Evidence::kMeasured && !state.repeatable;
   state.review_us = is_reviewed ? coarse_now_us() + settings_.first_review_us : 0;
   state.choices.publish(std::move(choice));
+  oversight_.note_choice(state.c, state.choices);
 }
 
 void Tuner::explore(const std::shared_ptr<CaseState>& state) {
@@ -182,6 +184,17 @@ void Tuner::attend(CaseState& state, const Call& call) {
   } catch (const std::exception& error) {
     report_trouble("cannot reach the tuner: " + log::summary(error));
   }
+}
+
+bool Tuner::allows(const Op& op, const Candidate& candidate, Epoch epoch) {
+  try {
+    if (oversight_.wants_attention()) {
+      worker_.wake();
+    }
+  } catch (const std::exception& error) {
+    report_trouble("cannot reach the tuner: " + log::summary(error));
+  }
+  return oversight_.allows(op, candidate, epoch);
 }
 
 bool Tuner::is_idle() const {

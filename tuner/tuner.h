@@ -13,6 +13,7 @@
 #include "tuner/counters.h"
 #include "tuner/errands.h"
 #include "tuner/met_cases.h"
+#include "tuner/oversight.h"
 #include "tuner/progress.h"
 #include "tuner/scheduler.h"
 #include "tuner/site.h"
@@ -49,6 +50,8 @@ class Tuner {
 
   /// Before a call: notes it, and lends the tuner what it has asked the job for.
   void attend(CaseState& state, const Call& call);
+  /// Before a call that would leave stock: whether the operator's orders let it.
+  bool allows(const Op& op, const Candidate& candidate, Epoch epoch);
 
   // For a caller that waits. These ignore the budget, and throw what the trial throws.
   /// Runs `body` as a trial on the worker, and meanwhile grants the slots that it asks for.
@@ -64,6 +67,7 @@ class Tuner {
   bool is_idle() const;
 
   Counters& counters() { return counters_; }
+  Oversight& oversight() { return oversight_; }
   Totals totals() const { return tally_.totals(queue_); }
   void report_trouble(const std::string& message);
 
@@ -71,7 +75,7 @@ class Tuner {
   // On the job's threads.
   Site& site_of(c10::Device device);
   void watch(CaseState& state);
-  void publish(CaseState& state, Choice choice) const;
+  void publish(CaseState& state, Choice choice);
   void explore(const std::shared_ptr<CaseState>& state);
   void apply(const std::shared_ptr<CaseState>& state, Wait wait);
   void note_untuned(std::shared_ptr<CaseState> state);
@@ -115,6 +119,7 @@ class Tuner {
   Bursts bursts_{settings_.ranks};
   Errands errands_;
   MetCases met_;
+  Oversight oversight_;
   cache::Journal journal_;
   cache::Store store_;
   std::atomic<bool> in_store_ = false;

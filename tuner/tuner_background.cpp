@@ -104,6 +104,10 @@ std::optional<Task> Tuner::next_task() {
 Worker::Next Tuner::step() try {
   const ForkGate::Inside inside;
   const QuietThread quiet;
+  {
+    const auto in_store = raised(in_store_);
+    oversight_.attend();  // before the records, so that no stored choice serves against an order
+  }
   for (Site* site : sites()) {
     load(*site);
     catch_up(*site);
@@ -113,13 +117,15 @@ Worker::Next Tuner::step() try {
     (*errand)();
     return Worker::Next::kAgain;
   }
-  const auto task = next_task();
+  const bool is_off = oversight_.is_off();
+  const auto task = is_off ? std::nullopt : next_task();
   if (!task) {
     show_progress();
     for (Site* site : sites()) {
       site->processor().rest();
     }
-    return scheduler_.is_short_of_budget() ? Worker::Next::kLater : Worker::Next::kWhenWoken;
+    return !is_off && scheduler_.is_short_of_budget() ? Worker::Next::kLater
+                                                      : Worker::Next::kWhenWoken;
   }
   if (task->chore == Chore::kDecide) {
     load(task->state->site);
