@@ -1,0 +1,30 @@
+#pragma once
+
+#include <ostream>
+#include <span>
+#include <string>
+
+#include "cache/record.h"
+#include "references/registry.h"
+
+namespace simmer::helper {
+
+/// A record, and what a job of this build and torch would make of it.
+class Explanation {
+ public:
+  /// `local` are the kinds of GPU in this machine. The record must outlive its explanation.
+  Explanation(const cache::Record& record, const Registry& registry,
+              std::span<const cache::Gpu> local);
+
+  void print(std::ostream& out) const;
+  /// The record's own object, with `status`, `why` and `for_this_machine`.
+  std::string json() const;
+
+ private:
+  const cache::Record& record_;
+  bool is_for_this_machine_;
+  std::string status_;
+  std::string why_;
+};
+
+}  // namespace simmer::helper
