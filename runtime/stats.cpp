@@ -42,15 +42,6 @@ std::string stats_json(const tuner::Counters& counters, bool tuning_idle) {
   return stats.dump(2);
 }
 
-std::string stats_summary(const tuner::Counters& counters) {
-  const auto calls = counters.calls();
-  return c10::str(counters.cases_seen.get(), " cases seen, ", counters.cases_tuned.get(),
-                  " tuned, ", counters.cases_from_cache.get(), " from the cache; ", calls.replaced,
-                  " calls left stock and saved an estimated ", log::number(seconds(calls.saved_ns)),
-                  " s; tuning cost ", log::number(seconds(counters.spent_ns.get())),
-                  " s and rejected ", counters.rejected.get(), " candidates");
-}
-
 void write_stats(std::string path, const std::string& json,
                  std::optional<std::filesystem::file_time_type> unless_written_since) {
   c10::ReplaceAll(path, "%p", std::to_string(getpid()));

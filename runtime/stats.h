@@ -9,7 +9,6 @@
 namespace simmer::runtime {
 
 std::string stats_json(const tuner::Counters& counters, bool tuning_idle);
-std::string stats_summary(const tuner::Counters& counters);
 
 /// `%p` in the path stands for the process id. Failure costs a warning.
 void write_stats(std::string path, const std::string& json,
