@@ -62,6 +62,29 @@ struct DenseGradients final : torch::autograd::FunctionPreHook {
   void compiled_args(torch::dynamo::autograd::CompiledNodeArgs& /*arguments*/) const override {}
 };
 
+/// The reference can be differentiated twice, and a kernel's backward pass cannot.
+struct SecondOrderWatch final : torch::autograd::FunctionPostHook {
+  using Tensors = torch::autograd::variable_list;
+
+  explicit SecondOrderWatch(const Implementation& watched) : implementation(watched) {}
+
+  Tensors operator()(const Tensors& outgoing, const Tensors& /*incoming*/) override {
+    const auto has_graph = [](const at::Tensor& one) {
+      return one.defined() && one.requires_grad();
+    };
+    if (c10::GradMode::is_enabled() && std::ranges::none_of(outgoing, has_graph)) {
+      log::warn("the backward pass of '" + implementation.name() +
+                "' records no graph, so second derivatives take its gradients for constants; if "
+                "they are not, force its op to stock");
+    }
+    return outgoing;
+  }
+
+  void compiled_args(torch::dynamo::autograd::CompiledNodeArgs& /*arguments*/) const override {}
+
+  const Implementation& implementation;
+};
+
 }  // namespace
 
 class AddedImplementation::FunctionPlan final : public Plan, public ColdPlan {
@@ -85,6 +108,7 @@ class AddedImplementation::FunctionPlan final : public Plan, public ColdPlan {
     for (const at::Tensor& output : outputs) {
       if (output.defined() && output.grad_fn() && output.grad_fn()->sequence_nr() >= first_node) {
         output.grad_fn()->add_pre_hook(std::make_unique<DenseGradients>());
+        output.grad_fn()->add_post_hook(std::make_unique<SecondOrderWatch>(owner_));
       }
     }
     return outputs;

@@ -210,10 +210,28 @@ def test_transforms_and_compilers_see_the_reference():
     x = randn(4, 3)
     assert torch.vmap(halve)(x).equal(x / 2)
     assert torch.compile(lambda x: halve(x, by=4), backend="eager", fullgraph=True)(x).equal(x / 4)
+    with pytest.raises(RuntimeError, match=r"ZeroDivisionError|reference alone"):
+        torch.compile(lambda x: halve(x, implementation="never"), backend="eager")(x)
     assert halve(x[:0]).shape == (0, 3)
     assert copy.deepcopy(halve) is halve
     with pytest.raises(RuntimeError, match="transformed"):
         torch.vmap(lambda x: halve(x, implementation="never"))(x)
+
+
+def test_a_backward_pass_without_a_graph_is_reported_when_one_is_wanted(capfd):
+    cube = simmer.op(name="cube")(lambda x: x * x * x)
+
+    class Opaque(Cube):
+        @staticmethod
+        def backward(ctx, grad):
+            with torch.no_grad():
+                return Cube.backward(ctx, grad)
+
+    x = randn(8, grad=True)
+    for function in Cube, Opaque:
+        simmer.implementation(cube, name="own")(lambda x, f=function: f.apply(x, 3))
+        torch.autograd.grad(cube(x, implementation="own").sum(), x, create_graph=True)
+        assert ("records no graph" in capfd.readouterr().err) == (function is Opaque)
 
 
 def test_an_unsupported_package_leaves_its_implementation_listed():

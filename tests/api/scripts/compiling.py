@@ -39,5 +39,4 @@ for _ in range(20):
 if (child := os.fork()) == 0:
     os._exit(int(twice(torch.ones(1))))
 assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 2
-print(time.time(), flush=True)
 sys.exit(7)

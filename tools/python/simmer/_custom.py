@@ -89,6 +89,8 @@ class CustomOp(Generic[Result]):
     def __call__(self, *args: Any, implementation: str | None = None, **kwargs: Any) -> Result:
         """With `implementation`, that one serves this call or raises an error."""
         if torch.compiler.is_compiling():
+            if implementation not in (None, "stock"):
+                raise RuntimeError(f"{self.name}: a compiled graph holds the reference alone")
             return self.reference(*args, **kwargs)
         if implementation is not None:
             with force(**{self.name: implementation}):
