@@ -4,6 +4,9 @@ tools/dev exec python examples/triton_op.py
 tools/dev exec simmer try gated_square examples/triton_op.py
 """
 
+# Triton has no type annotations, and its kernels take none.
+# mypy: disable-error-code="import, no-untyped-def, no-untyped-call, untyped-decorator"
+
 import os
 from typing import Any
 
@@ -26,16 +29,16 @@ def gated_square(x: torch.Tensor, gate: torch.Tensor) -> torch.Tensor:
     return torch.relu(x).square() * gate
 
 
-@triton.jit  # type: ignore[untyped-decorator]
-def forward_kernel(x, gate, out, count, block: tl.constexpr):  # type: ignore[no-untyped-def]
+@triton.jit
+def forward_kernel(x, gate, out, count, block: tl.constexpr):
     at = tl.program_id(0) * block + tl.arange(0, block)
     inside = at < count
     positive = tl.maximum(tl.load(x + at, inside).to(tl.float32), 0, tl.PropagateNan.ALL)
     tl.store(out + at, positive * positive * tl.load(gate + at, inside).to(tl.float32), inside)
 
 
-@triton.jit  # type: ignore[untyped-decorator]
-def backward_kernel(grad, x, gate, dx, dgate, count, block: tl.constexpr):  # type: ignore[no-untyped-def]
+@triton.jit
+def backward_kernel(grad, x, gate, dx, dgate, count, block: tl.constexpr):
     at = tl.program_id(0) * block + tl.arange(0, block)
     inside = at < count
     positive = tl.maximum(tl.load(x + at, inside).to(tl.float32), 0, tl.PropagateNan.ALL)

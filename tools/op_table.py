@@ -15,7 +15,7 @@ DEVICES = {"cuda": "GPU", "cpu": "CPU", "any": "any device"}
 
 
 def cell(implementations: list[simmer.ImplementationInfo]) -> str:
-    names = collections.defaultdict(list)
+    names: dict[str, list[str]] = collections.defaultdict(list)
     for each in implementations:
         names[each.device].append(f"`{each.name}`" + ("*" if each.exact else ""))
     parts = [f"{title}: {', '.join(names[key])}" for key, title in DEVICES.items() if key in names]
