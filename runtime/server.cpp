@@ -51,10 +51,11 @@ bool Server::serve_with_key(const Op& op, const Call& call, bool deterministic, 
   }
   state->activity.calls.add_alone();
 
-  const tuner::ChoiceHistory::Entry& entry = state->choices.at(timeline_->epoch());
+  const tuner::Epoch epoch = timeline_->epoch();
+  const tuner::ChoiceHistory::Entry& entry = state->choices.at(epoch);
   counts_->served_by(entry.choice.evidence).add_alone();
   return entry.choice.plan && !entry.withdrawn.load(std::memory_order_relaxed) &&
-         run(*state, entry, call, outputs);
+         tuner_.allows(op, entry.choice.candidate, epoch) && run(*state, entry, call, outputs);
 }
 
 [[gnu::cold]] tuner::CaseState* Server::admit(const CaseKey& key, const Op& op, const Call& call,
@@ -123,6 +124,7 @@ bool Server::run(tuner::CaseState& state, const tuner::ChoiceHistory::Entry& ent
   }
   // For good: each failed allocation makes torch empty its cache, which would cost every step.
   entry.withdrawn = true;
+  tuner_.oversight().note_failure(state.c);
   const bool lacks_memory = dynamic_cast<const c10::OutOfMemoryError*>(&error) != nullptr;
   const std::string message = "stock serves " + state.c.op->name() + " " + state.c.text() +
                               " in place of " + entry.choice.candidate.name() + ": " +
