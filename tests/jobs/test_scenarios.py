@@ -5,7 +5,7 @@ import json
 import pytest
 import torch
 
-PRODUCTS = "mm", "addmm", "bmm"
+PRODUCTS = "mm", "addmm", "bmm", "baddbmm"
 NORMS = "layer_norm", "layer_norm_backward"
 POINTWISE = "copy", "add", "mul", "div", "cat", "gelu", "gelu_backward"
 OURS = {

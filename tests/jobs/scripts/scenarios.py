@@ -177,6 +177,21 @@ def dirty_memory(model, batch):
     return plain(model, batch)
 
 
+@scenario(is_own_truth=True)
+def accumulating_ops_on_views(model, batch):
+    """A trial that ran on the job's own tensors would add its share twice."""
+    x = batch[0]
+    queries = x.unflatten(-1, (-1, 16))[..., :8].flatten(0, 1).transpose(0, 1)
+    products = queries.new_zeros(len(queries), 8, 8)
+    total = x.new_zeros(x.shape[-1], x.shape[-1])
+    mean, variance = x.new_zeros(x.shape[1]), x.new_ones(x.shape[1])
+    for _ in range(20):
+        products.baddbmm_(queries.mT, queries)
+        total.addmm_(x.flatten(0, 1).T, x.flatten(0, 1))
+        torch.nn.functional.batch_norm(x + 1, mean, variance, training=True, momentum=0.01)
+    return [products, total, mean, variance]
+
+
 @scenario()
 def threads_and_streams(model, batch):
     def work(_):
