@@ -1,0 +1,92 @@
+// SwiGLU, GeGLU and bias + GELU, forward and backward, in one pass over the data.
+//
+// Variants: T and Other, the types of x and of the second input; kCurve; kGated, kHasOther and
+// kBackward; kWidth; and kThreads threads to a block with kPacks packs each.
+
+#include "kernels/activation/arguments.cuh"
+
+enum { kSilu, kGelu, kTanhGelu };
+
+// The hardware's approximations err by far less than rounding to 16 bits does.
+constexpr bool kPrecise = sizeof(T) == 4;
+
+inline float exponential(float x) { return kPrecise ? expf(x) : __expf(x); }
+
+struct Point {
+  float value;
+  float slope;
+};
+
+// x · sigmoid(z), given z and its derivative. Neither tail overflows or cancels.
+inline Point times_sigmoid(float x, float z, float z_slope) {
+  const float small = exponential(-fabsf(z));
+  const float upper = kPrecise ? 1 / (1 + small) : __fdividef(1, 1 + small);
+  const float lower = small * upper;
+  const float sigmoid = z >= 0 ? upper : lower;
+  return {x * sigmoid, sigmoid + x * z_slope * (lower * upper)};
+}
+
+inline Point curve_at(float x) {
+  if constexpr (kCurve == kSilu) {
+    return times_sigmoid(x, x, 1);
+  } else if constexpr (kCurve == kTanhGelu) {
+    // (1 + tanh u) / 2 is sigmoid(2u), and u is √(2/π) · (x + 0.044715 x³).
+    constexpr double kLinear = 1.5957691216057308;
+    constexpr double kCubic = kLinear * 0.044715;
+    return times_sigmoid(x, x * (float{kLinear} + float{kCubic} * (x * x)),
+                         float{kLinear} + float{3 * kCubic} * (x * x));
+  } else {
+    constexpr float kRootOfHalf = 0.70710678118654752f;
+    constexpr float kPeakDensity = 0.39894228040143268f;
+    const float below = 0.5f + 0.5f * erff(x * kRootOfHalf);
+    return {x * below, below + x * kPeakDensity * exponential(-0.5f * x * x)};
+  }
+}
+
+template <typename Element>
+Pack<Element, kWidth> load_input(const ActivationArguments& arguments, int input, unsigned index) {
+  return static_cast<const Pack<Element, kWidth>*>(
+      arguments.inputs[input])[index / arguments.length * arguments.row_strides[input] +
+                               index % arguments.length];
+}
+
+extern "C" __global__ void __launch_bounds__(kThreads) activation(ActivationArguments arguments) {
+  const unsigned first = blockIdx.x * (kThreads * kPacks) + threadIdx.x;
+  Pack<T, kWidth> xs[kPacks];
+  Pack<Other, kWidth> others[kPacks] = {};
+  Pack<T, kWidth> grads[kPacks] = {};
+#pragma unroll
+  for (int k = 0; k < kPacks; ++k) {
+    // Threads past the end repeat the last pack, so that no branch separates the loads.
+    const unsigned index = min(first + k * kThreads, arguments.count - 1);
+    xs[k] = load_input<T>(arguments, 0, index);
+    if constexpr (kHasOther) {
+      others[k] = load_input<Other>(arguments, 1, index);
+    }
+    if constexpr (kBackward) {
+      grads[k] = load_input<T>(arguments, 2, index);
+    }
+  }
+
+#pragma unroll
+  for (int k = 0; k < kPacks; ++k) {
+    Pack<float, kWidth> results[2];
+#pragma unroll
+    for (int j = 0; j < kWidth; ++j) {
+      const float x = to_float(xs[k][j]);
+      const float other = to_float(others[k][j]);
+      const float grad = to_float(grads[k][j]);
+      const Point point = curve_at(kHasOther && !kGated ? x + other : x);
+      const float factor = kGated ? other : 1;
+      results[0][j] = kBackward ? grad * factor * point.slope : point.value * factor;
+      results[1][j] = grad * point.value;
+    }
+    const unsigned index = first + k * kThreads;
+#pragma unroll
+    for (int i = 0; i < (kBackward && kGated ? 2 : 1); ++i) {
+      if (index < arguments.count) {
+        static_cast<Pack<T, kWidth>*>(arguments.results[i])[index] = from_float<T>(results[i]);
+      }
+    }
+  }
+}
