@@ -5,7 +5,7 @@ The SIMMER_* environment variables are read at that moment.
 
 import atexit
 
-from simmer import _callbacks, _core, _plugins
+from simmer import _backends, _callbacks, _core, _plugins, ops
 from simmer._control import (
     ImplementationInfo,
     Outcome,
@@ -17,18 +17,22 @@ from simmer._control import (
     wait_until_idle,
 )
 from simmer._custom import CustomOp, implementation, op
+from simmer._fuse import FuseReport, fuse
 from simmer._plugins import load_plugin
 
 __all__ = [
     "CustomOp",
+    "FuseReport",
     "ImplementationInfo",
     "Outcome",
     "benchmark",
     "force",
+    "fuse",
     "implementation",
     "implementations",
     "load_plugin",
     "op",
+    "ops",
     "stats",
     "validate",
     "wait_until_idle",
@@ -42,4 +46,5 @@ def _stop() -> None:
     _core.shim.stop()
 
 
+_backends.load()
 _plugins.load_from_environment()

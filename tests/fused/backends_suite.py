@@ -1,0 +1,45 @@
+"""Other packages' kernels under the tuner's validation. test_fused.py runs this."""
+
+import os
+
+import pytest
+import torch
+from linear_attention_suite import arguments
+
+import simmer
+from simmer import ops
+
+DEVICE = os.environ["SIMMER_DEVICES"]
+# Triton's interpreter cannot compute in bf16.
+DTYPE = torch.bfloat16 if DEVICE == "cuda" else torch.float16
+
+
+def failures(backend, function, *inputs):
+    """By op, for each that the backend claimed."""
+
+    def step():
+        results = function(*inputs)
+        results = results if isinstance(results, tuple) else (results,)
+        torch.autograd.backward(results, [torch.randn_like(x) for x in results])
+
+    outcomes = simmer.validate(step)
+    return {each.op: each.reason for each in outcomes if each.implementation == backend}
+
+
+def data(*sizes):
+    return torch.randn(sizes, device=DEVICE, dtype=DTYPE, requires_grad=True)
+
+
+@pytest.mark.parametrize("op", ["swiglu", "geglu", "add_rms_norm", "rms_norm"])
+def test_liger(op):
+    if op == "rms_norm" and DEVICE == "cpu":
+        pytest.skip("ATen has a fused RMS norm only on a GPU")
+    x, other, row = data(5, 1000), data(5, 1000), data(1000)
+    rest = {"swiglu": [other], "geglu": [other, "tanh"], "add_rms_norm": [other, row]}
+    found = failures("liger", getattr(ops, op), x, *rest.get(op, [row]))
+    assert found == {op: "", f"{op}_backward": ""}
+
+
+@pytest.mark.parametrize("op", ["gla", "gated_delta_rule"])
+def test_flash_linear_attention(op):
+    assert failures("fla", getattr(ops, op), *arguments(op, 70, 32, 32, DTYPE)) == {op: ""}

@@ -1,0 +1,85 @@
+"""Compares a module's forward pass with a swap's, on small stand-ins for its weights and children.
+
+So a check costs the same for any size of model, runs none of the job's hooks, and works wherever
+the real weights are: on a GPU, in shards, quantised, or not yet loaded. Random weights also show
+what fresh ones hide, such as whether a norm adds one to its scale.
+"""
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from simmer._fuse.swap import Swap, Unsuitable, fused_class, original_class
+
+WIDTH = 16
+# Of a row's largest element. Modules round to fp32 inside; the two GELUs differ by far more.
+TOLERANCE = 2e-6
+
+
+@contextlib.contextmanager
+def apart_from_the_job() -> Iterator[None]:
+    """On the CPU, with gradients, and leaving the job's random numbers as they were."""
+    with (
+        torch.random.fork_rng(devices=[]),
+        torch.device("cpu"),
+        torch.autocast("cpu", enabled=False),
+        torch.inference_mode(False),
+        torch.enable_grad(),
+    ):
+        torch.default_generator.manual_seed(0)
+        yield
+
+
+def random_rows(*sizes: int) -> Tensor:
+    """Rows from tiny to huge, in which an epsilon shows as well as a clamp does."""
+    scales = torch.logspace(-3, 2, sizes[-2], dtype=torch.float64).unsqueeze(1)
+    return torch.randn(sizes, dtype=torch.float64) * scales
+
+
+def random_linear(outputs: int = WIDTH) -> nn.Linear:
+    return nn.Linear(WIDTH, outputs, dtype=torch.float64)
+
+
+def stand_in(module: nn.Module, swap: Swap | None = None, **parts: Any) -> nn.Module:
+    """The module's class and settings, in training mode, with `parts` as its only members."""
+    original = original_class(module)
+    copy = object.__new__(fused_class(original, swap) if swap else original)
+    nn.Module.__init__(copy)
+    vars(copy).update(vars(module) | vars(copy))
+    for name, part in parts.items():
+        setattr(copy, name, part)
+    return copy
+
+
+def _results(
+    function: Callable[..., Sequence[Tensor]], inputs: Sequence[Tensor]
+) -> Sequence[Tensor]:
+    leaves = [tensor.clone().requires_grad_() for tensor in inputs]
+    outputs = function(*leaves)
+    cotangents = [torch.arange(out.numel()).cos().view(out.shape).to(out) for out in outputs]
+    return [*outputs, *torch.autograd.grad(outputs, leaves, cotangents)]
+
+
+def compare(
+    theirs: Callable[..., Sequence[Tensor]], ours: Callable[..., Sequence[Tensor]], *inputs: Tensor
+) -> None:
+    """Raise Unsuitable unless outputs and gradients agree."""
+    try:
+        pairs = list(zip(_results(theirs, inputs), _results(ours, inputs), strict=True))
+    except Exception as error:
+        detail = str(error).partition("\n")[0]
+        raise Unsuitable(f"is built differently ({type(error).__name__}: {detail})") from error
+    for expected, found in pairs:
+        if (expected.shape, expected.dtype) != (found.shape, found.dtype):
+            raise Unsuitable("returns another shape or dtype")
+        if not ((found - expected).abs() <= TOLERANCE * expected.abs().amax(-1, True)).all():
+            raise Unsuitable("computes other values")
+
+
+def compare_modules(module: nn.Module, swap: Swap, x: Tensor, **parts: Any) -> None:
+    """For a module that takes one tensor and returns one."""
+    theirs, ours = stand_in(module, **parts), stand_in(module, swap, **parts)
+    compare(lambda x: [theirs.forward(x)], lambda x: [ours.forward(x)], x)
