@@ -32,8 +32,7 @@ install(TARGETS simmer_core simmer_command LIBRARY DESTINATION lib RUNTIME DESTI
 install(TARGETS simmer_helper simmer_probe RUNTIME DESTINATION lib/simmer)
 install(DIRECTORY ${PROJECT_BINARY_DIR}/lib/simmer DESTINATION lib
         PATTERN __pycache__ EXCLUDE REGEX "/lib/simmer/(helper|probe)$" EXCLUDE)
-install(DIRECTORY DESTINATION include)
-install(DIRECTORY ${PROJECT_SOURCE_DIR}/runtime/include/simmer DESTINATION include OPTIONAL)
+install(DIRECTORY ${PROJECT_SOURCE_DIR}/runtime/include/simmer DESTINATION include)
 
 file(GLOB licences CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}
      ${PROJECT_SOURCE_DIR}/LICENSE ${PROJECT_SOURCE_DIR}/tools/*/third_party/*.md)
@@ -46,11 +45,7 @@ set(version_file ${PROJECT_BINARY_DIR}/simmer-config-version.cmake)
 write_basic_package_version_file(${version_file} COMPATIBILITY SameMinorVersion)
 install(FILES ${version_file} DESTINATION lib/cmake/simmer)
 
-# Only Simmer's own developers need these.
+# Only Simmer's own developers need it.
 if(NOT SIMMER_BUILD_TESTS)
-  foreach(target simmer_costs simmer_measure)
-    if(TARGET ${target})
-      set_target_properties(${target} PROPERTIES EXCLUDE_FROM_ALL ON)
-    endif()
-  endforeach()
+  set_target_properties(simmer_costs PROPERTIES EXCLUDE_FROM_ALL ON)
 endif()

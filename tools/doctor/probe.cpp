@@ -33,7 +33,8 @@ bool is_intercepted(c10::Device device) {
   const std::int64_t before = intercepted_calls();
   const at::Tensor product = at::mm(ones, ones);
   const std::int64_t after = intercepted_calls();
-  TORCH_CHECK(product.cpu().equal(at::ones({128, 128}).mul(128)), "the product is wrong on ", device);
+  TORCH_CHECK(product.cpu().equal(at::ones({128, 128}).mul(128)), "the product is wrong on ",
+              device);
   return after > before;
 }
 

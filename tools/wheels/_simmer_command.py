@@ -19,7 +19,7 @@ def main() -> NoReturn:
         entry.partition(b"=") for entry in Path("/proc/self/environ").read_bytes().split(b"\0")
     )
     environment = {name: value for name, _, value in entries if name}
-    if sys.argv[1:2] == ["doctor"]:
+    if sys.argv[1:2] != ["run"]:  # for the subcommands that start a Python themselves
         environment.setdefault(b"SIMMER_PYTHON", os.fsencode(sys.executable))
     command = Path(__file__).parent / "simmer/_native/bin/simmer"
     os.execve(command, [command, *sys.argv[1:]], environment)

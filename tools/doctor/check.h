@@ -1,0 +1,44 @@
+#pragma once
+
+#include <cstdint>
+#include <cstdlib>
+#include <nlohmann/json.hpp>
+#include <string>
+#include <vector>
+
+namespace simmer::doctor {
+
+enum class Status : std::uint8_t {
+  kOk,
+  kWarning,  // may well be what the user wants
+  kProblem,  // makes the command fail
+};
+
+NLOHMANN_JSON_SERIALIZE_ENUM(Status, {{Status::kOk, "ok"},
+                                      {Status::kWarning, "warning"},
+                                      {Status::kProblem, "problem"}})
+
+/// One line of the report.
+struct Check {
+  std::string topic;
+  std::string fact;
+  Status status = Status::kOk;
+  std::string remedy;  // for all but kOk
+};
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Check, topic, fact, status, remedy)
+
+using Checks = std::vector<Check>;
+
+/// Paths and variables need not be UTF-8.
+inline std::string json_of(const Checks& checks) {
+  return nlohmann::json(checks).dump(2, ' ', false, nlohmann::json::error_handler_t::replace);
+}
+
+/// Empty if it is not set.
+inline std::string variable(const char* name) {
+  const char* const value = std::getenv(name);
+  return value == nullptr ? "" : value;
+}
+
+}  // namespace simmer::doctor

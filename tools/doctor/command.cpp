@@ -1,0 +1,132 @@
+#include <unistd.h>
+
+#include <CLI/CLI.hpp>
+#include <algorithm>
+#include <cctype>
+#include <fstream>
+#include <iostream>
+#include <memory>
+
+#include "tools/cli/subcommand.h"
+#include "tools/command/installation.h"
+#include "tools/command/launch.h"
+#include "tools/doctor/checks.h"
+
+namespace simmer::doctor {
+namespace {
+
+struct Request {
+  std::string python = variable("SIMMER_PYTHON");
+  std::optional<std::string> bundle;
+  double least_percent = 90;
+  bool as_json = false;
+};
+
+void check_driver(Checks& checks) {
+  std::ifstream file("/proc/driver/nvidia/version");
+  for (std::string word; file >> word;) {
+    if (std::isdigit(static_cast<unsigned char>(word.front())) != 0) {
+      checks.push_back({"driver", "NVIDIA " + word});
+      return;
+    }
+  }
+}
+
+/// False if the helper could not run, which is then among the checks.
+bool check_in_helper(Checks& checks, const Request& request) {
+  const auto helper = command::library_folder() / "simmer" / "helper";
+  if (const auto obstacle = command::obstacle_to(helper)) {
+    checks.push_back({"torch", obstacle->fact, Status::kProblem, obstacle->remedy});
+    return false;
+  }
+  std::vector<std::string> words{helper, "doctor"};
+  if (request.bundle) {
+    words.insert(words.end(), {"--bundle", std::filesystem::absolute(*request.bundle),
+                               "--min-share", nlohmann::json(request.least_percent).dump()});
+  }
+  const command::Captured run = command::capture(std::move(words));
+  const auto found = nlohmann::json::parse(run.output, nullptr, false);
+  if (!run.failure.empty() || !found.is_array()) {
+    checks.push_back({"torch", "Simmer cannot start it: " + failure_of(run), Status::kProblem,
+                      "repair torch or its driver, or install Simmer again"});
+    return false;
+  }
+  checks.insert(checks.end(), found.begin(), found.end());
+  return true;
+}
+
+/// Only the helper knows their meanings and defaults.
+void list_raw_settings(Checks& checks) {
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    if (const std::string setting = *entry; setting.starts_with("SIMMER_")) {
+      checks.push_back({"setting", setting + " (environment; not checked)"});
+    }
+  }
+}
+
+Checks examine(const Request& request) {
+  Checks checks;
+  try {
+    checks.push_back({"simmer", SIMMER_VERSION " for " + command::built_for().text() + " in " +
+                                    command::library_folder().parent_path().string()});
+  } catch (const std::runtime_error& error) {
+    return {{"simmer", error.what(), Status::kProblem, "install Simmer again"}};
+  }
+  check_driver(checks);
+  const bool has_torch = check_in_helper(checks, request);
+  if (!has_torch) {
+    list_raw_settings(checks);
+    if (request.bundle) {
+      checks.push_back({"bundle", "none of " + *request.bundle + " is usable until Simmer can run",
+                        Status::kProblem, "see the problem with torch"});
+    }
+  }
+  check_cache(checks);
+  if (has_torch) {
+    check_libtorch_call(checks);
+  }
+  check_python_call(checks, request.python);
+
+  // The answer to the question that was asked goes where the eye falls.
+  std::ranges::stable_partition(checks, [](const Check& check) { return check.topic != "bundle"; });
+  return checks;
+}
+
+int run(const Request& request) {
+  if (!(request.least_percent >= 0 && request.least_percent <= 100)) {
+    std::cerr << "simmer: --min-share takes a percentage from 0 to 100\n";
+    return cli::kUsageError;
+  }
+  if (request.bundle == "") {  // as from an unset shell variable
+    std::cerr << "simmer: --bundle needs the name of a file\n";
+    return cli::kUsageError;
+  }
+  const Checks checks = examine(request);
+  if (request.as_json) {
+    std::cout << json_of(checks) << '\n';
+  } else {
+    print_report(checks, std::cout);
+  }
+  return std::ranges::count(checks, Status::kProblem, &Check::status) == 0 ? 0 : 1;
+}
+
+cli::Action define(CLI::App& command) {
+  const auto request = std::make_shared<Request>();
+  command.add_option("--python", request->python, "The Python that runs the jobs")
+      ->type_name("PROGRAM");
+  CLI::Option* const bundle = command.add_option_function<std::string>(
+      "--bundle", [request](const std::string& file) { request->bundle = file; },
+      "Also say what share of this bundle's cases is usable here");
+  bundle->type_name("FILE");
+  command.add_option("--min-share", request->least_percent, "Fail below this share; default: 90")
+      ->type_name("PERCENT")
+      ->needs(bundle);
+  command.add_flag("--json", request->as_json, "Print an array with one object per line");
+  command.footer("Exits with 1 if it finds a problem.");
+  return [request](const cli::CommandLine& /*line*/) { return run(*request); };
+}
+
+const cli::Subcommand kDoctor("doctor", "Check that Simmer works on this machine", define);
+
+}  // namespace
+}  // namespace simmer::doctor

@@ -1,0 +1,116 @@
+#include <c10/util/StringUtil.h>
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+
+#include "cache/store.h"
+#include "cache/wording.h"
+#include "tools/doctor/in_helper/checks.h"
+#include "tuner/usability.h"
+
+namespace simmer::doctor {
+namespace {
+
+using tuner::Usability;
+
+/// Counts cases rather than records, so that a bundle loses nothing by also serving other GPUs.
+struct Share {
+  struct Loss {
+    std::size_t cases = 0;
+    std::string example;
+  };
+
+  std::size_t cases = 0;
+  std::size_t usable = 0;
+  std::map<Usability::Kind, Loss> losses;
+
+  double percent() const {
+    return 100.0 * static_cast<double>(usable) / static_cast<double>(cases);
+  }
+
+  /// Rounded down, so that a share just below a threshold does not read as reaching it.
+  std::string text() const {
+    return c10::str(std::floor(percent() * 10) / 10, "% usable here: ", usable, " of ",
+                    cache::count_text(cases, "case"));
+  }
+};
+
+std::vector<cache::Gpu> served_processors(const runtime::Options& options) {
+  std::vector<cache::Gpu> gpus = tuner::local_gpus();
+  std::erase_if(gpus, [&](const cache::Gpu& gpu) {
+    return !(gpu.capability == 0 ? options.serve_cpu : options.serve_cuda);
+  });
+  return gpus;
+}
+
+Share share_of(const std::vector<cache::Record>& records, const runtime::Options& options) {
+  const std::vector<cache::Gpu> gpus = served_processors(options);
+  // Of a case's records, the one that came closest to serving speaks for it.
+  std::map<std::string, Usability> cases;
+  for (const cache::Record& record : records) {
+    const Usability found =
+        gpus.empty() ? Usability{Usability::Kind::kOtherGpu, "no device here is in SIMMER_DEVICES"}
+                     : tuner::usability_of(record, Registry::built_in(), gpus);
+    Usability& best = cases.try_emplace(record.op + " " + record.case_text, found).first->second;
+    if (found.is_usable() || (!best.is_usable() && found.kind > best.kind)) {
+      best = found;
+    }
+  }
+  Share share{.cases = cases.size()};
+  for (const auto& [name, usability] : cases) {
+    if (usability.is_usable()) {
+      ++share.usable;
+    } else if (Share::Loss& loss = share.losses[usability.kind]; loss.cases++ == 0) {
+      loss.example = name + ": " + usability.why;
+    }
+  }
+  return share;
+}
+
+}  // namespace
+
+void check_cached_records(Checks& checks, const runtime::Options& options) {
+  // The command itself reports the troubles of each location.
+  cache::Store store(cache::locations_from_environment(), [](const std::string& /*trouble*/) {});
+  const Share share = share_of(store.load(), options);
+  if (share.usable > 0) {
+    checks.push_back({"cache", share.text()});
+  } else if (share.cases > 0) {
+    checks.push_back({"cache", share.text() + ", such as " + share.losses.rbegin()->second.example,
+                      Status::kWarning,
+                      "jobs will tune afresh; `simmer warm` does that ahead of them"});
+  }
+}
+
+void check_bundle(Checks& checks, const runtime::Options& options,
+                  const std::filesystem::path& bundle, double least_percent) {
+  const std::string export_again = "copy it again, or make it again with `simmer cache export`";
+  bool is_troubled = false;
+  cache::Store store({.read_only = {bundle}}, [&](const std::string& trouble) {
+    is_troubled = true;
+    checks.push_back({"bundle", trouble, Status::kProblem, export_again});
+  });
+  const Share share = share_of(store.load(), options);
+  if (share.cases == 0) {
+    if (!is_troubled) {
+      checks.push_back(
+          {"bundle", bundle.string() + " holds no tuned case", Status::kProblem, export_again});
+    }
+    return;
+  }
+  Check verdict{"bundle", bundle.string() + " is " + share.text()};
+  if (share.percent() < least_percent) {
+    verdict.fact += c10::str("; that is below ", least_percent, "%");
+    verdict.status = Status::kProblem;
+    verdict.remedy = "tune its cases on this machine with `simmer warm`, and export it again";
+  }
+  for (const auto& [kind, loss] : share.losses) {
+    checks.push_back(
+        {"bundle", cache::count_text(loss.cases, "case") + " cannot serve, such as " + loss.example,
+         Status::kWarning, "jobs run these on predictions until they are tuned"});
+  }
+  checks.push_back(std::move(verdict));
+}
+
+}  // namespace simmer::doctor
