@@ -33,13 +33,13 @@ class NoAnswer final : public std::error_category {
 /// One call, as its thread and its caller share it. Either may outlive the other.
 class Errand {
  public:
-  /// On its thread. False once the caller has left.
+  /// On its thread. Lends the chunk to the caller, and returns false if that has left.
   bool offer(std::string_view chunk) {
-    std::string copy(chunk);
     std::unique_lock lock(mutex_);
-    changed_.wait(lock, [&] { return !chunk_ || is_abandoned_; });
-    chunk_ = std::move(copy);
+    chunk_ = chunk;
+    is_lent_ = true;
     changed_.notify_all();
+    changed_.wait(lock, [&] { return !is_lent_ || is_abandoned_; });
     return !is_abandoned_;
   }
 
@@ -50,17 +50,18 @@ class Errand {
     changed_.notify_all();
   }
 
-  /// On the caller's. The next chunk, or nothing at the end.
-  std::optional<std::string> await(std::chrono::milliseconds patience) {
+  /// On the caller's. Gives back any chunk, and returns the next, or nothing at the end.
+  std::optional<std::string_view> await(std::chrono::milliseconds patience) {
     // In slices, so that a process that was suspended does not wake up to a timeout.
     constexpr int kSlices = 10;
     std::unique_lock lock(mutex_);
+    is_lent_ = chunk_.has_value();
+    changed_.notify_all();
     for (int slice = 0; slice < kSlices; ++slice) {
       if (changed_.wait_for(lock, patience / kSlices, [&] { return chunk_ || is_done_; })) {
         if (!chunk_ && failure_) {
           std::rethrow_exception(failure_);
         }
-        changed_.notify_all();
         return std::exchange(chunk_, std::nullopt);
       }
     }
@@ -78,7 +79,8 @@ class Errand {
  private:
   std::mutex mutex_;
   std::condition_variable changed_;
-  std::optional<std::string> chunk_;
+  std::optional<std::string_view> chunk_;  // until the caller has seen it
+  bool is_lent_ = false;
   std::exception_ptr failure_;
   std::atomic<bool> is_done_ = false;
   bool is_abandoned_ = false;

@@ -44,6 +44,11 @@ bool Recollection::rejects(const Candidate& candidate) const {
   });
 }
 
+bool RecordBook::Entry::add(cache::Record record) {
+  has_rejection = has_rejection || cache::has_rejection(record);
+  return history.add(std::move(record));
+}
+
 const Implementation* RecordBook::implementation_of(const Op& op,
                                                     const cache::Finding& finding) const {
   const auto all = registry_.implementations(op);
@@ -113,7 +118,7 @@ Recollection RecordBook::add(const Op& op, const cache::Record& record, bool is_
   if (const std::scoped_lock lock(mutex_);
       is_stored || cases_.contains(key) || learned_++ < kMostLearned) {
     Entry& entry = cases_[key];
-    entry.history.add(record);
+    entry.add(record);
     entry.is_stored = is_stored;
   }
   return recollect(op, record);
@@ -122,7 +127,7 @@ Recollection RecordBook::add(const Op& op, const cache::Record& record, bool is_
 void RecordBook::add_stored(cache::Record record) {
   std::string key = key_of(record.op, record.case_text);
   const std::scoped_lock lock(mutex_);
-  cases_[std::move(key)].history.add(std::move(record));
+  cases_[std::move(key)].add(std::move(record));
 }
 
 bool RecordBook::add_shared(const Op& op, const cache::Record& record) {
@@ -140,7 +145,7 @@ bool RecordBook::add_shared(const Op& op, const cache::Record& record) {
     }
   }
   Entry& entry = cases_[key];
-  const bool is_taken = entry.history.add(record);
+  const bool is_taken = entry.add(record);
   entry.is_stored = entry.is_stored && !is_taken;
   return is_taken;
 }
@@ -166,12 +171,12 @@ std::vector<RecordBook::Name> RecordBook::sample(std::size_t most) const {
   std::vector<const cache::Record*> all;
   std::vector<const cache::Record*> rejecting;
   for (const auto& [key, entry] : cases_) {
-    const std::vector<cache::Record>& records = entry.history.records();
-    all.push_back(&records.front());
-    if (std::ranges::any_of(records, cache::has_rejection)) {
+    all.push_back(&entry.history.records().front());
+    if (entry.has_rejection) {
       rejecting.push_back(all.back());
     }
   }
+  std::ranges::sort(all);  // by address, which is much quicker to walk
   std::vector<const cache::Record*> chosen = cache::spread_sample(all, most);
   const std::set<const cache::Record*> taken(chosen.begin(), chosen.end());
   std::erase_if(rejecting, [&](const cache::Record* record) { return taken.contains(record); });

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <functional>
 #include <map>
+#include <memory_resource>
 #include <mutex>
 #include <optional>
 #include <string>
@@ -66,6 +67,9 @@ class RecordBook {
   struct Entry {
     cache::History history;
     bool is_stored = true;
+    bool has_rejection = false;
+
+    bool add(cache::Record record);
   };
 
   /// Null if it is gone or has changed.
@@ -78,7 +82,9 @@ class RecordBook {
   mutable std::mutex fingerprints_mutex_;
   mutable std::map<const Implementation*, std::string> fingerprints_;
   mutable std::mutex mutex_;
-  std::unordered_map<std::string, Entry> cases_;
+  /// Keeps the entries together. Strewn among the records, each step of a search misses the cache.
+  std::pmr::monotonic_buffer_resource entries_;
+  std::pmr::unordered_map<std::string, Entry> cases_{&entries_};
   std::size_t learned_ = 0;
   std::size_t shared_ = 0;
 };

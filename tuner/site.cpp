@@ -8,7 +8,6 @@
 #include <utility>
 
 #include "tuner/intake.h"
-#include "tuner/log.h"
 #include "tuner/timing.h"
 
 namespace simmer::tuner {
@@ -22,33 +21,6 @@ Site::Site(std::unique_ptr<Processor> processor, const Registry& registry)
       intake_(std::make_unique<Intake>(*processor_, registry, records_, predictor_)) {}
 
 Site::~Site() = default;
-
-void Site::load(const std::vector<cache::Record>& stored) {
-  const std::uint64_t revision = registry_.revision();
-  const auto announce = c10::make_scope_exit([&] {
-    const std::scoped_lock lock(mutex_);
-    loaded_revision_ = revision;
-    load_ended_.notify_all();
-  });
-  const cache::Gpu identity = processor_->identity();
-  for (const cache::Record& record : stored) {
-    const Op* const op = registry_.find_op(record.op);
-    if (op == nullptr || record.gpu != identity || record.torch != TORCH_VERSION) {
-      continue;
-    }
-    if (registry_.revision(*op) <= loaded_revision_) {
-      continue;
-    }
-    try {
-      const Case c = Case::parse(*op, processor_->device(), record.case_text);
-      if (!registry_.implementations(c).empty()) {
-        predictor_.learn({c, op->class_of(c)}, records_.add(*op, record, true).results);
-      }
-    } catch (const std::exception& error) {
-      log::warn("ignoring a cache record for " + record.op + ": " + log::summary(error));
-    }
-  }
-}
 
 void Site::load(cache::Store& store, const std::atomic<bool>& stopping) {
   const std::uint64_t revision = registry_.revision();

@@ -33,8 +33,6 @@ class Site {
   const Predictor& predictor() const { return predictor_; }
   const RecordBook& records() const { return records_; }
 
-  /// Takes in the records that were made on this kind of processor with this torch.
-  void load(const std::vector<cache::Record>& stored);
   /// Takes in the store's records. One thread at a time; it ends early once `stopping` is set.
   void load(cache::Store& store, const std::atomic<bool>& stopping);
   /// Now and then, takes in what other processes have stored since. True after a look, if this or
