@@ -1,0 +1,110 @@
+"""An operator's way: tune once, ship a bundle, and look after the cache."""
+
+import json
+import zlib
+
+import pytest
+
+# A CPU's records are for the number of threads that the job has used.
+ONE_THREAD = {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
+
+
+def edited(bundle, edit):
+    """The bundle's text, with each record changed and its checksum renewed."""
+    texts = (json.dumps(edit(json.loads(line)["record"])) for line in bundle.splitlines())
+    return "".join(
+        f'{{"format":1,"crc32":"{zlib.crc32(text.encode()):08x}","record":{text}}}\n'
+        for text in texts
+    )
+
+
+def of_an_older_build(record):
+    findings = [
+        finding | {"fingerprint": "older"} if finding["implementation"] != "stock" else finding
+        for finding in record["findings"]
+    ]
+    return record | {"findings": findings}
+
+
+@pytest.fixture(scope="module")
+def bundles():
+    return {}
+
+
+@pytest.fixture
+def bundle(bundles, device, job, shell, simmer):
+    """The text of a real job's tuned records, made once for each device."""
+    if device not in bundles:
+        tuned = shell.folder / "tuned"
+        job("train.py", SIMMER_CACHE_DIR=tuned)
+        shell.run(simmer, "cache", "export", "made", SIMMER_CACHE_DIR=tuned)
+        lines = (shell.folder / "made").read_text().splitlines(keepends=True)
+        bundles[device] = "".join(line for line in lines if '"winner"' in line)
+    return bundles[device]
+
+
+def test_a_frozen_job_serves_from_a_bundle_alone(bundle, job, shell):
+    (shell.folder / "bundle").write_text(bundle)
+    stats, stderr = job("train.py", SIMMER_MODE="frozen", SIMMER_CACHE_PATH="bundle")
+    assert stats["cases_from_cache"] == len(bundle.splitlines()) > 0
+    assert stats["trials"] == 0
+    assert "simmer" not in stderr
+    assert not shell.cache.exists()
+
+
+@pytest.mark.parametrize(
+    ("edit", "cause"),
+    [
+        (lambda record: record | {"torch": "1.0.0"}, "torch 1.0.0"),
+        (of_an_older_build, "has changed from 'older'"),
+    ],
+    ids=["torch", "fingerprint"],
+)
+def test_a_wholly_stale_bundle_warns_once(bundle, job, shell, edit, cause):
+    (shell.folder / "bundle").write_text(edited(bundle, edit))
+    stats, stderr = job("train.py", SIMMER_MODE="frozen", SIMMER_CACHE_PATH="bundle")
+    (warning,) = [line for line in stderr.splitlines() if "simmer" in line]
+    assert "no record in" in warning
+    assert cause in warning
+    assert stats["served"]["measured"] == stats["cases_from_cache"] == 0
+
+
+def test_verify_names_each_bad_line_and_fails_only_on_damage(bundle, shell, simmer):
+    sound = len(bundle.splitlines())
+    first = bundle.splitlines(keepends=True)[0]
+    text = edited(first, of_an_older_build) + bundle
+    (shell.folder / "stale").write_text(text)
+    (shell.folder / "damaged").write_text(text + first.replace('"time":', '"time":1') + "junk\n")
+    stale = shell.run(simmer, "cache", "verify", "stale").stdout
+    assert stale.startswith("stale:1: stale: ")
+    assert f"{sound} sound, 1 stale, 0 damaged" in stale
+    damaged = shell.run(simmer, "cache", "verify", status=1, SIMMER_CACHE_PATH="damaged").stdout
+    assert f"damaged:{sound + 2}: damaged: its checksum" in damaged
+    assert f"damaged:{sound + 3}: damaged: it is not a Simmer record" in damaged
+
+
+def test_prune_drops_only_what_is_surely_stale_unless_told(bundle, shell, simmer):
+    first = bundle.splitlines(keepends=True)[0]
+    others = "".join(
+        edited(first, edit)
+        for edit in (
+            lambda record: of_an_older_build(record) | {"torch": "1.0.0"},
+            lambda record: record | {"gpu": record["gpu"] | {"name": "Another GPU"}},
+            lambda record: record | {"op": "a_programs_own"},
+        )
+    )
+    (shell.folder / "all").write_text(bundle + others + edited(first, of_an_older_build))
+    shell.run(simmer, "cache", "import", "all")
+
+    def prune(*options):
+        output = shell.run(simmer, "cache", "prune", *options, **ONE_THREAD).stdout
+        shell.run(simmer, "cache", "export", "left")
+        return output, (shell.folder / "left").read_text()
+
+    output, left = prune("--others", "--dry-run")
+    assert "Would drop as stale" in output
+    assert len(left.splitlines()) == len(bundle.splitlines()) + 4
+    output, left = prune()
+    assert "Another GPU" in output.partition("--others")[2]
+    assert len(left.splitlines()) == len(bundle.splitlines()) + 3
+    assert prune("--others")[1] == bundle
