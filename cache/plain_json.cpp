@@ -33,13 +33,14 @@ bool is_plain(std::string_view text) {
   return (flaws & (kOnes * 0x80)) == 0;
 }
 
-template <typename Value>
+/// With the name's size in the type, comparing it takes no call.
+template <std::size_t kSize, typename Value>
 struct Field {
-  std::string_view name;
+  Field(const char (&literal)[kSize], Value& place) : name(literal), value(place) {}
+
+  const char* name;
   Value& value;
 };
-template <typename Value>
-Field(const char*, Value&) -> Field<Value>;
 
 /// Each read() takes one value, and returns false if there is none that is plain.
 class PlainReader {
@@ -71,26 +72,34 @@ class PlainReader {
     return is_next;
   }
 
+  /// With its closing quote.
+  template <std::size_t kSize, typename Value>
+  bool take_name(const Field<kSize, Value>& field) {
+    const bool is_next = rest_.size() >= kSize && rest_[kSize - 1] == '"' &&
+                         std::memcmp(rest_.data(), field.name, kSize - 1) == 0;
+    rest_.remove_prefix(is_next ? kSize : 0);
+    return is_next;
+  }
+
   /// The first `required` of the fields must be there.
-  template <typename... Values>
-  bool read_object(int required, Field<Values>... fields) {
+  template <typename... Fields>
+  bool read_object(int required, Fields... fields) {
     if (!take('{')) {
       return false;
     }
     unsigned seen = 0;
     do {
-      std::string_view name;
       unsigned bit = 1;
       bool is_read = false;
       const auto read_if_named = [&](auto field) {
-        if (field.name != name) {
+        if (!take_name(field)) {
           bit <<= 1;
           return false;
         }
-        is_read = (seen & bit) == 0 && read(field.value);
+        is_read = (seen & bit) == 0 && take(':') && read(field.value);
         return true;
       };
-      if (!read(name) || !take(':') || !(read_if_named(fields) || ...) || !is_read) {
+      if (!take('"') || !(read_if_named(fields) || ...) || !is_read) {
         return false;
       }
       seen |= bit;
@@ -112,7 +121,7 @@ class PlainReader {
   bool read(std::string& text) {
     std::string_view view;
     const bool is_read = read(view);
-    text = view;
+    text = std::string(view);
     return is_read;
   }
 

@@ -7,6 +7,7 @@
 #include <chrono>
 #include <utility>
 
+#include "cache/rounding.h"
 #include "tuner/intake.h"
 #include "tuner/timing.h"
 
@@ -59,6 +60,7 @@ cache::Record Site::learn(const CaseState& state, std::vector<cache::Finding> fi
   record.flops = work.flops;
   record.bytes = work.bytes;
   record.floor_us = processor_->floor_us(work);
+  cache::round_readings(record);
   predictor_.learn({state.c, state.class_text}, records_.add(*state.c.op, record, false).results);
   return record;
 }

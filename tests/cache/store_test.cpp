@@ -4,6 +4,7 @@
 
 #include "cache/checksum.h"
 #include "cache/line.h"
+#include "cache/rounding.h"
 #include "fixture.h"
 
 namespace simmer::cache {
@@ -105,6 +106,16 @@ TEST_F(StoreTest, KeepsARejectionWithBadReadingsAndAnUnrulyReason) {
   EXPECT_EQ(stored.device_us, 0);
   EXPECT_EQ(stored.host_us, 0);
   EXPECT_THAT(trouble_, IsEmpty());
+}
+
+TEST(Rounding, ShortensReadingsButNotCounts) {
+  Record record = sample_record("a");
+  record.speedup = 123456.789;
+  record.flops = 123456789;
+  round_readings(record);
+  EXPECT_EQ(record.findings[1].host_us, 0.33333);
+  EXPECT_EQ(record.speedup, 123460);
+  EXPECT_EQ(record.flops, 123456789);
 }
 
 TEST_F(StoreTest, StoresNoPath) {
