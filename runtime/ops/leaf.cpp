@@ -12,6 +12,7 @@
 #include "references/bypass.h"
 #include "references/dtype_code.h"
 #include "references/operands.h"
+#include "references/registry.h"
 #include "runtime/api/signature.h"
 #include "runtime/runtime.h"
 
@@ -118,6 +119,7 @@ Leaf::Leaf(const Definition& definition)
     : op_(definition.op()),
       library_(torch::Library::FRAGMENT, "simmer", std::nullopt, __FILE__, __LINE__),
       handle_(define(library_, definition)) {
+  Registry::built_in().add(op_);  // a build without CUDA has no implementation that would
   const Opened opened({.op = definition.op,
                        .entry = definition.entry,
                        .schema = op_.name() + definition.signature,

@@ -76,6 +76,7 @@ def test_bad_arguments_are_named(op):
         getattr(ops, op)(q[0], k, v, g, *rest)
 
 
+@pytest.mark.skipif(torch.version.cuda is None, reason="the backends need a torch with CUDA")
 def test_backends_are_listed_without_being_imported():
     listed = {(each.op, each.name) for each in simmer.implementations()}
     assert {("gla", "fla"), ("gated_delta_rule", "fla"), ("swiglu", "liger")} <= listed

@@ -53,6 +53,7 @@ def test_linear_attention(suite):
     suite("linear_attention_suite.py")
 
 
+@pytest.mark.parametrize("suite", [pytest.param("cuda", marks=NEEDS_GPU)], indirect=True)
 def test_backends(suite):
     if not all(map(importlib.util.find_spec, ("liger_kernel", "fla"))):
         pytest.skip("needs liger-kernel and flash-linear-attention")

@@ -1,11 +1,11 @@
 """The chunked kernels of flash-linear-attention, for 16-bit data."""
 
 import functools
+import importlib
 from typing import Any
 
 from torch import Tensor
 
-from simmer._backends import TRITON_DEVICE
 from simmer._custom import implementation
 from simmer._linear_attention import gated_delta_rule, gla, objection
 
@@ -13,10 +13,14 @@ from simmer._linear_attention import gated_delta_rule, gla, objection
 _fla = functools.partial(
     implementation,
     name="fla",
-    device=TRITON_DEVICE,
+    device="cuda",
     deterministic=False,
     requires="fla-core>=0.6.2,<0.7",
 )
+
+
+def _ops(name: str) -> Any:
+    return importlib.import_module(f"fla.ops.{name}")
 
 
 def _supports(q: Tensor, k: Tensor, v: Tensor, state: Tensor | None, **gates: Tensor) -> bool:
@@ -35,9 +39,7 @@ def _options(state: Tensor | None, scale: float | None) -> dict[str, Any]:
 
 @_fla(gla, supports=lambda q, k, v, g, state, _: _supports(q, k, v, state, g=g))
 def _gla(q: Tensor, k: Tensor, v: Tensor, g: Tensor, state: Any, scale: float | None) -> Any:
-    from fla.ops.gla import chunk_gla
-
-    return chunk_gla(q, k, v, g, **_options(state, scale))
+    return _ops("gla").chunk_gla(q, k, v, g, **_options(state, scale))
 
 
 @_fla(
@@ -47,6 +49,6 @@ def _gla(q: Tensor, k: Tensor, v: Tensor, g: Tensor, state: Any, scale: float | 
 def _gated_delta_rule(
     q: Tensor, k: Tensor, v: Tensor, g: Tensor, beta: Tensor, state: Any, scale: float | None
 ) -> Any:
-    from fla.ops.gated_delta_rule import chunk_gated_delta_rule
-
-    return chunk_gated_delta_rule(q, k, v, g, beta, **_options(state, scale))
+    return _ops("gated_delta_rule").chunk_gated_delta_rule(
+        q, k, v, g, beta, **_options(state, scale)
+    )
