@@ -53,7 +53,8 @@ def test_a_job_finds_its_recorded_cases_tuned(shell, simmer, device):
         return json.loads((shell.folder / "stats").read_text())
 
     run_job(SIMMER_CACHE_DIR="job")
-    result = shell.run(simmer, "warm", "job", SIMMER_DEVICES=device)
+    shell.run(simmer, "cache", "export", "job.bundle", SIMMER_CACHE_DIR="job")
+    result = shell.run(simmer, "warm", "job.bundle", SIMMER_DEVICES=device)
     assert counts(result.stdout)[0] >= 1
     stats = run_job(SIMMER_MODE="frozen")
     assert stats["cases_from_cache"] >= 1
