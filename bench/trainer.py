@@ -73,6 +73,18 @@ def nudge_weights(model: torch.nn.Module) -> None:
             weight.copy_(torch.nextafter(weight, torch.zeros_like(weight)))
 
 
+def apply_liger(model: torch.nn.Module) -> None:
+    """As transformers' Trainer does under `use_liger_kernel`."""
+    try:
+        patches = import_module("liger_kernel.transformers.monkey_patch")
+    except ImportError as error:
+        raise BenchError(f"{error}: pip install liger-kernel") from error
+    family = getattr(getattr(model, "config", None), "model_type", type(model).__name__)
+    if family not in patches.MODEL_TYPE_TO_APPLY_LIGER_FN:
+        raise BenchError(f"Liger has no patch for {family}")
+    patches.MODEL_TYPE_TO_APPLY_LIGER_FN[family](model=model)
+
+
 class Trainer:
     def __init__(self, setup: Setup) -> None:
         self._setup = setup
@@ -89,6 +101,10 @@ class Trainer:
             disable_dropout(model)
         if setup.variant.nudged:
             nudge_weights(model)
+        if setup.variant.fused and self._simmer and not self._simmer.fuse(model).fused:
+            raise BenchError("simmer.fuse found nothing to swap")
+        if setup.variant.liger:
+            apply_liger(model)
         self._forward: Forward = torch.compile(model) if setup.variant.compiled else model
         self._optimizer = torch.optim.AdamW(model.parameters(), lr=setup.learning_rate)
 

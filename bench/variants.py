@@ -13,6 +13,8 @@ class Variant:
     cold: bool = False
     exact: bool = False
     compiled: bool = False
+    fused: bool = False  # by simmer.fuse
+    liger: bool = False  # by Liger-Kernel's patch of the model
     tunable_op: bool = False
     cudnn_benchmark: bool = False
     cudnn_attention: bool = True
@@ -36,6 +38,9 @@ VARIANTS = {
         Variant("exact-warm", cache="exact", exact=True),
         Variant("compile", compiled=True),
         Variant("compile+simmer", cache="compile", cold=True, compiled=True),
+        Variant("fuse", cache="fuse", cold=True, fused=True),
+        Variant("fuse-warm", cache="fuse", fused=True),
+        Variant("liger", liger=True),
         Variant("tunableop", tunable_op=True),
         Variant("cudnn-benchmark", cudnn_benchmark=True),
         Variant("no-cudnn-attention", cudnn_attention=False),

@@ -55,6 +55,14 @@ def test_speed_compares_cold_and_warm_with_stock(tmp_path: Path) -> None:
 
 
 @needs_models
+@needs_simmer
+def test_a_fused_model_learns_like_stock(tmp_path: Path) -> None:
+    runs = bench(tmp_path, "fidelity", "--tiny", "--jobs=llama", "--variants=fuse")
+    (fused,) = (run for run in runs if run["variant"] == "fuse")
+    assert fused["figures"]["maximum"] < 1e-4
+
+
+@needs_models
 def test_a_failed_run_loses_no_other(tmp_path: Path) -> None:
     not_a_folder = tmp_path / "file"
     not_a_folder.touch()
