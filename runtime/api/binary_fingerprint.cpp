@@ -62,10 +62,9 @@ void add_with_dependencies(const link_map& object, std::set<const link_map*>& se
   for (const auto* entry = object.l_ld; entry->d_tag != DT_NULL; ++entry) {
     if (entry->d_tag == DT_STRTAB) {
       // Whether the loader has relocated it depends on the architecture.
-      const auto address = entry->d_un.d_ptr;
-      // NOLINTNEXTLINE(performance-no-int-to-ptr)
-      names =
-          reinterpret_cast<const char*>(address + (address < object.l_addr ? object.l_addr : 0));
+      const auto given = entry->d_un.d_ptr;
+      const auto address = given < object.l_addr ? given + object.l_addr : given;
+      names = reinterpret_cast<const char*>(address);  // NOLINT(performance-no-int-to-ptr)
     }
   }
   for (const auto* entry = object.l_ld; entry->d_tag != DT_NULL; ++entry) {

@@ -105,6 +105,20 @@ for old, new in ('"a"', '"c"'), ("'b'", "'d'"), ("BLOCK = ", "\\n\\nBLOCK = "):
 for old in "64", "* 5", "return 6", "=7", "return 8", "= 9", "1.10":
     assert after(old, old + "0")[0] != first[0], old
 assert after("* 11", "* 12")[1] != first[1]
+
+Path("large").mkdir()
+for i in range(2000):
+    Path(f"large/part{i}.py").write_text("import large")
+importlib.invalidate_caches()
+chain = None
+for _ in range(2000):
+    chain = [chain]
+def deep():
+    import large
+    return chain
+before = fingerprint(deep)
+Path("large/part1999.py").write_text("")
+assert fingerprint(deep) != before
 """
 
 

@@ -1,17 +1,20 @@
 """A digest that changes when a function, a helper that it calls, or a package that it uses does."""
 
 import builtins
+import collections
 import dis
 import enum
 import functools
 import hashlib
+import importlib.machinery
 import importlib.metadata
 import importlib.util
+import re
 import sys
 import sysconfig
 import types
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +26,7 @@ _WRAPPED = (
     *("__wrapped__", "fn", "_init_fn", "_backend_fns", "_backward_fn"),
     *("configs", "kwargs", "num_warps", "num_stages", "value", "values"),
 )
+_IMPORT = re.compile(r"^[ \t]*(?:from ([\w.]+) import|import ([\w., ]+))", re.MULTILINE)
 
 
 def fingerprint(*things: Any, has_requirement: bool = False) -> str:
@@ -30,7 +34,7 @@ def fingerprint(*things: Any, has_requirement: bool = False) -> str:
     walker = _Walker(searches_for_versions=not has_requirement)
     for thing in things:
         walker.add(thing, is_root=True)
-    return walker.digest.hexdigest()[:16]
+    return walker.finish()
 
 
 def _is_installed(name: str, file: str | None) -> bool:
@@ -80,12 +84,19 @@ class _Walker:
     """Follows the user's code by what it names, so an edit elsewhere in a file changes nothing."""
 
     def __init__(self, searches_for_versions: bool) -> None:
-        self.digest = hashlib.sha256()
+        self._digest = hashlib.sha256()
+        # Not by recursion, since a large package reaches deeper than Python's stack.
+        self._waiting: collections.deque[Callable[[], None]] = collections.deque()
         self._searches_for_versions = searches_for_versions
         self._seen: dict[Any, Any] = {}
 
+    def finish(self) -> str:
+        while self._waiting:
+            self._waiting.popleft()()
+        return self._digest.hexdigest()[:16]
+
     def _note(self, *words: object) -> None:
-        self.digest.update(repr(words).encode())
+        self._digest.update(repr(words).encode())
 
     def _is_new(self, key: object, keep_alive: object = None) -> bool:
         is_new = key not in self._seen
@@ -98,14 +109,14 @@ class _Walker:
             self._note(thing)
         elif isinstance(thing, types.ModuleType):
             if self._is_new((id(thing), names), thing):
-                self._add_module(thing, names)
+                self._waiting.append(functools.partial(self._add_module, thing, names))
         elif isinstance(thing, set | frozenset):
             self._note(sorted(repr(each) for each in thing if isinstance(each, _PLAIN)))
         elif isinstance(thing, tuple):
             for each in thing:
                 self.add(each, names)
         elif self._is_new(id(thing), thing):
-            self._add_object(thing, is_root)
+            self._waiting.append(functools.partial(self._add_object, thing, is_root))
 
     def _add_object(self, thing: Any, is_root: bool) -> None:
         if isinstance(thing, types.FunctionType):
@@ -183,13 +194,13 @@ class _Walker:
                 self.add(function.__globals__[name], names)
             elif not hasattr(builtins, name):
                 is_complete = False
-        self._add_imports(code, module_name)
+        self._add_imports(_operands(code, "IMPORT_NAME"), module_name)
         if not is_complete:  # it calls something that is defined further down
             self._add_file(Path(code.co_filename))
 
-    def _add_imports(self, code: types.CodeType, importer: str) -> None:
+    def _add_imports(self, modules: Iterable[str], importer: str) -> None:
         """Imports nothing: a backend's package may take seconds to load."""
-        for name in _operands(code, "IMPORT_NAME"):
+        for name in modules:
             # What cannot be found may be a relative import.
             for package in (name.partition(".")[0], importer.partition(".")[0]):
                 if package not in ("", "__main__") and self._add_package(package):
@@ -202,17 +213,23 @@ class _Walker:
             spec = None
         if spec is None:
             return False
+        if self._is_new(package):
+            self._waiting.append(functools.partial(self._add_found_package, spec))
+        return True
+
+    def _add_found_package(self, spec: importlib.machinery.ModuleSpec) -> None:
         folders = list(spec.submodule_search_locations or ())
-        if _is_installed(package, spec.origin or next(iter(folders), None)):
-            self._note(_version_of(package, self._searches_for_versions and package != "simmer"))
+        if _is_installed(spec.name, spec.origin or next(iter(folders), None)):
+            self._note(
+                _version_of(spec.name, self._searches_for_versions and spec.name != "simmer")
+            )
         elif folders:
-            self._note(_version_of(package, False))
+            self._note(_version_of(spec.name, False))
             for file in sorted(file for folder in folders for file in Path(folder).rglob("*")):
                 if file.suffix in (".py", ".so"):
                     self._add_file(file)
         elif spec.origin is not None:
             self._add_file(Path(spec.origin))
-        return True
 
     def _add_file(self, file: Path, follows_imports: bool = True) -> None:
         if not self._is_new((file, follows_imports)):
@@ -222,9 +239,8 @@ class _Walker:
         except OSError:
             self._note(uuid.uuid4())  # as in a notebook: nothing is known, so no record is reused
             return
-        self.digest.update(content)
+        self._digest.update(content)
         if follows_imports and file.suffix == ".py":
-            try:
-                self._add_imports(compile(content, file, "exec", dont_inherit=True), "")
-            except SyntaxError:
-                return
+            # Compiling each file of a large package would take seconds.
+            lines = _IMPORT.findall(content.decode(errors="replace"))
+            self._add_imports(sorted(set(re.findall(r"[\w.]+", " ".join(map("".join, lines))))), "")
