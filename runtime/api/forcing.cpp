@@ -1,5 +1,6 @@
 // The way of a call inside a scope.
 
+#include <ATen/Context.h>
 #include <c10/core/DeviceGuard.h>
 
 #include <mutex>
