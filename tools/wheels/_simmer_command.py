@@ -22,4 +22,4 @@ def main() -> NoReturn:
     if sys.argv[1:2] != ["run"]:  # for the subcommands that start a Python themselves
         environment.setdefault(b"SIMMER_PYTHON", os.fsencode(sys.executable))
     command = Path(__file__).parent / "simmer/_native/bin/simmer"
-    os.execve(command, [command, *sys.argv[1:]], environment)
+    os.execve(command, (command, *sys.argv[1:]), environment)
