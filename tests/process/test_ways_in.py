@@ -1,9 +1,6 @@
 """Linking, `simmer run` and `import simmer` each put Simmer into an unmodified job."""
 
-import importlib.util
-import shutil
 import sys
-from pathlib import Path
 
 import pytest
 from shell import PRODUCT_OUTPUT, PYTHON_PRODUCT
@@ -64,27 +61,3 @@ def test_a_moved_tree_runs_a_libtorch_program(shell, build, moved):
 
 def test_a_moved_tree_runs_python(shell, moved):
     assert_served_once(shell, shell.run(moved / "bin/simmer", "run", "--", *PYTHON_JOB))
-
-
-@pytest.fixture
-def installed(shell, build):
-    if not (build / "cmake_install.cmake").exists():
-        pytest.skip("installing needs the whole build tree, not only bin/ and lib/")
-    prefix = shell.folder / "installed here"
-    shell.run("cmake", "--install", build, "--prefix", prefix)
-    return prefix
-
-
-def test_an_installation_runs_python(shell, installed):
-    assert_served_once(shell, shell.run(installed / "bin/simmer", "run", "--", *PYTHON_JOB))
-
-
-def test_find_package_outside_the_checkout(shell, installed):
-    here = Path(__file__).parent
-    project = shutil.copytree(here / "consumer", shell.folder / "consumer")
-    shutil.copy(here / "programs/product.cpp", project)
-    torch_folder = Path(importlib.util.find_spec("torch").origin).parent
-    options = (f"-DCMAKE_PREFIX_PATH={installed}", f"-DTORCH_DIR={torch_folder}")
-    shell.run("cmake", "-G", "Ninja", "-S", project, "-B", project / "build", *options)
-    shell.run("cmake", "--build", project / "build")
-    assert_served_once(shell, shell.run(project / "build/train"))

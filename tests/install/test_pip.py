@@ -1,0 +1,170 @@
+"""`pip install` of a git URL and of a wheel. One build serves all of these tests."""
+
+import json
+import shutil
+import signal
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from installing import (
+    CHECKOUT,
+    TORCH_PACKAGE,
+    assert_tunes_a_job,
+    make_repository,
+    other_python,
+    run_build,
+)
+from shell import PRODUCT_OUTPUT, PYTHON_PRODUCT
+
+TORCH_VERSION = ".".join(torch.__version__.split(".")[:2])
+IMPORTING = ("-c", "import runpy, sys, simmer; runpy.run_path(sys.argv[1])")
+
+
+class Environment:
+    """A virtual environment. Links to another one's packages save downloading torch."""
+
+    def __init__(self, folder, packages):
+        run_build(sys.executable, "-m", "venv", folder)
+        self.python, self.simmer = folder / "bin/python", folder / "bin/simmer"
+        (self.packages,) = folder.glob("lib/python*/site-packages")
+        self.take_packages_of(packages)
+
+    def take_packages_of(self, folder):
+        for link in filter(Path.is_symlink, self.packages.iterdir()):
+            link.unlink()
+        own = ("simmer", "_simmer", "__pycache__", "pip", "setuptools")
+        for entry in folder.iterdir() if folder else ():
+            if not entry.name.startswith(own) and not (self.packages / entry.name).exists():
+                (self.packages / entry.name).symlink_to(entry)
+
+    def pip_install(self, *arguments):
+        # --no-deps, or a wrong requirement would make pip delete files behind the links.
+        run_build(self.python, "-m", "pip", "install", "--no-deps", *arguments)
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("pip")
+
+
+@pytest.fixture(scope="module")
+def from_git(folder):
+    commit = make_repository(folder / "repository")
+    environment = Environment(folder / "first/.venv", TORCH_PACKAGE.parent)
+    # pip keeps the wheel that it builds from a fixed commit.
+    url = f"git+file://{folder}/repository@{commit}"
+    environment.pip_install(f"--cache-dir={folder}/cache", url)
+    shutil.rmtree(folder / "repository")
+    return environment
+
+
+@pytest.fixture(scope="module")
+def wheel(folder, from_git):
+    (file,) = (folder / "cache/wheels").rglob("simmer-*.whl")
+    return file
+
+
+@pytest.fixture(scope="module")
+def second(folder, wheel):
+    environment = Environment(folder / "second one", TORCH_PACKAGE.parent)
+    environment.pip_install("--no-index", wheel)
+    return environment
+
+
+@pytest.fixture
+def from_wheel(from_git, second):
+    """Meanwhile, the torch that the wheel was built with is gone."""
+    from_git.take_packages_of(None)
+    yield second
+    for environment in (from_git, second):
+        environment.take_packages_of(TORCH_PACKAGE.parent)
+
+
+def test_a_git_url_gives_the_command_and_the_package(shell, from_git):
+    assert_tunes_a_job(shell, from_git.simmer, "run", "--", from_git.python)
+    assert json.loads(shell.run(from_git.simmer, "cache", "list", "--json").stdout)
+    shutil.rmtree(shell.cache)
+    assert_tunes_a_job(shell, from_git.python, *IMPORTING)
+
+
+def test_a_wheel_gives_the_command_and_the_package(shell, from_wheel):
+    assert_tunes_a_job(shell, from_wheel.simmer, "run", "--", from_wheel.python)
+    shutil.rmtree(shell.cache)
+    assert_tunes_a_job(shell, from_wheel.python, *IMPORTING)
+
+
+def test_a_wheel_serves_a_python_that_it_is_not_installed_in(shell, from_wheel):
+    job = (sys.executable, "-c", f"import torch; {PYTHON_PRODUCT}")
+    assert shell.run(from_wheel.simmer, "run", "--", *job).stdout == PRODUCT_OUTPUT
+    assert shell.intercepted_calls() == [1]
+
+
+def test_a_wheel_names_its_torch(shell, wheel, from_wheel):
+    assert f"+torch{TORCH_VERSION}." in wheel.name
+    assert "-py3-none-linux_" in wheel.name
+    query = "import importlib.metadata as m; print(*m.requires('simmer'))"
+    assert shell.run(from_wheel.python, "-c", query).stdout == f"torch=={TORCH_VERSION}.*\n"
+
+
+def test_a_wheel_uses_its_own_tbb_and_the_torch_beside_it(shell, from_wheel):
+    for name in ("lib/libsimmer_core.so", "lib/simmer/helper"):
+        libraries = shell.run("ldd", from_wheel.packages / "simmer/_native" / name).stdout
+        assert f"libtbb.so.12 => {from_wheel.packages}/simmer/" in libraries
+    report = shell.run(from_wheel.simmer, "doctor").stdout
+    assert str(from_wheel.python) in report
+    assert report.count("was intercepted") == 2
+
+
+def test_an_installed_package_alone_starts_nothing(shell, from_wheel):
+    shell.run(from_wheel.python, "-c", f"import torch; {PYTHON_PRODUCT}")
+    assert shell.intercepted_calls() == []
+
+
+def test_the_script_leaves_no_trace_of_its_python(shell, from_wheel):
+    run = (from_wheel.simmer, "run", "--")
+    shell.run(*run, "sh", "-c", "kill -PIPE $$", status=-signal.SIGPIPE)
+    shell.run(*run, "sh", "-c", "exit 7", status=7)
+    assert "LC_CTYPE" not in shell.run("env", "-i", *run, "/usr/bin/env").stdout
+
+
+def test_swapping_torch(shell, from_wheel):
+    query = "import importlib.util as u; print(u.find_spec('torch').origin)"
+    other = Path(shell.run(other_python(), "-c", query).stdout.strip()).parents[1]
+    from_wheel.take_packages_of(other)
+    for job in (
+        (
+            from_wheel.simmer,
+            "run",
+            "--",
+            from_wheel.python,
+            "-c",
+            f"import torch; {PYTHON_PRODUCT}",
+        ),
+        (from_wheel.python, "-c", f"import simmer, torch; {PYTHON_PRODUCT}"),
+    ):
+        result = shell.run(*job)
+        assert result.stdout == PRODUCT_OUTPUT
+        assert result.stderr.count(f"simmer: built for torch {TORCH_VERSION}") == 1
+    assert shell.intercepted_calls() == []
+    assert "build Simmer again" in shell.run(from_wheel.simmer, "doctor", status=1).stdout
+    assert "build Simmer again" in shell.run(from_wheel.simmer, "bench", status=1).stderr
+
+
+def test_removing_torch(shell, from_wheel):
+    if not (TORCH_PACKAGE / "include/ATen").exists():
+        pytest.skip("conda keeps torch's libraries outside its package")
+    from_wheel.take_packages_of(None)
+    report = shell.run(from_wheel.simmer, "doctor", status=1).stdout
+    assert "is no longer where it was" in report
+    assert "has no torch" in report
+    assert shell.run(from_wheel.simmer, "cache", "list", "--json").stdout == "[]\n"
+
+
+def test_building_without_torch_says_what_to_do(shell):
+    run_build(sys.executable, "-m", "venv", "--without-pip", shell.folder / "empty")
+    finder = (shell.folder / "empty/bin/python", CHECKOUT / "tools/wheels/torch_finder.py")
+    assert "Install torch first" in shell.run("env", "-i", *finder, status=1).stderr
+    found = shell.run("env", "-i", f"SIMMER_PYTHON={sys.executable}", *finder).stdout
+    assert found == f"{TORCH_PACKAGE}\n"
