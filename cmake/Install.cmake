@@ -34,11 +34,9 @@ install(DIRECTORY ${PROJECT_BINARY_DIR}/lib/simmer DESTINATION lib
         PATTERN __pycache__ EXCLUDE REGEX "/lib/simmer/(helper|probe)$" EXCLUDE)
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/runtime/include/simmer DESTINATION include)
 
-file(GLOB licences CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}
-     ${PROJECT_SOURCE_DIR}/LICENSE ${PROJECT_SOURCE_DIR}/tools/*/third_party/*.md)
-foreach(licence IN LISTS licences)
-  install(FILES ${PROJECT_SOURCE_DIR}/${licence} DESTINATION share/doc/simmer)
-endforeach()
+install(FILES ${PROJECT_SOURCE_DIR}/LICENSE DESTINATION share/doc/simmer)
+install(FILES ${PROJECT_SOURCE_DIR}/tools/report/third_party/LICENSE.txt
+        DESTINATION share/doc/simmer RENAME LICENSE.chart.js)
 
 install(EXPORT simmer NAMESPACE simmer:: FILE simmer-config.cmake DESTINATION lib/cmake/simmer)
 set(version_file ${PROJECT_BINARY_DIR}/simmer-config-version.cmake)

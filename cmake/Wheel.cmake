@@ -10,6 +10,10 @@ foreach(folder IN LISTS SIMMER_TORCH_LIBRARY_DIRS)
 endforeach()
 list(PREPEND run_path simmer/tbb ${beside_wheel})
 
+# The entry point for `simmer run` with another Python. A wheel may hold only one .dist-info.
+install(DIRECTORY ${PROJECT_BINARY_DIR}/lib/simmer/python/simmer.dist-info/
+        DESTINATION lib/simmer/python/simmer.egg-info)
+
 # A copy, because the `tbb` wheel installs into the environment's lib/, over conda's own TBB.
 get_target_property(tbb_library TBB::tbb LOCATION)
 file(REAL_PATH ${tbb_library} tbb_library)
