@@ -10,6 +10,7 @@ from typing import Any, Literal, cast
 import torch
 from torch import Tensor
 
+from simmer import _core
 from simmer._control import force, implementations
 from simmer._linear_attention import gated_delta_rule, gla
 
@@ -32,6 +33,8 @@ Reduction = Literal["mean", "sum", "none"]
 
 def _call(name: str, tuned: str, implementation: str | None, *arguments: Any) -> Any:
     """`tuned` is the name under which the tuner knows the forward pass."""
+    if not _core.is_present:
+        raise RuntimeError(f"simmer::{name}: Simmer is not running in this process")
     operator = getattr(torch.ops.simmer, name).default
     if implementation is None:
         return operator(*arguments)

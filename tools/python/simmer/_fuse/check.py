@@ -43,7 +43,7 @@ def random_linear(outputs: int = WIDTH) -> nn.Linear:
     return nn.Linear(WIDTH, outputs, dtype=torch.float64)
 
 
-def stand_in(module: nn.Module, swap: Swap | None = None, **parts: Any) -> nn.Module:
+def stand_in(module: nn.Module, swap: Swap | None = None, /, **parts: Any) -> nn.Module:
     """The module's class and settings, in training mode, with `parts` as its only members."""
     original = original_class(module)
     copy = object.__new__(fused_class(original, swap) if swap else original)

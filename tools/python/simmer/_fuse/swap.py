@@ -33,9 +33,14 @@ class Swap(ABC):
         """Raise Unsuitable unless the new forward pass computes what the module's does."""
 
 
-# A subclass, since a method bound to the instance would stay with it when DataParallel copies it.
-@functools.cache
+_classes: dict[tuple[type[nn.Module], Swap], type[nn.Module]] = {}
+
+
 def fused_class(original: type[nn.Module], swap: Swap) -> type[nn.Module]:
+    """A subclass, since a method bound to an instance stays with it when DataParallel copies it."""
+    if (original, swap) in _classes:
+        return _classes[original, swap]
+
     def reduce(self: nn.Module, _protocol: int) -> tuple[Any, ...]:
         return _new_module, (original, swap), self.__getstate__()
 
@@ -48,7 +53,7 @@ def fused_class(original: type[nn.Module], swap: Swap) -> type[nn.Module]:
         "__reduce_ex__": reduce,
         "_simmer_swap": swap,
     }
-    return type(original.__name__, (original,), members)
+    return _classes.setdefault((original, swap), type(original.__name__, (original,), members))
 
 
 def _new_module(original: type[nn.Module], swap: Swap) -> nn.Module:
