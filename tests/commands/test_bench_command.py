@@ -12,7 +12,7 @@ MEASURE = Path(__file__).parents[2] / "tools/measure"
 CPU_FAMILIES = {"matmul", "layer_norm", "cross_entropy_loss"}
 GPU_FAMILIES = CPU_FAMILIES | {
     *("attention", "convolution", "batch_norm", "group_norm", "rms_norm", "softmax", "sum"),
-    *("embedding", "pointwise", "pooling"),
+    *("embedding", "pointwise", "pooling", "activation", "rope", "add_rms_norm"),
 }
 # Its floor is its arithmetic, which the planted candidate nearly all leaves out.
 LONG_PRODUCT = "mm f32[64,8192] f32[8192,64]"

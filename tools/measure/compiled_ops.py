@@ -61,12 +61,15 @@ class Case:
     def __init__(self, line: str, device: str) -> None:
         self.op, *words = line.split()
         self.attributes: dict[str, int] = defaultdict(int)
+        self.to: torch.dtype | None = None
         self.inputs: list[Any] = []
         self.destinations: list[torch.Tensor] = []
         operands = self.inputs
         for word in words:
             if word == "->":
                 operands = self.destinations
+            elif word.startswith("to="):
+                self.to = DTYPES[word.removeprefix("to=")]
             elif "=" in word:
                 name, value = word.split("=")
                 self.attributes[name] = int(value)
@@ -181,9 +184,60 @@ def pointwise(case: Case) -> Function:
     return lambda *operands: destination.copy_(op(*operands, *number, **options))
 
 
+def activation(case: Case) -> Function:
+    name = case.op.removesuffix("_backward")
+    options = {"approximate": "tanh"} if case.attributes["tanh"] else {}
+    value, slope = aten.gelu, aten.gelu_backward
+    if name == "swiglu":
+        value, slope = aten.silu, aten.silu_backward
+
+    def gated(x: Any, other: Any, grad: Any = None) -> Any:
+        if grad is None:
+            return value(x, **options) * other
+        return slope(grad * other, x, **options), grad * value(x, **options)
+
+    def biased(x: Any, bias: Any, grad: Any = None) -> Any:
+        x = x if bias is None else x + bias.to(x.dtype)
+        return value(x, **options) if grad is None else slope(grad, x, **options)
+
+    return biased if name == "bias_gelu" else gated
+
+
+def rope(case: Case) -> Function:
+    def turned(x: Any) -> Any:
+        first, second = x.chunk(2, -1)
+        return torch.cat([-second, first], -1)
+
+    if case.op == "rope":
+        return lambda x, cos, sin: (x * cos + turned(x) * sin).to(x.dtype).contiguous()
+    return lambda grad, cos, sin: (grad * cos - turned(grad * sin)).to(grad.dtype).contiguous()
+
+
+def add_rms_norm(case: Case) -> Function:
+    to = case.to
+    wants_weight = bool(case.attributes["weight_grad"])
+
+    def forward(x: Any, weight: Any, addend: Any) -> Any:
+        total = x if addend is None else (x + addend).to(x.dtype)
+        rstd = (total.float().square().mean(1, True) + EPS).rsqrt()
+        return (total * rstd * (1 if weight is None else weight)).to(to), total, rstd
+
+    def backward(x: Any, weight: Any, addend: Any, grad: Any, rstd: Any) -> Any:
+        normal, weighted = x * rstd, grad.float() * (1 if weight is None else weight)
+        of_x = (weighted - normal * (weighted * normal).mean(1, True)) * rstd
+        of_x = of_x if addend is None else of_x + addend
+        of_weight = (grad * normal).sum(0).to(weight.dtype) if wants_weight else None
+        return of_x.to(x.dtype), of_weight, None if to is None else of_x.to(to)
+
+    return forward if case.op == "add_rms_norm" else backward
+
+
 BUILDERS: dict[str, Callable[[Case], Function]] = {
     r"(layer|rms|group|batch)_norm(_backward)?": norm,
     r"(log_)?softmax(_backward)?": softmax,
+    r"(swiglu|geglu|bias_gelu)(_backward)?": activation,
+    r"rope(_backward)?": rope,
+    r"add_rms_norm(_backward)?": add_rms_norm,
     r"sum|mean": reduction,
     r"cross_entropy_loss": cross_entropy,
     r"embedding_backward": embedding,
