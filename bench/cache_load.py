@@ -1,7 +1,7 @@
 """How long a job takes to load a large bundle, and how much memory: `python -m bench.cache_load`.
 
-A real trial gives one record, and copies of it with other shapes fill each bundle. A frozen job's
-first call waits for the load, so that call's time is the load's. A tuning job's must not wait.
+A real trial gives one record, and copies of it with other shapes fill each bundle. The load lasts
+from a job's first call, which must not wait for it, until the bundle's last record serves it.
 """
 
 import argparse
@@ -27,17 +27,20 @@ def usage():
 a = torch.ones(96, 96, dtype=torch.float16, device=sys.argv[1])
 before = usage()
 a @ a
-first_call = [after - start for after, start in zip(usage(), before)]
-while sys.argv[2] == "settle" and not simmer.stats()["cases_tuned"]:
-    a @ a
-print(json.dumps([*first_call, simmer.stats()["cases_from_cache"]]))
+first_call_ms = 1000 * (usage()[0] - before[0])
+while not simmer.stats()[sys.argv[2]]:
+    if sys.argv[2] == "cases_tuned":
+        a @ a
+    else:
+        time.sleep(0.02)
+print(json.dumps([*(after - start for after, start in zip(usage(), before)), first_call_ms]))
 """
 
 
-def run_job(device: str, cache: Path, then: str = "exit", **settings: str) -> list[float]:
-    """The first call's wall time, CPU time and memory, and the cases that the cache served."""
+def run_until(counter: str, device: str, cache: Path, **settings: str) -> list[float]:
+    """The wall time, CPU time and memory until the counter rises, and the first call's time."""
     environment = {"SIMMER_DEVICES": device, "SIMMER_CACHE_DIR": str(cache)} | settings
-    command = [sys.executable, "-c", JOB, device, then]
+    command = [sys.executable, "-c", JOB, device, counter]
     return list(json.loads(output_of(command, environment, TIMEOUT_S)))
 
 
@@ -61,19 +64,16 @@ def write_bundle(path: Path, seed: Json, records: int) -> None:
 
 
 def measure(device: str, sizes: list[int], folder: Path) -> None:
-    run_job(device, folder / "seed", "settle", SIMMER_BUDGET="100")
+    run_until("cases_tuned", device, folder / "seed", SIMMER_BUDGET="100")
     (seed,) = list_cache(folder / "seed", TIMEOUT_S)
     columns = {"file MiB": ".0f", "load s": ".2f", "load CPU s": ".2f", "memory MiB": ".0f"}
-    table = Table({"records": 9}, columns | {"tuning job's first call ms": ".1f"})
+    table = Table({"records": 9}, columns | {"first call ms": ".1f"})
     bundle = folder / "bundle.jsonl"
     for records in sizes:
         write_bundle(bundle, seed, records)
         cache = folder / f"empty-{records}"
-        *load, served = run_job(device, cache, SIMMER_MODE="frozen", SIMMER_CACHE_PATH=str(bundle))
-        if served != 1:
-            raise BenchError("the bundle's last record did not serve")
-        first_call_s = run_job(device, cache, SIMMER_CACHE_PATH=str(bundle))[0]
-        table.row([f"{records:,}"], [bundle.stat().st_size / 2**20, *load, 1000 * first_call_s])
+        figures = run_until("cases_from_cache", device, cache, SIMMER_CACHE_PATH=str(bundle))
+        table.row([f"{records:,}"], [bundle.stat().st_size / 2**20, *figures])
 
 
 def main() -> None:

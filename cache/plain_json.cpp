@@ -76,7 +76,7 @@ class PlainReader {
   template <std::size_t kSize, typename Value>
   bool take_name(const Field<kSize, Value>& field) {
     const bool is_next = rest_.size() >= kSize && rest_[kSize - 1] == '"' &&
-                         std::memcmp(rest_.data(), field.name, kSize - 1) == 0;
+                         rest_.starts_with(std::string_view(field.name, kSize - 1));
     rest_.remove_prefix(is_next ? kSize : 0);
     return is_next;
   }
@@ -133,7 +133,7 @@ class PlainReader {
     if (error != std::errc()) {
       return false;
     }
-    const std::string_view text(rest_.data(), end);
+    const std::string_view text = rest_.substr(0, end - rest_.data());
     rest_.remove_prefix(text.size());
     // from_chars also takes "-1", "inf", "01" and "1.".
     const auto has_digit_at = [&](std::size_t i) { return i < text.size() && is_digit(text[i]); };

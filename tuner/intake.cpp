@@ -149,9 +149,8 @@ void Intake::teach(std::uint64_t revision, const std::atomic<bool>& stopping) {
     const RecordBook::Name& name = names[rank];
     if (const Op* const op = changed_op(name.op)) {
       with_case(*op, name.case_text, [&](const Classified& subject) {
-        auto results = book_.find(*op, name.case_text).value_or(Recollection{}).results;
-        predictor_.learn(
-            subject, rank < kMostTimedLessons ? std::move(results) : untimed(std::move(results)));
+        const auto results = book_.find(*op, name.case_text).value_or(Recollection{}).results;
+        predictor_.learn(subject, rank < kMostTimedLessons ? results : untimed(results));
       });
     }
   }

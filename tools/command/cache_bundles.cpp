@@ -54,6 +54,9 @@ int import_into_cache(const std::vector<std::string>& names) {
             << " of them new to " << locations.writable.string() << '\n'
             << cache::tally_text(transfer.records);
   name_skipped(transfer);
+  if (transfer.records.empty()) {
+    std::cerr << "simmer: there was no record to import; did the export or the copy fail?\n";
+  }
   return transfer.skipped > 0 ? 1 : 0;
 }
 
