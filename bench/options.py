@@ -9,6 +9,7 @@ from bench.variants import VARIANTS
 
 REPOSITORY = Path(__file__).resolve().parent.parent
 JOB_NAMES = ("gpt2", "llama", "bert", "vit", "resnet", "varlen")
+OTHER_JOB_NAMES = ("t5", "moe", "gemma", "deberta", "whisper", "convnext", "swin", "efficientnet")
 COMMANDS = {
     "speed": "step time, peak memory and loss of each job, against stock (the default)",
     "fidelity": "how far losses stray from stock's with dropout off, beside rounding alone",
@@ -19,7 +20,7 @@ COMMANDS = {
 }
 DEFAULT_VARIANTS = {
     "speed": ("cold", "warm"),
-    "fidelity": ("reordered", "cold", "warm"),
+    "fidelity": ("reordered", "nudged", "cold", "warm"),
     "deterministic": ("exact", "exact-warm"),
 }
 
@@ -78,7 +79,11 @@ def add_common_options(parser: argparse.ArgumentParser) -> None:
 
 def add_job_options(parser: argparse.ArgumentParser, variants: tuple[str, ...]) -> None:
     add = parser.add_argument
-    add("--jobs", type=names_among(JOB_NAMES), help=f"any of {','.join(JOB_NAMES)} (all)")
+    add(
+        "--jobs",
+        type=names_among(JOB_NAMES + OTHER_JOB_NAMES),
+        help=f"any of {','.join(JOB_NAMES)} (the default) and {','.join(OTHER_JOB_NAMES)}",
+    )
     add(
         "--variants",
         type=names_among(VARIANTS),

@@ -11,6 +11,7 @@ import torch
 from torch.profiler import ProfilerActivity, profile
 
 from bench.jobs import JOBS, Forward, disable_dropout
+from bench.other_jobs import OTHER_JOBS
 from bench.report import BenchError, Json
 from bench.variants import Variant
 
@@ -95,7 +96,7 @@ class Trainer:
 
         torch.manual_seed(0)
         with torch.device(setup.device):
-            self._job = JOBS[setup.job](setup.tiny)
+            self._job = (JOBS | OTHER_JOBS)[setup.job](setup.tiny)
         model = self._job.model.to(setup.device).train()
         if not setup.dropout:
             disable_dropout(model)

@@ -10,7 +10,7 @@ from typing import Any
 
 import pytest
 
-from bench.options import JOB_NAMES, REPOSITORY
+from bench.options import JOB_NAMES, OTHER_JOB_NAMES, REPOSITORY
 
 SIMMER = shutil.which("simmer")
 TOY = ["--tiny", "--steps", "4", "--tuning-steps", "10"]
@@ -31,15 +31,19 @@ def bench(folder: Path, *arguments: str, status: int = 0) -> list[dict[str, Any]
 
 @needs_models
 def test_every_job_repeats_its_losses_in_another_process(tmp_path: Path) -> None:
-    runs = bench(tmp_path, "deterministic", *TOY, "--variants=stock-again")
+    jobs = JOB_NAMES + OTHER_JOB_NAMES
+    runs = bench(
+        tmp_path, "deterministic", *TOY, "--variants=stock-again", f"--jobs={','.join(jobs)}"
+    )
     repeats = {run["job"]: run["figures"]["losses"] for run in runs if run["variant"] != "stock"}
-    assert repeats == dict.fromkeys(JOB_NAMES, "identical")
+    assert repeats == dict.fromkeys(jobs, "identical")
 
 
 @needs_models
-def test_reordering_changes_rounding_and_nothing_else(tmp_path: Path) -> None:
-    runs = bench(tmp_path, "fidelity", "--tiny", "--jobs=gpt2,bert", "--variants=reordered")
-    deviations = [run["figures"]["maximum"] for run in runs if run["variant"] == "reordered"]
+@pytest.mark.parametrize("yardstick", ["reordered", "nudged"])
+def test_a_yardstick_changes_rounding_and_nothing_else(tmp_path: Path, yardstick: str) -> None:
+    runs = bench(tmp_path, "fidelity", "--tiny", "--jobs=gpt2,bert", f"--variants={yardstick}")
+    deviations = [run["figures"]["maximum"] for run in runs if run["variant"] == yardstick]
     assert 0 < max(deviations) < 1e-4
 
 
