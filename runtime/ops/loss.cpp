@@ -103,15 +103,15 @@ Loss Loss::checked(const ArgumentCheck& check, const Tensor& rows, const Tensor&
   return {ignore_index, found - kReductions.begin(), smoothing};
 }
 
-Tensor Loss::operator()(const Tensor& given, const Tensor& labels) const {
+Tensor Loss::operator()(const Tensor& logits, const Tensor& labels) const {
   const NoAutocast no_autocast;
-  const Tensor logits = as_the_tuned_op_takes(given);
-  if (Tensor loss = served(*this, logits, labels); loss.defined()) {
+  const Tensor input = as_the_tuned_op_takes(logits);
+  if (Tensor loss = served(*this, input, labels); loss.defined()) {
     kernels::save_operands_of(loss);
     return loss;
   }
   const Bypass bypass;  // the hook would offer the call a second time
-  return at::cross_entropy_loss(logits.to(widened(logits.scalar_type())), labels, {}, reduction,
+  return at::cross_entropy_loss(input.to(widened(input.scalar_type())), labels, {}, reduction,
                                 ignore_index, smoothing);
 }
 
