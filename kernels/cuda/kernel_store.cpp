@@ -6,8 +6,10 @@
 
 #include <atomic>
 #include <fstream>
+#include <future>
 #include <random>
 #include <sstream>
+#include <thread>
 
 namespace simmer::kernels {
 namespace {
@@ -36,6 +38,23 @@ std::string read(const std::filesystem::path& path) {
   std::getline(file, expected);
   cubin << file.rdbuf();
   return digest(cubin.str()) == expected ? cubin.str() : "";
+}
+
+/// Runs `work`, which must own all that it uses, on a thread that is left behind if the file system
+/// hangs. The result is empty then, and from then on.
+template <typename Work>
+auto unless_hung(std::atomic<bool>& has_hung, Work work) -> decltype(work()) {
+  if (has_hung) {
+    return {};
+  }
+  std::packaged_task<decltype(work())()> task(std::move(work));
+  auto result = task.get_future();
+  std::thread(std::move(task)).detach();
+  if (result.wait_for(std::chrono::seconds(10)) == std::future_status::ready) {
+    return result.get();
+  }
+  has_hung = true;
+  return {};
 }
 
 }  // namespace
@@ -75,10 +94,11 @@ int KernelStore::unkept() { return unkept_kernels; }
 
 std::string KernelStore::get(const KernelSource& source, int capability) const {
   const auto file = folder_ / name_of(source, capability);
-  std::string cubin = is_private() ? read(file) : "";
+  std::string cubin =
+      unless_hung(*has_hung_, [*this, file] { return is_private() ? read(file) : std::string(); });
   if (cubin.empty()) {
     cubin = compile(source, capability);
-    if (may_write_ && !keep(file, cubin)) {
+    if (may_write_ && !unless_hung(*has_hung_, [=, *this] { return keep(file, cubin); })) {
       ++unkept_kernels;
     }
   }

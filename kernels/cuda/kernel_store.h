@@ -1,6 +1,8 @@
 #pragma once
 
+#include <atomic>
 #include <filesystem>
+#include <memory>
 #include <string>
 
 #include "kernels/cuda/compiler.h"
@@ -36,6 +38,7 @@ class KernelStore {
 
   std::filesystem::path folder_;
   bool may_write_ = false;
+  std::shared_ptr<std::atomic<bool>> has_hung_ = std::make_shared<std::atomic<bool>>();
 };
 
 }  // namespace simmer::kernels

@@ -1,6 +1,7 @@
 #include "kernels/cuda/kernel_store.h"
 
 #include <gtest/gtest.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <chrono>
@@ -41,6 +42,14 @@ TEST_F(KernelStoreTest, ASecondRunDoesNotCompile) {
   EXPECT_FALSE(compiles_again());
   EXPECT_EQ(get(), cubin);
   EXPECT_NE(get("2"), cubin);
+}
+
+TEST_F(KernelStoreTest, AReadThatHangsOnlyCostsACompilation) {
+  const std::string cubin = get();
+  const fs::path pipe = file();
+  fs::remove(pipe);
+  ASSERT_EQ(mkfifo(pipe.c_str(), S_IRWXU), 0);  // opening it waits for a writer
+  EXPECT_EQ(get(), cubin);
 }
 
 TEST_F(KernelStoreTest, ADamagedFileIsReplaced) {
