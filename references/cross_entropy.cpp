@@ -11,7 +11,7 @@
 #include <array>
 #include <limits>
 
-#include "references/backpropagate.h"
+#include "references/gradients.h"
 #include "references/rows.h"
 #include "references/totals.h"
 
@@ -133,7 +133,8 @@ class CrossEntropyOp final : public Op, public WithTotals {
     const std::array inputs{&leaf, &labels, call.inputs[CrossEntropy::kWeight]};
     const at::Tensor loss = run({inputs, {}, call.attributes, call.scalars})[0];
     const CrossEntropy problem(Case::of(*this, call));
-    return {loss.detach(), backpropagate(loss, cotangent_of(problem, labels, loss.scalar_type()))};
+    const at::Tensor cotangent = cotangent_of(problem, labels, loss.scalar_type());
+    return {loss.detach(), gradients_of(loss, cotangent, leaf).front()};
   }
 
   std::vector<Probe> probes(const Case& c) const override {

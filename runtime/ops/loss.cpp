@@ -12,9 +12,9 @@
 #include <array>
 
 #include "kernels/cross_entropy_plan.h"
-#include "references/backpropagate.h"
 #include "references/bypass.h"
 #include "references/cross_entropy.h"
+#include "references/gradients.h"
 #include "runtime/ops/leaf.h"
 #include "runtime/runtime.h"
 
@@ -63,8 +63,10 @@ Pair served_with_gradient(const Loss& loss, const Tensor& logits, const Tensor& 
       c10::make_scope_exit([before = at::SavedTensorDefaultHooks::set_tracing(true)] {
         at::SavedTensorDefaultHooks::set_tracing(before);
       });
-  const Tensor losses = served(loss, logits.detach().requires_grad_(), labels);
-  return losses.defined() ? Pair(losses.detach(), backpropagate(losses, cotangent)) : Pair();
+  const Tensor leaf = logits.detach().requires_grad_();
+  const Tensor losses = served(loss, leaf, labels);
+  return losses.defined() ? Pair(losses.detach(), gradients_of(losses, cotangent, leaf).front())
+                          : Pair();
 }
 
 /// In place where it can be, since the logits are large.
