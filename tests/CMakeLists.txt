@@ -26,3 +26,4 @@ add_test(NAME model_evaluation COMMAND simmer_costs evaluate ${timings})
 
 add_subdirectory(commands)
 add_subdirectory(process)
+add_subdirectory(sanitized)

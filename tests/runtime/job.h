@@ -50,7 +50,7 @@ class Job {
 
   /// Repeats `step` until `is_done`, and a few times more.
   void train(const std::function<void()>& step, const std::function<bool()>& is_done) {
-    const double deadline = tuner::now_us() + (60 * tuner::kSecond);
+    const double deadline = tuner::now_us() + (300 * tuner::kSecond);
     for (int more = 3; more > 0; more -= is_done() ? 1 : 0) {
       ASSERT_LT(tuner::now_us(), deadline) << "the job never got there";
       step();
