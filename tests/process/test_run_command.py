@@ -20,7 +20,8 @@ def test_a_signal_reaches_the_job_and_is_its_status(shell, simmer, sent):
     job = (
         # A shell starts its background jobs, which these tests may be, with SIGINT ignored.
         "import signal, time, torch; signal.signal(signal.SIGINT, signal.default_int_handler); "
-        f"{PYTHON_PRODUCT}; time.sleep({TIMEOUT_S})"
+        # Python overlooks a signal that comes just as a sleep begins, until that sleep ends.
+        f"{PYTHON_PRODUCT}; [time.sleep(1) for _ in range({TIMEOUT_S})]"
     )
     command = [simmer, "run", "--", sys.executable, "-u", "-c", job]
     with subprocess.Popen(command, env=shell.environment, stdout=subprocess.PIPE) as process:
