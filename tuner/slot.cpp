@@ -17,7 +17,7 @@ constexpr double kLeastPatienceUs = 20 * kMillisecond;
 
 }  // namespace
 
-void Slot::grant() {
+void Slot::grant(double extra_patience_us) {
   if (processor_.is_capturing()) {
     return;
   }
@@ -29,7 +29,8 @@ void Slot::grant() {
   start_->place();
   state_ = State::kParked;
   changed_.notify_all();
-  changed_.wait_for(lock, as_duration(patience_us_), [&] { return state_ != State::kParked; });
+  changed_.wait_for(lock, as_duration(patience_us_ + extra_patience_us),
+                    [&] { return state_ != State::kParked; });
   if (state_.exchange(State::kClosed) == State::kEnqueued) {
     end_->hold_stream();
   }

@@ -22,7 +22,8 @@ class Slot {
 
   /// On the job's threads.
   bool is_wanted() const { return state_.load(std::memory_order_relaxed) == State::kWanted; }
-  void grant();
+  /// A caller with nothing else to do can be more patient than the slot asks.
+  void grant(double extra_patience_us = 0);
 
   /// On the tuner's thread: runs `launch`, which is expected to take `host_us`, in a slot and waits
   /// for what it enqueued. False if the job lost patience and went on, which spoils any timing.

@@ -11,6 +11,7 @@
 namespace simmer::tuner {
 
 void Tuner::run_now(c10::Device device, const std::function<void(Site&, TrialContext&)>& body) {
+  constexpr double kPatienceUs = 5 * kSecond;
   const Bypass bypass;
   Site& site = site_of(device);
   std::future<void> done = errands_.add([&] {
@@ -23,7 +24,7 @@ void Tuner::run_now(c10::Device device, const std::function<void(Site&, TrialCon
   while (done.wait_for(std::chrono::microseconds(100)) != std::future_status::ready) {
     for (Site* each : sites()) {
       if (each->slot().is_wanted()) {
-        each->slot().grant();
+        each->slot().grant(kPatienceUs);
       }
     }
   }

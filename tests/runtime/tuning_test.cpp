@@ -265,6 +265,17 @@ TEST_F(Tuning, ACaseIsTunedOnRequestWithoutAJobOrABudget) {
   EXPECT_EQ(job.counters().calls().replaced, 1);
 }
 
+TEST_F(Tuning, AWaitingCallerOutlastsASlotThatRunsLate) {
+  int launches = 0;
+  plant("late", taking(0.5, [&](auto& x) {
+          // The first launch sets the patience that a job would have.
+          std::this_thread::sleep_for(std::chrono::milliseconds(++launches % 2 == 0 ? 100 : 0));
+          return right(x);
+        }));
+  Job job = start();
+  EXPECT_EQ(job.tuner().tune_now(Case::parse(op, c10::kCPU, "f32[2000]")).op, op.name());
+}
+
 TEST_F(Tuning, ARequestGetsItsOwnErrorAndNoneIsTakenAfterTheStop) {
   Job job = start();
   const auto request = [&] {
