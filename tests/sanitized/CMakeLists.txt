@@ -39,11 +39,12 @@ function(simmer_sanitized name)
     nlohmann_json::nlohmann_json GTest::gmock GTest::gtest_main)
   set_target_properties(${target} PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
 
-  # The whole job installs hooks for good, so it gets a process of its own.
+  # The whole job installs hooks for good, so it gets a process of its own. The two stress tests
+  # would take minutes here.
   add_custom_target(sanitize_${name}
-    COMMAND ${target} --gtest_brief=1 --gtest_filter=-WholeJob.*
+    COMMAND ${target} --gtest_brief=1 --gtest_filter=-WholeJob.*:Crowd*:*AnEndlessStream*
     COMMAND ${target} --gtest_brief=1 --gtest_filter=WholeJob.*
-    USES_TERMINAL VERBATIM)
+    VERBATIM)
 endfunction()
 
 simmer_sanitized(address
