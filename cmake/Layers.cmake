@@ -23,6 +23,9 @@ function(simmer_layer name)
   target_include_directories(simmer_${name} PUBLIC ${view})
   target_compile_options(simmer_${name} PRIVATE -fno-plt) # one page fewer for each call into torch
   target_link_libraries(simmer_${name} PUBLIC ${arg_USES} PRIVATE simmer_warnings)
+  if(arg_USES MATCHES "simmer_(torch|references|tuner)")
+    simmer_precompile(simmer_${name})
+  endif()
 endfunction()
 
 # simmer_embed(TARGET FILE...) lets TARGET's sources `#include "FILE.inc"`: FILE's text as a string

@@ -25,11 +25,3 @@ file(GLOB tbb_licences
      ${folder}/python*/site-packages/tbb-*.dist-info/LICENSE.txt ${folder}/../share/doc/tbb/licensing/*
      ${folder}/../../share/doc/libtbb12/copyright)
 install(FILES ${tbb_licences} DESTINATION lib/simmer/tbb)
-
-# pip compiles everything every time, and much of that is parsing these.
-foreach(target references kernels tuner runtime helper)
-  target_precompile_headers(simmer_${target} PRIVATE
-    <ATen/Context.h> <ATen/core/Tensor.h> <torch/library.h> <algorithm> <filesystem>)
-endforeach()
-set_source_files_properties(${PROJECT_SOURCE_DIR}/kernels/cpu_matmul/eigen_gemm.cpp
-  TARGET_DIRECTORY simmer_kernels PROPERTIES SKIP_PRECOMPILE_HEADERS ON) # it has flags of its own

@@ -62,7 +62,7 @@ class Matmul final : public Op {
         a.sizes.back() != b.sizes[dim_ - 2] || (dim_ == 3 && a.sizes[0] != b.sizes[0])) {
       return false;
     }
-    c10::DimVector sizes = a.sizes;
+    c10::DimVector sizes(a.sizes.begin(), a.sizes.end());
     sizes.back() = b.sizes.back();
     if (has_addend_ && !at::is_expandable_to(c.inputs[Product::kAddend].sizes, sizes)) {
       return false;

@@ -17,6 +17,7 @@ file(GLOB case_lists CONFIGURE_DEPENDS measure/cases/*.txt)
 simmer_embed(simmer_helper ${case_lists})
 configure_file(measure/compiled_ops.py ${PROJECT_BINARY_DIR}/lib/simmer/compiled_ops.py COPYONLY)
 simmer_link_runtime(simmer_helper)
+simmer_precompile(simmer_helper)
 target_link_libraries(simmer_helper PRIVATE
   simmer_cli nlohmann_json::nlohmann_json TBB::tbb simmer_warnings)
 # libtorch_cuda registers its kernels as it loads, whether or not a program names its symbols.

@@ -32,8 +32,8 @@ function(simmer_sanitized name)
   target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/tests)
   target_compile_definitions(${target} PRIVATE $<TARGET_PROPERTY:cache_test,COMPILE_DEFINITIONS>)
   target_compile_options(${target} PRIVATE -O0 -g1 ${arg_FLAGS})
-  target_precompile_headers(${target} PRIVATE
-    <ATen/Context.h> <ATen/core/Tensor.h> <gmock/gmock.h> <filesystem> <future> <random>)
+  target_precompile_headers(${target} PRIVATE ${SIMMER_TORCH_HEADERS} <gmock/gmock.h>)
+  set_source_files_properties(${SIMMER_NOT_PRECOMPILED} PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
   target_link_options(${target} PRIVATE ${arg_FLAGS} LINKER:--no-as-needed)
   target_link_libraries(${target} PRIVATE simmer_torch Eigen3::Eigen TBB::tbb
     nlohmann_json::nlohmann_json GTest::gmock GTest::gtest_main)
