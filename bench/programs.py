@@ -9,7 +9,7 @@ from bench.options import Options
 from bench.report import BenchError, Json
 
 
-def output_of(command: list[str], environment: dict[str, str], timeout: float) -> str:
+def output_of(command: list[str], environment: dict[str, str], timeout: float | None) -> str:
     try:
         return subprocess.run(
             command,
@@ -26,6 +26,11 @@ def output_of(command: list[str], environment: dict[str, str], timeout: float) -
 def list_cache(cache: Path, timeout: float) -> list[Json]:
     command = ["simmer", "cache", "list", "--json"]
     return list(json.loads(output_of(command, {"SIMMER_CACHE_DIR": str(cache)}, timeout)))
+
+
+def export_cache(cache: Path, bundle: Path) -> None:
+    command = ["simmer", "cache", "export", str(bundle)]
+    output_of(command, {"SIMMER_CACHE_DIR": str(cache)}, timeout=None)
 
 
 def built_program(name: str, options: Options) -> list[str]:

@@ -12,6 +12,7 @@ from torch.profiler import ProfilerActivity, profile
 
 from bench.jobs import JOBS, Forward, disable_dropout
 from bench.other_jobs import OTHER_JOBS
+from bench.programs import export_cache
 from bench.report import BenchError, Json
 from bench.variants import Variant
 
@@ -43,6 +44,11 @@ def start_simmer(setup: Setup) -> ModuleType | None:
     if cache is None:
         return None
     os.environ.pop("SIMMER_CACHE_PATH", None)
+    if setup.variant.shipped:
+        bundle = cache.with_suffix(".simmer")
+        export_cache(cache, bundle)
+        os.environ |= {"SIMMER_CACHE_PATH": str(bundle), "SIMMER_MODE": "frozen"}
+        cache = cache.with_suffix(".empty")
     os.environ["SIMMER_CACHE_DIR"] = str(cache)
     os.environ["SIMMER_DEVICES"] = setup.device
     os.environ["SIMMER_NUMERICS"] = "exact" if setup.variant.exact else "close"

@@ -11,6 +11,8 @@ class Variant:
     cache: str | None = None
     # A cold variant starts on an empty cache, and trains until tuning ends before it is measured.
     cold: bool = False
+    # Has only a bundle exported from its cache, and no compiled kernel, as a fleet's node does.
+    shipped: bool = False
     exact: bool = False
     compiled: bool = False
     fused: bool = False  # by simmer.fuse
@@ -34,6 +36,7 @@ VARIANTS = {
     for variant in (
         Variant("cold", cache="close", cold=True),
         Variant("warm", cache="close"),
+        Variant("shipped", cache="close", shipped=True),
         Variant("exact", cache="exact", cold=True, exact=True),
         Variant("exact-warm", cache="exact", exact=True),
         Variant("compile", compiled=True),

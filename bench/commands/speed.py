@@ -71,6 +71,8 @@ def notes(run: Run, figures: Json) -> list[str]:
             timing.append(f"{label} {figures[part]['ms']:.1f} ms, {figures[part]['ratio']:.2f}x")
     if step := figures.get("step_at_90_percent"):
         timing.append(f"90% of the gain at step {step}")
+    if share := figures.get("third_step_of_tuned"):
+        timing.append(f"third step {share - 1:+.1%} on the tuned one")
     if (lag := figures.get("worst_lag")) and lag["ms"] > 0:
         timing.append(f"worst lag {lag['ms']:.0f} ms at step {lag['step']}")
     lines = ["; ".join(timing)] if timing else []
@@ -109,6 +111,7 @@ class Comparison:
         """Stock stays alive and trains a block before and after each variant, to cancel drift."""
         block_steps = (self._options.steps + 1) // 2
         loss_step = WARM_UP_STEPS + block_steps
+        tuned_ms: dict[str | None, float | None] = {}
         with self._start(STOCK) as stock:
             stock.train(WARM_UP_STEPS)
             blocks = [stock.measure(block_steps)]
@@ -124,6 +127,10 @@ class Comparison:
                 stock.train(RESUME_STEPS)
                 blocks.append(stock.train(block_steps))
                 run_figures = fixed_shape_figures(run, measured, stock, blocks[-2] + blocks[-1])
+                if variant.cold:
+                    tuned_ms[variant.cache] = run_figures.get("ms")
+                elif measured and (ms := tuned_ms.get(variant.cache)):
+                    run_figures["third_step_of_tuned"] = run.step_ms[2] / ms
                 self._print(run, run_figures, stock, loss_step)
                 self._save(run, run_figures)
             stock.profile_if_asked()

@@ -60,6 +60,20 @@ def test_speed_compares_cold_and_warm_with_stock(tmp_path: Path) -> None:
 
 @needs_models
 @needs_simmer
+def test_a_shipped_bundle_serves_a_frozen_job(tmp_path: Path) -> None:
+    until_idle = ["--tuning-steps=100000", "--tuning-seconds=20"]
+    arguments = ["--jobs=gpt2", "--variants=cold,shipped", f"--cache-dir={tmp_path}"]
+    cold, shipped, _ = bench(tmp_path, *TOY, *until_idle, *arguments)
+    assert shipped["counters"]["cases_from_cache"] > 0
+    assert shipped["counters"]["trials"] == 0
+    assert (
+        shipped["figures"]["third_step_of_tuned"] == shipped["step_ms"][2] / cold["figures"]["ms"]
+    )
+    assert sorted(path.name for path in (tmp_path / "gpt2").iterdir()) == ["close", "close.simmer"]
+
+
+@needs_models
+@needs_simmer
 def test_a_fused_model_learns_like_stock(tmp_path: Path) -> None:
     runs = bench(tmp_path, "fidelity", "--tiny", "--jobs=llama", "--variants=fuse")
     (fused,) = (run for run in runs if run["variant"] == "fuse")
