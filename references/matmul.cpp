@@ -7,6 +7,7 @@
 #include <ATen/ops/mm.h>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <limits>
 
@@ -62,13 +63,13 @@ class Matmul final : public Op {
         a.sizes.back() != b.sizes[dim_ - 2] || (dim_ == 3 && a.sizes[0] != b.sizes[0])) {
       return false;
     }
-    c10::DimVector sizes(a.sizes.begin(), a.sizes.end());
-    sizes.back() = b.sizes.back();
+    const std::array batched{a.sizes[0], a.sizes[dim_ - 2], b.sizes.back()};
+    const auto sizes = c10::IntArrayRef(batched).slice(batched.size() - dim_);
     if (has_addend_ && !at::is_expandable_to(c.inputs[Product::kAddend].sizes, sizes)) {
       return false;
     }
     return std::ranges::all_of(c.destinations, [&](const Destination& out) {
-      return same_dtype(out.spec) && out.spec.sizes == sizes &&
+      return same_dtype(out.spec) && sizes.equals(out.spec.sizes) &&
              (out.alias == Destination::kSeparate || out.alias == Product::kAddend);
     });
   }
