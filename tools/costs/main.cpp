@@ -24,12 +24,8 @@ int evaluate(const Timings& timings, bool only_shipped) {
               << (is_judged ? "\n" : ", too few for a miss to count\n");
     Checklist checklist;
     if (!only_shipped) {
-      {
-        hold_out(timings, cases, checklist);
-      }
-      {
-        replay(timings, cases, checklist);
-      }
+      hold_out(timings, cases, checklist);
+      replay(timings, cases, checklist);
     }
     try_shipped_prior(timings, cases, checklist);
     is_met = is_met && (checklist.is_met() || !is_judged);
