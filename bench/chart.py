@@ -38,7 +38,7 @@ def draw(report: Json) -> Figure:
     axes.axhline(1, color="black", linewidth=0.8)
     axes.set_xticks(range(len(jobs)), jobs)
     axes.set_ylabel("speed, with stock at 1")
-    axes.set_title(", ".join(report["machine"].values()), fontsize=9)
+    axes.set_title("{device}, torch {torch}".format_map(report["machine"]), fontsize=9)
     axes.margins(y=0.12)
     axes.spines[["top", "right"]].set_visible(False)
     figure.legend(loc="outside lower center", ncols=min(len(speeds), 6), frameon=False)

@@ -14,7 +14,7 @@ pytest.importorskip("matplotlib", reason="needs matplotlib, from bench/requireme
 def report_of(*runs, command="speed"):
     return {
         "options": {"command": command},
-        "machine": {"gpu": "a GPU"},
+        "machine": {"device": "a GPU", "python": "3.12.0", "torch": "2.11.0"},
         "runs": [
             {"job": job, "variant": variant, "error": error, "figures": {"ratio": ratio}}
             for job, variant, ratio, error in runs
@@ -46,6 +46,7 @@ def test_gains_losses_and_failures_stand_over_their_jobs():
     ]
     assert bars == [("cold", "gpt2", 1.5), ("cold", "bert", 0.75), ("compile", "bert", 0)]
     assert [text.get_text() for text in axes.texts] == ["1.50", "0.75", "no result"]
+    assert axes.get_title() == "a GPU, torch 2.11.0"
 
 
 def test_the_command_writes_a_picture(tmp_path):
