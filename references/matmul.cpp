@@ -7,7 +7,6 @@
 #include <ATen/ops/mm.h>
 
 #include <algorithm>
-#include <array>
 #include <cmath>
 #include <limits>
 
@@ -63,13 +62,12 @@ class Matmul final : public Op {
         a.sizes.back() != b.sizes[dim_ - 2] || (dim_ == 3 && a.sizes[0] != b.sizes[0])) {
       return false;
     }
-    const std::array batched{a.sizes[0], a.sizes[dim_ - 2], b.sizes.back()};
-    const auto sizes = c10::IntArrayRef(batched).slice(batched.size() - dim_);
+    const c10::DimVector sizes = Product::sizes_of(a, b);
     if (has_addend_ && !at::is_expandable_to(c.inputs[Product::kAddend].sizes, sizes)) {
       return false;
     }
     return std::ranges::all_of(c.destinations, [&](const Destination& out) {
-      return same_dtype(out.spec) && sizes.equals(out.spec.sizes) &&
+      return same_dtype(out.spec) && out.spec.sizes == sizes &&
              (out.alias == Destination::kSeparate || out.alias == Product::kAddend);
     });
   }

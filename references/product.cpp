@@ -56,6 +56,12 @@ int Matrix::line_alignment(std::int64_t element_size) const {
   return attributes;
 }
 
+c10::DimVector Product::sizes_of(const TensorSpec& a, const TensorSpec& b) {
+  c10::DimVector sizes = a.sizes;
+  sizes.back() = b.sizes.back();
+  return sizes;
+}
+
 Product::Product(const Case& c)
     : beta(static_cast<Beta>(c.attributes[kBeta])),
       tf32(c.attributes[kTf32] != 0),
@@ -63,8 +69,7 @@ Product::Product(const Case& c)
       carveout(static_cast<int>(c.attributes[kCarveout])) {
   const TensorSpec& left = c.inputs[kA];
   const TensorSpec& right = c.inputs[kB];
-  c10::DimVector sizes = left.sizes;
-  sizes.back() = right.sizes.back();
+  const c10::DimVector sizes = sizes_of(left, right);
   result = c.destinations.empty() ? TensorSpec::contiguous(left.dtype, sizes)
                                   : c.destinations.front().spec;
   batch = left.dim() == 3 ? sizes.front() : 1;

@@ -54,6 +54,8 @@ struct Product {
   /// The attributes of a call under the user's present settings.
   static Attributes attributes(at::ScalarType dtype, c10::DeviceType device, double alpha,
                                double beta);
+  /// The sizes of a × b.
+  static c10::DimVector sizes_of(const TensorSpec& a, const TensorSpec& b);
 
   explicit Product(const Case& c);
 
