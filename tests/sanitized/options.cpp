@@ -23,7 +23,7 @@ namespace {
 extern "C" {
 
 // The leak check would report the thread-local storage of TBB's threads, which outlive the tests.
-const char* __asan_default_options() { return "detect_leaks=0"; }
+const char* __asan_default_options() { return "detect_stack_use_after_return=1:detect_leaks=0"; }
 
 const char* __ubsan_default_options() { return "print_stacktrace=1"; }
 
