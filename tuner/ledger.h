@@ -17,9 +17,8 @@ struct Ledger {
   double saved_us = 0;
   double spent_us = 0;
 
-  double balance_us() const {
-    return kCreditUs + (elapsed_us * percent / 100) + saved_us - spent_us;
-  }
+  double allowance_us() const { return kCreditUs + (elapsed_us * percent / 100); }
+  double balance_us() const { return allowance_us() + saved_us - spent_us; }
 };
 
 /// Shares one budget among synchronous ranks, which wait for the slowest, without a word between

@@ -1,6 +1,7 @@
 #include "tuner/scheduler.h"
 
 #include <algorithm>
+#include <map>
 
 #include "tuner/site.h"
 
@@ -14,9 +15,10 @@ constexpr double kLeastHopedGain = 0.02;
 constexpr int kMostOneOffsInARow = 3;
 /// Validating a case that never comes back costs more than serving it saved, and helps only its
 /// class. So that gets a small allowance, and a share of all that has been saved.
-constexpr double kOneOffCreditUs = 500 * kMillisecond;
-constexpr double kOneOffShare = 0.05;
+constexpr double kOneOffCreditUs = 250 * kMillisecond;
+constexpr double kOneOffShare = 0.01;
 constexpr double kValidationLaunches = 20;
+constexpr double kTuningLaunches = 60;
 
 /// A trial's cost: a fixed part, and the rest in units of stock's time.
 double trial_cost_us(const CaseState& state, double launches) {
@@ -49,8 +51,11 @@ double hoped_share(const CaseState& state, const Registry& registry) {
 
 }  // namespace
 
-bool Scheduler::is_affordable(const Ledger& ledger, double cost_us) {
-  const bool affordable = cost_us <= ledger.balance_us();
+// Winnings are not spent on one-offs. There is no end of those, so the job would never see its gain.
+bool Scheduler::is_affordable(const Ledger& ledger, const CaseState& state, double cost_us) {
+  const bool affordable =
+      cost_us <= ledger.balance_us() &&
+      (is_recurring(state) || spent_on_one_offs_us_ + cost_us <= ledger.allowance_us());
   short_of_budget_ = short_of_budget_ || !affordable;
   return affordable;
 }
@@ -63,40 +68,56 @@ Queue::Item Scheduler::to_validate(const Ledger& ledger) {
   const auto first = std::ranges::max_element(items, {}, urgency);
   if (first == items.end() ||
       (!is_recurring(**first) &&
-       spent_on_one_offs_us_ > kOneOffCreditUs + (kOneOffShare * ledger.saved_us))) {
+       spent_validating_one_offs_us_ > kOneOffCreditUs + (kOneOffShare * ledger.saved_us))) {
     return nullptr;
   }
-  return is_affordable(ledger, trial_cost_us(**first, kValidationLaunches)) ? *first : nullptr;
+  return is_affordable(ledger, **first, trial_cost_us(**first, kValidationLaunches)) ? *first
+                                                                                     : nullptr;
 }
 
 Queue::Item Scheduler::to_review(const Ledger& ledger) {
   const auto items = queue_.items(Chore::kReview);
-  return !items.empty() && is_affordable(ledger, trial_cost_us(*items.front(), kValidationLaunches))
-             ? items.front()
+  const Queue::Item first = items.empty() ? nullptr : items.front();
+  return first && is_affordable(ledger, *first, trial_cost_us(*first, kValidationLaunches))
+             ? first
              : nullptr;
 }
 
 Queue::Item Scheduler::to_tune(const Ledger& ledger) {
-  constexpr double kLaunches = 60;
-  Queue::Item best;
-  double best_share = 0;
+  std::multimap<double, Queue::Item, std::greater<>> by_return;
   for (const Queue::Item& item : queue_.items(Chore::kTune)) {
     const double share = item->pending && !item->retired ? hoped_share(*item, registry_) : 0;
-    const double cost_us = trial_cost_us(*item, kLaunches);
+    const double cost_us = trial_cost_us(*item, kTuningLaunches);
     if (share * std::max(kHorizonUs, ledger.elapsed_us) < cost_us) {
       queue_.remove(Chore::kTune, item);
-    } else if (share > best_share && is_affordable(ledger, cost_us)) {
-      best = item;
-      best_share = share;
+    } else {
+      by_return.emplace(share / cost_us, item);
     }
   }
-  return best;
+  // The budget is saved up for the best, or cheaper trials would use it up as it comes in.
+  bool is_saving_for_a_one_off = false;
+  for (const auto& [hoped_return, item] : by_return) {
+    if (is_saving_for_a_one_off && !is_recurring(*item)) {
+      continue;
+    }
+    const double cost_us = trial_cost_us(*item, kTuningLaunches);
+    if (is_affordable(ledger, *item, cost_us)) {
+      return item;
+    }
+    if (ledger.percent > 0 && cost_us < Ledger::kCreditUs) {
+      if (is_recurring(*item)) {
+        break;
+      }
+      is_saving_for_a_one_off = true;
+    }
+  }
+  return nullptr;
 }
 
 std::optional<Task> Scheduler::next(const Ledger& ledger) {
   const auto take = [&](Chore chore, const Queue::Item& item) {
     queue_.remove(chore, item);
-    return Task{chore, item};
+    return Task{chore, item, !is_recurring(*item)};
   };
   short_of_budget_ = false;
   if (const auto undecided = queue_.items(Chore::kDecide); !undecided.empty()) {
@@ -116,11 +137,15 @@ std::optional<Task> Scheduler::next(const Ledger& ledger) {
     const Queue::Item due = short_of_budget_ ? nullptr : to_review(ledger);
     return due ? std::optional(take(Chore::kReview, due)) : std::nullopt;
   }
-  if (!is_recurring(*unvalidated)) {
-    ++one_offs_in_a_row_;
-    spent_on_one_offs_us_ += trial_cost_us(*unvalidated, kValidationLaunches);
-  }
+  one_offs_in_a_row_ += is_recurring(*unvalidated) ? 0 : 1;
   return take(Chore::kValidate, unvalidated);
+}
+
+void Scheduler::note_cost(const Task& task, double cost_us) {
+  if (task.is_one_off) {
+    spent_on_one_offs_us_ += cost_us;
+    spent_validating_one_offs_us_ += task.chore == Chore::kValidate ? cost_us : 0;
+  }
 }
 
 }  // namespace simmer::tuner

@@ -14,6 +14,8 @@ inline constexpr std::int64_t kRecurringTicks = 8;
 struct Task {
   Chore chore;
   Queue::Item state;
+  /// The case has not come back so far, so the task is for the sake of its class.
+  bool is_one_off = false;
 };
 
 /// Takes the worker's next task from the queue. For the worker's thread alone.
@@ -24,6 +26,7 @@ class Scheduler {
   /// Empty if there is none that the ledger can pay for. Drops cases that would never repay a
   /// trial.
   std::optional<Task> next(const Ledger& ledger);
+  void note_cost(const Task& task, double cost_us);
   /// Whether the last call left tasks for want of budget.
   bool is_short_of_budget() const { return short_of_budget_; }
 
@@ -31,13 +34,14 @@ class Scheduler {
   Queue::Item to_validate(const Ledger& ledger);
   Queue::Item to_tune(const Ledger& ledger);
   Queue::Item to_review(const Ledger& ledger);
-  bool is_affordable(const Ledger& ledger, double cost_us);
+  bool is_affordable(const Ledger& ledger, const CaseState& state, double cost_us);
 
   Queue& queue_;
   const Registry& registry_;
   bool short_of_budget_ = false;
   int one_offs_in_a_row_ = 0;
   double spent_on_one_offs_us_ = 0;
+  double spent_validating_one_offs_us_ = 0;
 };
 
 }  // namespace simmer::tuner

@@ -183,6 +183,7 @@ void Tuner::run_task(const Task& task) {
   }
   const double charge_us = bursts_.charge_us(context.cost_us(), now_us() - started_us);
   counters_.spent_ns.add(static_cast<std::int64_t>(charge_us * 1e3));
+  scheduler_.note_cost(task, charge_us);
   log::debug("  the trial cost " + log::number(charge_us / kMillisecond) + " ms");
 }
 
