@@ -147,7 +147,8 @@ Tensor rms_norm(const Tensor& x, const std::optional<Tensor>& weight, double eps
   if (x.is_cuda() && norm.dtype == x.scalar_type() &&
       (!norm.weight.defined() || norm.weight.dtype() == x.dtype())) {
     const NoAutocast no_autocast;
-    return at::rms_norm_symint(x, {x.sym_size(-1)}, weight, eps);
+    // Its kernel would take a symbolic width for a number.
+    return at::rms_norm(x, {x.sym_size(-1).guard_int(__FILE__, __LINE__)}, weight, eps);
   }
   return norm(x, {})[0];
 }

@@ -40,7 +40,7 @@ def _call(name: str, tuned: str, implementation: str | None, *arguments: Any) ->
         return operator(*arguments)
     backward = f"{tuned}_backward"
     has_backward = any(
-        (each.op, each.name) == (backward, implementation) for each in implementations()
+        each.op == backward and implementation in (each.name, "stock") for each in implementations()
     )
     with force(**dict.fromkeys([tuned, backward] if has_backward else [tuned], implementation)):
         return operator(*arguments)
