@@ -4,6 +4,7 @@ import os
 import sys
 import threading
 import time
+import warnings
 
 import torch
 
@@ -36,6 +37,7 @@ while not has_begun.is_set():
 assert sys.getswitchinterval() < interval
 for _ in range(20):
     assert twice(x)[0] == 2
+warnings.filterwarnings("ignore", "This process .* is multi-threaded")  # from Python 3.12 on
 if (child := os.fork()) == 0:
     os._exit(int(twice(torch.ones(1))))
 assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 2

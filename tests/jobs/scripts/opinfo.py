@@ -106,6 +106,14 @@ def summary(error):
     return f"{type(error).__name__}: {str(error).splitlines()[0]}"
 
 
+def overlaps_itself(tensor):
+    """Threads race to write such a tensor, so stock does not repeat its own results."""
+    if not isinstance(tensor, torch.Tensor) or 0 in tensor.stride():
+        return False  # stock refuses a stride of 0
+    places = torch.arange(tensor.untyped_storage().nbytes())
+    return places.as_strided(tensor.shape, tensor.stride()).unique().numel() < tensor.numel()
+
+
 def into_out(op):
     def call(*positional, **named):
         result = op(*converted(positional, copy_of), **named)
@@ -140,7 +148,7 @@ def calls_of(op, dtype):
                 laid_out = converted(arguments, layout)
                 yield Call(op.full_name, title, dtype, op, laid_out, layout)
                 others = {"without a graph": op}
-                if op.inplace_variant:
+                if op.inplace_variant and not overlaps_itself(laid_out[0][0]):
                     others["in place"] = op.inplace_variant
                 # Stock's out= form of batch norm, which has no hook, does not repeat its results.
                 if op.supports_out and "batch_norm" not in op.name:

@@ -5,6 +5,8 @@ usage: soak.py DEVICE SHAPES SECONDS
 
 import ctypes
 import math
+import os
+import subprocess
 import sys
 import time
 
@@ -41,6 +43,12 @@ def host_bytes():
 def device_bytes():
     if DEVICE != "cuda":
         return 0
+    query = "nvidia-smi", "--query-compute-apps=pid,used_memory", "--format=csv,noheader,nounits"
+    for line in subprocess.check_output(query, text=True).splitlines():
+        process, mebibytes = line.split(", ")
+        if int(process) == os.getpid():
+            return int(mebibytes) << 20
+    # In a container the ids are the host's, and the whole GPU must do.
     free, total = torch.cuda.mem_get_info()
     return total - free
 
