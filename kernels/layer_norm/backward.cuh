@@ -10,18 +10,18 @@ inline void write_shares(const Floats (&shares)[kPacks], Floats* to, int length)
 #pragma unroll
   for (int k = 0; k < kPacks; ++k) {
     Floats sum = shares[k];
-    if constexpr (kRowsPerBlock > 1) {
+    // In pairs: with many rows to a block, one chain would round more than stock does.
+#pragma unroll
+    for (int half = kThreads / 2; half >= kRowThreads; half /= 2) {
       __syncthreads();
       of_thread[threadIdx.x] = sum;
       __syncthreads();
+#pragma unroll
+      for (int j = 0; j < kWidth; ++j) {
+        sum[j] += of_thread[threadIdx.x ^ half][j];
+      }
     }
     if (threadIdx.x < kRowThreads && is_in_row(k, length)) {
-      for (int other = 1; other < kRowsPerBlock; ++other) {
-#pragma unroll
-        for (int j = 0; j < kWidth; ++j) {
-          sum[j] += of_thread[other * kRowThreads + threadIdx.x][j];
-        }
-      }
       to[position(k)] = sum;
     }
   }
