@@ -12,6 +12,9 @@
 namespace simmer::kernels {
 namespace {
 
+/// Where the heuristic splits K, stock does too, and a whole K is mostly several times slower.
+constexpr auto kInstead = LtProduct::InsteadOfSplit::kNothing;
+
 class CublasLtPlan final : public Plan {
  public:
   CublasLtPlan(Product product, LtProduct lt) : product_(std::move(product)), lt_(std::move(lt)) {}
@@ -45,14 +48,14 @@ class CublasLt final : public Implementation {
 
   std::vector<Configuration> configurations(const Case& c) const override {
     constexpr int kAlternatives = 7;
-    return LtProduct(Product(c).with_row_major_output(), c.device)
+    return LtProduct(Product(c).with_row_major_output(), c.device, kInstead)
         .configurations({}, kAlternatives);
   }
 
   std::unique_ptr<Plan> prepare(const Case& c, const Configuration& configuration,
                                 Wait /*wait*/) const override {
     Product product = Product(c).with_row_major_output();
-    LtProduct lt(product, c.device);
+    LtProduct lt(product, c.device, kInstead);
     if (!lt.choose(configuration)) {
       return nullptr;
     }

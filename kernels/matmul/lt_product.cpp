@@ -101,11 +101,12 @@ std::string LtProduct::library_version() {
   return "cublasLt " + std::to_string(cublasLtGetVersion());
 }
 
-LtProduct::LtProduct(const Product& product, c10::Device device)
+LtProduct::LtProduct(const Product& product, c10::Device device, InsteadOfSplit instead)
     : product_(product),
       device_(device.index()),
       handle_(handle_of(device_)),
-      uses_bias_(suits_bias_epilogue(product)) {
+      uses_bias_(suits_bias_epilogue(product)),
+      instead_(instead) {
   check(cublasLtMatmulDescInit(&operation_, compute_type(product), CUDA_R_32F));
   set(&operation_, CUBLASLT_MATMUL_DESC_TRANSA, operation_on(product.b));
   set(&operation_, CUBLASLT_MATMUL_DESC_TRANSB, operation_on(product.a));
@@ -155,12 +156,26 @@ std::vector<Configuration> LtProduct::ask_heuristic(const Configuration& base, i
   return found;
 }
 
+std::optional<Configuration> LtProduct::usual_algorithm() const {
+  // Asking for one algorithm is much quicker, and that one seldom splits K.
+  for (const auto& [most, may_split_k] : {std::pair{1, true}, {8, true}, {1, false}}) {
+    const auto found = ask_heuristic({}, most, may_split_k);
+    if (const auto whole = std::ranges::find_if_not(found, splits_k); whole != found.end()) {
+      return *whole;
+    }
+    if (instead_ == InsteadOfSplit::kNothing) {
+      break;
+    }
+  }
+  return std::nullopt;
+}
+
 std::vector<Configuration> LtProduct::configurations(const Configuration& base, int most) const {
   auto found = ask_heuristic(base, most + 1, true);
-  if (const auto usual = std::ranges::find_if_not(found, splits_k); usual != found.end()) {
-    found.erase(usual);
-    found.insert(found.begin(), base);
-  } else if (!ask_heuristic(base, 1, false).empty()) {
+  if (usual_algorithm()) {
+    if (const auto whole = std::ranges::find_if_not(found, splits_k); whole != found.end()) {
+      found.erase(whole);
+    }
     found.insert(found.begin(), base);
   }
   return found;
@@ -168,14 +183,8 @@ std::vector<Configuration> LtProduct::configurations(const Configuration& base, 
 
 bool LtProduct::choose(const Configuration& configuration) {
   if (!names_algorithm(configuration)) {
-    // Asking for one algorithm is much quicker, and that one seldom splits K.
-    for (const auto& [most, may_split_k] : {std::pair{1, true}, {8, true}, {1, false}}) {
-      const auto found = ask_heuristic({}, most, may_split_k);
-      if (const auto usual = std::ranges::find_if_not(found, splits_k); usual != found.end()) {
-        return choose(*usual);
-      }
-    }
-    return false;
+    const auto usual = usual_algorithm();
+    return usual && choose(*usual);
   }
   const auto algorithm =
       algorithm_of(configuration, handle_, compute_type(product_), data_type(product_));

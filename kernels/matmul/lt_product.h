@@ -27,16 +27,20 @@ class LtProduct {
     void* workspace = nullptr;
   };
 
+  /// What a configuration that names no algorithm means where the heuristic's first choice splits
+  /// K.
+  enum class InsteadOfSplit : std::uint8_t { kNothing, kBestWhole };
+
   /// Whether cuBLASLt can address the operands as they are. The output must be row-major.
   static bool can_take(const Product& product);
   /// For fingerprints.
   static std::string library_version();
 
   /// The device must be the current one.
-  LtProduct(const Product& product, c10::Device device);
+  LtProduct(const Product& product, c10::Device device, InsteadOfSplit instead);
 
-  /// `base`, which leaves the choice to the heuristic, and then `base` with each of up to `most`
-  /// other algorithms, in the heuristic's order.
+  /// `base`, which leaves the choice to the heuristic, if that finds one; and then `base` with each
+  /// of about `most` other algorithms, in the heuristic's order.
   std::vector<Configuration> configurations(const Configuration& base, int most) const;
   /// False if cuBLASLt does not accept the configuration for this product.
   bool choose(const Configuration& configuration);
@@ -48,11 +52,13 @@ class LtProduct {
  private:
   std::vector<Configuration> ask_heuristic(const Configuration& base, int most,
                                            bool may_split_k) const;
+  std::optional<Configuration> usual_algorithm() const;
 
   Product product_;
   c10::DeviceIndex device_;
   cublasLtHandle_t handle_;
   bool uses_bias_;
+  InsteadOfSplit instead_;
   // Plain data, so nothing needs destroying. cuBLASLt's signatures lack const.
   mutable cublasLtMatmulDescOpaque_t operation_{};
   mutable cublasLtMatrixLayoutOpaque_t a_{};

@@ -20,6 +20,9 @@
 namespace simmer::kernels {
 namespace {
 
+/// Even with a whole K, an aligned product mostly beats a misaligned one.
+constexpr auto kInstead = LtProduct::InsteadOfSplit::kBestWhole;
+
 Padding padding_of(const Product& product, const Configuration& configuration) {
   return {product, configuration.get("extend", 1) != 0};
 }
@@ -103,7 +106,7 @@ class Padded final : public Implementation {
     constexpr int kAlternatives = 3;
     const Product product = Product(c).with_row_major_output();
     const auto search = [&](const Configuration& base, int alternatives) {
-      return LtProduct(padding_of(product, base).padded, c.device)
+      return LtProduct(padding_of(product, base).padded, c.device, kInstead)
           .configurations(base, alternatives);
     };
     auto found = search({{"extend", 1}}, kAlternatives);
@@ -128,7 +131,7 @@ class Padded final : public Implementation {
         !LtProduct::can_take(padding.padded)) {
       return nullptr;
     }
-    LtProduct lt(padding.padded, c.device);
+    LtProduct lt(padding.padded, c.device, kInstead);
     if (!lt.choose(configuration)) {
       return nullptr;
     }
