@@ -22,9 +22,10 @@ constexpr const char* kBackwardText =
 RowTiling tiling_of(const Case& c, const RowTiling::Limits& limits) {
   const Softmax problem(c);
   // The rows of a misaligned input start elsewhere within a chunk than those of the result.
-  const int width = std::ranges::all_of(c.inputs, rows::is_like_new)
-                        ? std::min(full_width(c.inputs[0].dtype), full_width(problem.result.dtype))
-                        : 1;
+  const int full = std::min(full_width(c.inputs[0].dtype), full_width(problem.result.dtype));
+  const bool is_chunked =
+      std::ranges::all_of(c.inputs, rows::is_like_new) && !is_too_short(problem.columns, full);
+  const int width = is_chunked ? full : 1;
   return {problem.columns, width, problem.columns % width != 0, limits};
 }
 
@@ -68,6 +69,9 @@ class TiledSoftmax final : public Implementation {
     const auto holds_row = [&](const Limits& limits) { return tiling_of(c, limits).tiles == 1; };
     std::vector<Limits> choices{{256, 4, cluster}, {256, 8, cluster}, {512, 4, cluster},
                                 {512, 8, cluster}, {256, 2, cluster}, {1024, 4, cluster}};
+    if (tiling_of(c, {}).width == 1) {
+      std::swap(choices[0], choices[1]);  // single elements: more of them to a thread
+    }
     std::erase_if(choices, std::not_fn(holds_row));
     choices.push_back({512, 4, cluster});
     choices.push_back({1024, 4, 1});

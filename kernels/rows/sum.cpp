@@ -108,6 +108,11 @@ ColumnPass column_pass(const Reduction& problem) {
 RowTiling row_tiling(const Reduction& problem) {
   const auto& [slabs, rows, columns] = problem.extents;
   const int width = full_width(problem.input.dtype);
+  if (is_too_short(columns.size, width)) {
+    constexpr std::int64_t kElementsPerThread = 16;
+    const std::int64_t threads = power_of_two_above(ceil_div(columns.size, kElementsPerThread));
+    return {columns.size, 1, false, {.threads = static_cast<int>(threads), .chunks = 8}};
+  }
   return {columns.size,
           width,
           width_for(problem.input, {slabs.stride, rows.stride, columns.size}) != width,

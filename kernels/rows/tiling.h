@@ -45,6 +45,13 @@ inline constexpr std::int64_t kMostTeams = (1 << 28) - 1;
 /// The elements of a dtype in a full access.
 int full_width(at::ScalarType dtype);
 
+/// Whether rows are ragged and so short that most of a team would idle if it walked them in chunks
+/// of `width`. They are walked an element at a time.
+inline bool is_too_short(std::int64_t columns, int width) {
+  constexpr std::int64_t kFewestChunks = 16;
+  return columns % width != 0 && columns <= kFewestChunks * width;
+}
+
 /// A kernel of this folder, with the headers that they share.
 KernelSource row_kernel(std::string entry, const char* text, const Prelude& prelude);
 /// All of them, or none if one needs a compiler that the caller cannot wait for.
