@@ -26,6 +26,20 @@ inline Point times_sigmoid(float x, float z, float z_slope) {
   return {x * sigmoid, sigmoid + x * z_slope * (lower * upper)};
 }
 
+// The normal distribution's mass beyond ±x on one side, over exp(-x² / 2). A minimax fit of the
+// relative error, which is below 5e-6 wherever fp32 holds that mass.
+inline float scaled_tail(float x) {
+  constexpr float kTerms[]{-0.07642331f, 0.20022087f, -0.00234891f,
+                           0.13968165f,  0.11688550f, 0.12198629f};
+  const float t = __fdividef(1, 1 + 0.305f * fabsf(x));
+  float sum = kTerms[0];
+#pragma unroll
+  for (int i = 1; i < 6; ++i) {
+    sum = sum * t + kTerms[i];
+  }
+  return sum * t;
+}
+
 inline Point curve_at(float x) {
   if constexpr (kCurve == kSilu) {
     return times_sigmoid(x, x, 1);
@@ -38,8 +52,10 @@ inline Point curve_at(float x) {
   } else {
     constexpr float kRootOfHalf = 0.70710678118654752f;
     constexpr float kPeakDensity = 0.39894228040143268f;
-    const float below = 0.5f + 0.5f * erff(x * kRootOfHalf);
-    return {x * below, below + x * kPeakDensity * exponential(-0.5f * x * x)};
+    const float bell = exponential(-0.5f * x * x);
+    const float tail = bell * scaled_tail(x);
+    const float below = kPrecise ? 0.5f + 0.5f * erff(x * kRootOfHalf) : x < 0 ? tail : 1 - tail;
+    return {x * below, below + x * kPeakDensity * bell};
   }
 }
 
@@ -51,7 +67,7 @@ Pack<Element, kWidth> load_input(const ActivationArguments& arguments, int input
 }
 
 extern "C" __global__ void __launch_bounds__(kThreads) activation(ActivationArguments arguments) {
-  const unsigned first = blockIdx.x * (kThreads * kPacks) + threadIdx.x;
+  const unsigned first = block_from_the_end() * (kThreads * kPacks) + threadIdx.x;
   Pack<T, kWidth> xs[kPacks];
   Pack<Other, kWidth> others[kPacks] = {};
   Pack<T, kWidth> grads[kPacks] = {};

@@ -1,6 +1,6 @@
 #pragma once
 
-// The argument of packs.cu and tiles.cu, shared by host and device.
+// The argument of packs.cu, tiles.cu and table.cu, shared by host and device.
 struct PointwiseArguments {
   static constexpr int kOperands = 4;  // the result, then a, b and c
   static constexpr int kMostRank = 5;

@@ -67,6 +67,21 @@ inline float gelu_gate(float x) { return 1.0f + erff(x * kRootOfHalf); }
 
 inline float gelu_tanh(float x) { return tanhf(kRootOfTwoOverPi * fmaf(kGeluCubic, x * x * x, x)); }
 
+inline float curve_of_gelu(float x) { return x * 0.5f * gelu_gate(x); }
+
+inline float curve_of_gelu_by_tanh(float x) { return 0.5f * x * (1.0f + gelu_tanh(x)); }
+
+inline float curve_of_gelu_backward(float x) {
+  const float density = expf(-0.5f * x * x) * (kRootOfTwoOverPi / 2);
+  return fmaf(0.5f, gelu_gate(x), x * density);
+}
+
+inline float curve_of_gelu_backward_by_tanh(float x) {
+  const float t = gelu_tanh(x);
+  const float slope = kRootOfTwoOverPi * fmaf(3 * kGeluCubic, x * x, 1.0f);
+  return fmaf(0.5f, 1.0f + t, 0.5f * x * fmaf(-t, t, 1.0f) * slope);
+}
+
 Result copy(auto x, auto, auto) { return cast<Result>(x); }
 
 Result add(auto a, auto b, auto alpha) { return out(fmaf(wide(alpha), wide(b), wide(a))); }
@@ -85,11 +100,9 @@ Result neg(auto x, auto, auto) { return out(-wide(x)); }
 
 Result relu(auto x, auto, auto) { return isnan(wide(x)) ? out(x) : out(fmaxf(wide(x), 0.0f)); }
 
-Result gelu(auto x, auto, auto) { return out(wide(x) * 0.5f * gelu_gate(wide(x))); }
+Result gelu(auto x, auto, auto) { return out(curve_of_gelu(wide(x))); }
 
-Result gelu_by_tanh(auto x, auto, auto) {
-  return out(0.5f * wide(x) * (1.0f + gelu_tanh(wide(x))));
-}
+Result gelu_by_tanh(auto x, auto, auto) { return out(curve_of_gelu_by_tanh(wide(x))); }
 
 Result silu(auto x, auto, auto) { return out(wide(x) / (1.0f + expf(-wide(x)))); }
 
@@ -101,17 +114,12 @@ Result threshold_backward(auto x, auto gradient, auto) {
   return wide(x) <= 0.0f ? decltype(out(x)){} : out(gradient);
 }
 
-Result gelu_backward(auto gradient, auto input, auto) {
-  const float x = wide(input);
-  const float density = expf(-0.5f * x * x) * (kRootOfTwoOverPi / 2);
-  return out(wide(gradient) * fmaf(0.5f, gelu_gate(x), x * density));
+Result gelu_backward(auto gradient, auto x, auto) {
+  return out(wide(gradient) * curve_of_gelu_backward(wide(x)));
 }
 
-Result gelu_backward_by_tanh(auto gradient, auto input, auto) {
-  const float x = wide(input);
-  const float t = gelu_tanh(x);
-  const float slope = kRootOfTwoOverPi * fmaf(3 * kGeluCubic, x * x, 1.0f);
-  return out(wide(gradient) * fmaf(0.5f, 1.0f + t, 0.5f * x * fmaf(-t, t, 1.0f) * slope));
+Result gelu_backward_by_tanh(auto gradient, auto x, auto) {
+  return out(wide(gradient) * curve_of_gelu_backward_by_tanh(wide(x)));
 }
 
 Result silu_backward(auto gradient, auto x, auto) {

@@ -11,6 +11,7 @@ namespace simmer::kernels {
 namespace {
 
 constexpr int kTileElements = 4096;
+constexpr int kTableThreads = 512;
 /// Keeps the blocks of any launch within a grid, even if most of each tile is empty.
 constexpr std::int64_t kMostElements = std::int64_t{1} << 36;
 
@@ -18,13 +19,17 @@ struct Shape {
   explicit Shape(const Configuration& configuration)
       : threads(configuration.get("threads")),
         unroll(configuration.get("unroll", 2)),
-        columns(configuration.get("columns", 64)) {}
+        columns(configuration.get("columns", 64)),
+        tables(configuration.get("tables")) {}
 
   bool is_valid() const {
     const auto is_power = [](std::int64_t value, std::int64_t least, std::int64_t most) {
       return value >= least && value <= most &&
              std::has_single_bit(static_cast<std::uint64_t>(value));
     };
+    if (tables != 0) {
+      return threads == kTableThreads && is_power(unroll, 1, 4) && is_power(tables, 2, 8);
+    }
     return is_power(threads, 128, 256) && is_power(unroll, 1, 8) && is_power(columns, 32, 128);
   }
 
@@ -41,7 +46,17 @@ struct Shape {
   std::int64_t threads;
   std::int64_t unroll;   // packs for each thread of packs.cu
   std::int64_t columns;  // in a tile of tiles.cu
+  std::int64_t tables;   // blocks of table.cu for each multiprocessor; 0 for the other kernels
 };
+
+bool suits_table(const Mapping& mapping) {
+  const Loop& loop = mapping.loops.front();
+  const auto is_packed_bf16 = [](const Loop::Operand& operand) {
+    return operand.dtype == at::kBFloat16 && operand.access == Access::kPacked;
+  };
+  return mapping.formula.starts_with("gelu") && loop.rank() == 1 && loop.width == 8 &&
+         !loop.has_tail() && !loop.is_huge() && std::ranges::all_of(loop.operands, is_packed_bf16);
+}
 
 void define_type(Prelude& prelude, const std::string& name, at::ScalarType dtype) {
   if (dtype == at::kBool) {
@@ -68,6 +83,9 @@ std::string prelude_of(const Mapping& mapping, const Loop& loop, std::size_t par
   } else {
     prelude.constant("kUnroll", shape.unroll).constant("kTail", loop.has_tail() ? 1 : 0);
   }
+  if (shape.tables != 0) {
+    prelude.code("#define CURVE curve_of_" + mapping.formula);
+  }
   define_type(prelude, "Common", mapping.common);
   define_type(prelude, "Result", mapping.result.dtype);
   std::size_t index = 1;
@@ -84,7 +102,11 @@ std::string prelude_of(const Mapping& mapping, const Loop& loop, std::size_t par
   return prelude.text();
 }
 
-KernelSource source_of(const Loop& loop, std::string prelude) {
+KernelSource source_of(const Loop& loop, const Shape& shape, std::string prelude) {
+  constexpr SourceFile kTable{
+      "table.cu",
+#include "kernels/pointwise/table.cu.inc"
+  };
   constexpr SourceFile kPacks{
       "packs.cu",
 #include "kernels/pointwise/packs.cu.inc"
@@ -105,9 +127,12 @@ KernelSource source_of(const Loop& loop, std::string prelude) {
       "kernels/pointwise/operands.cuh",
 #include "kernels/pointwise/operands.cuh.inc"
   };
-  return {.entry = loop.is_transposing() ? "tiles" : "packs",
+  const SourceFile in_order = shape.tables != 0 ? kTable : kPacks;
+  const SourceFile file = loop.is_transposing() ? kTiles : in_order;
+  const std::string name = file.name;
+  return {.entry = name.substr(0, name.find('.')),
           .prelude = std::move(prelude),
-          .file = loop.is_transposing() ? kTiles : kPacks,
+          .file = file,
           .headers = {kArguments, kFormulas, kOperands}};
 }
 
@@ -147,6 +172,12 @@ std::vector<Configuration> pointwise_configurations(const Mapping& mapping) {
             {{"threads", 256}, {"columns", 32}},
             {{"threads", 256}, {"columns", 128}}};
   }
+  if (suits_table(mapping)) {
+    return {{{"threads", kTableThreads}, {"unroll", 4}, {"tables", 4}},
+            {{"threads", kTableThreads}, {"unroll", 2}, {"tables", 4}},
+            {{"threads", kTableThreads}, {"unroll", 4}, {"tables", 2}},
+            {{"threads", 128}, {"unroll", 4}}};
+  }
   return {{{"threads", 256}, {"unroll", 2}},
           {{"threads", 256}, {"unroll", 1}},
           {{"threads", 128}, {"unroll", 4}},
@@ -154,9 +185,10 @@ std::vector<Configuration> pointwise_configurations(const Mapping& mapping) {
 }
 
 std::vector<PointwiseLaunch> pointwise_launches(const Mapping& mapping,
-                                                const Configuration& configuration) {
+                                                const Configuration& configuration,
+                                                int multiprocessors) {
   const Shape shape(configuration);
-  if (!shape.is_valid()) {
+  if (!shape.is_valid() || (shape.tables != 0 && !suits_table(mapping))) {
     return {};
   }
   // Like loops share a launch: where their rows interleave, memory is then written in one sweep.
@@ -176,7 +208,10 @@ std::vector<PointwiseLaunch> pointwise_launches(const Mapping& mapping,
   }
   for (PointwiseLaunch& launch : launches) {
     const Loop& loop = launch.parts.front();
-    launch.source = source_of(loop, prelude_of(mapping, loop, launch.parts.size(), shape));
+    launch.source = source_of(loop, shape, prelude_of(mapping, loop, launch.parts.size(), shape));
+    if (shape.tables != 0) {
+      launch.blocks = std::min(launch.blocks, shape.tables * multiprocessors);
+    }
   }
   return launches;
 }

@@ -23,6 +23,7 @@ bool has_pointwise_kernels(const Mapping& mapping);
 std::vector<Configuration> pointwise_configurations(const Mapping& mapping);
 /// Empty if the configuration is out of range. Needs no GPU.
 std::vector<PointwiseLaunch> pointwise_launches(const Mapping& mapping,
-                                                const Configuration& configuration);
+                                                const Configuration& configuration,
+                                                int multiprocessors);
 
 }  // namespace simmer::kernels

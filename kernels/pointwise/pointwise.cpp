@@ -85,7 +85,8 @@ class Pointwise final : public Implementation {
                                 Wait wait) const override {
     const Mapping mapping = mapping_of(c);
     std::vector<PointwisePlan::Step> steps;
-    for (PointwiseLaunch& launch : pointwise_launches(mapping, configuration)) {
+    const int multiprocessors = target_of(c.device).multiprocessors;
+    for (PointwiseLaunch& launch : pointwise_launches(mapping, configuration, multiprocessors)) {
       const auto kernel = Kernel::load(launch.source, c.device, wait);
       if (!kernel) {
         return nullptr;
@@ -100,7 +101,8 @@ class Pointwise final : public Implementation {
       const std::int64_t value = std::max<std::int64_t>(1, configuration.get(name, usual));
       return std::log2(static_cast<float>(value) / static_cast<float>(usual));
     };
-    return {relative("threads", 256), relative("unroll", 2), relative("columns", 64)};
+    return {relative("threads", 256), relative("unroll", 2), relative("columns", 64),
+            configuration.get("tables") != 0 ? 1.0F : 0.0F};
   }
 };
 

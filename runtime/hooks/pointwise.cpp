@@ -213,7 +213,10 @@ struct Approximated {
     const std::array tensors{&inputs...};
     const std::array<std::int64_t, 1> by_tanh{approximation == "tanh" ? 1 : 0};
     Outputs outputs;
-    return can_gain(keys, tensors) && (by_tanh[0] != 0 || approximation == "none") &&
+    // On 16-bit data, stock is bound by its arithmetic whatever the layout.
+    const bool is_slow =
+        is_large(keys, tensors) && (tensors[0]->element_size() == 2 || !are_alike(tensors));
+    return is_slow && (by_tanh[0] != 0 || approximation == "none") &&
                    serve(elementwise_op(kWhich), {tensors, {}, by_tanh}, outputs)
                ? std::move(outputs[0])
                : Stock::redispatch(keys, inputs..., approximation);
@@ -263,6 +266,21 @@ std::int64_t wrapped_dim(std::int64_t dim, const Tensor& tensor) {
   return dim < 0 ? dim + tensor.dim() : dim;
 }
 
+/// Stock passes over empty vectors, with which a key-value cache starts, but they have a say in the
+/// result's dtype and layout. Those that change neither are dropped; any other sends the call to
+/// stock.
+void drop_empty_vectors(c10::SmallVectorImpl<const Tensor*>& inputs) {
+  const Tensor& largest = **std::ranges::max_element(inputs, {}, &Tensor::numel);
+  const auto has_no_say = [&](const Tensor* input) {
+    return input->dim() == 1 && input->numel() == 0 && input->dtype() == largest.dtype() &&
+           input->device() == largest.device() && input->key_set() == largest.key_set() &&
+           largest.suggest_memory_format() == at::MemoryFormat::Contiguous;
+  };
+  if (largest.numel() > 0) {
+    inputs.erase(std::remove_if(inputs.begin(), inputs.end(), has_no_say), inputs.end());
+  }
+}
+
 bool served_cat(DispatchKeySet keys, const at::ITensorListRef& list, std::int64_t dim,
                 Outputs& outputs) {
   if (list.size() > kMostCatInputs) {
@@ -275,6 +293,7 @@ bool served_cat(DispatchKeySet keys, const at::ITensorListRef& list, std::int64_
   if (!is_large(keys, inputs)) {
     return false;
   }
+  drop_empty_vectors(inputs);
   const std::array attributes{wrapped_dim(dim, *inputs[0])};
   const auto is_one_run = [&](const Tensor* input) {
     return attributes[0] == 0 && input->is_contiguous() && input->dtype() == inputs[0]->dtype();

@@ -84,6 +84,11 @@ Lines activations(std::initializer_list<const char*> dtypes) {
   return lines;
 }
 
+/// Large enough for each block to take several turns, the last of them incomplete.
+const Lines kTabulated{"gelu bf16[4099,3000]", "gelu bf16[24] tanh=1",
+                       "gelu_backward bf16[4099,3000] bf16[4099,3000]",
+                       "gelu_backward bf16[512,512] bf16[512,512] tanh=1"};
+
 /// Sums of operands that are permuted, sliced, broadcast and misaligned at random.
 Lines random_sums(int count, bool mixes_dtypes) {
   std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed): the same cases on every run
@@ -127,6 +132,8 @@ Case case_of(const std::string& line) {
   return Case::parse(*Registry::built_in().find_op(line.substr(0, space)), c10::kCPU,
                      line.substr(space + 1));
 }
+
+constexpr int kMultiprocessors = 132;
 
 Mapping mapping_of(const Case& c) { return dynamic_cast<const MappingOp&>(*c.op).mapping(c); }
 
@@ -226,11 +233,11 @@ TEST(PointwiseSources, CompileWithoutAGpu) {
   const Lines huge{"copy bf16[65536,65537]:[1,65536] -> f32[65536,65537]",
                    "mul bf16[65536,65537] f32[65537]"};
   for (const Lines& lines : {kCopies, kTransposes, kArithmetic, kSelections, kRearrangements,
-                             activations({"bf16"}), huge}) {
+                             activations({"bf16"}), kTabulated, huge}) {
     for (const std::string& line : lines) {
       const Mapping mapping = mapping_of(case_of(line));
-      const auto launches =
-          kernels::pointwise_launches(mapping, kernels::pointwise_configurations(mapping).front());
+      const auto launches = kernels::pointwise_launches(
+          mapping, kernels::pointwise_configurations(mapping).front(), kMultiprocessors);
       EXPECT_FALSE(kernels::compile(launches.at(0).source, 80).empty()) << line;
     }
   }
@@ -238,7 +245,8 @@ TEST(PointwiseSources, CompileWithoutAGpu) {
 
 TEST(PointwiseSources, DoNotDependOnSizes) {
   const auto prelude = [](const char* line) {
-    return kernels::pointwise_launches(mapping_of(case_of(line)), {{"threads", 256}})
+    return kernels::pointwise_launches(mapping_of(case_of(line)), {{"threads", 256}},
+                                       kMultiprocessors)
         .at(0)
         .source.prelude;
   };
@@ -248,8 +256,10 @@ TEST(PointwiseSources, DoNotDependOnSizes) {
 TEST(PointwiseSources, RefuseConfigurationsOutOfRange) {
   const Mapping mapping = mapping_of(case_of(kCopies.front()));
   for (const char* text : {"unroll=2", "threads=96", "threads=256 unroll=0",
-                           "threads=256 columns=4096", "threads=-256"}) {
-    EXPECT_TRUE(kernels::pointwise_launches(mapping, Configuration::parse(text)).empty()) << text;
+                           "threads=256 columns=4096", "threads=-256", "threads=512 tables=2"}) {
+    EXPECT_TRUE(
+        kernels::pointwise_launches(mapping, Configuration::parse(text), kMultiprocessors).empty())
+        << text;
   }
 }
 
@@ -271,6 +281,7 @@ TEST_P(PointwiseKernels, Arithmetic) { expect_served(kArithmetic); }
 TEST_P(PointwiseKernels, Selections) { expect_served(kSelections); }
 TEST_P(PointwiseKernels, Rearrangements) { expect_served(kRearrangements); }
 TEST_P(PointwiseKernels, Activations) { expect_served(activations({"f32", "bf16", "f16"})); }
+TEST_P(PointwiseKernels, Tables) { expect_served(kTabulated, 4); }
 TEST_P(PointwiseKernels, RandomCases) { expect_served(random_sums(30, true)); }
 
 TEST_P(PointwiseKernels, EveryConfiguration) {

@@ -72,6 +72,9 @@ SERVED = {
     "masked_fill": lambda: heads.masked_fill(mask, torch.finfo(torch.bfloat16).min),
     "masked_fill_": lambda: x.clone().masked_fill_(mask, -torch.inf),
     "stack": lambda: torch.stack((heads, gate, half), 2),
+    "after an empty cache": lambda: torch.cat((heads.new_empty(0), heads), -2),
+    "dense gelu": lambda: F.gelu(bits.view(torch.bfloat16)),
+    "dense gelu gradient": lambda: torch.ops.aten.gelu_backward(half, bits.view(torch.bfloat16)),
     "roll": lambda: heads.roll((-3, 200), (1, -2)),
     "flat roll": lambda: x.roll(5),
     "rotary": lambda: rotary(heads),
@@ -97,7 +100,10 @@ PASSED_ON = {
     "resized out": lambda: torch.add(x, half, out=x.new_empty(0)),
     "interleaved": lambda: shifted(torch.Tensor.add_),
     "floor": lambda: torch.div(x, half, rounding_mode="floor"),
-    "legacy empty": lambda: torch.cat((x, x.new_empty(0)), 1),
+    "wider empty": lambda: torch.cat((half, x.new_empty(0)), 1),
+    "empty beside channels last": lambda: torch.cat(
+        (x.contiguous(memory_format=torch.channels_last), x.new_empty(0)), 1
+    ),
     "bad sizes": lambda: x + half[..., :3],
     "bad device": lambda: x + angles.cpu(),
     "bad alpha": lambda: torch.add(x, half, alpha=1e300),
