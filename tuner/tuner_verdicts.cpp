@@ -46,7 +46,10 @@ void Tuner::run_trial(const Task& task, TrialContext& context) {
     validate(state, trial);
     return;
   }
-  on_largest_that_fits(state, Trial::Data::kAlsoTheJobs, context, [&](Trial& trial) {
+  // Waiting for the next call of a one-off would only keep the worker from the others.
+  const bool comes_again = !task.is_one_off || !state.class_activity->is_changing();
+  const auto data = comes_again ? Trial::Data::kAlsoTheJobs : Trial::Data::kGenerated;
+  on_largest_that_fits(state, data, context, [&](Trial& trial) {
     if (task.chore == Chore::kTune) {
       tune(state, trial);
     } else {
