@@ -67,7 +67,7 @@ Pack<Element, kWidth> load_input(const ActivationArguments& arguments, int input
 }
 
 extern "C" __global__ void __launch_bounds__(kThreads) activation(ActivationArguments arguments) {
-  const unsigned first = block_from_the_end() * (kThreads * kPacks) + threadIdx.x;
+  const unsigned first = blockIdx.x * (kThreads * kPacks) + threadIdx.x;
   Pack<T, kWidth> xs[kPacks];
   Pack<Other, kWidth> others[kPacks] = {};
   Pack<T, kWidth> grads[kPacks] = {};

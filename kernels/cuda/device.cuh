@@ -15,10 +15,6 @@ constexpr unsigned kAllLanes = 0xffffffff;
 
 inline float infinity() { return __int_as_float(0x7f800000); }
 
-// Most kernels go through memory from its start, and leave its end in the L2 cache. One that starts
-// at the end finds that, and in turn leaves the start there for the next.
-inline unsigned block_from_the_end() { return gridDim.x - 1 - blockIdx.x; }
-
 inline float to_float(float value) { return value; }
 
 inline float to_float(BFloat16 value) { return __uint_as_float(unsigned{value.bits} << 16); }

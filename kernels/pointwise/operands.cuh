@@ -72,7 +72,7 @@ inline const Part& own_part(const PointwiseArguments& arguments) {
   return arguments.parts[blockIdx.x % kParts];
 }
 
-inline unsigned block_in_part() { return block_from_the_end() / kParts; }
+inline unsigned block_in_part() { return blockIdx.x / kParts; }
 
 // The elements from `first` to `last`. Only a ragged loop needs `last`, which may be in the next
 // row.

@@ -79,16 +79,15 @@ extern "C" __global__ void __launch_bounds__(kThreads, 2)
   auto* const results = static_cast<Halves*>(part.data[Out::kIndex]);
   const auto* const gradients = static_cast<const Halves*>(part.data[A::kIndex]);
   const auto* const xs = static_cast<const Halves*>(part.data[kBackward ? B::kIndex : A::kIndex]);
-  // From the end, like packs.cu.
-  constexpr int kOfBlock = kThreads * kUnroll;
-  const int packs = part.count / kWidth;
-  for (int end = packs - int(blockIdx.x) * kOfBlock; end > 0; end -= int(gridDim.x) * kOfBlock) {
-    const int first = end - kOfBlock + int(threadIdx.x);
+  constexpr unsigned kOfBlock = kThreads * kUnroll;
+  const unsigned packs = part.count / kWidth;
+  for (unsigned first = blockIdx.x * kOfBlock + threadIdx.x; first < packs;
+       first += gridDim.x * kOfBlock) {
     Words x[kUnroll];
     Words gradient[kUnroll] = {};
 #pragma unroll
     for (int i = 0; i < kUnroll; ++i) {
-      const int pack = max(first + i * kThreads, 0);
+      const unsigned pack = min(first + i * kThreads, packs - 1);
       x[i] = *reinterpret_cast<const Words*>(xs + pack);
       if constexpr (kBackward) {
         gradient[i] = *reinterpret_cast<const Words*>(gradients + pack);
@@ -96,7 +95,7 @@ extern "C" __global__ void __launch_bounds__(kThreads, 2)
     }
 #pragma unroll
     for (int i = 0; i < kUnroll; ++i) {
-      if (first + i * kThreads >= 0) {
+      if (first + i * kThreads < packs) {
         *reinterpret_cast<Words*>(results + (first + i * kThreads)) = with_bits_of<Words>(
             look_up(entries, with_bits_of<Halves>(gradient[i]), with_bits_of<Halves>(x[i])));
       }

@@ -25,7 +25,7 @@ Halves load_halves(const RopeArguments& arguments, int input, unsigned row, unsi
 }
 
 extern "C" __global__ void __launch_bounds__(kThreads) rope(RopeArguments arguments) {
-  const unsigned index = block_from_the_end() * kThreads + threadIdx.x;
+  const unsigned index = blockIdx.x * kThreads + threadIdx.x;
   if (index >= arguments.count) {
     return;
   }

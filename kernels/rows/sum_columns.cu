@@ -23,8 +23,7 @@ extern "C" __global__ void __launch_bounds__(kBlock)
 #pragma unroll
     for (int k = 0; k < kRowsInFlight; ++k) {
       if (row + k * groups < rows) {
-        // From the bottom, which the kernel before is the most likely to have left in the cache.
-        values[k].read(top + (rows - 1 - row - k * groups) * shape.row_stride);
+        values[k].read(top + (row + k * groups) * shape.row_stride);
       }
     }
 #pragma unroll
