@@ -95,7 +95,8 @@ class Padded final : public Implementation {
 
   bool supports(const Case& c) const override {
     const Product product = Product(c).with_row_major_output();
-    if (!product.out.is_row_major()) {
+    // Plain fp32 kernels hardly mind alignment, so there the copies never pay.
+    if (!product.out.is_row_major() || !c.op->work(c).tensor_cores) {
       return false;
     }
     const Padding padding(product, true);

@@ -93,7 +93,7 @@ def test_frozen_and_deterministic_runs_repeat_their_bits(job):
 
 
 def test_a_hundred_thousand_shapes_leave_memory_flat(job, device):
-    stats, stderr = job("soak.py", "100000", "150" if device == "cuda" else "0")
+    stats, stderr = job("soak.py", "100000", "120" if device == "cuda" else "0")
     assert (stats["cases_seen"] >= 100_000, stderr) == (True, "")
     _, full, *_, last = stats["stages"]
     # A case takes more than a kilobyte, and on a GPU kernels are still being loaded.

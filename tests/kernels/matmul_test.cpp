@@ -38,7 +38,7 @@ TEST_P(MatmulKernels, AlphaAndBeta) {
                 {"f16[256,256] f16[256,256] f16[256,256] scaled=1 beta=2",
                  "bf16[64,64] bf16[64,67] bf16[67] scaled=1 beta=2",
                  "bf16[64,64] bf16[64,67] bf16[67] scaled=1 beta=1",
-                 "f32[64,64] f32[64,67] f32[64,1] beta=1", "f32[64,64] f32[64,67] f32[] beta=1"});
+                 "f16[64,64] f16[64,67] f16[64,1] beta=1", "f16[64,64] f16[64,67] f16[] beta=1"});
 }
 
 TEST_P(MatmulKernels, BetaZeroDoesNotReadTheAddend) {
@@ -54,7 +54,7 @@ TEST_P(MatmulKernels, EachOperandMisaligned) {
 }
 
 TEST_P(MatmulKernels, ViewsAndBroadcasts) {
-  expect_served(mm_op(), {"f16[64,32]:[128,1] f16[32,128]", "f32[64,32]:[64,2] f32[32,48]",
+  expect_served(mm_op(), {"f16[64,32]:[128,1] f16[32,128]", "f16[64,32]:[64,2] f16[32,48]",
                           "bf16[64,32]:[0,0] bf16[32,48]:[0,1]",
                           "bf16[40,32] bf16[32,50] -> bf16[40,50]:[1,41]",
                           "bf16[40,32] bf16[32,50] -> bf16[40,50]:[64,1]"});
