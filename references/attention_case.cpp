@@ -57,7 +57,7 @@ std::int64_t Attention::math_mode() {
   const at::Context& context = at::globalContext();
   const bool tf32 = context.float32Precision(at::Float32Backend::CUDA, at::Float32Op::MATMUL) ==
                     at::Float32Precision::TF32;
-  return (tf32 ? 1 : 0) + (context.allowFP16BF16ReductionMathSDP() ? 2 : 0);
+  return (tf32 ? kTf32Mode : 0) + (context.allowFP16BF16ReductionMathSDP() ? 2 : 0);
 }
 
 bool Attention::has_aligned_rows(const TensorSpec& spec) {
@@ -80,6 +80,7 @@ Attention::Attention(const Case& c)
       value_width(inputs[kValue].sizes[kWidth]),
       causal(c.attributes[kCausal] != 0),
       dropout(c.attributes[kDropout] != 0),
+      is_precise(dtype == at::kFloat && (c.attributes[kMathMode] & kTf32Mode) == 0),
       gradients(static_cast<int>(c.attributes[kGradients])),
       stock(static_cast<Backend>(c.attributes[kStock])),
       disabled(c.attributes[kDisabled]) {}

@@ -28,6 +28,8 @@ struct Attention {
   /// The fused backends read rows in chunks of this many elements.
   static constexpr std::int64_t kChunk = 8;
 
+  static constexpr std::int64_t kTf32Mode = 1;  // a bit of kMathMode
+
   static std::int64_t disabled_backends();
   static std::int64_t math_mode();
   /// Whether a fused backend can read the tensor where it is.
@@ -59,6 +61,8 @@ struct Attention {
   std::int64_t value_width;
   bool causal;
   bool dropout;
+  /// Whether the math backend would multiply in full fp32.
+  bool is_precise;
   int gradients;
   Backend stock;
   std::int64_t disabled;

@@ -216,8 +216,9 @@ class Efficient final : public BackendImplementation {
   Efficient() : BackendImplementation("efficient", Backend::efficient_attention) {}
 
  private:
+  // It builds fp32 products from TF32 ones, which errs three times as much as the math backend.
   bool can_improve(const Attention& attention) const override {
-    return attention.stock != Backend::efficient_attention;
+    return attention.stock != Backend::efficient_attention && !attention.is_precise;
   }
 };
 

@@ -110,8 +110,7 @@ TEST_P(AttentionKernels, BiasWithAGradient) {
 }
 
 TEST_P(AttentionKernels, WhereStockFallsToMath) {
-  expect_served({"f32[2,8,200,64] f32[2,2,200,64] f32[2,2,200,64] none causal=1 gradients=3",
-                 thrice("bf16[2,4,100,20] ") + "bool[2,1,100,100] gradients=3",
+  expect_served({thrice("bf16[2,4,100,20] ") + "bool[2,1,100,100] gradients=3",
                  thrice("bf16[2,4,100,32]:[12800,3200,1,100] ") + "none"});
 }
 
@@ -234,6 +233,8 @@ TEST(AttentionCases, OnlyBackendsThatAreAllowedAndRightAreOffered) {
   EXPECT_EQ(offered("bf16[2,4,7,64] bf16[2,4,9,64] bf16[2,4,9,64] none stock=3 causal=1"),
             "efficient math ");
   EXPECT_EQ(offered(operands + "bool[128,128] stock=3 causal=1"), "");
+  EXPECT_EQ(offered(thrice("f32[2,4,128,64] ") + "none"), "");
+  EXPECT_EQ(offered(thrice("f32[2,4,128,64] ") + "none math_mode=1"), "efficient ");
   EXPECT_EQ(offered(operands + "bool[128,127] stock=3"), "");
   EXPECT_EQ(offered(operands + "bf16[128,128] stock=2 dropout=1 gradients=3"), "");
   EXPECT_EQ(offered(operands + "none dropout=1 gradients=3"), "");

@@ -87,7 +87,8 @@ def error_of(*tensors, **arguments):
 mask = torch.rand(2, 1, 50, 50, device=DEVICE) > 0.3
 mask[0, 0, -1] = False
 bias = torch.randn(1, 4, 50, 50, device=DEVICE, dtype=torch.bfloat16)
-grouped = [operand(heads, dtype=torch.float32) for heads in (4, 2, 2)]
+# Rows that are not dense send stock to the math backend.
+grouped = [operand(heads, dtype=torch.half).mT.contiguous().mT for heads in (4, 2, 2)]
 query, key, value = operands()
 outcomes = [
     layouts(operands(), is_causal=True, scale=0.2),
@@ -104,7 +105,6 @@ outcomes = [
     error_of(query, operand(3), operand(3), enable_gqa=True),
 ]
 layouts(grouped, penalty)
-layouts([tensor.mT.contiguous().mT for tensor in operands(dtype=torch.half)], penalty)
 check_recomputation()
 order = [SDPBackend.MATH, SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION]
 report(
