@@ -38,7 +38,9 @@ def test_liger(op):
 
 
 @pytest.mark.parametrize("op", ["gla", "gated_delta_rule"])
-def test_flash_linear_attention(op):
+def test_flash_linear_attention(op, monkeypatch):
+    # The package would compile every one of its configurations, which takes many minutes.
+    monkeypatch.setattr("triton.runtime.Autotuner.prune_configs", lambda self, _: self.configs[:1])
     found = failures("fla", getattr(ops, op), *arguments(op, 70, 32, 32, DTYPE))
     if "on Hopper GPUs produces incorrect results" in found[op]:
         pytest.skip("the package refuses this backward pass under this version of Triton")

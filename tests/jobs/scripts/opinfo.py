@@ -40,6 +40,10 @@ def in_fp64(tensor):
     return tensor.to(torch.float64, copy=True) if tensor.is_floating_point() else tensor.clone()
 
 
+def widened(dtype):
+    return torch.float64 if dtype.is_floating_point else dtype
+
+
 def nudged(tensor):
     """How far a result then moves tells the size of its terms, whatever the op."""
     if not tensor.is_floating_point():
@@ -80,7 +84,10 @@ class Call:
 
     def run(self, convert=copy_of, count=lambda direction: None):
         """Return the error, or the outputs, the gradients and the arguments afterwards."""
-        positional, named = arguments = converted(self.arguments, convert)
+        arguments = converted(self.arguments, convert)
+        if convert is not copy_of:
+            arguments = tree_map_only(torch.dtype, widened, arguments)
+        positional, named = arguments
         leaves = [tensor for tensor in tensors_in(arguments) if tensor.requires_grad]
         try:
             count(None)

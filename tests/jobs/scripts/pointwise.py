@@ -101,9 +101,7 @@ PASSED_ON = {
     "interleaved": lambda: shifted(torch.Tensor.add_),
     "floor": lambda: torch.div(x, half, rounding_mode="floor"),
     "wider empty": lambda: torch.cat((half, x.new_empty(0)), 1),
-    "empty beside channels last": lambda: torch.cat(
-        (x.contiguous(memory_format=torch.channels_last), x.new_empty(0)), 1
-    ),
+    "empty beside channels last": lambda: torch.cat((x.permute(0, 3, 1, 2), x.new_empty(0)), 1),
     "bad sizes": lambda: x + half[..., :3],
     "bad device": lambda: x + angles.cpu(),
     "bad alpha": lambda: torch.add(x, half, alpha=1e300),

@@ -60,8 +60,12 @@ for stage in range(STAGES):
     for shape in shapes:
         multiply(shape)
     call_us = (time.thread_time() - start_cpu) * 1e6 / len(shapes)
+    # A trial in flight holds memory that it will give back, so the least reading counts.
+    readings = [device_bytes()]
     while time.monotonic() - start < SECONDS / STAGES:
-        for shape in shapes[::97]:  # these recur, and so are tuned
+        for shape in list(shapes[::97]) * 50:  # these recur, and so are tuned
             multiply(shape)
-    stages.append({"host": host_bytes(), "device": device_bytes(), "call_us": call_us})
+        readings.append(device_bytes())
+    device = {"device": min(readings), "device_peak": max(readings)}
+    stages.append({"host": host_bytes(), **device, "call_us": call_us})
 report(stages=stages)
