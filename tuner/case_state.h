@@ -16,6 +16,9 @@ class LiveTimer;
 class Site;
 class Snapshot;
 
+/// A case that has been called at this many separate moments is one that the job repeats.
+inline constexpr std::int64_t kRecurringTicks = 8;
+
 /// How the cases of one class come and go in this job.
 struct ClassActivity {
   explicit ClassActivity(double now) : arrivals(now) {}
@@ -30,10 +33,12 @@ struct ClassActivity {
   Activity arrivals;  // ticks with new cases, and counts the calls of those that are young
   Counter cases;
   Counter explored;  // cases queued for the class's sake
-  Counter gains;     // trials that found something clearly better than stock
+  Counter trials;    // since the class began to change
+  Counter gains;     // those of them that found something clearly better than stock
   /// The shortest time from a new case's call to its thread's next: at least the set-up that each
   /// case costs the job. 0 while unknown.
   std::atomic<double> first_call_us = 0;
+  double stock_setup_us = 0;  // in the last of those trials; the worker's alone
 };
 
 /// One case in this process: what serves it and what the tuner wants from it. Shared between the
@@ -41,6 +46,8 @@ struct ClassActivity {
 struct CaseState : std::enable_shared_from_this<CaseState> {
   CaseState(Case description, Site& place, double now)
       : site(place), activity(now), c(std::move(description)) {}
+
+  bool is_recurring() const { return activity.ticks.get() >= kRecurringTicks; }
 
   // Every call reads these, so they stand together.
   Site& site;

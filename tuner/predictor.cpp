@@ -13,9 +13,9 @@ constexpr double kBadLuck = 1;
 /// Picks are ranked with some caution too, or the least known configuration would often lead.
 constexpr double kCaution = 0.5;
 /// The share of the best time that timing one more candidate must be expected to win.
-constexpr double kLeastExpectedGain = 0.003;
+constexpr double kLeastExpectedGain = 0.01;
 /// Each costs a prediction on the job's thread.
-constexpr std::size_t kMostTrustedPerClass = 8;
+constexpr std::size_t kMostTrustedPerClass = 4;
 constexpr std::size_t kRecentSetups = 5;
 
 std::string class_key(const Classified& subject) {
@@ -119,11 +119,11 @@ double Predictor::expected_us(const Classified& subject, const Candidate& candid
   return (candidate.is_stock() ? stock : query.forecast(model_, candidate).beside(stock)).cost_us();
 }
 
-double Predictor::hope(const Classified& subject, const Candidate& candidate) const {
+double Predictor::hope(const Classified& subject, const Candidate& candidate, double luck) const {
   const CostQuery query(subject, processor_);
   const std::scoped_lock lock(mutex_);
   const Pace stock = query.stock(model_);
-  return query.forecast(model_, candidate).beside(stock, -1).cost_us() / stock.cost_us();
+  return query.forecast(model_, candidate).beside(stock, -luck).cost_us() / stock.cost_us();
 }
 
 bool Predictor::knows(const Classified& subject) const {

@@ -17,45 +17,68 @@ constexpr int kMostOneOffsInARow = 3;
 /// class. So that gets a small allowance, and a share of all that has been saved.
 constexpr double kOneOffCreditUs = 250 * kMillisecond;
 constexpr double kOneOffShare = 0.01;
+/// The first of a class also loads libraries, and until the second the job sets up beside them.
+constexpr std::int64_t kTrialsForSetup = 3;
 constexpr double kValidationLaunches = 20;
-constexpr double kTuningLaunches = 60;
+constexpr double kTuningLaunches = 40;
+
+double stock_us(const CaseState& state) {
+  return state.site.predictor().stock_us({state.c, state.class_text});
+}
 
 /// A trial's cost: a fixed part, and the rest in units of stock's time.
 double trial_cost_us(const CaseState& state, double launches) {
-  return (10 * kMillisecond) +
-         (launches * state.site.predictor().stock_us({state.c, state.class_text}));
+  return (10 * kMillisecond) + (launches * stock_us(state));
 }
 
-bool is_recurring(const CaseState& state) { return state.activity.ticks.get() >= kRecurringTicks; }
-
-/// The share of the job's time that tuning the case may win.
-double hoped_share(const CaseState& state, const Registry& registry) {
-  const Classified subject{state.c, state.class_text};
-  const Predictor& predictor = state.site.predictor();
+double hoped_gain(const CaseState& state, const Registry& registry, double luck) {
   double gain = kLeastHopedGain;
   for (const Implementation* implementation : registry.implementations(state.c)) {
-    gain = std::max(gain, 1 - predictor.hope(subject, {implementation}));
+    gain = std::max(
+        gain, 1 - state.site.predictor().hope({state.c, state.class_text}, {implementation}, luck));
   }
+  return gain;
+}
+
+/// The share of the job's time that tuning the case may win. A one-off is tuned for the others of
+/// its class, which take stock `usual_us`; so the cheapest of them is the best to try.
+double hoped_share(const CaseState& state, const Registry& registry, double usual_us) {
   const double now = coarse_now_us();
-  const double hoped_us = gain * predictor.stock_us(subject);
-  if (is_recurring(state)) {
-    return hoped_us * state.activity.calls_per_us(now);
+  if (state.is_recurring()) {
+    return hoped_gain(state, registry, 1) * stock_us(state) * state.activity.calls_per_us(now);
   }
-  // A case that will not come back is tuned for the sake of the others of its class.
   const ClassActivity& others = *state.class_activity;
-  // Each gain found there leaves less for the next trial to add.
-  const auto found = static_cast<double>(1 + others.gains.get());
-  return (hoped_us + (others.first_call_us / others.calls_per_case())) *
-         others.arrivals.calls_per_us(now) / (found * found);
+  const std::int64_t trials = others.trials.get();
+  // They are served by predictions, which rely on no luck. One gain found is most of what there is.
+  constexpr double kLittleLuck = 0.3;
+  const double gain =
+      others.gains.get() > 0 ? kLeastHopedGain : hoped_gain(state, registry, kLittleLuck);
+  const double setup_us = trials == 0 ? others.first_call_us.load() : others.stock_setup_us;
+  const double hoped_us =
+      (gain * usual_us) + (trials < kTrialsForSetup ? setup_us / others.calls_per_case() : 0);
+  return hoped_us * others.arrivals.calls_per_us(now) /
+         static_cast<double>((1 + trials) * (1 + trials));
+}
+
+/// Stock's mean time on the cases of each class.
+std::map<const ClassActivity*, double> usual_times_us(const std::vector<Queue::Item>& items) {
+  std::map<const ClassActivity*, double> means;
+  std::map<const ClassActivity*, double> counts;
+  for (const Queue::Item& item : items) {
+    double& mean = means[item->class_activity.get()];
+    mean += (stock_us(*item) - mean) / ++counts[item->class_activity.get()];
+  }
+  return means;
 }
 
 }  // namespace
 
-// Winnings are not spent on one-offs. There is no end of those, so the job would never see its gain.
+// Winnings are not spent on one-offs. There is no end of those, so the job would never see its
+// gain.
 bool Scheduler::is_affordable(const Ledger& ledger, const CaseState& state, double cost_us) {
   const bool affordable =
       cost_us <= ledger.balance_us() &&
-      (is_recurring(state) || spent_on_one_offs_us_ + cost_us <= ledger.allowance_us());
+      (state.is_recurring() || spent_on_one_offs_us_ + cost_us <= ledger.allowance_us());
   short_of_budget_ = short_of_budget_ || !affordable;
   return affordable;
 }
@@ -63,11 +86,11 @@ bool Scheduler::is_affordable(const Ledger& ledger, const CaseState& state, doub
 Queue::Item Scheduler::to_validate(const Ledger& ledger) {
   const auto items = queue_.items(Chore::kValidate);
   const auto urgency = [](const Queue::Item& item) {
-    return std::pair(is_recurring(*item), item->activity.last_tick_us());
+    return std::pair(item->is_recurring(), item->activity.last_tick_us());
   };
   const auto first = std::ranges::max_element(items, {}, urgency);
   if (first == items.end() ||
-      (!is_recurring(**first) &&
+      (!(*first)->is_recurring() &&
        spent_validating_one_offs_us_ > kOneOffCreditUs + (kOneOffShare * ledger.saved_us))) {
     return nullptr;
   }
@@ -85,8 +108,13 @@ Queue::Item Scheduler::to_review(const Ledger& ledger) {
 
 Queue::Item Scheduler::to_tune(const Ledger& ledger) {
   std::multimap<double, Queue::Item, std::greater<>> by_return;
-  for (const Queue::Item& item : queue_.items(Chore::kTune)) {
-    const double share = item->pending && !item->retired ? hoped_share(*item, registry_) : 0;
+  const std::vector<Queue::Item> items = queue_.items(Chore::kTune);
+  const auto usual_us = usual_times_us(items);
+  for (const Queue::Item& item : items) {
+    const double share =
+        item->pending && !item->retired
+            ? hoped_share(*item, registry_, usual_us.at(item->class_activity.get()))
+            : 0;
     const double cost_us = trial_cost_us(*item, kTuningLaunches);
     if (share * std::max(kHorizonUs, ledger.elapsed_us) < cost_us) {
       queue_.remove(Chore::kTune, item);
@@ -97,7 +125,7 @@ Queue::Item Scheduler::to_tune(const Ledger& ledger) {
   // The budget is saved up for the best, or cheaper trials would use it up as it comes in.
   bool is_saving_for_a_one_off = false;
   for (const auto& [hoped_return, item] : by_return) {
-    if (is_saving_for_a_one_off && !is_recurring(*item)) {
+    if (is_saving_for_a_one_off && !item->is_recurring()) {
       continue;
     }
     const double cost_us = trial_cost_us(*item, kTuningLaunches);
@@ -105,7 +133,7 @@ Queue::Item Scheduler::to_tune(const Ledger& ledger) {
       return item;
     }
     if (ledger.percent > 0 && cost_us < Ledger::kCreditUs) {
-      if (is_recurring(*item)) {
+      if (item->is_recurring()) {
         break;
       }
       is_saving_for_a_one_off = true;
@@ -117,7 +145,7 @@ Queue::Item Scheduler::to_tune(const Ledger& ledger) {
 std::optional<Task> Scheduler::next(const Ledger& ledger) {
   const auto take = [&](Chore chore, const Queue::Item& item) {
     queue_.remove(chore, item);
-    return Task{chore, item, !is_recurring(*item)};
+    return Task{chore, item, !item->is_recurring()};
   };
   short_of_budget_ = false;
   if (const auto undecided = queue_.items(Chore::kDecide); !undecided.empty()) {
@@ -127,7 +155,7 @@ std::optional<Task> Scheduler::next(const Ledger& ledger) {
   if (short_of_budget_) {
     return std::nullopt;  // the budget is saved up for it
   }
-  if (!unvalidated || (!is_recurring(*unvalidated) && one_offs_in_a_row_ >= kMostOneOffsInARow)) {
+  if (!unvalidated || (!unvalidated->is_recurring() && one_offs_in_a_row_ >= kMostOneOffsInARow)) {
     one_offs_in_a_row_ = 0;
     if (const Queue::Item untuned = to_tune(ledger)) {
       return take(Chore::kTune, untuned);
@@ -137,7 +165,7 @@ std::optional<Task> Scheduler::next(const Ledger& ledger) {
     const Queue::Item due = short_of_budget_ ? nullptr : to_review(ledger);
     return due ? std::optional(take(Chore::kReview, due)) : std::nullopt;
   }
-  one_offs_in_a_row_ += is_recurring(*unvalidated) ? 0 : 1;
+  one_offs_in_a_row_ += unvalidated->is_recurring() ? 0 : 1;
   return take(Chore::kValidate, unvalidated);
 }
 

@@ -8,9 +8,6 @@
 
 namespace simmer::tuner {
 
-/// A case that has been called at this many separate moments is one that the job repeats.
-inline constexpr std::int64_t kRecurringTicks = 8;
-
 struct Task {
   Chore chore;
   Queue::Item state;

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <unordered_set>
 
-#include "tuner/scheduler.h"
 #include "tuner/site.h"
 
 namespace simmer::tuner {
@@ -87,7 +86,7 @@ StockReason Tally::why_stock(const CaseState& state, Delay delay) const {
   if (state.c.exact && !state.pending) {
     return StockReason::kInexact;
   }
-  if (state.activity.ticks.get() < kRecurringTicks) {
+  if (!state.is_recurring()) {
     return delay.value_or(StockReason::kSeldom);
   }
   return state.pending ? delay.value_or(StockReason::kTooSmall) : StockReason::kTrouble;

@@ -150,7 +150,11 @@ void Trial::time_all() {
   Race race(tried(), data.operands(), state_.site.predictor().stock_us(subject_),
             state_.site.slot(), context_);
   time(race, make_ready(defaults(), data), 2);
-  time(race, make_ready(alternatives(), data), 1);
+  // A class that keeps changing needs a trusted default soon, far more than the last few percent.
+  if (const ClassActivity& activity = *state_.class_activity;
+      !activity.is_changing() || activity.trials.get() > 0 || state_.is_recurring()) {
+    time(race, make_ready(alternatives(), data), 1);
+  }
   time(race, finalists(), kFinalLaps);
 }
 
@@ -189,7 +193,12 @@ std::vector<Contender*> Trial::finalists() {
   }
   std::ranges::sort(found, {}, least_cost_us);
   found.resize(std::min(found.size(), kMostFinalists));
-  // A single reading may be a disturbed one, so stock is always timed again.
+  if (found.size() == 1 && found.front()->is_default &&
+      found.front()->timing.beats(stock->timing) &&
+      cost_us(found.front()) * kFinalistFactor < least_cost_us(stock)) {
+    return {};
+  }
+  // A single reading may be a disturbed one, so stock is timed again.
   if (!found.empty()) {
     found.push_back(stock);
   }
@@ -268,7 +277,10 @@ void Trial::earn_trust() {
       has_gain = true;
     }
   }
-  state_.class_activity->gains.add(has_gain ? 1 : 0);
+  ClassActivity& activity = *state_.class_activity;
+  activity.trials.add();
+  activity.gains.add(has_gain ? 1 : 0);
+  activity.stock_setup_us = stock.finding().setup_us;
 }
 
 }  // namespace simmer::tuner

@@ -149,7 +149,7 @@ void Tuner::enqueue(Chore chore, std::shared_ptr<CaseState> state) {
 
 void Tuner::watch(CaseState& state) {
   const double now = coarse_now_us();
-  const bool is_young = state.activity.ticks.get() < kRecurringTicks;
+  const bool is_young = !state.is_recurring();
   const std::int64_t ticks = state.activity.tick(now);
   if (const double due = state.review_us; due > 0 && now > due) {
     state.review_us = now + std::min(2 * state.activity.age_us(now), kLongestReviewGapUs);

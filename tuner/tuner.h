@@ -43,8 +43,7 @@ class Tuner {
     const Activity& activity = state.activity;
     const bool is_watched = state.pending.load(std::memory_order_relaxed) ||
                             state.review_us.load(std::memory_order_relaxed) > 0;
-    return (is_watched && (activity.ticks.get() < kRecurringTicks ||
-                           activity.calls.get() % kSampledCalls == 0)) ||
+    return (is_watched && (!state.is_recurring() || activity.calls.get() % kSampledCalls == 0)) ||
            state.site.slot().is_wanted() || state.snapshots.has_request();
   }
 

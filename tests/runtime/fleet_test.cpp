@@ -104,7 +104,7 @@ TEST_F(Fleet, TimingsFromElsewhereInformTheModel) {
     tuner::Site site(ScriptedCpu::make(c10::kCPU), registry);
     site.load(other_rank, false);
     EXPECT_FALSE(site.predictor().knows({c, class_text}));
-    return site.predictor().hope({c, class_text}, {registry.implementations(op).front()});
+    return site.predictor().hope({c, class_text}, {registry.implementations(op).front()}, 1);
   };
   const double unadvised = hope();
   Record slow = lost(2000, Verdict::kTimed);

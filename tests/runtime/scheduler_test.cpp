@@ -1,0 +1,73 @@
+#include "tuner/scheduler.h"
+
+#include <gtest/gtest.h>
+
+#include "runtime/tuning.h"
+
+namespace simmer::test {
+namespace {
+
+using tuner::kSecond;
+
+class Scheduling : public Tuning {
+ protected:
+  void SetUp() override { plant("quick", taking(0.5, right)); }
+
+  /// Queues a case in a class of its own, which brings `calls` calls.
+  tuner::Queue::Item queue_case(bool recurs, std::int64_t calls = 100) {
+    const double now = tuner::coarse_now_us();
+    auto state =
+        std::make_shared<tuner::CaseState>(Case::parse(op, c10::kCPU, "f32[100]"), site, now);
+    state->pending = true;
+    state->activity.ticks.add(recurs ? tuner::kRecurringTicks : 1);
+    state->activity.calls.add(calls);
+    state->class_activity = std::make_shared<tuner::ClassActivity>(now);
+    state->class_activity->cases.add(calls);
+    state->class_activity->arrivals.calls.add(calls);
+    queue.add(tuner::Chore::kTune, state);
+    return state;
+  }
+
+  tuner::Queue::Item next(const tuner::Ledger& ledger = {}) {
+    const auto task = scheduler.next(ledger);
+    return task ? task->state : nullptr;
+  }
+
+  tuner::Site site{ScriptedCpu::make(c10::kCPU), registry};
+  tuner::Queue queue;
+  tuner::Scheduler scheduler{queue, registry};
+};
+
+TEST_F(Scheduling, WinningsPayForCasesThatRecurButNotForOneOffs) {
+  scheduler.note_cost({tuner::Chore::kTune, nullptr, true}, kSecond);
+  const tuner::Ledger rich{.percent = 5, .saved_us = 100 * kSecond, .spent_us = kSecond};
+  const auto one_off = queue_case(false, 10000);
+  const auto recurring = queue_case(true);
+  EXPECT_EQ(next(rich), recurring);
+  EXPECT_EQ(next(rich), nullptr);
+  EXPECT_TRUE(scheduler.is_short_of_budget());
+  EXPECT_EQ(next({.percent = 5, .elapsed_us = 60 * kSecond, .spent_us = kSecond}), one_off);
+}
+
+TEST_F(Scheduling, AClassThatHasFoundItsGainWaitsForTheOthers) {
+  const auto served = queue_case(false, 200);
+  served->class_activity->trials.add();
+  served->class_activity->gains.add();
+  const auto untried = queue_case(false, 100);
+  EXPECT_EQ(next(), untried);
+  EXPECT_EQ(next(), served);
+}
+
+TEST_F(Scheduling, APauseAfterACallCountsAsSetUpOnlyUntilATrialHasMeasuredIt) {
+  const auto measured = queue_case(false);
+  const auto slow = queue_case(false);
+  for (const auto& state : {measured, slow}) {
+    state->class_activity->trials.add();
+  }
+  measured->class_activity->first_call_us = kSecond;
+  slow->class_activity->stock_setup_us = kSecond / 10;
+  EXPECT_EQ(next(), slow);
+}
+
+}  // namespace
+}  // namespace simmer::test
