@@ -1,11 +1,11 @@
 #include "model/boosted_trees.h"
 
 #include <algorithm>
-#include <charconv>
-#include <cmath>
 #include <numeric>
 #include <random>
 #include <stdexcept>
+
+#include "model/number_text.h"
 
 namespace simmer::model {
 namespace {
@@ -16,11 +16,6 @@ constexpr double kLearningRate = 0.15;
 constexpr double kFewestInALeaf = 8;
 /// A split may use only a random share of the features, so that the trees differ.
 constexpr double kShareOfFeatures = 0.4;
-
-/// Thresholds and leaves are rounded as they are fitted, so that their text is short and exact.
-float rounded(double value, double per_unit) {
-  return static_cast<float>(std::round(value * per_unit) / per_unit);
-}
 
 struct Tally {
   double sum = 0;
@@ -46,22 +41,6 @@ std::vector<float> thresholds_of(std::vector<float> values) {
   }
   thresholds.erase(std::unique(thresholds.begin(), thresholds.end()), thresholds.end());
   return thresholds;
-}
-
-template <typename T>
-void write(std::string& text, T number) {
-  std::array<char, 32> digits{};
-  text.append(digits.data(), std::to_chars(digits.begin(), digits.end(), number).ptr);
-  text += ' ';
-}
-
-template <typename T>
-void read(std::string_view& text, T& number) {
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
-  if (error != std::errc{} || !std::isfinite(number)) {
-    throw std::invalid_argument("a tree lacks a number");
-  }
-  text.remove_prefix(std::min(text.find_first_not_of(" \n", end - text.data()), text.size()));
 }
 
 }  // namespace

@@ -7,17 +7,14 @@
 #include <string_view>
 #include <vector>
 
+#include "model/sample.h"
+
 namespace simmer::model {
 
 /// A sum of small regression trees, each fitted to what those before it left unexplained. Beyond
 /// the data it stays flat, where a line would run away.
 class BoostedTrees {
  public:
-  struct Sample {
-    std::span<const float> features;  // as many in every sample
-    double value = 0;
-  };
-
   /// Least squares. The same samples give the same trees.
   static BoostedTrees fit(std::span<const Sample> samples, std::size_t trees);
   /// The inverse of text(). Throws std::invalid_argument, also for a split on a feature beyond

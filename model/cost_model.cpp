@@ -22,6 +22,10 @@ using Spreads = std::array<Spread, kLevels>;
 constexpr Spreads kWithoutPrior{{{0.3, 0.05}, {0.02, 0.005}, {0.04, 0.015}}};
 constexpr Spreads kWithPrior{{{0.01, 0.002}, {0.005, 0.002}, {0.005, 0.002}}};
 constexpr Spreads kAbsoluteWithPrior{{{0.3, 0.01}, {0.02, 0.002}, kWithPrior[2]}};
+/// Those are for a prior with this deviation. One that is less sure gives way sooner.
+constexpr double kSurePrior = 0.02;
+/// The share of the prior's deviation that is left to noise. The corrections account for the rest.
+constexpr double kNoiseInPrior = 0.65;
 /// The prior's own weight is learned too, so that a wrong prior can be cancelled.
 constexpr double kPriorWeightSpread = 0.1;
 /// Without a prior: what neither timing noise nor a linear fit explains.
@@ -47,11 +51,13 @@ struct Inputs {
   Vector x;
   Estimate prior;
   const Spreads* spreads;
+  double doubt = 1;
 
   Vector first_variances(std::size_t level) const {
     const auto [offset, slope] = (*spreads)[level];
     Vector deviations = Vector::Constant(x.size(), static_cast<float>(slope));
     deviations[0] = static_cast<float>(offset);
+    deviations *= static_cast<float>(doubt);
     deviations[1] = static_cast<float>(level == 0 ? kPriorWeightSpread : slope);
     return deviations.cwiseAbs2();
   }
@@ -69,6 +75,10 @@ class CostModel::State {
     const Spreads* const with_prior = subject.is_absolute ? &kAbsoluteWithPrior : &kWithPrior;
     Inputs inputs{Vector(features.size() + 2), prior.value_or(Estimate{0, kUsualNoise}),
                   prior ? with_prior : &kWithoutPrior};
+    if (prior && !subject.is_absolute) {
+      inputs.doubt = std::max(1.0, prior->deviation / kSurePrior);
+      inputs.prior.deviation *= kNoiseInPrior;
+    }
     inputs.x[0] = 1;
     inputs.x[1] = static_cast<float>(inputs.prior.mean);
     std::ranges::copy(features, inputs.x.begin() + 2);

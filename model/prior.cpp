@@ -9,11 +9,11 @@
 namespace simmer::model {
 namespace {
 
-using Sample = BoostedTrees::Sample;
-
-constexpr std::size_t kFewestSamples = 30;
+constexpr std::size_t kFewestSamples = 4;
+constexpr std::array kPenalties{0.3, 3.0, 30.0, 1e6};
 constexpr std::size_t kMostTrees = 120;
 constexpr std::size_t kDeviationTrees = 24;
+constexpr std::size_t kSamplesPerTree = 20;
 /// Every tree slows a prediction, so the fewest are kept whose error is this close to the least.
 constexpr double kErrorTolerance = 1.01;
 /// For a normal distribution, √(π/2).
@@ -31,28 +31,50 @@ std::string_view take_paragraph(std::string_view& text) {
   return paragraph;
 }
 
-}  // namespace
+std::vector<Sample> missed_by(const Line& line, std::vector<Sample> samples) {
+  for (Sample& sample : samples) {
+    sample.value -= line.predict(sample.features);
+  }
+  return samples;
+}
 
-// Each half is judged by trees that have seen only the other: on their own data, errors look small.
-Prior::Fit Prior::cross_fit(const Halves& halves) {
-  const std::array judges{BoostedTrees::fit(halves[1], kMostTrees),
-                          BoostedTrees::fit(halves[0], kMostTrees)};
-  std::vector<double> errors = judges[0].errors_by_size(halves[0]);
-  std::ranges::transform(errors, judges[1].errors_by_size(halves[1]), errors.begin(), std::plus{});
-  const double enough = std::ranges::min(errors) * kErrorTolerance;
-  const auto last = std::ranges::find_if(errors, [&](double error) { return error <= enough; });
-
-  std::vector<Sample> all;
-  std::vector<Sample> misses;
-  for (std::size_t half = 0; half < halves.size(); ++half) {
-    for (const Sample& sample : halves[half]) {
-      const double error = std::abs(sample.value - judges[half].predict(sample.features));
-      all.push_back(sample);
-      misses.push_back({sample.features, error * kDeviationPerAbsoluteError});
+/// The squared error of lines with this penalty, each on the half that it has not seen.
+double error_of_lines(std::span<const std::vector<Sample>, 2> halves, double penalty) {
+  double error = 0;
+  for (const std::size_t half : {0, 1}) {
+    for (const Sample& miss : missed_by(Line::fit(halves[1 - half], penalty), halves[half])) {
+      error += miss.value * miss.value;
     }
   }
-  return {all.front().features.size(), BoostedTrees::fit(all, last - errors.begin() + 1),
-          BoostedTrees::fit(misses, kDeviationTrees)};
+  return error;
+}
+
+}  // namespace
+
+// Each half is judged by a fit that has seen only the other: on its own data, errors look small.
+Prior::Fit Prior::cross_fit(const Halves& halves) {
+  const double penalty =
+      std::ranges::min(kPenalties, {}, [&](double one) { return error_of_lines(halves, one); });
+  std::vector<double> errors(kMostTrees);
+  std::vector<Sample> all;
+  std::vector<Sample> misses;
+  for (const std::size_t half : {0, 1}) {
+    const Line line = Line::fit(halves[1 - half], penalty);
+    const auto rest = BoostedTrees::fit(missed_by(line, halves[1 - half]), kMostTrees);
+    const std::vector<Sample> unseen = missed_by(line, halves[half]);
+    std::ranges::transform(errors, rest.errors_by_size(unseen), errors.begin(), std::plus{});
+    for (const Sample& sample : unseen) {
+      const double error = std::abs(sample.value - rest.predict(sample.features));
+      misses.push_back({sample.features, error * kDeviationPerAbsoluteError});
+    }
+    all.insert(all.end(), halves[half].begin(), halves[half].end());
+  }
+  const double enough = std::ranges::min(errors) * kErrorTolerance;
+  const auto last = std::ranges::find_if(errors, [&](double error) { return error <= enough; });
+  const Line line = Line::fit(all, penalty);
+  return {all.front().features.size(), line,
+          BoostedTrees::fit(missed_by(line, all), last - errors.begin() + 1),
+          BoostedTrees::fit(misses, std::min(kDeviationTrees, 1 + (all.size() / kSamplesPerTree)))};
 }
 
 Prior Prior::fit(std::span<const std::vector<Observation>> cases) {
@@ -85,7 +107,7 @@ std::optional<Estimate> Prior::predict(const Subject& subject) const {
     return std::nullopt;
   }
   const Fit& fit = found->second;
-  return Estimate{fit.mean.predict(subject.features),
+  return Estimate{fit.line.predict(subject.features) + fit.rest.predict(subject.features),
                   std::max(fit.deviation.predict(subject.features), kLeastDeviation)};
 }
 
@@ -93,7 +115,7 @@ std::string Prior::text() const {
   std::string text;
   for (const auto& [group, fit] : fits_) {
     text += std::to_string(group) + " " + std::to_string(fit.feature_count) + "\n\n" +
-            fit.mean.text() + "\n" + fit.deviation.text() + "\n";
+            fit.line.text() + "\n" + fit.rest.text() + "\n" + fit.deviation.text() + "\n";
   }
   return text;
 }
@@ -107,7 +129,8 @@ Prior Prior::parse(std::string_view text) {
     if (!(heading >> group >> fit.feature_count)) {
       throw std::invalid_argument("the prior lacks a heading");
     }
-    fit.mean = BoostedTrees::parse(take_paragraph(text), fit.feature_count);
+    fit.line = Line::parse(take_paragraph(text), fit.feature_count);
+    fit.rest = BoostedTrees::parse(take_paragraph(text), fit.feature_count);
     fit.deviation = BoostedTrees::parse(take_paragraph(text), fit.feature_count);
     prior.fits_[group] = std::move(fit);
   }

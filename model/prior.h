@@ -6,12 +6,13 @@
 #include <string>
 
 #include "model/boosted_trees.h"
+#include "model/line.h"
 #include "model/subject.h"
 
 namespace simmer::model {
 
-/// What is expected before anything has been timed here: for each implementation, trees for the
-/// value and trees for how far off that tends to be. Immutable.
+/// What is expected before anything has been timed here: for each implementation, a line for the
+/// value, trees for what the line misses, and trees for how far off that tends to be. Immutable.
 class Prior {
  public:
   /// Each element holds the observations of one case. An implementation with few gets no prior.
@@ -28,10 +29,11 @@ class Prior {
  private:
   struct Fit {
     std::size_t feature_count = 0;
-    BoostedTrees mean;
+    Line line;
+    BoostedTrees rest;
     BoostedTrees deviation;
   };
-  using Halves = std::array<std::vector<BoostedTrees::Sample>, 2>;
+  using Halves = std::array<std::vector<Sample>, 2>;
 
   static Fit cross_fit(const Halves& halves);
 

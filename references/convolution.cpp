@@ -131,6 +131,7 @@ class ConvolutionOp final : public Op {
     const auto scale = [](std::int64_t extent, float typical) {
       return (std::log2(static_cast<float>(extent)) - typical) / 4;
     };
+    const Work needed = work(c);
     return {scale(conv.input.sizes[0], 6),
             scale(conv.channels(), 7),
             scale(conv.filters(), 7),
@@ -139,7 +140,11 @@ class ConvolutionOp final : public Op {
             scale(conv.stride[0] * conv.stride[1], 0),
             static_cast<float>(conv.is_depthwise()),
             static_cast<float>(conv.channels_last),
-            static_cast<float>(is_backward_)};
+            static_cast<float>(is_backward_),
+            static_cast<float>(conv.input.element_size() == 4),
+            static_cast<float>(conv.channels() * conv.input.element_size() % kFullAlignment != 0),
+            static_cast<float>(conv.is_depthwise() && !conv.channels_last),
+            static_cast<float>(std::log2(needed.flops / needed.bytes) - 6) / 4};
   }
 
   Outputs stock(const Call& call) const override {

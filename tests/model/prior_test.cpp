@@ -26,6 +26,11 @@ TEST(Prior, FitsWhatNoLineCanAndStaysFlatBeyondItsData) {
   EXPECT_EQ(ask(prior, 50).mean, ask(prior, 1).mean);
 }
 
+TEST(Prior, FindsASlopeInTooFewCasesForTrees) {
+  const Prior prior = Prior::fit(lessons(kGroups, [](float x) { return x / 2.0; }, 0, 14));
+  EXPECT_NEAR(ask(prior, 0.4F).mean - ask(prior, -0.4F).mean, 0.4, 0.08);
+}
+
 TEST(Prior, IsLessSureWhereTimesScatter) {
   const auto erratic_above_zero = [](float x) { return x > 0 ? 0.2 * std::sin(1e4 * x) : 0; };
   const Prior prior = Prior::fit(lessons(kGroups, erratic_above_zero));
@@ -37,7 +42,7 @@ TEST(Prior, SaysNothingWithoutEnoughMatchingData) {
   const Prior prior = Prior::fit(lessons(kGroups, valley));
   EXPECT_FALSE(prior.predict({{7, 2, 3}, std::array{0.0F}}));
   EXPECT_FALSE(prior.predict({kGroups, std::array{0.0F, 0.0F}}));
-  EXPECT_EQ(Prior::fit(lessons(kGroups, valley, 0, 10)).text(), "");
+  EXPECT_EQ(Prior::fit(lessons(kGroups, valley, 0, 6)).text(), "");
 }
 
 TEST(Prior, SurvivesAsTextExactly) {

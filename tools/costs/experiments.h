@@ -3,18 +3,20 @@
 #include "tools/costs/score.h"
 #include "tools/costs/timings.h"
 
-// Each takes the cases of one op family, and prints what it finds.
+// Each prints what it finds, by op family.
 
 namespace simmer::costs {
 
+inline constexpr int kNameWidth = 21;
+
 /// First picks and the search, with each model family and each size range held out in turn.
-void hold_out(const Timings& timings, const Cases& cases, Checklist& checklist);
+void hold_out(const Timings& timings, Checklist& checklist);
 /// First picks after learning online, from no prior and from a wrong one.
-void replay(const Timings& timings, const Cases& cases, Checklist& checklist);
+void replay(const Timings& timings, Checklist& checklist);
 /// First picks with the shipped prior, which is a fair test only on cases that it was not fitted
 /// on.
-void try_shipped_prior(const Timings& timings, const Cases& cases, Checklist& checklist);
-/// How long predictions take on this host.
+void try_shipped_prior(const Timings& timings, Checklist& checklist);
+/// How long predictions take on this host, for the cases of one family.
 void time_predictions(const Timings& timings, const Cases& cases);
 
 }  // namespace simmer::costs

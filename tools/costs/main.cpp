@@ -9,28 +9,20 @@ namespace simmer::costs {
 namespace {
 
 constexpr int kUsageError = 2;
-/// With fewer, one case moves a share by more than the requirements allow.
-constexpr std::size_t kFewestCasesToJudge = 500;
 
 int evaluate(const Timings& timings, bool only_shipped) {
   std::cout
-      << "Each three figures are percentages: of the best candidate's speed, of its gain over "
-         "stock,\nand of cases more than 5% slower than stock.\n";
-  bool is_met = true;
-  for (const auto& [family, cases] : timings.families()) {
-    const bool is_judged = cases.size() >= kFewestCasesToJudge;
-    std::cout << '\n'
-              << family << ": " << cases.size() << " cases"
-              << (is_judged ? "\n" : ", too few for a miss to count\n");
-    Checklist checklist;
-    if (!only_shipped) {
-      hold_out(timings, cases, checklist);
-      replay(timings, cases, checklist);
-    }
-    try_shipped_prior(timings, cases, checklist);
-    is_met = is_met && (checklist.is_met() || !is_judged);
+      << "A pick's figures are percentages: of the best candidate's speed, of its gain over "
+         "stock, and of cases\nmore than 5% slower than stock. The search's are of exhaustive "
+         "search's speed, and the shares that it\ntimes of the alternatives and of all "
+         "candidates.\n";
+  Checklist checklist;
+  if (!only_shipped) {
+    hold_out(timings, checklist);
+    replay(timings, checklist);
   }
-  return is_met ? 0 : 1;
+  try_shipped_prior(timings, checklist);
+  return checklist.is_met() ? 0 : 1;
 }
 
 int run(int argc, char** argv) {
@@ -41,6 +33,8 @@ int run(int argc, char** argv) {
   CLI::App* const speed = app.add_subcommand("speed", "Time predictions");
   bool only_shipped = false;
   judge->add_flag("--shipped", only_shipped, "Try only the shipped prior");
+  bool only_device = false;
+  judge->add_flag("--device-time", only_device, "Rank as if launches took the host no time");
   std::vector<std::string> paths;
   for (CLI::App* command : {fit, judge, speed}) {
     command->add_option("TIMINGS", paths)->required()->check(CLI::ExistingFile);
@@ -51,7 +45,7 @@ int run(int argc, char** argv) {
     return app.exit(error) == 0 ? 0 : kUsageError;
   }
 
-  const Timings timings(paths);
+  const Timings timings(paths, only_device ? Clocks::kDevice : Clocks::kDeviceAndHost);
   if (timings.families().empty()) {
     throw std::runtime_error("the files hold no timings");
   }

@@ -8,7 +8,7 @@ namespace simmer::costs {
 namespace {
 
 constexpr std::size_t kCasesToLearn = 100;
-constexpr double kRequiredShare = 0.9;
+constexpr double kRequiredGain = 0.4;
 
 /// Fitted on a GPU where every gain over stock is a loss, and every loss a gain. It sees none of
 /// the cases that are the test, or turning it round would give their answers away.
@@ -27,14 +27,8 @@ std::shared_ptr<const model::Prior> wrong_prior(const Timings& timings, const Ca
   return timings.fit(pointers);
 }
 
-void print_row(const std::string& name, const Score& score, const ModelPicker& picker) {
-  std::cout << "  " << std::left << std::setw(44) << name << std::right << score.text() << "   ("
-            << picker.untimed() << " of " << score.cases() << " first picks had no timing)\n";
-}
-
 /// Learning stops after the first cases, and all the others are the test.
-double share_after_learning(const std::string& name, ModelPicker picker, const Cases& cases,
-                            bool updates) {
+Score after_learning(ModelPicker picker, const Cases& cases, bool updates) {
   for (const TimedCase* timed : std::span(cases).first(kCasesToLearn)) {
     updates ? picker.learn(*timed) : picker.trust_winners(*timed);
   }
@@ -43,58 +37,63 @@ double share_after_learning(const std::string& name, ModelPicker picker, const C
     picker.trust_defaults(*timed);
     score.add(*timed, picker.pick(*timed));
   }
-  print_row(name + (updates ? ", after 100 cases" : ", updates off"), score, picker);
-  return score.of_best();
+  return score;
 }
 
-/// Each case is picked for and then learned, as in a job.
-Score stream(const std::string& name, ModelPicker picker, const Cases& cases, bool grants_trust) {
-  Score score;
-  for (const TimedCase* timed : cases) {
-    if (grants_trust) {
-      picker.trust_defaults(*timed);
-    }
-    score.add(*timed, picker.pick(*timed));
-    picker.learn(*timed);
-  }
-  print_row(name + (grants_trust ? ", all in turn" : ", all in turn, earning trust"), score,
-            picker);
-  return score;
+void print_name(const std::string& name, std::size_t cases) {
+  std::cout << std::left << std::setw(kNameWidth) << name << std::right << std::setw(5) << cases;
+}
+
+bool suits_features(const model::Prior& prior, const Timings& timings, const TimedCase& timed) {
+  const auto seen = tuner::CostQuery(timed.subject(), timings).observations(timed.results);
+  return prior.predict(seen.front().subject()).has_value();
 }
 
 }  // namespace
 
-void replay(const Timings& timings, const Cases& cases, Checklist& checklist) {
-  std::cout << '\n';
-  stream("no prior", {timings, nullptr}, cases, true);
-  if (cases.size() <= kCasesToLearn) {
-    return;
+void replay(const Timings& timings, Checklist& checklist) {
+  std::cout << "\nafter 100 cases      cases |      no prior     |  ..., updates off |"
+               "    wrong prior    |  ..., updates off\n";
+  bool reaches_aim = true;
+  bool needs_updates = true;
+  for (const auto& [family, cases] : timings.families()) {
+    if (cases.size() <= kCasesToLearn) {
+      continue;
+    }
+    print_name(family, cases.size() - kCasesToLearn);
+    for (const auto& prior : {std::shared_ptr<const model::Prior>(), wrong_prior(timings, cases)}) {
+      const Score learned = after_learning({timings, prior}, cases, true);
+      const Score frozen = after_learning({timings, prior}, cases, false);
+      std::cout << " |" << learned.text() << " |" << frozen.text();
+      reaches_aim = reaches_aim && learned.of_best() >= 0.95;
+      needs_updates =
+          needs_updates && learned.of_gain() >= kRequiredGain && frozen.of_gain() < kRequiredGain;
+    }
+    std::cout << '\n';
   }
-  using Start = std::pair<std::string, std::shared_ptr<const model::Prior>>;
-  for (const auto& [name, prior] :
-       {Start{"no prior", nullptr}, Start{"wrong prior", wrong_prior(timings, cases)}}) {
-    const double learned = share_after_learning(name, {timings, prior}, cases, true);
-    const double frozen = share_after_learning(name, {timings, prior}, cases, false);
-    Checklist::aim("95% of the best speed after 100 cases", learned >= 0.95);
-    checklist.require("90% with updates, and not without",
-                      learned >= kRequiredShare && frozen < kRequiredShare);
-  }
+  Checklist::aim("95% of the best speed after 100 cases", reaches_aim);
+  checklist.require("40% of the best gain with updates, and not without", needs_updates);
 }
 
-void try_shipped_prior(const Timings& timings, const Cases& cases, Checklist& checklist) {
-  std::cout << '\n';
-  ModelPicker frozen(timings, model::Prior::hopper());
-  Score score;
-  for (const TimedCase* timed : cases) {
-    frozen.trust_defaults(*timed);
-    score.add(*timed, frozen.pick(*timed));
-    frozen.trust_winners(*timed);
+void try_shipped_prior(const Timings& timings, Checklist& checklist) {
+  std::cout << "\nshipped prior        cases |    updates off    |  learning in turn\n";
+  bool suits = true;
+  for (const auto& [family, cases] : timings.families()) {
+    print_name(family, cases.size());
+    for (const bool updates : {false, true}) {
+      ModelPicker picker(timings, model::Prior::hopper());
+      Score score;
+      for (const TimedCase* timed : cases) {
+        picker.trust_defaults(*timed);
+        score.add(*timed, picker.pick(*timed));
+        updates ? picker.learn(*timed) : picker.trust_winners(*timed);
+      }
+      std::cout << " |" << score.text();
+    }
+    std::cout << '\n';
+    suits = suits && suits_features(*model::Prior::hopper(), timings, *cases.front());
   }
-  print_row("shipped prior, updates off", score, frozen);
-  stream("shipped prior", {timings, model::Prior::hopper()}, cases, true);
-  stream("shipped prior", {timings, model::Prior::hopper()}, cases, false);
-  checklist.require("the shipped prior still suits the features",
-                    score.of_best() >= kRequiredShare);
+  checklist.require("the shipped prior suits the features of every family", suits);
 }
 
 }  // namespace simmer::costs

@@ -50,7 +50,7 @@ void mark_passed(TimedCase& timed) {
   }
 }
 
-TimedCase parse_case(const Json& line) {
+TimedCase parse_case(const Json& line, Clocks clocks) {
   const Op* const op = Registry::built_in().find_op(line.at("op").get<std::string>());
   if (op == nullptr) {
     throw std::runtime_error("there is no such op");
@@ -69,6 +69,11 @@ TimedCase parse_case(const Json& line) {
   }
   add_results(timed, line.value("carried", Json::array()));
   timed.refused = line.value("refused", std::vector<std::string>{});
+  if (clocks == Clocks::kDevice) {
+    for (tuner::Result& result : timed.results) {
+      result.finding.host_us = 1;
+    }
+  }
   mark_passed(timed);
   return timed;
 }
@@ -100,14 +105,14 @@ std::size_t TimedCase::best(std::size_t count) const {
   return best;
 }
 
-Timings::Timings(const std::vector<std::string>& paths) {
+Timings::Timings(const std::vector<std::string>& paths, Clocks clocks) {
   for (const std::string& path : paths) {
     std::ifstream file(path);
     int number = 1;
     for (std::string text; std::getline(file, text); ++number) {
       try {
         if (const Json line = Json::parse(text); !line.contains("failure")) {
-          const TimedCase& timed = cases_.emplace_back(parse_case(line));
+          const TimedCase& timed = cases_.emplace_back(parse_case(line, clocks));
           floors_us_[key_of(timed.c.op->work(timed.c))] = timed.floor_us;
         }
       } catch (const std::exception& error) {

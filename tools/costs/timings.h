@@ -33,11 +33,13 @@ struct TimedCase {
 
 using Cases = std::vector<const TimedCase*>;
 
+enum class Clocks : std::uint8_t { kDeviceAndHost, kDevice };
+
 /// Timings that `simmer bench` wrote, and a stand-in for the GPU that knows only its roofline.
 class Timings final : public tuner::Processor {
  public:
   /// Throws std::runtime_error, naming the line, for one that does not fit this build's ops.
-  explicit Timings(const std::vector<std::string>& paths);
+  Timings(const std::vector<std::string>& paths, Clocks clocks);
 
   /// By op family, in the order of the files.
   std::map<std::string, Cases> families() const;
