@@ -25,6 +25,11 @@ class Variant:
     # Moves each initial weight by its last bit, so that the forward pass rounds differently too.
     nudged: bool = False
 
+    @property
+    def keeps_the_model(self) -> bool:
+        """Only then is Simmer's estimate of its gain one of the whole gain over stock."""
+        return not (self.fused or self.compiled or self.liger)
+
     def cache_folder(self, caches: Path, job: str) -> Path | None:
         return caches / job / self.cache if self.cache else None
 

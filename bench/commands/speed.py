@@ -38,6 +38,7 @@ def fixed_shape_figures(
         stock_curve += [stock_ms] * (len(run.step_ms) - WARM_UP_STEPS)
         figures["worst_lag"] = asdict(worst_lag(run.step_ms, stock_curve))
         figures["step_at_90_percent"] = step_reaching_gain(run.step_ms, stock_ms, figures["ms"])
+    if run.counters and run.setup.variant.keeps_the_model:
         figures["estimated_gain_ms"] = run.estimated_saving_ms
     return figures
 
@@ -56,6 +57,7 @@ def varlen_figures(run: Run, stock: Run) -> Json:
     figures["late"] = compare(slice(EARLY_STEPS, None))
     if run.counters and stock.step_ms:
         figures["worst_lag"] = asdict(worst_lag(run.step_ms, stock.step_ms))
+    if run.counters and run.setup.variant.keeps_the_model:
         # Unlike a median, a mean includes what tuning costs.
         figures["estimated_gain_ms"] = run.estimated_saving_ms - run.tuning_ms
     return figures
