@@ -47,8 +47,8 @@ def test_the_table_has_a_row_per_case(shell, simmer):
     fill_cache(shell, line(RECORD | {"time": 0, "speedup": 9}) + line(RECORD))
     header, row = shell.run(simmer, "cache", "list").stdout.splitlines()
     assert row.split("  ")[0] == "NVIDIA H200"
-    assert row.split()[2:] == ["2.11.0", "mm", "2.50x", "64x50257x768", "padded:align=8"]
-    assert header.index("WINNER") == row.index("padded")
+    assert row.split()[2:] == ["2.11.0", "mm", "2.50x", "padded:align=8", "64x50257x768"]
+    assert header.index("CASE") == row.index("64x")
 
 
 def test_json_holds_the_whole_records_of_every_layer(shell, simmer):

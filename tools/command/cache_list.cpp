@@ -23,12 +23,13 @@ void print_json(const std::vector<cache::Record>& records) {
 }
 
 void print_table(const std::vector<cache::Record>& records) {
-  cli::Table table({{"DEVICE"}, {"TORCH"}, {"OP"}, {"SPEEDUP"}, {"CASE"}, {"WINNER"}});
+  // The case comes last, or one long case would widen every row.
+  cli::Table table({{"DEVICE"}, {"TORCH"}, {"OP"}, {"SPEEDUP"}, {"WINNER"}, {"CASE"}});
   for (const cache::Record& record : records) {
     std::ostringstream speedup;
     speedup << std::fixed << std::setprecision(2) << record.speedup << 'x';
     table.add(
-        {record.gpu.name, record.torch, record.op, speedup.str(), record.case_text, record.winner});
+        {record.gpu.name, record.torch, record.op, speedup.str(), record.winner, record.case_text});
   }
   table.print(std::cout);
 }
