@@ -1,6 +1,8 @@
 #include "kernels/cpu_matmul/eigen_gemm.h"
 
 #include <Eigen/Core>
+#include <algorithm>
+#include <cmath>
 
 namespace simmer::kernels {
 namespace {
@@ -20,6 +22,13 @@ void visit(const FloatMatrix& matrix, const Visitor& visitor) {
   }
 }
 
+/// Left alone, Eigen adds hundreds of terms in a row, and can err more than twice as much as stock.
+/// Runs of √K terms err least; shorter ones than 64 cost too much speed.
+Eigen::Index run_length(Eigen::Index terms) {
+  constexpr Eigen::Index kShortest = 64;
+  return std::max(kShortest, static_cast<Eigen::Index>(std::sqrt(terms)));
+}
+
 }  // namespace
 
 // NOLINTNEXTLINE(readability-non-const-parameter): written through the map
@@ -27,8 +36,14 @@ void add_product(float alpha, const FloatMatrix& a, const FloatMatrix& b, float*
                  std::ptrdiff_t out_pitch) {
   Eigen::Map<Floats<Eigen::RowMajor>, Eigen::Unaligned, Eigen::OuterStride<>> result(
       out, a.rows, b.columns, Eigen::OuterStride<>(out_pitch));
+  const Eigen::Index run = run_length(a.columns);
   visit(a, [&](const auto& left) {
-    visit(b, [&](const auto& right) { result.noalias() += alpha * left * right; });
+    visit(b, [&](const auto& right) {
+      for (Eigen::Index first = 0; first < a.columns; first += run) {
+        const Eigen::Index terms = std::min(run, a.columns - first);
+        result.noalias() += alpha * left.middleCols(first, terms) * right.middleRows(first, terms);
+      }
+    });
   });
 }
 

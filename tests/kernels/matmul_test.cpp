@@ -1,10 +1,15 @@
 #include "references/matmul.h"
 
 #include <ATen/Context.h>
+#include <ATen/ops/randn.h>
+#include <ATen/ops/zeros.h>
 #include <c10/util/ScopeExit.h>
 
+#include <limits>
 #include <random>
 
+#include "kernels/cpu_matmul/eigen_gemm.h"
+#include "references/registry.h"
 #include "support/conformance.h"
 #include "support/devices.h"
 
@@ -121,6 +126,26 @@ TEST_P(MatmulKernels, RandomCases) {
 }
 
 INSTANTIATE_TEST_SUITE_P(On, MatmulKernels, each_device(), device_name);
+
+// Hundreds of terms added in a row err by 2.6 epsilons, which validation now and then rejects.
+TEST(EigenProduct, AddsLongSumsInShortRuns) {
+  constexpr std::int64_t kSide = 64;
+  constexpr std::int64_t kTerms = 608;
+  if (Registry::built_in()
+          .implementations(Case::parse(mm_op(), c10::kCPU, "f32[8,8] f32[8,8]"))
+          .empty()) {
+    GTEST_SKIP() << "needs AVX2";
+  }
+  const at::Tensor a = at::randn({kSide, kTerms});
+  const at::Tensor b = at::randn({kTerms, kSide});
+  const at::Tensor out = at::zeros({kSide, kSide});
+  kernels::add_product(1, {a.const_data_ptr<float>(), kSide, kTerms, kTerms, true},
+                       {b.const_data_ptr<float>(), kTerms, kSide, kSide, true},
+                       out.mutable_data_ptr<float>(), kSide);
+  const at::Tensor truth = a.to(at::kDouble).mm(b.to(at::kDouble));
+  EXPECT_LT(((out - truth).norm() / truth.norm()).item<double>(),
+            1.5 * std::numeric_limits<float>::epsilon());
+}
 
 }  // namespace
 }  // namespace simmer::test
