@@ -7,6 +7,8 @@
 #include <csignal>
 #include <fstream>
 
+#include "quiet_fork.h"
+
 namespace simmer::cache {
 namespace {
 
@@ -22,7 +24,7 @@ class Journals : public testing::Test {
   }
 
   void be_killed(const Suspects& suspects) const {
-    const pid_t child = fork();
+    const pid_t child = quiet_fork();
     if (child == 0) {
       start().open(suspects, "case");
       raise(SIGKILL);

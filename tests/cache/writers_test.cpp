@@ -13,6 +13,7 @@
 
 #include "cache/compaction.h"
 #include "fixture.h"
+#include "quiet_fork.h"
 
 namespace simmer::cache {
 namespace {
@@ -43,7 +44,7 @@ struct DyingFileSystem : FileSystem {
 class WritersTest : public CacheTest {
  protected:
   pid_t start_writer(int writer) {
-    const pid_t child = ::fork();
+    const pid_t child = quiet_fork();
     if (child != 0) {
       return child;
     }
@@ -133,7 +134,7 @@ class CrowdTest : public CacheTest {
 
   pid_t start(int place) {
     const int writer = place < kCrowd ? writers_++ : -1;
-    const pid_t child = ::fork();
+    const pid_t child = quiet_fork();
     if (child < 0) {
       throw std::system_error(errno, std::generic_category());
     }
