@@ -24,8 +24,14 @@ foreach(folder references tuner kernels runtime)
   simmer_precompile(${folder}_test)
 endforeach()
 
-file(GLOB timings CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/model/timings/*.jsonl)
-add_test(NAME model_evaluation COMMAND simmer_costs evaluate ${timings})
+if(SIMMER_CUDA)
+  file(GLOB timings CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/model/timings/*.jsonl)
+  add_test(NAME model_evaluation COMMAND simmer_costs evaluate ${timings})
+else()
+  add_test(NAME model_evaluation COMMAND ${CMAKE_COMMAND} -E echo
+    "SKIPPED model_evaluation: the timings are of GPU candidates, which a CPU-only build lacks")
+  set_tests_properties(model_evaluation PROPERTIES SKIP_REGULAR_EXPRESSION SKIPPED)
+endif()
 
 add_subdirectory(commands)
 add_subdirectory(process)

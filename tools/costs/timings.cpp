@@ -24,7 +24,7 @@ tuner::Candidate parse_candidate(const Op& op, const std::string& text) {
       return {implementation, Configuration::parse(configuration)};
     }
   }
-  throw std::runtime_error("there is no candidate " + text);
+  throw std::runtime_error("this build has no candidate " + text);
 }
 
 void add_results(TimedCase& timed, const Json& rows) {
@@ -51,9 +51,10 @@ void mark_passed(TimedCase& timed) {
 }
 
 TimedCase parse_case(const Json& line, Clocks clocks) {
-  const Op* const op = Registry::built_in().find_op(line.at("op").get<std::string>());
+  const auto name = line.at("op").get<std::string>();
+  const Op* const op = Registry::built_in().find_op(name);
   if (op == nullptr) {
-    throw std::runtime_error("there is no such op");
+    throw std::runtime_error("this build has no op " + name);
   }
   TimedCase timed{line.at("group"),
                   Case::parse(*op, c10::kCUDA, line.at("case").get<std::string>())};
