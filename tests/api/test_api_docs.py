@@ -11,7 +11,8 @@ import pytest
 import torch
 
 ROOT = Path(__file__).parents[2]
-TORCH = Path(torch.__file__).parent
+# conda's package only links to the libraries, and its headers lie beside those.
+TORCH = (Path(torch.__file__).parent / "lib/libtorch_cpu.so").resolve().parents[1]
 
 
 def snippets(language):

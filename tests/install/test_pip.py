@@ -21,12 +21,17 @@ from shell import PRODUCT_OUTPUT, PYTHON_PRODUCT
 TORCH_VERSION = ".".join(torch.__version__.split(".")[:2])
 IMPORTING = ("-c", "import runpy, sys, simmer; runpy.run_path(sys.argv[1])")
 
+needs_removable_torch = pytest.mark.skipif(
+    not (TORCH_PACKAGE / "include/ATen").exists(),
+    reason="conda keeps torch's libraries outside its package, where Simmer still finds them",
+)
+
 
 class Environment:
     """A virtual environment. Links to another one's packages save downloading torch."""
 
-    def __init__(self, folder, packages):
-        run_build(sys.executable, "-m", "venv", folder)
+    def __init__(self, folder, packages, python=sys.executable):
+        run_build(python, "-m", "venv", folder)
         self.python, self.simmer = folder / "bin/python", folder / "bin/simmer"
         (self.packages,) = folder.glob("lib/python*/site-packages")
         self.take_packages_of(packages)
@@ -70,6 +75,17 @@ def wheel(folder, from_git):
 def second(folder, wheel):
     environment = Environment(folder / "second one", TORCH_PACKAGE.parent)
     environment.pip_install("--no-index", wheel)
+    return environment
+
+
+@pytest.fixture(scope="module")
+def swapped(folder, wheel):
+    """The wheel beside the other torch, which loads only in its own version of Python."""
+    python = other_python()
+    environment = Environment(folder / "swapped", TORCH_PACKAGE.parent, python)
+    environment.pip_install("--no-index", wheel)
+    query = "import importlib.util as u; print(u.find_spec('torch').origin)"
+    environment.take_packages_of(Path(run_build(python, "-c", query).strip()).parents[1])
     return environment
 
 
@@ -129,32 +145,27 @@ def test_the_script_leaves_no_trace_of_its_python(shell, from_wheel):
     assert "LC_CTYPE" not in shell.run("env", "-i", *run, "/usr/bin/env").stdout
 
 
-def test_swapping_torch(shell, from_wheel):
-    query = "import importlib.util as u; print(u.find_spec('torch').origin)"
-    other = Path(shell.run(other_python(), "-c", query).stdout.strip()).parents[1]
-    from_wheel.take_packages_of(other)
+@pytest.mark.usefixtures("from_wheel")
+def test_swapping_torch(shell, swapped):
     for job in (
-        (
-            from_wheel.simmer,
-            "run",
-            "--",
-            from_wheel.python,
-            "-c",
-            f"import torch; {PYTHON_PRODUCT}",
-        ),
-        (from_wheel.python, "-c", f"import simmer, torch; {PYTHON_PRODUCT}"),
+        (swapped.simmer, "run", "--", swapped.python, "-c", f"import torch; {PYTHON_PRODUCT}"),
+        (swapped.python, "-c", f"import simmer, torch; {PYTHON_PRODUCT}"),
     ):
         result = shell.run(*job)
         assert result.stdout == PRODUCT_OUTPUT
         assert result.stderr.count(f"simmer: built for torch {TORCH_VERSION}") == 1
     assert shell.intercepted_calls() == []
-    assert "build Simmer again" in shell.run(from_wheel.simmer, "doctor", status=1).stdout
-    assert "build Simmer again" in shell.run(from_wheel.simmer, "bench", status=1).stderr
+    assert "build Simmer again" in shell.run(swapped.simmer, "doctor", status=1).stdout
 
 
+@needs_removable_torch
+@pytest.mark.usefixtures("from_wheel")
+def test_a_subcommand_refuses_a_swapped_torch(shell, swapped):
+    assert "build Simmer again" in shell.run(swapped.simmer, "bench", status=1).stderr
+
+
+@needs_removable_torch
 def test_removing_torch(shell, from_wheel):
-    if not (TORCH_PACKAGE / "include/ATen").exists():
-        pytest.skip("conda keeps torch's libraries outside its package")
     from_wheel.take_packages_of(None)
     report = shell.run(from_wheel.simmer, "doctor", status=1).stdout
     assert "is no longer where it was" in report
