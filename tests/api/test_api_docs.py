@@ -9,10 +9,9 @@ from pathlib import Path
 
 import pytest
 import torch
+from torch_paths import TORCH_DIR
 
 ROOT = Path(__file__).parents[2]
-# conda's package only links to the libraries, and its headers lie beside those.
-TORCH = (Path(torch.__file__).parent / "lib/libtorch_cpu.so").resolve().parents[1]
 
 
 def snippets(language):
@@ -23,12 +22,12 @@ def compile_cpp(shell, source, name, *options):
     (shell.folder / f"{name}.cpp").write_text(source)
     shell.run(
         *(os.environ.get("CXX", "c++"), "-std=c++20", "-DAT_PER_OPERATOR_HEADERS", f"{name}.cpp"),
-        *(f"-I{ROOT}/runtime/include", f"-I{TORCH}/include", "-o", name, *options),
+        *(f"-I{ROOT}/runtime/include", f"-I{TORCH_DIR}/include", "-o", name, *options),
     )
 
 
 def link_options(*others):
-    torch_libraries = f"-L{TORCH}/lib", f"-Wl,-rpath,{TORCH}/lib", "-ltorch_cpu", "-lc10"
+    torch_libraries = f"-L{TORCH_DIR}/lib", f"-Wl,-rpath,{TORCH_DIR}/lib", "-ltorch_cpu", "-lc10"
     return *others, *torch_libraries, "-Wl,--allow-shlib-undefined"
 
 

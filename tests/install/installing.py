@@ -1,6 +1,5 @@
 """What the tests of the ways to install share."""
 
-import importlib.util
 import json
 import os
 import shutil
@@ -11,9 +10,6 @@ import pytest
 
 HERE = Path(__file__).parent
 CHECKOUT = HERE.parents[1]
-TORCH_PACKAGE = Path(importlib.util.find_spec("torch").origin).parent
-# Under conda that is the prefix.
-TORCH_DIR = (TORCH_PACKAGE / "lib/libtorch_cpu.so").resolve().parents[1]
 
 
 def run_build(*command, **variables):

@@ -8,13 +8,13 @@ import pytest
 from installing import (
     CHECKOUT,
     HERE,
-    TORCH_DIR,
     assert_tunes_a_job,
     make_repository,
     other_python,
     run_build,
 )
 from shell import PRODUCT_OUTPUT, PYTHON_PRODUCT
+from torch_paths import TORCH_DIR
 
 
 @pytest.fixture(scope="module")

@@ -7,8 +7,9 @@ import zlib
 
 import pytest
 import torch
-from installing import CHECKOUT, TORCH_DIR, assert_tunes_a_job, run_build
+from installing import CHECKOUT, assert_tunes_a_job, run_build
 from shell import Shell
+from torch_paths import TORCH_DIR
 
 
 @pytest.fixture

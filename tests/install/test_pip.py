@@ -10,13 +10,13 @@ import pytest
 import torch
 from installing import (
     CHECKOUT,
-    TORCH_PACKAGE,
     assert_tunes_a_job,
     make_repository,
     other_python,
     run_build,
 )
 from shell import PRODUCT_OUTPUT, PYTHON_PRODUCT
+from torch_paths import TORCH_PACKAGE
 
 TORCH_VERSION = ".".join(torch.__version__.split(".")[:2])
 IMPORTING = ("-c", "import runpy, sys, simmer; runpy.run_path(sys.argv[1])")
@@ -82,10 +82,10 @@ def second(folder, wheel):
 def swapped(folder, wheel):
     """The wheel beside the other torch, which loads only in its own version of Python."""
     python = other_python()
-    environment = Environment(folder / "swapped", TORCH_PACKAGE.parent, python)
-    environment.pip_install("--no-index", wheel)
     query = "import importlib.util as u; print(u.find_spec('torch').origin)"
-    environment.take_packages_of(Path(run_build(python, "-c", query).strip()).parents[1])
+    packages = Path(run_build(python, "-c", query).strip()).parents[1]
+    environment = Environment(folder / "swapped", packages, python)
+    environment.pip_install("--no-index", wheel)
     return environment
 
 
