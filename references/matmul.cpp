@@ -40,6 +40,14 @@ std::string layout_text(const Matrix& matrix, std::int64_t element_size) {
   return (matrix.is_row_major() ? "row" : "column") + std::to_string(alignment);
 }
 
+/// Where a small result cannot fill the GPU, stock splits K. In full fp32 that also makes it several
+/// times as precise, so that a pass on a larger product says nothing about this one.
+bool is_thin(const Case& c, const Product& product) {
+  constexpr std::int64_t kFewestResultsToFill = 1 << 18;
+  return c.device.is_cuda() && product.result.dtype == at::kFloat && !product.tf32 &&
+         product.result.numel() < kFewestResultsToFill;
+}
+
 class Matmul final : public Op {
  public:
   Matmul(std::string name, int dim, bool has_addend)
@@ -96,6 +104,7 @@ class Matmul final : public Op {
     text += in_place ? " in-place" : "";
     text += largest > std::numeric_limits<std::int32_t>::max() ? " huge" : "";
     text += std::min({product.m(), product.n(), product.k()}) == 1 ? " vector" : "";
+    text += is_thin(c, product) ? " thin" : "";
     text += " ";
     for (const std::int64_t extent : {product.m(), product.n(), product.k()}) {
       text += extent * size % kFullAlignment == 0 ? 'w' : 'r';  // whole chunks, or ragged
