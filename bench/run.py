@@ -24,6 +24,7 @@ class Run:
         self.losses: list[float] = []
         self.counters: Json = {}
         self.peak_bytes: int | None = None
+        self.graph_breaks: int | None = None
         # What Simmer's counters say of a measured step.
         self.estimated_saving_ms = 0.0
         self.tuning_ms = 0.0
@@ -59,6 +60,7 @@ class Run:
                 for name in ("estimated_seconds_saved", "tuning_seconds")
             )
         self.peak_bytes = self._call(Trainer.peak_bytes)
+        self.graph_breaks = self._call(Trainer.graph_breaks)
         return step_ms
 
     def finish_tuning(self) -> None:
@@ -85,6 +87,7 @@ class Run:
             "step_ms": self.step_ms,
             "losses": self.losses,
             "peak_bytes": self.peak_bytes,
+            "graph_breaks": self.graph_breaks,
             "counters": self.counters,
             "cache": self.cache,
             "kernel_ms": self.kernel_ms,

@@ -134,6 +134,12 @@ class Trainer:
     def counters(self) -> Json:
         return dict(self._simmer.stats()) if self._simmer else {}
 
+    def graph_breaks(self) -> int | None:
+        """None unless the model is compiled."""
+        if not self._setup.variant.compiled:
+            return None
+        return int(sum(import_module("torch._dynamo.utils").counters["graph_break"].values()))
+
     def peak_bytes(self) -> int | None:
         return torch.cuda.max_memory_allocated() if self._on_gpu else None
 

@@ -77,6 +77,8 @@ def notes(run: Run, figures: Json) -> list[str]:
         timing.append(f"third step {share - 1:+.1%} on the tuned one")
     if (lag := figures.get("worst_lag")) and lag["ms"] > 0:
         timing.append(f"worst lag {lag['ms']:.0f} ms at step {lag['step']}")
+    if run.graph_breaks is not None:
+        timing.append(f"{run.graph_breaks} graph breaks")
     lines = ["; ".join(timing)] if timing else []
     if "estimated_gain_ms" in figures and "stock_ms" in figures:
         lines.append(
