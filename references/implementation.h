@@ -23,7 +23,11 @@ class Plan {
 };
 
 /// Whether the caller can wait for a compiler. The job's own threads normally cannot.
-enum class Wait : std::uint8_t { kNo, kYes };
+enum class Wait : std::uint8_t {
+  kNo,
+  kYes,
+  kOnlyToCompile  // nothing is loaded on the device, and the plan must not run
+};
 
 /// One way to compute an op. Immutable and thread-safe; lives as long as the process.
 class Implementation {
@@ -33,6 +37,7 @@ class Implementation {
     c10::DeviceType device = c10::kCUDA;
     bool exact = false;         // equals stock bit for bit, and is rejected if it does not
     bool deterministic = true;  // gives the same bits on every run
+    bool compiles = false;      // has kernels that are worth compiling ahead of a trial
   };
 
   explicit Implementation(Traits traits) : traits_(std::move(traits)) {}

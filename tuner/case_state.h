@@ -72,7 +72,8 @@ struct CaseState : std::enable_shared_from_this<CaseState> {
   bool may_borrow = false;
   std::string class_text;
   std::shared_ptr<ClassActivity> class_activity;
-  bool was_timed_live = false;  // the worker's alone
+  bool was_timed_live = false;    // the worker's alone
+  bool was_compiled_for = false;  // under the precompiler's lock
   /// The host time of stock's first launch in any trial, after which its set-up is cached.
   double first_stock_us = 0;
 };

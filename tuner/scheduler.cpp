@@ -21,6 +21,7 @@ constexpr double kOneOffShare = 0.01;
 constexpr std::int64_t kTrialsForSetup = 3;
 constexpr double kValidationLaunches = 20;
 constexpr double kTuningLaunches = 40;
+constexpr std::size_t kLookAhead = 16;
 
 double stock_us(const CaseState& state) {
   return state.site.predictor().stock_us({state.c, state.class_text});
@@ -121,6 +122,10 @@ Queue::Item Scheduler::to_tune(const Ledger& ledger) {
     } else {
       by_return.emplace(share / cost_us, item);
     }
+  }
+  upcoming_.clear();
+  for (auto it = by_return.begin(); it != by_return.end() && upcoming_.size() < kLookAhead; ++it) {
+    upcoming_.push_back(it->second);
   }
   // The budget is saved up for the best, or cheaper trials would use it up as it comes in.
   bool is_saving_for_a_one_off = false;

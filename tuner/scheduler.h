@@ -1,6 +1,8 @@
 #pragma once
 
 #include <optional>
+#include <utility>
+#include <vector>
 
 #include "references/registry.h"
 #include "tuner/ledger.h"
@@ -24,6 +26,8 @@ class Scheduler {
   /// trial.
   std::optional<Task> next(const Ledger& ledger);
   void note_cost(const Task& task, double cost_us);
+  /// The cases that were next in line when it last looked for one to tune, best first.
+  std::vector<Queue::Item> take_upcoming() { return std::exchange(upcoming_, {}); }
   /// Whether the last call left tasks for want of budget.
   bool is_short_of_budget() const { return short_of_budget_; }
 
@@ -35,6 +39,7 @@ class Scheduler {
 
   Queue& queue_;
   const Registry& registry_;
+  std::vector<Queue::Item> upcoming_;
   bool short_of_budget_ = false;
   int one_offs_in_a_row_ = 0;
   double spent_on_one_offs_us_ = 0;

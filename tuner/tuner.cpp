@@ -206,11 +206,13 @@ void Tuner::stop(double patience_us) {
   // Exiting under a compiler or a library call would crash, so those get long; a file system that
   // hangs does not.
   constexpr double kPollUs = 250 * kMillisecond;
+  precompiler_.stop(0);
   for (int poll = 1; !worker_.stop(kPollUs); ++poll) {
     if (poll * kPollUs >= patience_us || (poll > 1 && in_store_)) {
-      return;
+      break;
     }
   }
+  precompiler_.stop(patience_us);
 }
 
 }  // namespace simmer::tuner

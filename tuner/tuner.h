@@ -14,6 +14,7 @@
 #include "tuner/errands.h"
 #include "tuner/met_cases.h"
 #include "tuner/oversight.h"
+#include "tuner/precompiler.h"
 #include "tuner/progress.h"
 #include "tuner/scheduler.h"
 #include "tuner/site.h"
@@ -128,6 +129,7 @@ class Tuner {
   mutable std::mutex sites_mutex_;
   std::map<std::pair<c10::DeviceType, c10::DeviceIndex>, std::unique_ptr<Site>> sites_;
 
+  Precompiler precompiler_{registry_};
   Worker worker_{[this] { return step(); }};  // last, so that it stops first
 };
 

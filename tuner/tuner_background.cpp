@@ -95,6 +95,7 @@ std::optional<Task> Tuner::next_task() {
     budget.spent_us += budget.balance_us();
   }
   auto task = scheduler_.next(budget);
+  precompiler_.expect(scheduler_.take_upcoming());
   if (!task && !is_paused && scheduler_.is_short_of_budget()) {
     bursts_.pause(now);
   }

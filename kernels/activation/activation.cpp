@@ -11,7 +11,7 @@
 #include "kernels/cuda/kernel.h"
 #include "kernels/cuda/prelude.h"
 #include "kernels/integer_math.h"
-#include "kernels/norm_call.h"
+#include "kernels/optional_tensors.h"
 #include "references/registry.h"
 
 namespace simmer::kernels {
@@ -88,7 +88,7 @@ class ActivationPlan final : public Plan {
 /// `packs`: how many a thread loads before it computes.
 class FusedActivation final : public Implementation {
  public:
-  FusedActivation() : Implementation({.name = "fused"}) {}
+  FusedActivation() : Implementation({.name = "fused", .compiles = true}) {}
 
   std::string fingerprint() const override {
     return

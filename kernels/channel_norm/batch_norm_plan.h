@@ -4,7 +4,7 @@
 
 #include "kernels/channel_norm/tiles.h"
 #include "kernels/cuda/kernel.h"
-#include "kernels/norm_call.h"
+#include "kernels/optional_tensors.h"
 #include "references/batch_norm.h"
 #include "references/normalization.h"
 

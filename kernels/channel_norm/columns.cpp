@@ -15,7 +15,7 @@ namespace {
 /// `lanes`: the most packs across a tile. `depth`: the rows that a thread takes.
 class Columns final : public Implementation {
  public:
-  Columns() : Implementation({.name = "columns"}) {}
+  Columns() : Implementation({.name = "columns", .compiles = true}) {}
 
   std::string fingerprint() const override { return channel_norm_fingerprint(); }
 

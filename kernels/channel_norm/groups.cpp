@@ -7,7 +7,7 @@
 #include "kernels/channel_norm/sources.h"
 #include "kernels/channel_norm/tiles.h"
 #include "kernels/cuda/kernel.h"
-#include "kernels/norm_call.h"
+#include "kernels/optional_tensors.h"
 #include "references/normalization.h"
 #include "references/registry.h"
 
@@ -80,7 +80,7 @@ class GroupsPlan final : public Plan {
 /// `tile`: the most KiB that a block holds.
 class Groups final : public Implementation {
  public:
-  Groups() : Implementation({.name = "groups"}) {}
+  Groups() : Implementation({.name = "groups", .compiles = true}) {}
 
   std::string fingerprint() const override { return channel_norm_fingerprint(); }
 

@@ -12,7 +12,7 @@ namespace {
 /// `tile`: the most KiB that a block holds. `passes`: how often the data is read.
 class Planes final : public Implementation {
  public:
-  Planes() : Implementation({.name = "planes"}) {}
+  Planes() : Implementation({.name = "planes", .compiles = true}) {}
 
   std::string fingerprint() const override { return channel_norm_fingerprint(); }
 

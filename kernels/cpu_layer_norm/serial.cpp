@@ -4,7 +4,7 @@
 #include <cmath>
 #include <utility>
 
-#include "kernels/norm_call.h"
+#include "kernels/optional_tensors.h"
 #include "references/layer_norm.h"
 #include "references/normalization.h"
 #include "references/registry.h"

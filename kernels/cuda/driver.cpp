@@ -32,6 +32,7 @@ const Driver& Driver::get() {
     look_up(found.load_library, "cuLibraryLoadData");
     look_up(found.find_kernel, "cuLibraryGetKernel");
     look_up(found.load_kernel, "cuKernelGetFunction");
+    look_up(found.count_resident_blocks, "cuOccupancyMaxActiveBlocksPerMultiprocessor");
     look_up(found.launch, "cuLaunchKernelEx");
     return found;
   }();

@@ -11,6 +11,7 @@ struct Driver {
   decltype(&cuLibraryLoadData) load_library;
   decltype(&cuLibraryGetKernel) find_kernel;
   decltype(&cuKernelGetFunction) load_kernel;
+  decltype(&cuOccupancyMaxActiveBlocksPerMultiprocessor) count_resident_blocks;
   decltype(&cuLaunchKernelEx) launch;
 
   /// Throws without a driver.

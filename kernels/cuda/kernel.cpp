@@ -3,6 +3,8 @@
 #include <ATen/cuda/CUDAContextLight.h>
 #include <c10/cuda/CUDAStream.h>
 
+#include <algorithm>
+#include <atomic>
 #include <map>
 #include <mutex>
 #include <string>
@@ -13,41 +15,52 @@
 namespace simmer::kernels {
 namespace {
 
-/// The kernels compiled so far, which serve every device of their compute capability.
-class Compiled {
+/// One source's code, which serves every device of its compute capability.
+class Code {
  public:
-  static Compiled& instance() {
-    static auto* const compiled = new Compiled;
-    return *compiled;
+  /// The same for the whole process.
+  static Code& of(const KernelSource& source, int capability) {
+    static auto* const mutex = new std::mutex;
+    static auto* const all = new std::map<std::string, Code>;
+    const std::scoped_lock lock(*mutex);
+    return (*all)[std::to_string(capability) + source.file.name + " " + source.entry + " " +
+                  source.prelude];
   }
 
-  CUkernel find(const std::string& key) {
+  /// Waits for another thread that is already at it.
+  void compile(const KernelSource& source, int capability) {
     const std::scoped_lock lock(mutex_);
-    const auto found = kernels_.find(key);
-    return found == kernels_.end() ? nullptr : found->second;
+    if (!is_compiled_) {
+      cubin_ = KernelStore::in_use().get(source, capability);
+      is_compiled_ = true;
+    }
   }
 
-  void add(const std::string& key, CUkernel kernel) {
+  /// Null until it has been loaded.
+  CUkernel kernel() const { return kernel_; }
+
+  void load(const std::string& entry) {
     const std::scoped_lock lock(mutex_);
-    kernels_.emplace(key, kernel);
+    if (kernel_ != nullptr) {
+      return;
+    }
+    const Driver& driver = Driver::get();
+    CUlibrary library = nullptr;
+    driver.check(
+        driver.load_library(&library, cubin_.data(), nullptr, nullptr, 0, nullptr, nullptr, 0),
+        "load a compiled kernel");
+    CUkernel kernel = nullptr;
+    driver.check(driver.find_kernel(&kernel, library, entry.c_str()), "find a kernel");
+    kernel_ = kernel;
+    cubin_ = std::string();  // the driver has its own copy
   }
 
  private:
   std::mutex mutex_;
-  std::map<std::string, CUkernel> kernels_;
+  bool is_compiled_ = false;
+  std::string cubin_;
+  std::atomic<CUkernel> kernel_ = nullptr;
 };
-
-CUkernel build(const KernelSource& source, int capability) {
-  const std::string cubin = KernelStore::in_use().get(source, capability);
-  const Driver& driver = Driver::get();
-  CUlibrary library = nullptr;
-  driver.check(
-      driver.load_library(&library, cubin.data(), nullptr, nullptr, 0, nullptr, nullptr, 0),
-      "load a compiled kernel");
-  CUkernel kernel = nullptr;
-  driver.check(driver.find_kernel(&kernel, library, source.entry.c_str()), "find a kernel");
-  return kernel;
-}
 
 }  // namespace
 
@@ -66,22 +79,46 @@ std::optional<Kernel> Kernel::load(const KernelSource& source, c10::Device devic
     KernelStore::in_use().get(source, capability);
     return Kernel(nullptr, device.index());
   }
-  const std::string key =
-      std::to_string(capability) + source.file.name + " " + source.entry + " " + source.prelude;
+  Code& code = Code::of(source, capability);
+  if (wait == Wait::kOnlyToCompile) {
+    code.compile(source, capability);
+    return Kernel(nullptr, device.index());
+  }
   const Driver& driver = Driver::get();
   driver.bind_context();
-
-  CUkernel kernel = Compiled::instance().find(key);
-  if (kernel == nullptr) {
+  if (code.kernel() == nullptr) {
     if (wait == Wait::kNo) {
       return std::nullopt;
     }
-    kernel = build(source, capability);
-    Compiled::instance().add(key, kernel);
+    code.compile(source, capability);
+    code.load(source.entry);
   }
   CUfunction function = nullptr;
-  driver.check(driver.load_kernel(&function, kernel), "load a kernel on the device");
+  driver.check(driver.load_kernel(&function, code.kernel()), "load a kernel on the device");
   return Kernel(function, device.index());
+}
+
+std::vector<Kernel> load_all(const std::vector<KernelSource>& sources, c10::Device device,
+                             Wait wait) {
+  std::vector<Kernel> kernels;
+  for (const KernelSource& source : sources) {
+    const auto kernel = Kernel::load(source, device, wait);
+    if (!kernel) {
+      return {};
+    }
+    kernels.push_back(*kernel);
+  }
+  return kernels;
+}
+
+int Kernel::resident_blocks(int threads) const {
+  int blocks = 1;
+  if (function_ != nullptr) {
+    const Driver& driver = Driver::get();
+    driver.check(driver.count_resident_blocks(&blocks, function_, threads, 0),
+                 "count a kernel's resident blocks");
+  }
+  return std::max(blocks, 1);
 }
 
 void Kernel::launch_packed(const Geometry& geometry, void** arguments) const {

@@ -6,6 +6,7 @@
 
 #include <array>
 #include <optional>
+#include <vector>
 
 #include "kernels/cuda/compiler.h"
 #include "kernels/target.h"
@@ -30,6 +31,9 @@ class Kernel {
   /// The device must be the current one. Thread-safe.
   static std::optional<Kernel> load(const KernelSource& source, c10::Device device, Wait wait);
 
+  /// How many blocks of this size one multiprocessor runs at once; at least 1.
+  int resident_blocks(int threads) const;
+
   /// On the current stream. The arguments' types must be exactly the kernel's.
   template <typename... Arguments>
   void launch(const Geometry& geometry, Arguments... arguments) const {
@@ -45,5 +49,9 @@ class Kernel {
   CUfunction function_;
   c10::DeviceIndex device_;
 };
+
+/// All of them, or none if one needs a compiler that the caller cannot wait for.
+std::vector<Kernel> load_all(const std::vector<KernelSource>& sources, c10::Device device,
+                             Wait wait);
 
 }  // namespace simmer::kernels

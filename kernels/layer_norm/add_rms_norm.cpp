@@ -11,7 +11,7 @@
 #include "kernels/cuda/prelude.h"
 #include "kernels/layer_norm/sources.h"
 #include "kernels/layer_norm/tiling.h"
-#include "kernels/norm_call.h"
+#include "kernels/optional_tensors.h"
 #include "references/registry.h"
 
 namespace simmer::kernels {
@@ -142,7 +142,7 @@ class AddBackwardPlan final : public Plan {
 /// early.
 class FusedNorm final : public Implementation {
  public:
-  FusedNorm() : Implementation({.name = "fused"}) {}
+  FusedNorm() : Implementation({.name = "fused", .compiles = true}) {}
 
   std::string fingerprint() const override {
     return

@@ -10,7 +10,7 @@
 #include "kernels/integer_math.h"
 #include "kernels/layer_norm/sources.h"
 #include "kernels/layer_norm/tiling.h"
-#include "kernels/norm_call.h"
+#include "kernels/optional_tensors.h"
 #include "references/normalization.h"
 #include "references/registry.h"
 
@@ -103,7 +103,7 @@ class BackwardPlan final : public Plan {
 /// early.
 class Rows final : public Implementation {
  public:
-  Rows() : Implementation({.name = "rows"}) {}
+  Rows() : Implementation({.name = "rows", .compiles = true}) {}
 
   std::string fingerprint() const override {
     return

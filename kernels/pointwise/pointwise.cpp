@@ -67,7 +67,7 @@ class PointwisePlan final : public Plan {
 
 class Pointwise final : public Implementation {
  public:
-  Pointwise() : Implementation({.name = "pointwise", .exact = true}) {}
+  Pointwise() : Implementation({.name = "pointwise", .exact = true, .compiles = true}) {}
 
   std::string fingerprint() const override {
     return

@@ -69,7 +69,7 @@ class GatherPlan final : public Plan {
 
 class Gather final : public Implementation {
  public:
-  Gather() : Implementation({.name = "gather", .exact = true}) {}
+  Gather() : Implementation({.name = "gather", .exact = true, .compiles = true}) {}
 
   std::string fingerprint() const override {
     return

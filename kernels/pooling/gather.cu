@@ -53,6 +53,32 @@ using Down = Windows<kRows, kSizeDown, kStrideDown, kPadDown>;
 using Across = Windows<kColumns, kSizeAcross, kStrideAcross, kPadAcross>;
 
 struct Patch {
+  // Turns each window's gradient into the share of one of its pixels, rounded as stock rounds it.
+  void divide() {
+    constexpr int kWhole = kSizeDown * kSizeAcross;
+    constexpr bool kHasExactReciprocal = (kWhole & (kWhole - 1)) == 0;
+#pragma unroll
+    for (int y = 0; y < Down::kCount; ++y) {
+#pragma unroll
+      for (int x = 0; x < Across::kCount; ++x) {
+        Pack<float, kChannels> shares = to_float(values[y][x]);
+        const int pixels = down.length(y) * across.length(x);
+        if (kHasExactReciprocal && pixels == kWhole) {
+#pragma unroll
+          for (float& share : shares.elements) {
+            share *= 1.0f / kWhole;
+          }
+        } else if (down.counts(y) && across.counts(x)) {
+#pragma unroll
+          for (float& share : shares.elements) {
+            share /= pixels;
+          }
+        }
+        values[y][x] = from_float<Element>(shares);
+      }
+    }
+  }
+
   // `row` and `column` are those of the pack's first result within the patch.
   Pack<float, kWidth> sums(int row, int column) const {
     const long long first_index = (down.position + row) * across.extent + across.position + column;
@@ -71,7 +97,7 @@ struct Patch {
           }
           const float value = to_float(values[y][x][i % kChannels]);
           if constexpr (!kIsMax) {
-            sums[i] += to_float(from_float<Element>(value / (down.length(y) * across.length(x))));
+            sums[i] += value;
           } else if (winners[y][x][i % kChannels] == first_index + i % kPackColumns) {
             sums[i] = copies ? value : sums[i] + value;
           }
@@ -120,6 +146,9 @@ extern "C" __global__ void __launch_bounds__(kThreads)
         }
       }
     }
+  }
+  if constexpr (!kIsMax) {
+    patch.divide();
   }
 
 #pragma unroll

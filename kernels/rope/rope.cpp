@@ -7,7 +7,7 @@
 #include "kernels/cuda/kernel.h"
 #include "kernels/cuda/prelude.h"
 #include "kernels/integer_math.h"
-#include "kernels/norm_call.h"
+#include "kernels/optional_tensors.h"
 #include "kernels/rope/arguments.cuh"
 #include "references/registry.h"
 
@@ -79,7 +79,7 @@ class RopePlan final : public Plan {
 
 class FusedRope final : public Implementation {
  public:
-  FusedRope() : Implementation({.name = "fused"}) {}
+  FusedRope() : Implementation({.name = "fused", .compiles = true}) {}
 
   std::string fingerprint() const override {
     return

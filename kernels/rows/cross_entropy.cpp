@@ -84,7 +84,7 @@ class GpuPasses final : public CrossEntropyPasses {
 
 class Fused final : public Implementation {
  public:
-  Fused() : Implementation({.name = "fused"}) {}
+  Fused() : Implementation({.name = "fused", .compiles = true}) {}
 
   std::string fingerprint() const override { return row_kernels_fingerprint(); }
 

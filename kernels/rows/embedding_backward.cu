@@ -4,7 +4,7 @@
 // side, so that a frequent index does not hold up the kernel that writes the rows.
 
 #include "kernels/rows/embedding_arguments.cuh"
-#include "kernels/rows/words.cuh"
+#include "kernels/cuda/words.cuh"
 
 using Sums = Pack<float, kWidth>;
 
@@ -54,6 +54,9 @@ extern "C" __global__ void embedding_find_starts(EmbeddingArguments arguments) {
 
 extern "C" __global__ void embedding_add_runs(EmbeddingArguments arguments) {
   const int first = blockIdx.x * kRun;
+  if (first + kRun > arguments.starts[arguments.rows]) {
+    return;  // indices out of range have left these places empty
+  }
   const int index = arguments.sorted[first];
   if (own_column() >= arguments.columns || index != arguments.sorted[first + kRun - 1] ||
       index == arguments.padding_row) {

@@ -6,7 +6,7 @@
 
 #pragma once
 
-#include "kernels/rows/words.cuh"
+#include "kernels/cuda/words.cuh"
 
 constexpr int kTeam = kThreads * kCluster;
 

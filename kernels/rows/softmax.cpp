@@ -57,7 +57,7 @@ class SoftmaxPlan final : public Plan {
 
 class TiledSoftmax final : public Implementation {
  public:
-  TiledSoftmax() : Implementation({.name = "tiled"}) {}
+  TiledSoftmax() : Implementation({.name = "tiled", .compiles = true}) {}
 
   std::string fingerprint() const override { return row_kernels_fingerprint(); }
 

@@ -11,7 +11,7 @@
 namespace simmer::kernels {
 
 std::vector<KernelSource> cross_entropy_sources(const Case& c, const Configuration& configuration);
-std::vector<KernelSource> embedding_sources(const Case& c);
+std::vector<KernelSource> embedding_sources(const Case& c, const Configuration& configuration);
 std::vector<KernelSource> softmax_sources(const Case& c, const Configuration& configuration);
 std::vector<KernelSource> sum_sources(const Case& c, const Configuration& configuration);
 

@@ -192,7 +192,7 @@ class SumPlan final : public Plan {
 
 class SplitSum final : public Implementation {
  public:
-  SplitSum() : Implementation({.name = "split"}) {}
+  SplitSum() : Implementation({.name = "split", .compiles = true}) {}
 
   std::string fingerprint() const override { return row_kernels_fingerprint(); }
 

@@ -96,23 +96,10 @@ KernelSource row_kernel(std::string entry, const char* text, const Prelude& prel
 #include "kernels/rows/sum_shapes.cuh.inc"
               },
               {
-                  "kernels/rows/words.cuh",
-#include "kernels/rows/words.cuh.inc"
+                  "kernels/cuda/words.cuh",
+#include "kernels/cuda/words.cuh.inc"
               },
           }};
-}
-
-std::vector<Kernel> load_all(const std::vector<KernelSource>& sources, c10::Device device,
-                             Wait wait) {
-  std::vector<Kernel> kernels;
-  for (const KernelSource& source : sources) {
-    const auto kernel = Kernel::load(source, device, wait);
-    if (!kernel) {
-      return {};
-    }
-    kernels.push_back(*kernel);
-  }
-  return kernels;
 }
 
 std::string row_kernels_fingerprint() {

@@ -54,9 +54,6 @@ inline bool is_too_short(std::int64_t columns, int width) {
 
 /// A kernel of this folder, with the headers that they share.
 KernelSource row_kernel(std::string entry, const char* text, const Prelude& prelude);
-/// All of them, or none if one needs a compiler that the caller cannot wait for.
-std::vector<Kernel> load_all(const std::vector<KernelSource>& sources, c10::Device device,
-                             Wait wait);
 std::string row_kernels_fingerprint();
 Features row_features(const Configuration& configuration);
 

@@ -231,6 +231,13 @@ TEST_P(EmbeddingKernels, TinyAndMisalignedRows) {
                                          "f16[1,1] i64[1] rows=1000 padding=-1"});
 }
 
+TEST_P(EmbeddingKernels, TablesAtTheEdgesOfTheCountingSort) {
+  expect_right(embedding_backward_op(), {"f32[5000,8] i64[5000] rows=256 padding=-1",
+                                         "f32[5000,8] i32[5000] rows=511 padding=255",
+                                         "f32[131073,4] i64[131073] rows=300 padding=-1",
+                                         "f32[20000,2] i64[20000] rows=1000000 padding=-1"});
+}
+
 TEST_P(EmbeddingKernels, OffsetsPast32Bits) {
   NEEDS_GPU();
   expect_right(embedding_backward_op(), {"bf16[4096,4096] i64[4096] rows=524289 padding=-1"});
@@ -294,8 +301,7 @@ TEST(RowKernelSources, EveryPathCompiles) {
     expect_compiled(kernels::sum_sources, sum_op(), text, "blocks=4", 80);
   }
   for (const char* text : {"bf16[8,64] i64[8] rows=9", "f32[8,33] i64[8] rows=9"}) {
-    const auto sources = kernels::embedding_sources(gpu_case(embedding_backward_op(), text));
-    EXPECT_FALSE(kernels::compile(sources.back(), 80).empty()) << text;
+    expect_compiled(kernels::embedding_sources, embedding_backward_op(), text, "counting=1", 80);
   }
 }
 

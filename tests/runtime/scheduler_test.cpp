@@ -58,6 +58,14 @@ TEST_F(Scheduling, AClassThatHasFoundItsGainWaitsForTheOthers) {
   EXPECT_EQ(next(), served);
 }
 
+TEST_F(Scheduling, TheCasesNextInLineAreNamedBestFirst) {
+  const auto rare = queue_case(true, 100);
+  const auto frequent = queue_case(true, 1000);
+  next();
+  EXPECT_EQ(scheduler.take_upcoming(), (std::vector{frequent, rare}));
+  EXPECT_TRUE(scheduler.take_upcoming().empty());
+}
+
 TEST_F(Scheduling, APauseAfterACallCountsAsSetUpOnlyUntilATrialHasMeasuredIt) {
   const auto measured = queue_case(false);
   const auto slow = queue_case(false);

@@ -29,17 +29,21 @@ inline bool is_a_librarys_doing(const Case& c, const tuner::Breach& breach) {
   return c.op->family() == "attention" && !breach.is_gross;
 }
 
-/// Validates up to `most` configurations of every built-in implementation that claims the case, and
-/// returns how many ran. One that does not transfer may fail: such configurations are known to be
+/// Validates up to `most` configurations of every built-in implementation that claims the case, or
+/// `only` of that one, and returns how many ran. One that does not transfer may fail: such configurations are known to be
 /// wrong on some shapes, and never serve one on which they have not passed.
 inline int expect_conformance(const Op& op, const std::string& case_text,
                               tuner::TrialContext& context,
-                              std::size_t most = std::numeric_limits<std::size_t>::max()) {
+                              std::size_t most = std::numeric_limits<std::size_t>::max(),
+                              std::string_view only = {}) {
   const Case c = Case::parse(op, context.processor().device(), case_text);
   EXPECT_TRUE(op.accepts(c)) << op.name() << " " << case_text;
   tuner::Validator validator(c, context, std::hash<std::string>()(case_text));
   int ran = 0;
   for (const Implementation* implementation : Registry::built_in().implementations(c)) {
+    if (!only.empty() && implementation->name() != only) {
+      continue;
+    }
     auto configurations = implementation->configurations(c);
     configurations.resize(std::min(most, configurations.size()));
     for (const Configuration& configuration : configurations) {

@@ -19,6 +19,13 @@ class Words {
     }
   }
 
+  void read_or_zeros(const T* address, bool exists) {
+    words_ = {};
+    if (exists) {
+      read(address);
+    }
+  }
+
   float operator[](int i) const {
     if constexpr (sizeof(T) == 4) {
       return __uint_as_float(words_[i]);

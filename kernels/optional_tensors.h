@@ -3,7 +3,7 @@
 #include "references/call.h"
 #include "references/memory.h"
 
-/// For the plans of the normalisations, whose operands and results may be absent.
+/// For plans whose operands and results may be absent.
 namespace simmer::kernels {
 
 template <typename T = void>

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <mutex>
+#include <vector>
+
+#include "references/registry.h"
+#include "tuner/queue.h"
+#include "tuner/worker.h"
+
+namespace simmer::tuner {
+
+/// Compiles the kernels of the cases that are next in line, so that their trials need not wait for
+/// the compiler. It has threads of its own and never uses the device. Thread-safe.
+class Precompiler {
+ public:
+  /// On a machine with few cores it does nothing, since the job's data loaders need them more.
+  explicit Precompiler(const Registry& registry, bool is_enabled = has_spare_cores())
+      : registry_(registry), is_enabled_(is_enabled) {}
+
+  /// Replaces those that it was told of before, unless there are none.
+  void expect(std::vector<Queue::Item> upcoming);
+  bool is_asleep() const { return worker_.is_asleep(); }
+  /// As Worker::stop().
+  bool stop(double timeout_us) { return worker_.stop(timeout_us); }
+
+ private:
+  static bool has_spare_cores();
+
+  std::vector<Queue::Item> take_some();
+  Worker::Next step();
+
+  const Registry& registry_;
+  const bool is_enabled_;
+  std::mutex mutex_;
+  std::vector<Queue::Item> upcoming_;
+  Worker worker_{[this] { return step(); }};  // last, so that it stops first
+};
+
+}  // namespace simmer::tuner
