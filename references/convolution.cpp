@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <numeric>
 
 namespace simmer {
 namespace {
@@ -107,7 +108,7 @@ class ConvolutionOp final : public Op {
       // Whole chunks, or ragged.
       text += extent * conv.input.element_size() % kFullAlignment == 0 ? 'w' : 'r';
     }
-    text += " ";
+    text += conv.is_depthwise() ? pair_text(conv.pack_widths()) + " " : " ";
     for (const std::int64_t attribute : std::span(c.attributes).subspan(Convolution::kWanted)) {
       text += std::to_string(attribute);
     }
@@ -272,6 +273,9 @@ TensorSpec Convolution::dense(at::ScalarType dtype, c10::IntArrayRef sizes, bool
 Convolution::Convolution(const Case& c)
     : input(c.inputs[kInput]),
       weight(c.inputs[kWeight]),
+      output_alignment(c.attributes[kWanted] != 0 && c.inputs.size() > kGradient
+                           ? c.inputs[kGradient].alignment
+                           : kFullAlignment),
       stride{c.attributes[kStrideH], c.attributes[kStrideW]},
       padding{c.attributes[kPaddingH], c.attributes[kPaddingW]},
       dilation{c.attributes[kDilationH], c.attributes[kDilationW]},
@@ -290,6 +294,13 @@ Convolution::Convolution(const Case& c)
 bool Convolution::has_separate_patches() const {
   return !is_padded() && dilation == Pair{1, 1} && kernel()[0] <= stride[0] &&
          kernel()[1] <= stride[1];
+}
+
+Convolution::Pair Convolution::pack_widths() const {
+  const auto width = [&](c10::IntArrayRef sizes, std::int64_t alignment) {
+    return std::gcd(channels_last ? sizes[1] : sizes[3], alignment / input.element_size());
+  };
+  return {width(input.sizes, input.alignment), width(output_sizes, output_alignment)};
 }
 
 at::Tensor Convolution::forward(const at::Tensor& x, const at::Tensor& w,

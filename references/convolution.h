@@ -54,6 +54,9 @@ struct Convolution {
   std::int64_t output_pixels() const { return output_sizes[2] * output_sizes[3]; }
   Pair kernel() const { return {weight.sizes[2], weight.sizes[3]}; }
 
+  /// The most elements of the input, and of the output, that one access can move in stock's layout.
+  Pair pack_widths() const;
+
   /// PyTorch's own, for operands that may differ from the case's in layout and channels.
   at::Tensor forward(const at::Tensor& x, const at::Tensor& w, const at::Tensor& bias = {}) const;
   Outputs backward(const at::Tensor& x, const at::Tensor& w, const at::Tensor& gradient,
@@ -61,6 +64,7 @@ struct Convolution {
 
   TensorSpec input;
   TensorSpec weight;
+  int output_alignment;  // of the incoming gradient, in a backward pass
   Pair stride;
   Pair padding;
   Pair dilation;

@@ -67,7 +67,7 @@ SUITES = (
     *(Suite("cuda", "pointwise", entries, exact=True) for entries in POINTWISE),
     *(
         Suite("cuda", route, both_passes("convolution", F + "conv2d"))
-        for route in ("channels_last", "padded", "product", "depthwise")
+        for route in ("channels_last", "padded", "product", "depthwise", "stencil")
     ),
     Suite("cuda", "rows", LAYER_NORM | both_passes("rms_norm", F + "rms_norm")),
     Suite("cuda", "groups", both_passes("group_norm", F + "group_norm")),

@@ -32,7 +32,7 @@ def test_changing_lengths_leave_cudnn(gpu_job):
 
 def test_convolutions_return_and_raise_what_stock_does(gpu_job):
     stock, _ = gpu_job("convolution.py", SIMMER_MODE="off")
-    for route in ("channels_last", "padded", "product", "depthwise"):
+    for route in ("channels_last", "padded", "product", "depthwise", "stencil"):
         force = f"convolution={route},convolution_backward={route}"
         ours, stderr = gpu_job("convolution.py", SIMMER_FORCE=force)
         assert ours["outcomes"] == stock["outcomes"]
