@@ -153,7 +153,7 @@ for line in lines:
 """
     cases = (MEASURE / "cases/cuda.txt").read_text()
     left = shell.run(sys.executable, "-c", script, cases, PYTHONPATH=MEASURE).stdout.split()
-    assert set(left) == {
+    assert {op for op in left if not op.startswith("foreach_")} == {
         *("mm", "addmm", "bmm", "baddbmm", "convolution", "convolution_backward"),
         "scaled_dot_product_attention",
     }

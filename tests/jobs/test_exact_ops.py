@@ -7,6 +7,7 @@ POINTWISE = (
     *("copy", "add", "sub", "mul", "div", "where", "masked_fill", "neg", "cat", "roll"),
     *("relu", "threshold_backward", *ACTIVATIONS, *(f"{name}_backward" for name in ACTIVATIONS)),
 )
+FOREACH = ("add", "add_list", "mul", "mul_by_tensor", "div", "lerp", "addcmul", "addcdiv", "sqrt")
 
 
 @pytest.mark.parametrize("device", ["cuda"], indirect=True)
@@ -15,6 +16,7 @@ POINTWISE = (
     [
         ("pointwise.py", POINTWISE, "pointwise"),
         ("pooling.py", ("max_pool2d_backward", "avg_pool2d_backward"), "gather"),
+        ("foreach.py", [f"foreach_{name}" for name in FOREACH], "batched"),
     ],
 )
 def test_every_call_gives_stocks_bits_strides_and_errors(job, script, ops, implementation):

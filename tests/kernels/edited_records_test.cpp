@@ -27,7 +27,7 @@ struct Sample {
 };
 
 /// They reach every implementation that has parameters.
-constexpr std::array<Sample, 15> kSamples{{
+constexpr std::array<Sample, 17> kSamples{{
     {"mm", "f16[33,1100] f16[1100,1001]"},
     {"addmm", "f32[64,64] f32[64,67] f32[67] beta=1"},
     {"copy", "bf16[4099] -> f32[4099]"},
@@ -46,6 +46,10 @@ constexpr std::array<Sample, 15> kSamples{{
     {"convolution",
      "bf16[4,3,32,32] bf16[24,3,3,3] none stride_h=1 stride_w=1 dilation_h=1 dilation_w=1 "
      "groups=1"},
+    {"convolution_backward",
+     "bf16[4,8,9,12] bf16[8,1,3,3] bf16[4,8,7,10] stride_h=1 stride_w=1 dilation_h=1 dilation_w=1 "
+     "groups=8 wanted=7"},
+    {"foreach_lerp", "f32[64,8] f32[64,8] f32[64,8] f32[64,8] -> #0 #1"},
     {"scaled_dot_product_attention",
      "bf16[1,2,128,64] bf16[1,2,128,64] bf16[1,2,128,64] none gradients=3"},
 }};
@@ -111,7 +115,7 @@ TEST(EditedRecords, OurGpuKernelsRefuseWildValues) {
   if (reached == 0) {
     GTEST_SKIP() << "this build has no GPU kernels";
   }
-  EXPECT_EQ(reached, 12);
+  EXPECT_EQ(reached, 14);
 }
 
 /// With each word left out, doubled or undefined, and with each number replaced.

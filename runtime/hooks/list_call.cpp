@@ -1,0 +1,161 @@
+#include "runtime/hooks/list_call.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <map>
+
+#include "runtime/hooks/hooks.h"
+#include "runtime/runtime.h"
+
+namespace simmer::runtime {
+namespace {
+
+using at::Tensor;
+
+/// Each launch leaves the memory idle for a moment, so a smaller batch gains nothing on stock.
+constexpr std::int64_t kFewestElements = 1 << 24;
+constexpr std::int64_t kEnoughElements = 1 << 25;
+
+bool is_large(const Tensor& tensor) {
+  return tensor.defined() &&
+         has_enough(tensor.numel(), kFewestElements / ForeachBatch::kMostPlaces);
+}
+
+/// Whether stock converts the scalar to fp32 as a cast of its double does.
+bool is_plain_number(const at::Scalar& scalar) {
+  constexpr double kLargestExactInteger = 1 << 24;
+  return !scalar.isSymbolic() && !scalar.isComplex() && !scalar.isBoolean() &&
+         std::abs(scalar.toDouble()) <=
+             (scalar.isFloatingPoint() ? std::numeric_limits<float>::max() : kLargestExactInteger);
+}
+
+bool is_uniform(const ListCall& call) {
+  const at::TensorList first = call.lists.front();
+  const auto is_alike = [&](const Tensor& tensor, const Tensor& model) {
+    return tensor.defined() && tensor.dtype() == first[0].dtype() &&
+           tensor.device() == first[0].device() && tensor.is_non_overlapping_and_dense() &&
+           tensor.sizes() == model.sizes() && tensor.strides() == model.strides() &&
+           !tensor.is_inference();
+  };
+  return std::ranges::all_of(
+             call.lists,
+             [&](at::TensorList list) { return std::ranges::equal(list, first, is_alike); }) &&
+         std::ranges::all_of(call.scalars, is_plain_number);
+}
+
+/// Whether a tensor that the op writes shares memory with any other.
+bool has_overlap(const ListCall& call) {
+  struct Extent {
+    std::uintptr_t begin;
+    std::uintptr_t end;
+    bool is_written;
+  };
+  std::vector<Extent> extents;
+  const auto add = [&](const Tensor& tensor, bool is_written) {
+    const auto begin = reinterpret_cast<std::uintptr_t>(tensor.const_data_ptr());
+    extents.push_back({begin, begin + tensor.nbytes(), is_written});
+  };
+  for (const at::TensorList& list : call.lists) {
+    for (const Tensor& tensor : list) {
+      add(tensor, &list == &call.lists.front() && call.which != Foreach::kSqrt);
+    }
+  }
+  if (call.factor != nullptr) {
+    add(*call.factor, false);
+  }
+  std::ranges::sort(extents, {}, &Extent::begin);
+  std::uintptr_t end_of_any = 0;
+  std::uintptr_t end_of_written = 0;
+  for (const auto& [begin, end, is_written] : extents) {
+    if (begin < (is_written ? end_of_any : end_of_written)) {
+      return true;
+    }
+    end_of_any = std::max(end_of_any, end);
+    end_of_written = is_written ? std::max(end_of_written, end) : end_of_written;
+  }
+  return false;
+}
+
+bool serve_batch(const ListCall& call, const ListCall::Places& places, Outputs& outputs) {
+  c10::SmallVector<const Tensor*, (ForeachBatch::kMostLists * ForeachBatch::kMostPlaces) + 1> inputs;
+  c10::SmallVector<double, ForeachBatch::kMostPlaces> scalars;
+  for (const at::TensorList list : call.lists) {
+    for (const std::size_t place : places) {
+      inputs.push_back(&list[place]);
+    }
+  }
+  if (call.factor != nullptr) {
+    inputs.push_back(call.factor);
+  }
+  for (const std::size_t place : places) {
+    scalars.push_back(call.scalars.empty() ? 0 : call.scalars[place % call.scalars.size()].toDouble());
+  }
+  const std::span<const Tensor* const> tensors(inputs.data(), inputs.size());
+  const auto written = tensors.first(call.which == Foreach::kSqrt ? 0 : places.size());
+  if (!serve(foreach_op(call.which), {tensors, written, {}, {scalars.data(), scalars.size()}},
+             outputs)) {
+    return false;
+  }
+  // For lists it is the kernel that tells autograd of a write.
+  for (const Tensor* tensor : written) {
+    tensor->unsafeGetTensorImpl()->bump_version();
+  }
+  return true;
+}
+
+}  // namespace
+
+std::vector<ListCall::Places> ListCall::batches() const {
+  const at::TensorList first = lists.front();
+  if (std::ranges::none_of(first, is_large) || !is_uniform(*this) || has_overlap(*this)) {
+    return {};
+  }
+  std::map<std::vector<std::int64_t>, Places> by_sizes;
+  for (std::size_t place = 0; place < first.size(); ++place) {
+    const auto is_aligned = [&](at::TensorList list) {
+      return alignment_of(list[place].const_data_ptr()) == kFullAlignment;
+    };
+    if (is_large(first[place]) && first[place].is_contiguous() &&
+        std::ranges::all_of(lists, is_aligned)) {
+      by_sizes[first[place].sizes().vec()].push_back(place);
+    }
+  }
+  // All batches of one size are equally long, so that they make one case.
+  std::vector<Places> found;
+  for (const auto& [sizes, places] : by_sizes) {
+    const std::int64_t elements = first[places.front()].numel();
+    const auto length = std::min<std::int64_t>(
+        {((kEnoughElements - 1) / elements) + 1, ForeachBatch::kMostPlaces, std::ssize(places)});
+    for (auto begin = places.begin();
+         has_enough(length * elements, kFewestElements) && places.end() - begin >= length;
+         begin += length) {
+      found.emplace_back(begin, begin + length);
+    }
+  }
+  return found;
+}
+
+std::vector<bool> ListCall::serve(c10::DispatchKeySet keys, std::vector<Tensor>* results) const {
+  std::vector<bool> done;
+  if (backend_of(keys) != c10::DispatchKey::CUDA || !wants(c10::DispatchKey::CUDA)) {
+    return done;
+  }
+  for (const Places& places : batches()) {
+    Outputs outputs;
+    if (!serve_batch(*this, places, outputs)) {
+      continue;
+    }
+    done.resize(lists.front().size());
+    for (std::size_t i = 0; i < places.size(); ++i) {
+      done[places[i]] = true;
+      if (results != nullptr) {
+        results->resize(done.size());
+        (*results)[places[i]] = std::move(outputs[i]);
+      }
+    }
+  }
+  return done;
+}
+
+}  // namespace simmer::runtime
