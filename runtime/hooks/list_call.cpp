@@ -97,9 +97,11 @@ bool serve_batch(const ListCall& call, const ListCall::Places& places, Outputs& 
              outputs)) {
     return false;
   }
-  // For lists it is the kernel that tells autograd of a write.
-  for (const Tensor* tensor : written) {
-    tensor->unsafeGetTensorImpl()->bump_version();
+  // For lists it is the kernel that tells autograd of a write, which stock's lerp does not do.
+  if (call.which != Foreach::kLerp) {
+    for (const Tensor* tensor : written) {
+      tensor->unsafeGetTensorImpl()->bump_version();
+    }
   }
   return true;
 }
