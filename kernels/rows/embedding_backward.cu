@@ -11,8 +11,8 @@ using Sums = Pack<float, kWidth>;
 inline int own_column() { return (blockIdx.y * blockDim.x + threadIdx.x) * kWidth; }
 
 // Adds the elements at address_of(first) to address_of(end - 1).
-template <typename Term, typename AddressOf>
-void add_terms(Sums& sums, int first, int end, AddressOf address_of) {
+template <typename Term, typename Totals, typename AddressOf>
+void add_terms(Totals& sums, int first, int end, AddressOf address_of) {
   constexpr int kInFlight = 4;
   for (int place = first; place < end; place += kInFlight) {
     Words<Term, kWidth> terms[kInFlight] = {};
@@ -82,9 +82,16 @@ extern "C" __global__ void embedding_write_rows(EmbeddingArguments arguments) {
     const int end_run = max(first_run, end / kRun);
     Sums sums{};
     add_tokens(sums, arguments, first, min(end, first_run * kRun));
-    add_terms<float>(sums, first_run, end_run,
-                     [&](int run) { return arguments.run_sums + run * columns + own_column(); });
     add_tokens(sums, arguments, end_run * kRun, end);
+    if (first_run < end_run) {
+      double of_runs[kWidth] = {};  // the one sum whose length has no bound
+      add_terms<float>(of_runs, first_run, end_run,
+                       [&](int run) { return arguments.run_sums + run * columns + own_column(); });
+#pragma unroll
+      for (int i = 0; i < kWidth; ++i) {
+        sums[i] = static_cast<float>(sums[i] + of_runs[i]);
+      }
+    }
     write<kWidth>(static_cast<T*>(arguments.gradient) + row * columns + own_column(),
                   [&](int i) { return sums[i]; });
   }
