@@ -9,6 +9,7 @@
 
 #include "kernels/convolution/route.h"
 #include "kernels/integer_math.h"
+#include "kernels/stencil/tiling.h"
 #include "references/registry.h"
 
 namespace simmer::kernels {
@@ -49,7 +50,11 @@ class ChannelsLast final : public RouteImplementation {
  public:
   ChannelsLast() : RouteImplementation("channels_last") {}
 
-  bool supports(const Case& c) const override { return !Convolution(c).channels_last; }
+  // cuDNN takes over a second to compile a depthwise kernel, and the stencil is faster still.
+  bool supports(const Case& c) const override {
+    const Convolution conv(c);
+    return !conv.channels_last && !StencilTiling::suits(conv);
+  }
 
  private:
   std::unique_ptr<Plan> route(const Convolution& conv, const Kernel& transpose,

@@ -3,6 +3,7 @@
 #include <ATen/ops/_conv_depthwise2d.h>
 
 #include "kernels/convolution/route.h"
+#include "kernels/stencil/tiling.h"
 #include "references/registry.h"
 
 namespace at::native {
@@ -47,7 +48,8 @@ class Depthwise final : public RouteImplementation {
 
   bool supports(const Case& c) const override {
     const Convolution conv(c);
-    return conv.is_depthwise() && (conv.channels_last || conv.input.dtype == at::kHalf);
+    return conv.is_depthwise() && (conv.channels_last || conv.input.dtype == at::kHalf) &&
+           !StencilTiling::suits(conv);
   }
 
  private:

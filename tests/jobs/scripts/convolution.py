@@ -36,6 +36,7 @@ def outcomes(layout):
         outcome(layout, 3, (16, 3, 4, 2), stride=(4, 3)),
         outcome(layout, 5, (7, 5, 3, 2), padding=(1, 0), dilation=(1, 2)),
         outcome(layout, 16, (16, 1, 3, 3), padding=1, groups=16),
+        outcome(layout, 16, (32, 1, 3, 3), groups=16),
         outcome(layout, 6, (6, 6, 2, 2), F.conv_transpose2d, stride=2),
         outcome(layout, 6, (6, 5, 1, 1)),
         outcome(layout, 6, (6, 6, 13, 1)),
