@@ -74,6 +74,16 @@ def test_a_shipped_bundle_serves_a_frozen_job(tmp_path: Path) -> None:
 
 @needs_models
 @needs_simmer
+def test_simmer_adds_no_graph_break(tmp_path: Path) -> None:
+    arguments = ["--jobs=vit", "--variants=compile,compile+simmer", "--timeout=600"]
+    alone, with_simmer, stock = bench(tmp_path, *TOY, *arguments)
+    assert (alone["graph_breaks"], with_simmer["graph_breaks"]) == (0, 0)
+    assert stock["graph_breaks"] is None
+    assert with_simmer["counters"]["calls"] > 0
+
+
+@needs_models
+@needs_simmer
 def test_a_fused_model_learns_like_stock(tmp_path: Path) -> None:
     runs = bench(tmp_path, "fidelity", "--tiny", "--jobs=llama", "--variants=fuse")
     (fused,) = (run for run in runs if run["variant"] == "fuse")
