@@ -172,6 +172,12 @@ using BatchNormInputs = std::array<const Tensor*, 5>;
                    keys, x, grad, weight, running_mean, running_variance, mean, rstd, eps, reserve);
 }
 
+/// Stock's row norms begin with the same copy, so whichever serves, it is made once.
+[[gnu::hot]] c10::MaybeOwned<Tensor> dense(DispatchKeySet keys, const Tensor& tensor) {
+  return is_worthwhile(keys, tensor) ? tensor.expect_contiguous()
+                                     : c10::MaybeOwned<Tensor>::borrowed(tensor);
+}
+
 struct RowArguments {
   std::span<const Tensor* const> inputs;
   std::optional<c10::IntArrayRef> shape;  // absent if symbolic
@@ -191,52 +197,58 @@ struct RowArguments {
   return serve(op, {inputs, {}, attributes, std::span(&eps, 1)}, outputs);
 }
 
-[[gnu::hot]] Three layer_norm(DispatchKeySet keys, const Tensor& x, c10::SymIntArrayRef shape,
+[[gnu::hot]] Three layer_norm(DispatchKeySet keys, const Tensor& input, c10::SymIntArrayRef shape,
                               const Optional& weight, const Optional& bias, double eps) {
   keys = below_hook(keys);
+  const auto x = dense(keys, input);
   Outputs outputs;
-  const std::array inputs{&x, operand(weight), operand(bias)};
+  const std::array inputs{&*x, operand(weight), operand(bias)};
   return served_rows(layer_norm_op(), keys, {inputs, c10::asIntArrayRefSlowOpt(shape), 0, eps},
                      outputs)
              ? tuple_of<Three>(outputs)
-             : stock::native_layer_norm::redispatch(keys, x, shape, weight, bias, eps);
+             : stock::native_layer_norm::redispatch(keys, *x, shape, weight, bias, eps);
 }
 
-[[gnu::hot]] Three layer_norm_backward(DispatchKeySet keys, const Tensor& grad, const Tensor& x,
+[[gnu::hot]] Three layer_norm_backward(DispatchKeySet keys, const Tensor& incoming, const Tensor& input,
                                        c10::SymIntArrayRef shape, const Tensor& mean,
                                        const Tensor& rstd, const Optional& weight,
                                        const Optional& bias, std::array<bool, 3> mask) {
   keys = below_hook(keys);
+  const auto x = dense(keys, input);
+  const auto grad = dense(keys, incoming);
   Outputs outputs;
-  const std::array inputs{&x, operand(weight), operand(bias), &grad, &mean, &rstd};
+  const std::array inputs{&*x, operand(weight), operand(bias), &*grad, &mean, &rstd};
   return served_rows(layer_norm_backward_op(), keys,
                      {inputs, c10::asIntArrayRefSlowOpt(shape), bits_of(mask)}, outputs)
              ? tuple_of<Three>(outputs)
-             : stock::native_layer_norm_backward::redispatch(keys, grad, x, shape, mean, rstd,
+             : stock::native_layer_norm_backward::redispatch(keys, *grad, *x, shape, mean, rstd,
                                                              weight, bias, mask);
 }
 
-[[gnu::hot]] Two rms_norm(DispatchKeySet keys, const Tensor& x, c10::IntArrayRef shape,
+[[gnu::hot]] Two rms_norm(DispatchKeySet keys, const Tensor& input, c10::IntArrayRef shape,
                           const Optional& weight, std::optional<double> eps) {
   keys = below_hook(keys);
+  const auto x = dense(keys, input);
   Outputs outputs;
-  const std::array inputs{&x, operand(weight), operand({})};
+  const std::array inputs{&*x, operand(weight), operand({})};
   // Stock's default is the accumulator's epsilon, whatever the dtype of the data.
   const double value = eps.value_or(std::numeric_limits<float>::epsilon());
   return served_rows(rms_norm_op(), keys, {inputs, shape, 0, value}, outputs)
              ? tuple_of<Two>(outputs)
-             : stock::_fused_rms_norm::redispatch(keys, x, shape, weight, eps);
+             : stock::_fused_rms_norm::redispatch(keys, *x, shape, weight, eps);
 }
 
-[[gnu::hot]] Two rms_norm_backward(DispatchKeySet keys, const Tensor& grad, const Tensor& x,
+[[gnu::hot]] Two rms_norm_backward(DispatchKeySet keys, const Tensor& incoming, const Tensor& input,
                                    c10::IntArrayRef shape, const Tensor& rstd,
                                    const Optional& weight, std::array<bool, 2> mask) {
   keys = below_hook(keys);
+  const auto x = dense(keys, input);
+  const auto grad = dense(keys, incoming);
   Outputs outputs;
-  const std::array inputs{&x, operand(weight), operand({}), &grad, operand({}), &rstd};
+  const std::array inputs{&*x, operand(weight), operand({}), &*grad, operand({}), &rstd};
   return served_rows(rms_norm_backward_op(), keys, {inputs, shape, bits_of(mask)}, outputs)
              ? tuple_of<Two>(outputs)
-             : stock::_fused_rms_norm_backward::redispatch(keys, grad, x, shape, rstd, weight,
+             : stock::_fused_rms_norm_backward::redispatch(keys, *grad, *x, shape, rstd, weight,
                                                            mask);
 }
 

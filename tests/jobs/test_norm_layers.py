@@ -33,7 +33,7 @@ def test_layers_return_and_raise_what_stock_does(job, device, tmp_path):
     for forcing in forcings(device):
         ours, stderr = job("norms.py", saved, SIMMER_FORCE=forcing, SIMMER_MODE="frozen")
         assert (ours["errors"], ours["troubles"], stderr) == (stock["errors"], 0, "")
-        assert ours["replaced_calls"] >= (14 if device == "cuda" else 5)
+        assert ours["replaced_calls"] >= (16 if device == "cuda" else 7)
         for layer, pair in enumerate(zip(torch.load(saved), expected, strict=True)):
             for result, tensors in enumerate(zip(*pair, strict=True)):
                 assert_alike(*tensors, f"{forcing}: layer {layer}, result {result}")
