@@ -56,7 +56,9 @@ void fill_any_bits(const at::Tensor& tensor, at::Generator& random) {
 
 }  // namespace
 
-std::vector<Probe> exact_probes() { return {{"normal data"}, {"special values"}, {"arbitrary bits"}}; }
+std::vector<Probe> exact_probes() {
+  return {{"normal data"}, {"special values"}, {"arbitrary bits"}};
+}
 
 void fill_for_exact_probe(int probe, Operands& operands, at::Generator& random) {
   for (std::size_t i = 0; i < operands.inputs.size(); ++i) {

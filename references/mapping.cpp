@@ -52,9 +52,7 @@ Features MappingOp::features(const Case& c) const {
           std::ranges::any_of(loop.operands, has_other_dtype) ? 1.0F : 0.0F};
 }
 
-std::vector<Probe> MappingOp::probes(const Case& /*c*/) const {
-  return exact_probes();
-}
+std::vector<Probe> MappingOp::probes(const Case& /*c*/) const { return exact_probes(); }
 
 void MappingOp::generate(const Case& c, int probe, Operands& operands,
                          at::Generator& random) const {

@@ -40,8 +40,8 @@ std::string layout_text(const Matrix& matrix, std::int64_t element_size) {
   return (matrix.is_row_major() ? "row" : "column") + std::to_string(alignment);
 }
 
-/// Where a small result cannot fill the GPU, stock splits K. In full fp32 that also makes it several
-/// times as precise, so that a pass on a larger product says nothing about this one.
+/// Where a small result cannot fill the GPU, stock splits K. In full fp32 that also makes it
+/// several times as precise, so that a pass on a larger product says nothing about this one.
 bool is_thin(const Case& c, const Product& product) {
   constexpr std::int64_t kFewestResultsToFill = 1 << 18;
   return c.device.is_cuda() && product.result.dtype == at::kFloat && !product.tf32 &&

@@ -50,7 +50,8 @@ void Precompiler::expect(std::vector<Queue::Item> upcoming) {
 
 std::vector<Queue::Item> Precompiler::take_some() {
   const std::scoped_lock lock(mutex_);
-  const auto end = upcoming_.begin() + std::min<std::ptrdiff_t>(std::ssize(upcoming_), kCasesAtOnce);
+  const auto end =
+      upcoming_.begin() + std::min<std::ptrdiff_t>(std::ssize(upcoming_), kCasesAtOnce);
   std::vector<Queue::Item> some(upcoming_.begin(), end);
   upcoming_.erase(upcoming_.begin(), end);
   for (const Queue::Item& state : some) {

@@ -75,18 +75,17 @@ class SortedPlan final : public Plan {
     const auto [sorted, tokens] =
         counts_ ? std::tuple(places(at::kInt), places(at::kLong))
                 : indices.to(at::kInt).flatten().contiguous().sort(true, 0, false);
-    const EmbeddingArguments arguments{
-        .cotangent = call.inputs[0]->const_data_ptr(),
-        .sorted = sorted.mutable_data_ptr<int>(),
-        .tokens = static_cast<long long*>(tokens.mutable_data_ptr()),
-        .starts = static_cast<int*>(starts.get()),
-        .run_sums = static_cast<float*>(run_sums.get()),
-        .gradient = gradient.mutable_data_ptr(),
-        .places = static_cast<int>(problem_.tokens),
-        .rows = static_cast<int>(problem_.rows),
-        .columns = static_cast<int>(problem_.columns),
-        .padding_row = static_cast<int>(problem_.padding_row),
-        .rows_per_block = static_cast<int>(rows_per_block_)};
+    const EmbeddingArguments arguments{.cotangent = call.inputs[0]->const_data_ptr(),
+                                       .sorted = sorted.mutable_data_ptr<int>(),
+                                       .tokens = static_cast<long long*>(tokens.mutable_data_ptr()),
+                                       .starts = static_cast<int*>(starts.get()),
+                                       .run_sums = static_cast<float*>(run_sums.get()),
+                                       .gradient = gradient.mutable_data_ptr(),
+                                       .places = static_cast<int>(problem_.tokens),
+                                       .rows = static_cast<int>(problem_.rows),
+                                       .columns = static_cast<int>(problem_.columns),
+                                       .padding_row = static_cast<int>(problem_.padding_row),
+                                       .rows_per_block = static_cast<int>(rows_per_block_)};
     if (counts_) {
       kernels_[0].launch({dim3(sort_blocks(problem_)), dim3(kSortThreads)},
                          indices.contiguous().const_data_ptr(), arguments);
@@ -144,9 +143,10 @@ std::vector<KernelSource> embedding_sources(const Case& c, const Configuration& 
   }
   const Prelude prelude =
       Prelude().type("T", c.inputs[0].dtype).constant("kWidth", width_of(c)).constant("kRun", kRun);
-  return {counts ? row_kernel("embedding_sort", kSortText,
-                              Prelude().type("Index", c.inputs[1].dtype).constant("kRows", kSortRows))
-                 : row_kernel("embedding_find_starts", kText, prelude),
+  return {counts
+              ? row_kernel("embedding_sort", kSortText,
+                           Prelude().type("Index", c.inputs[1].dtype).constant("kRows", kSortRows))
+              : row_kernel("embedding_find_starts", kText, prelude),
           row_kernel("embedding_add_runs", kText, prelude),
           row_kernel("embedding_write_rows", kText, prelude)};
 }

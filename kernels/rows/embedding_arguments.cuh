@@ -1,12 +1,13 @@
 #pragma once
 
-// The arguments of the kernels of embedding_backward.cu and embedding_sort.cu, shared by host and device.
+// The arguments of the kernels of embedding_backward.cu and embedding_sort.cu, shared by host and
+// device.
 struct EmbeddingArguments {
   const void* cotangent;
   int* sorted;        // the indices, ascending
   long long* tokens;  // where each of them came from
-  int* starts;              // for each row and one more, its first place in `sorted`
-  float* run_sums;          // for each run that has a single index
+  int* starts;        // for each row and one more, its first place in `sorted`
+  float* run_sums;    // for each run that has a single index
   void* gradient;
   int places;
   int rows;

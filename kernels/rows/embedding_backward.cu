@@ -3,8 +3,8 @@
 // The sorted places form runs of kRun. Those with a single index are added up beforehand, side by
 // side, so that a frequent index does not hold up the kernel that writes the rows.
 
-#include "kernels/rows/embedding_arguments.cuh"
 #include "kernels/cuda/words.cuh"
+#include "kernels/rows/embedding_arguments.cuh"
 
 using Sums = Pack<float, kWidth>;
 

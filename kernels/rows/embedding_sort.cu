@@ -29,7 +29,7 @@ extern "C" __global__ void __launch_bounds__(kWarps* kWarp)
   __shared__ int counts[kWarps][kRows];  // and later, the row's places that others take first
   __shared__ int starts[kRows];
   const int lane = threadIdx.x % kWarp;
-  int(&own_counts)[kRows] = counts[threadIdx.x / kWarp];
+  int (&own_counts)[kRows] = counts[threadIdx.x / kWarp];
   const unsigned first_row = blockIdx.x * kRows;
   const unsigned own_rows = min(kRows, arguments.rows - first_row);
   const int stretch = (arguments.places + kWarps - 1) / kWarps;

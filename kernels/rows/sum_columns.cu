@@ -1,7 +1,7 @@
 // Sums down the columns, as for a bias gradient. The output is [matrices, parts, columns].
 
-#include "kernels/rows/sum_shapes.cuh"
 #include "kernels/cuda/words.cuh"
+#include "kernels/rows/sum_shapes.cuh"
 
 extern "C" __global__ void __launch_bounds__(kBlock)
     sum_columns(const In* input, ColumnSumShape shape, SumOutput output) {

@@ -100,9 +100,8 @@ class View {
 #pragma unroll
     for (int column = 0; column < kCount; column += kPack) {
       if (holds(row, column)) {
-        ::write<kPack * kChannels>(address(row, column), [&](int i) {
-          return values[column + i % kPack][i / kPack];
-        });
+        ::write<kPack * kChannels>(address(row, column),
+                                   [&](int i) { return values[column + i % kPack][i / kPack]; });
       }
     }
   }

@@ -145,8 +145,8 @@ StencilShape StencilTiling::shape(std::int64_t resident_threads) const {
   const std::int64_t tiles = conv_.input.sizes[0] * per_image[0] * per_image[1];
   const std::int64_t teams = conv_.channels() / channels_;
   // Whole waves of blocks, in which all threads have as many tiles.
-  const std::int64_t waves = std::clamp<std::int64_t>(
-      tiles * teams / (resident_threads * kTilesPerThread), 1, kMostWaves);
+  const std::int64_t waves =
+      std::clamp<std::int64_t>(tiles * teams / (resident_threads * kTilesPerThread), 1, kMostWaves);
   const std::int64_t unit = conv_.channels_last ? 1 : kWarp;
   const std::int64_t most = std::max(unit, waves * resident_threads / teams / unit * unit);
   const std::int64_t workers = round_up(ceil_div(tiles, ceil_div(tiles, most)), unit);

@@ -78,7 +78,8 @@ bool has_overlap(const ListCall& call) {
 }
 
 bool serve_batch(const ListCall& call, const ListCall::Places& places, Outputs& outputs) {
-  c10::SmallVector<const Tensor*, (ForeachBatch::kMostLists * ForeachBatch::kMostPlaces) + 1> inputs;
+  c10::SmallVector<const Tensor*, (ForeachBatch::kMostLists * ForeachBatch::kMostPlaces) + 1>
+      inputs;
   c10::SmallVector<double, ForeachBatch::kMostPlaces> scalars;
   for (const at::TensorList list : call.lists) {
     for (const std::size_t place : places) {
@@ -89,7 +90,8 @@ bool serve_batch(const ListCall& call, const ListCall::Places& places, Outputs& 
     inputs.push_back(call.factor);
   }
   for (const std::size_t place : places) {
-    scalars.push_back(call.scalars.empty() ? 0 : call.scalars[place % call.scalars.size()].toDouble());
+    scalars.push_back(call.scalars.empty() ? 0
+                                           : call.scalars[place % call.scalars.size()].toDouble());
   }
   const std::span<const Tensor* const> tensors(inputs.data(), inputs.size());
   const auto written = tensors.first(call.which == Foreach::kSqrt ? 0 : places.size());

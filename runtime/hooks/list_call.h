@@ -18,7 +18,8 @@ struct ListCall {
   /// in another way or raises an error, or if the order of the places could matter.
   std::vector<Places> batches() const;
   /// Serves what it can, and returns whether each place is done; empty if none is.
-  std::vector<bool> serve(c10::DispatchKeySet keys, std::vector<at::Tensor>* results = nullptr) const;
+  std::vector<bool> serve(c10::DispatchKeySet keys,
+                          std::vector<at::Tensor>* results = nullptr) const;
 
   Foreach which;
   c10::SmallVector<at::TensorList, ForeachBatch::kMostLists> lists;

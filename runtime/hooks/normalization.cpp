@@ -209,10 +209,11 @@ struct RowArguments {
              : stock::native_layer_norm::redispatch(keys, *x, shape, weight, bias, eps);
 }
 
-[[gnu::hot]] Three layer_norm_backward(DispatchKeySet keys, const Tensor& incoming, const Tensor& input,
-                                       c10::SymIntArrayRef shape, const Tensor& mean,
-                                       const Tensor& rstd, const Optional& weight,
-                                       const Optional& bias, std::array<bool, 3> mask) {
+[[gnu::hot]] Three layer_norm_backward(DispatchKeySet keys, const Tensor& incoming,
+                                       const Tensor& input, c10::SymIntArrayRef shape,
+                                       const Tensor& mean, const Tensor& rstd,
+                                       const Optional& weight, const Optional& bias,
+                                       std::array<bool, 3> mask) {
   keys = below_hook(keys);
   const auto x = dense(keys, input);
   const auto grad = dense(keys, incoming);

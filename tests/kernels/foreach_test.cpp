@@ -44,7 +44,8 @@ TEST_P(ForeachKernels, Fp16) { expect_served("f16", "[33,8,3,3]", 1); }
 
 TEST_P(ForeachKernels, OffsetsPast32Bits) {
   in_trial([&](auto& context) {
-    EXPECT_EQ(expect_conformance(foreach_op(Foreach::kMul), "bf16[16385,131072] -> #0", context), 1);
+    EXPECT_EQ(expect_conformance(foreach_op(Foreach::kMul), "bf16[16385,131072] -> #0", context),
+              1);
   });
 }
 
@@ -69,7 +70,9 @@ TEST(ForeachOps, TheReferenceIsWhatStockComputes) {
 
 TEST(ForeachOps, RefuseBatchesThatAreNotAllAlike) {
   const Op& op = foreach_op(Foreach::kLerp);
-  const auto accepts = [&](const char* text) { return op.accepts(Case::parse(op, c10::kCPU, text)); };
+  const auto accepts = [&](const char* text) {
+    return op.accepts(Case::parse(op, c10::kCPU, text));
+  };
   EXPECT_TRUE(accepts("f32[4,8] f32[4,8] -> #0"));
   for (const char* text :
        {"f32[4,8] f32[8,4] -> #0", "f32[4,8] f16[4,8] -> #0", "f32[4,8] f32[4,8] -> #1",

@@ -145,7 +145,8 @@ TEST(StencilSources, CompileFromAmpereOn) {
       const auto sources = tiling ? tiling->sources() : std::vector<kernels::KernelSource>();
       EXPECT_EQ(sources.size(), Convolution(c).is_backward() ? 2 : 1);
       for (const kernels::KernelSource& source : sources) {
-        EXPECT_TRUE(kernels::compile(source, dtype == at::kFloat ? 120 : 80).starts_with("\177ELF"));
+        EXPECT_TRUE(
+            kernels::compile(source, dtype == at::kFloat ? 120 : 80).starts_with("\177ELF"));
       }
     }
   }

@@ -30,8 +30,9 @@ inline bool is_a_librarys_doing(const Case& c, const tuner::Breach& breach) {
 }
 
 /// Validates up to `most` configurations of every built-in implementation that claims the case, or
-/// `only` of that one, and returns how many ran. One that does not transfer may fail: such configurations are known to be
-/// wrong on some shapes, and never serve one on which they have not passed.
+/// `only` of that one, and returns how many ran. One that does not transfer may fail: such
+/// configurations are known to be wrong on some shapes, and never serve one on which they have not
+/// passed.
 inline int expect_conformance(const Op& op, const std::string& case_text,
                               tuner::TrialContext& context,
                               std::size_t most = std::numeric_limits<std::size_t>::max(),
