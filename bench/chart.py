@@ -9,6 +9,15 @@ from matplotlib.figure import Figure
 from bench.report import Json
 
 GROUP_WIDTH = 0.84
+# A chart is read away from the benchmark's help, where these variants' names say too little.
+LEGEND = {
+    "cold": "Simmer, cold",
+    "warm": "Simmer, warm",
+    "compile": "torch.compile",
+    "compile+simmer": "torch.compile with Simmer",
+    "tunableop": "TunableOp",
+    "cudnn-benchmark": "cudnn.benchmark",
+}
 
 
 def speeds_of(report: Json) -> dict[str, dict[str, float | None]]:
@@ -32,7 +41,8 @@ def draw(report: Json) -> Figure:
     for index, (variant, by_job) in enumerate(speeds.items()):
         offset = (index + 0.5) * width - GROUP_WIDTH / 2
         places = [jobs.index(job) + offset for job in by_job]
-        bars = axes.bar(places, [speed or 0 for speed in by_job.values()], width, label=variant)
+        heights = [speed or 0 for speed in by_job.values()]
+        bars = axes.bar(places, heights, width, label=LEGEND.get(variant, variant))
         labels = [f"{speed:.2f}" if speed else "no result" for speed in by_job.values()]
         axes.bar_label(bars, labels, padding=3, rotation=90, fontsize=8)
     axes.axhline(1, color="black", linewidth=0.8)

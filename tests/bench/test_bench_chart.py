@@ -35,7 +35,7 @@ def test_gains_losses_and_failures_stand_over_their_jobs():
         ("gpt2", "stock", 1, None),
         ("gpt2", "cold", 1.5, None),
         ("bert", "cold", 0.75, None),
-        ("bert", "compile", 3, "the process died"),
+        ("bert", "liger", 3, "the process died"),
     )
     (axes,) = draw(report).axes
     jobs = [label.get_text() for label in axes.get_xticklabels()]
@@ -44,7 +44,8 @@ def test_gains_losses_and_failures_stand_over_their_jobs():
         for group in axes.containers
         for bar in group
     ]
-    assert bars == [("cold", "gpt2", 1.5), ("cold", "bert", 0.75), ("compile", "bert", 0)]
+    cold = "Simmer, cold"
+    assert bars == [(cold, "gpt2", 1.5), (cold, "bert", 0.75), ("liger", "bert", 0)]
     assert [text.get_text() for text in axes.texts] == ["1.50", "0.75", "no result"]
     assert axes.get_title() == "a GPU, torch 2.11.0"
 
