@@ -102,7 +102,10 @@ class Stencil final : public Implementation {
   std::unique_ptr<Plan> prepare(const Case& c, const Configuration& configuration,
                                 Wait wait) const override {
     const auto tiling = StencilTiling::of(Convolution(c), configuration);
-    auto kernels = tiling ? load_all(tiling->sources(), c.device, wait) : std::vector<Kernel>();
+    if (!tiling) {
+      return nullptr;
+    }
+    auto kernels = load_all(tiling->sources(), c.device, wait);
     return kernels.empty() ? nullptr
                            : std::make_unique<StencilPlan>(c, *tiling, std::move(kernels));
   }

@@ -118,9 +118,10 @@ double StencilTiling::effort() const {
   const std::int64_t halo = conv_.kernel()[1] > 1 && read_pack > 1 ? 1 : 0;
   const Pair own = is_backward ? input_tile() : tile_;
   const std::int64_t own_passes = is_backward ? 2 : 1;
-  const auto accesses = static_cast<double>(
-      (reach()[0] * (ceil_div(reach()[1], read_pack) + halo)) +
-      (own_passes * own[0] * own[1] / (is_backward ? input_pack_ : output_pack_)));
+  const std::int64_t own_packs =
+      own_passes * own[0] * own[1] / (is_backward ? input_pack_ : output_pack_);
+  const auto accesses =
+      static_cast<double>((reach()[0] * (ceil_div(reach()[1], read_pack) + halo)) + own_packs);
   const auto conversions =
       static_cast<double>(channels_ * ((reach()[0] * reach()[1]) + (own_passes * own[0] * own[1])));
   const double issued =
@@ -135,9 +136,9 @@ double StencilTiling::effort() const {
       std::max(1.0, conv_.channels_last
                         ? row_lines / static_cast<double>(own[1])
                         : std::min(row_lines * static_cast<double>(own[0]), row_lines + bands));
+  const std::int64_t teams = conv_.channels() / channels_;
   return (issued + (kIssuesPerLine * accesses * lines / 2)) *
-         static_cast<double>(conv_.input.sizes[0] * tiles[0] * tiles[1] *
-                             (conv_.channels() / channels_));
+         static_cast<double>(conv_.input.sizes[0] * tiles[0] * tiles[1] * teams);
 }
 
 StencilShape StencilTiling::shape(std::int64_t resident_threads) const {

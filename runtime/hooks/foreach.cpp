@@ -58,7 +58,7 @@ std::vector<Item> rest_of(c10::ArrayRef<Item> items, const std::vector<bool>& do
 
 /// An argument that is no list goes to stock as it is.
 template <typename Argument>
-const Argument& rest_of(const Argument& argument, const std::vector<bool>& /*done*/) {
+Argument rest_of(const Argument& argument, const std::vector<bool>& /*done*/) {
   return argument;
 }
 
