@@ -136,20 +136,18 @@ double StencilTiling::effort() const {
       std::max(1.0, conv_.channels_last
                         ? row_lines / static_cast<double>(own[1])
                         : std::min(row_lines * static_cast<double>(own[0]), row_lines + bands));
-  const std::int64_t teams = conv_.channels() / channels_;
   return (issued + (kIssuesPerLine * accesses * lines / 2)) *
-         static_cast<double>(conv_.input.sizes[0] * tiles[0] * tiles[1] * teams);
+         static_cast<double>(conv_.input.sizes[0] * tiles[0] * tiles[1] * teams());
 }
 
 StencilShape StencilTiling::shape(std::int64_t resident_threads) const {
   const Pair per_image = tiles_per_image();
   const std::int64_t tiles = conv_.input.sizes[0] * per_image[0] * per_image[1];
-  const std::int64_t teams = conv_.channels() / channels_;
   // Whole waves of blocks, in which all threads have as many tiles.
-  const std::int64_t waves =
-      std::clamp<std::int64_t>(tiles * teams / (resident_threads * kTilesPerThread), 1, kMostWaves);
+  const std::int64_t waves = std::clamp<std::int64_t>(
+      tiles * teams() / (resident_threads * kTilesPerThread), 1, kMostWaves);
   const std::int64_t unit = conv_.channels_last ? 1 : kWarp;
-  const std::int64_t most = std::max(unit, waves * resident_threads / teams / unit * unit);
+  const std::int64_t most = std::max(unit, waves * resident_threads / teams() / unit * unit);
   const std::int64_t workers = round_up(ceil_div(tiles, ceil_div(tiles, most)), unit);
   const auto narrow = [](std::int64_t value) { return static_cast<unsigned>(value); };
   return {.channels = narrow(conv_.channels()),
@@ -164,7 +162,7 @@ StencilShape StencilTiling::shape(std::int64_t resident_threads) const {
 }
 
 std::int64_t StencilTiling::blocks(const StencilShape& shape) const {
-  return ceil_div(shape.workers * (conv_.channels() / channels_), kThreads);
+  return ceil_div(shape.workers * teams(), kThreads);
 }
 
 std::int64_t StencilTiling::shares(const StencilShape& shape) const {

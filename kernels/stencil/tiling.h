@@ -42,6 +42,8 @@ class StencilTiling {
   StencilTiling(Convolution conv, Pair tile, std::int64_t channels);
 
   std::int64_t taps() const { return conv_.kernel()[0] * conv_.kernel()[1]; }
+  /// The threads that share their channels make a team.
+  std::int64_t teams() const { return conv_.channels() / channels_; }
   /// The inputs that the tile's strides step over.
   Pair input_tile() const { return {tile_[0] * conv_.stride[0], tile_[1] * conv_.stride[1]}; }
   /// What a tile reads of the input, or in a backward pass of the incoming gradient.
