@@ -1,7 +1,7 @@
 // The arithmetic of batch and group norm, whatever the layout.
 //
-// Variants: T, Parameter, Real, kBackward, kWidth, kThreads. Real is what single elements are
-// computed in: fp32 for 16-bit data and fp64 for fp32 data.
+// Variants: T, Parameter, Real, kBackward, kWidth, kThreads, kLanes. Real is what single elements
+// are computed in: fp32 for 16-bit data and fp64 for fp32 data.
 //
 // Squares are never taken about zero, which would cancel for data far from it. A thread takes them
 // about the first element that it sees, and then moves them, in fp64, to an origin: the first

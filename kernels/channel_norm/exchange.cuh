@@ -47,16 +47,18 @@ int gather(const Sums* published, unsigned parts, int patience, WeightOf weight_
   return -1;
 }
 
-// Fetches `tile_of(own_part)`, and returns the weighted total of the sums of all parts.
+// The block's teams hold the parts from `own_first` on; `tile_of` is empty past the last part.
+// Fetches those, and returns the weighted total of the sums of all parts.
 template <typename TileOf, typename WeightOf>
-Sums exchange(const NormData& data, Sums* published, unsigned parts, unsigned own_part,
+Sums exchange(const NormData& data, Sums* published, unsigned parts, unsigned own_first,
               int patience, float origin, TileOf tile_of, WeightOf weight_of) {
   Sums sums;
-  unsigned part = own_part;
+  unsigned first = own_first;
   while (true) {
+    const unsigned part = first + own_team();
     tile_of(part).fetch(data);
     sums = tile_of(part).sum(origin);
-    if (threadIdx.x == 0) {
+    if (own_lane() == 0 && part < parts) {
       publish(published + part, sums);
     }
     __syncthreads();
@@ -64,11 +66,11 @@ Sums exchange(const NormData& data, Sums* published, unsigned parts, unsigned ow
     if (!__syncthreads_or(missing >= 0)) {
       break;
     }
-    part = reduce<kThreads>(float(missing), Max());
+    first = unsigned(reduce<kThreads>(float(missing), Max())) / kTeams * kTeams;
     patience = 0;
   }
-  if (part != own_part) {
-    tile_of(own_part).fetch(data);
+  if (first != own_first) {
+    tile_of(own_first + own_team()).fetch(data);
   }
   return reduce<kThreads>(sums, AddSums());
 }

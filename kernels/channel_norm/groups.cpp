@@ -7,6 +7,7 @@
 #include "kernels/channel_norm/sources.h"
 #include "kernels/channel_norm/tiles.h"
 #include "kernels/cuda/kernel.h"
+#include "kernels/integer_math.h"
 #include "kernels/optional_tensors.h"
 #include "references/normalization.h"
 #include "references/registry.h"
@@ -16,26 +17,48 @@ namespace {
 
 using namespace normalization;
 
-unsigned threads_for(const Tiles& tiles) {
-  constexpr unsigned kBytesPerThread = 128;
-  return std::clamp(std::bit_floor(tiles.bytes / kBytesPerThread), 32U, 128U);
-}
+/// A block, each of whose teams holds a tile.
+struct Block {
+  Block(const GroupNorm& norm, const Tiles& cut, std::int64_t most_bytes) : tiles(cut) {
+    constexpr unsigned kBytesPerThread = 128;
+    constexpr unsigned kMostThreads = 128;
+    constexpr unsigned kFewestLanes = 8;  // these still read whole cache lines
+    if (tiles.parts == 1) {
+      const auto fitting =
+          std::clamp<unsigned>(most_bytes / tiles.bytes, 1, kMostThreads / kFewestLanes);
+      teams = std::bit_floor(fitting);
+      // The last block of a group has shared memory for its idle teams too.
+      while (4 * round_up(norm.group_channels, teams) > 5 * norm.group_channels) {
+        teams /= 2;
+      }
+    }
+    threads = std::clamp(std::bit_floor(bytes() / kBytesPerThread),
+                         std::max(32U, teams * kFewestLanes), kMostThreads);
+  }
+
+  unsigned bytes() const { return teams * tiles.bytes; }
+
+  Tiles tiles;
+  unsigned teams = 1;
+  unsigned threads;
+};
 
 class GroupsPlan final : public Plan {
  public:
-  GroupsPlan(GroupNorm norm, const Tiles& tiles, const Kernel& kernel)
+  GroupsPlan(GroupNorm norm, const Block& block, const Kernel& kernel)
       : norm_(std::move(norm)),
-        tiling_(tiles.tiling),
+        tiling_(block.tiles.tiling),
         kernel_(kernel),
         shape_{.outer = norm_.batch,
                .channels = norm_.channels,
                .plane = norm_.plane,
                .inverse_count = 1 / static_cast<double>(norm_.group_channels * norm_.plane),
-               .parts = static_cast<unsigned>(tiles.parts),
+               .parts = static_cast<unsigned>(block.tiles.parts),
                .group_channels = static_cast<unsigned>(norm_.group_channels)},
-        geometry_{.grid = dim3(norm_.batch * norm_.channels * tiles.parts),
-                  .block = dim3(threads_for(tiles)),
-                  .shared_bytes = tiles.bytes} {}
+        geometry_{.grid = dim3(norm_.batch * norm_.channels / norm_.group_channels *
+                               ceil_div(norm_.group_channels * block.tiles.parts, block.teams)),
+                  .block = dim3(block.threads),
+                  .shared_bytes = block.bytes()} {}
 
   Outputs run(const Call& call, Memory& memory) const override {
     const auto in = [&](int input) { return address_of(*call.inputs[input]); };
@@ -56,11 +79,11 @@ class GroupsPlan final : public Plan {
       data.rstd = add_output(outputs, memory, norm_.statistic);
       data.eps = call.scalars[0];
     }
-    const std::int64_t blocks = geometry_.grid.x;
-    const c10::DataPtr scratch = memory.scratch(blocks * std::int64_t{sizeof(Sums)});
+    const std::int64_t tiles = norm_.batch * norm_.channels * shape_.parts;
+    const c10::DataPtr scratch = memory.scratch(tiles * std::int64_t{sizeof(Sums)});
     data.sums = static_cast<Sums*>(scratch.get());
 
-    mark_missing(data.sums, blocks);
+    mark_missing(data.sums, tiles);
     kernel_.launch(geometry_, Phase::kWhole, data, shape_, tiling_);
     if (norm_.mask > kOfInput) {
       kernel_.launch({.grid = dim3(norm_.channels), .block = geometry_.block}, Phase::kFinish, data,
@@ -85,19 +108,19 @@ class Groups final : public Implementation {
   std::string fingerprint() const override { return channel_norm_fingerprint(); }
 
   bool supports(const Case& c) const override {
-    constexpr std::int64_t kSmallestPlane = 32;  // a block has at least a warp
+    constexpr std::int64_t kSmallestPlane = 32;  // each plane has sums of its own
     return GroupNorm(c).plane >= kSmallestPlane && !configurations(c).empty();
   }
 
   std::vector<Configuration> configurations(const Case& c) const override {
     std::vector<Configuration> found;
-    std::vector<std::int64_t> parts;
+    std::vector<unsigned> bytes;
     for (const int tile : {32, 16, 8}) {
       const Configuration configuration{{"tile", tile}};
-      const auto tiles = tiles_of(c, configuration);
-      if (tiles && std::ranges::count(parts, tiles->parts) == 0) {
+      const auto block = block_of(c, configuration);
+      if (block && std::ranges::count(bytes, block->bytes()) == 0) {
         found.push_back(configuration);
-        parts.push_back(tiles->parts);
+        bytes.push_back(block->bytes());
       }
     }
     return found;
@@ -105,14 +128,15 @@ class Groups final : public Implementation {
 
   std::unique_ptr<Plan> prepare(const Case& c, const Configuration& configuration,
                                 Wait wait) const override {
-    const auto tiles = tiles_of(c, configuration);
-    if (!tiles) {
+    const auto block = block_of(c, configuration);
+    if (!block) {
       return nullptr;
     }
     const GroupNorm norm(c);
-    const auto kernel = Kernel::load(group_norm_source(norm, static_cast<int>(threads_for(*tiles))),
-                                     c.device, wait);
-    return kernel ? std::make_unique<GroupsPlan>(norm, *tiles, *kernel) : nullptr;
+    const auto kernel = Kernel::load(
+        group_norm_source(norm, static_cast<int>(block->threads), static_cast<int>(block->teams)),
+        c.device, wait);
+    return kernel ? std::make_unique<GroupsPlan>(norm, *block, *kernel) : nullptr;
   }
 
   Features features(const Case& /*c*/, const Configuration& configuration) const override {
@@ -120,13 +144,14 @@ class Groups final : public Implementation {
   }
 
  private:
-  static std::optional<Tiles> tiles_of(const Case& c, const Configuration& configuration) {
+  static std::optional<Block> block_of(const Case& c, const Configuration& configuration) {
     const GroupNorm norm(c);
     const std::int64_t pack_bytes = norm.width * norm.x.element_size() * (norm.backward ? 2 : 1);
     const auto tiles = Tiles::cut(1, norm.plane / norm.width, 0, pack_bytes, configuration);
     const bool fits = tiles && norm.batch * norm.channels * tiles->parts <= kLargestIndex &&
                       tiles->stay_on_chip(norm.group_channels, c.device);
-    return fits ? tiles : std::nullopt;
+    return fits ? std::optional(Block(norm, *tiles, configuration.get("tile") * kKibibyte))
+                : std::nullopt;
   }
 };
 

@@ -1,4 +1,4 @@
-// Group norm. A block holds one tile of one plane, so it has a single weight and bias, and the sums
+// Group norm. A team holds one tile of one plane, so it has a single weight and bias, and the sums
 // that it publishes are also its share of their gradients.
 
 #include "kernels/channel_norm/exchange.cuh"
@@ -31,15 +31,18 @@ extern "C" __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
   }
   // Groups and planes are counted through the whole batch.
   const unsigned parts = shape.group_channels * shape.parts;
-  const unsigned group = blockIdx.x / parts;
-  const unsigned own_part = blockIdx.x % parts;
+  const unsigned blocks = (parts + kTeams - 1) / kTeams;
+  const unsigned group = blockIdx.x / blocks;
+  const unsigned own_first = blockIdx.x % blocks * kTeams;
+  const unsigned own_part = own_first + own_team();
   const unsigned first_plane = group * shape.group_channels;
   const unsigned first_channel = first_plane % unsigned(shape.channels);
   const auto tile = [&](unsigned part) {
-    return Tile(shape, tiling, first_plane + part / shape.parts, part % shape.parts);
+    return Tile(shape, tiling, first_plane + part / shape.parts, part % shape.parts,
+                kTeams == 1 || part < parts);
   };
   const auto parameter_of = [&](const void* vector, unsigned part, float absent) {
-    return parameter(vector, first_channel + part / shape.parts, absent);
+    return parameter(vector, first_channel + min(part, parts - 1) / shape.parts, absent);
   };
 
   const float origin =
@@ -48,7 +51,7 @@ extern "C" __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
   const float bias = kBackward ? 0 : parameter_of(data.bias, own_part, 0);
   const float rstd = kBackward ? read<T>(data.saved_rstd, group) : 0;
   const Sums sums =
-      exchange(data, data.sums + group * parts, parts, own_part, tiling.patience, origin, tile,
+      exchange(data, data.sums + group * parts, parts, own_first, tiling.patience, origin, tile,
                [&](unsigned part) { return kBackward ? parameter_of(data.weight, part, 1) : 1; });
 
   auto* const out = static_cast<Elements*>(data.out);
@@ -57,7 +60,7 @@ extern "C" __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
                          out);
   } else {
     const Moments moments(sums, origin, shape.inverse_count, data.eps);
-    if (own_part == 0 && threadIdx.x == 0) {
+    if (own_first == 0 && threadIdx.x == 0) {
       write<T>(data.mean, group, moments.mean);
       write<T>(data.rstd, group, moments.rstd);
     }

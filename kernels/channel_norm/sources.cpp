@@ -7,7 +7,7 @@ namespace {
 
 template <typename Norm>
 KernelSource source_of(const char* entry, SourceFile file, const Norm& norm, int width, int threads,
-                       int blocks) {
+                       int blocks, int teams = 1) {
   return {.entry = entry,
           .prelude = Prelude()
                          .type("T", norm.x.dtype)
@@ -16,6 +16,7 @@ KernelSource source_of(const char* entry, SourceFile file, const Norm& norm, int
                          .constant("kBackward", norm.backward ? 1 : 0)
                          .constant("kWidth", width)
                          .constant("kThreads", threads)
+                         .constant("kLanes", threads / teams)
                          .constant("kBlocksPerMultiprocessor", blocks)
                          .text(),
           .file = file,
@@ -61,12 +62,12 @@ KernelSource batch_norm_columns_source(const BatchNorm& norm) {
   return source_of("batch_norm_columns", file, norm, norm.row_width, kColumnThreads, 2);
 }
 
-KernelSource group_norm_source(const GroupNorm& norm, int threads) {
+KernelSource group_norm_source(const GroupNorm& norm, int threads, int teams) {
   const SourceFile file{
       "groups.cu",
 #include "kernels/channel_norm/groups.cu.inc"
   };
-  return source_of("group_norm", file, norm, norm.width, threads, 1024 / threads);
+  return source_of("group_norm", file, norm, norm.width, threads, 1024 / threads, teams);
 }
 
 std::string channel_norm_fingerprint() {

@@ -14,7 +14,7 @@ inline constexpr int kTileBlocks = 6;
 
 KernelSource batch_norm_planes_source(const BatchNorm& norm, int threads);
 KernelSource batch_norm_columns_source(const BatchNorm& norm);
-KernelSource group_norm_source(const GroupNorm& norm, int threads);
+KernelSource group_norm_source(const GroupNorm& norm, int threads, int teams);
 std::string channel_norm_fingerprint();
 
 }  // namespace simmer::kernels

@@ -1,8 +1,14 @@
-// A block's part of one channel, held in shared memory.
+// A team's part of one channel, held in shared memory. A team is kLanes threads: the whole block,
+// unless tiles are small.
 
 #pragma once
 
 #include "kernels/channel_norm/arithmetic.cuh"
+
+constexpr int kTeams = kThreads / kLanes;
+
+inline unsigned own_team() { return kTeams == 1 ? 0 : threadIdx.x / kLanes; }
+inline unsigned own_lane() { return kTeams == 1 ? threadIdx.x : threadIdx.x % kLanes; }
 
 extern __shared__ Pack<int, 4> tile_memory[];
 
@@ -30,12 +36,14 @@ inline void await_copies() {
 // Each thread touches only its own packs, so no barrier is needed between these steps.
 class Tile {
  public:
-  Tile(const NormShape& shape, const PlaneTiling& tiling, unsigned channel, unsigned part)
+  Tile(const NormShape& shape, const PlaneTiling& tiling, unsigned channel, unsigned part,
+       bool exists = true)
       : tiling_(tiling),
         base_(channel * (shape.plane / kWidth)),
         first_(part * tiling.tile_length),
-        length_(min(tiling.tile_length, tiling.channel_length - first_)),
-        x_(reinterpret_cast<Elements*>(tile_memory)),
+        length_(exists ? min(tiling.tile_length, tiling.channel_length - first_) : 0),
+        x_(reinterpret_cast<Elements*>(tile_memory) +
+           own_team() * tiling.tile_length * (kBackward ? 2 : 1)),
         grad_(kBackward ? x_ + tiling.tile_length : x_) {}
 
   void fetch(const NormData& data) const {
@@ -48,10 +56,10 @@ class Tile {
 
   // Every thread must call.
   Sums sum(float origin) const {
-    Accumulator total{kBackward || threadIdx.x >= length_ ? origin : to_float(x_[threadIdx.x][0])};
+    Accumulator total{kBackward || own_lane() >= length_ ? origin : to_float(x_[own_lane()][0])};
     unsigned count = 0;
 #pragma unroll 2
-    for (unsigned i = threadIdx.x; i < length_; i += kThreads, count += kWidth) {
+    for (unsigned i = own_lane(); i < length_; i += kLanes, count += kWidth) {
       const Elements x = x_[i];
       const Elements grad = grad_[i];
       Accumulator pack{total.centre};  // short chains of additions round less
@@ -62,12 +70,12 @@ class Tile {
       total.first += pack.first;
       total.second += pack.second;
     }
-    return reduce<kThreads>(total.about(origin, count), AddSums());
+    return reduce<kLanes>(total.about(origin, count), AddSums());
   }
 
   void apply(const Coefficients coefficients, Elements* out) const {
 #pragma unroll 2
-    for (unsigned i = threadIdx.x; i < length_; i += kThreads) {
+    for (unsigned i = own_lane(); i < length_; i += kLanes) {
       const Elements x = x_[i];
       const Elements grad = grad_[i];
       Elements result;
@@ -87,24 +95,24 @@ class Tile {
   }
 
   void fetch(const Elements* from, Elements* to) const {
-    unsigned i = threadIdx.x;
+    unsigned i = own_lane();
     if constexpr (sizeof(Elements) < 4) {
       // Too narrow for an asynchronous copy: many loads are issued before the first is stored.
       constexpr int kBatch = 8;
-      for (; i + (kBatch - 1) * kThreads < length_; i += kBatch * kThreads) {
+      for (; i + (kBatch - 1) * kLanes < length_; i += kBatch * kLanes) {
         Elements batch[kBatch];
 #pragma unroll
         for (int k = 0; k < kBatch; ++k) {
-          batch[k] = from[offset(i + k * kThreads)];
+          batch[k] = from[offset(i + k * kLanes)];
         }
 #pragma unroll
         for (int k = 0; k < kBatch; ++k) {
-          to[i + k * kThreads] = batch[k];
+          to[i + k * kLanes] = batch[k];
         }
       }
     }
 #pragma unroll 2
-    for (; i < length_; i += kThreads) {
+    for (; i < length_; i += kLanes) {
       copy_to_shared(to + i, from + offset(i));
     }
   }

@@ -13,7 +13,6 @@
 namespace simmer::kernels {
 namespace {
 
-constexpr std::int64_t kKibibyte = 1024;
 constexpr std::int64_t kLargestTile = 44;  // needs no permission for more shared memory
 constexpr std::int64_t kPatience = 256;    // a few hundred microseconds
 

@@ -11,6 +11,7 @@
 
 namespace simmer::kernels {
 
+inline constexpr std::int64_t kKibibyte = 1024;
 /// Of a block, or of a pack in its channel.
 inline constexpr std::int64_t kLargestIndex = std::numeric_limits<std::int32_t>::max();
 

@@ -95,6 +95,27 @@ class NormKernels : public OnEachDevice {
     });
   }
 
+  static void expect_same_bits_without_patience(const Layer& layer) {
+    in_trial([&](auto& context) {
+      for (const int pass : {0, 1}) {
+        Case c = layer.parsed(pass);
+        c.device = device();
+        const Implementation& ours = *Registry::built_in().implementations(c).back();
+        Configuration configuration = ours.configurations(c).front();
+        const auto patient = ours.prepare(c, configuration, Wait::kYes);
+        configuration.add("patience", 0);
+        const auto hasty = ours.prepare(c, configuration, Wait::kYes);
+        tuner::Shadow data = tuner::Validator(c, context, 1).generate(0);
+        TorchMemory memory(c.device);
+        const Outputs expected = patient->run(data.operands().call(), memory);
+        const Outputs found = hasty->run(data.operands().call(), memory);
+        for (std::size_t i = 0; i < expected.size(); ++i) {
+          EXPECT_TRUE(found[i].equal(expected[i])) << c.text() << ": result " << i;
+        }
+      }
+    });
+  }
+
  private:
   std::mt19937 random_{1};  // NOLINT(bugprone-random-generator-seed)
 };
@@ -133,24 +154,7 @@ TEST_P(BatchNormKernels, ChannelsTooLargeToStayOnChip) {
 }
 
 TEST_P(BatchNormKernels, BlocksThatDoNotWaitForOneAnotherGiveTheSameBits) {
-  in_trial([](auto& context) {
-    for (const int pass : {0, 1}) {
-      Case c = batch_norm("bf16[64,40,56,56]").parsed(pass);
-      c.device = device();
-      const Implementation& planes = *Registry::built_in().implementations(c).back();
-      Configuration configuration = planes.configurations(c).front();
-      const auto patient = planes.prepare(c, configuration, Wait::kYes);
-      configuration.add("patience", 0);
-      const auto hasty = planes.prepare(c, configuration, Wait::kYes);
-      tuner::Shadow data = tuner::Validator(c, context, 1).generate(0);
-      TorchMemory memory(c.device);
-      const Outputs expected = patient->run(data.operands().call(), memory);
-      const Outputs found = hasty->run(data.operands().call(), memory);
-      for (std::size_t i = 0; i < expected.size(); ++i) {
-        EXPECT_TRUE(found[i].equal(expected[i])) << c.text() << ": result " << i;
-      }
-    }
-  });
+  expect_same_bits_without_patience(batch_norm("bf16[64,40,56,56]"));
 }
 
 TEST_P(BatchNormKernels, OffsetsPast32Bits) {
@@ -175,6 +179,15 @@ TEST_P(BatchNormKernels, RandomCases) {
 
 TEST_P(GroupNormKernels, PlanesOfOneTileAndOfMany) {
   expect_served({group_norm("f32[16,320,32,32]", 32), group_norm("bf16[4,256,160,160]", 64)});
+}
+
+TEST_P(GroupNormKernels, SmallPlanesThatShareABlock) {
+  expect_served({group_norm("f32[8,1280,16,16]", 16), group_norm("bf16[16,448,8,8]", 32),
+                 group_norm("f16[9,120,32,32]", 4), group_norm("bf16[16,232,7,7]", 8)});
+}
+
+TEST_P(GroupNormKernels, BlocksThatDoNotWaitForOneAnotherGiveTheSameBits) {
+  expect_same_bits_without_patience(group_norm("f32[32,1232,16,16]", 16));
 }
 
 TEST_P(GroupNormKernels, OddPlanesMasksAndMisalignedData) {
@@ -259,8 +272,9 @@ TEST(NormSources, BatchNormCompiles) {
 
 TEST(NormSources, GroupNormCompiles) {
   for (const Layer& layer : {group_norm("f32[2,4,64]", 2), group_norm("bf16[2,4,33]", 2)}) {
-    EXPECT_NE(kernels::compile(kernels::group_norm_source(GroupNorm(layer.parsed(0)), 32), 80), "");
-    EXPECT_NE(kernels::compile(kernels::group_norm_source(GroupNorm(layer.parsed(1)), 128), 90),
+    EXPECT_NE(kernels::compile(kernels::group_norm_source(GroupNorm(layer.parsed(0)), 32, 1), 80),
+              "");
+    EXPECT_NE(kernels::compile(kernels::group_norm_source(GroupNorm(layer.parsed(1)), 128, 16), 90),
               "");
   }
 }
