@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "tuner/candidate.h"
+#include "tuner/clock.h"
 #include "tuner/fork_gate.h"
 #include "tuner/log.h"
 #include "tuner/quiet_thread.h"
@@ -18,6 +19,7 @@ namespace {
 constexpr int kFewestCores = 8;
 /// Enough to keep the threads busy, and few enough to follow a change of the order soon.
 constexpr std::size_t kCasesAtOnce = 3;
+constexpr double kCalmUs = kSecond;
 
 /// The trial meets the same failure, and reports it.
 void attempt(const CaseState& state, Processor::Body body) try {
@@ -33,7 +35,7 @@ void attempt(const CaseState& state, Processor::Body body) try {
 bool Precompiler::has_spare_cores() { return tbb::info::default_concurrency() >= kFewestCores; }
 
 void Precompiler::expect(std::vector<Queue::Item> upcoming) {
-  if (!is_enabled_) {
+  if (!is_enabled_ || coarse_now_us() - last_new_case_us_ < kCalmUs) {
     return;
   }
   std::erase_if(upcoming, [&](const Queue::Item& state) {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <atomic>
+#include <limits>
 #include <mutex>
 #include <vector>
 
@@ -19,6 +21,9 @@ class Precompiler {
 
   /// Replaces those that it was told of before, unless there are none.
   void expect(std::vector<Queue::Item> upcoming);
+  /// Keeps it from starting for a while. For a new shape the job's own libraries may compile, as
+  /// cuDNN does, and beside these threads that takes twice as long.
+  void note_new_case(double now) { last_new_case_us_ = now; }
   bool is_asleep() const { return worker_.is_asleep(); }
   /// As Worker::stop().
   bool stop(double timeout_us) { return worker_.stop(timeout_us); }
@@ -31,6 +36,7 @@ class Precompiler {
 
   const Registry& registry_;
   const bool is_enabled_;
+  std::atomic<double> last_new_case_us_ = -std::numeric_limits<double>::infinity();
   std::mutex mutex_;
   std::vector<Queue::Item> upcoming_;
   Worker worker_{[this] { return step(); }};  // last, so that it stops first

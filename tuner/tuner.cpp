@@ -67,6 +67,7 @@ std::shared_ptr<CaseState> Tuner::admit(Case c, bool deterministic) {
   state->class_activity = site.activity_of(op.name() + " " + state->class_text, now);
   state->class_activity->cases.add();
   state->class_activity->arrivals.tick(now);
+  precompiler_.note_new_case(now);
 
   if (state->repeatable && !cache_is_overdue_ && !site.await_load(kLongestCacheWaitUs)) {
     cache_is_overdue_ = true;

@@ -83,6 +83,18 @@ TEST_F(Precompiling, EachConfigurationOfAWaitingCaseIsCompiledOnce) {
   EXPECT_TRUE(calling->seen().empty());
 }
 
+TEST_F(Precompiling, NothingIsCompiledWhileTheJobMeetsNewShapes) {
+  tuner::Precompiler precompiler(registry, true);
+  const auto waiting = case_of(1);
+  const double minute_us = 60 * tuner::kSecond;
+  precompiler.note_new_case(tuner::coarse_now_us() + minute_us);  // recent however slow the test
+  finish(precompiler, {waiting});
+  EXPECT_TRUE(compiling->seen().empty());
+  precompiler.note_new_case(tuner::coarse_now_us() - minute_us);
+  finish(precompiler, {waiting});
+  EXPECT_EQ(compiling->seen(), (Compiling::Seen{{1, 1}, {1, 2}}));
+}
+
 TEST_F(Precompiling, NothingIsCompiledWithoutSpareCoresOrAfterTheEnd) {
   tuner::Precompiler crowded(registry, false);
   finish(crowded, {case_of(1)});
