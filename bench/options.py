@@ -39,6 +39,7 @@ class Options:
     tuning_steps: int = 300
     tuning_seconds: float = 15
     varlen_steps: int = 45
+    varlen_seconds: float = 60
     profile: tuple[str, ...] = ()
     finetune_steps: int = 60
     ranks: int = 1
@@ -125,6 +126,11 @@ def build_parser() -> argparse.ArgumentParser:
             command.add_argument("--bin-dir", type=Path, help="the built programs (build/bin)")
     commands["speed"].add_argument(
         "--varlen-steps", type=positive, help=f"all that varlen trains ({Options.varlen_steps})"
+    )
+    commands["speed"].add_argument(
+        "--varlen-seconds",
+        type=positive,
+        help=f"after which a variant starts no further step of varlen ({Options.varlen_seconds})",
     )
     commands["speed"].add_argument(
         "--profile",

@@ -1,5 +1,6 @@
 """The main process's handle on a Trainer, and its record of all that the Trainer did."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Concatenate, ParamSpec, TypeVar
@@ -46,14 +47,14 @@ class Run:
             except BenchError as error:
                 self.error = self.error or f"cannot list the cache: {error}"
 
-    def train(self, steps: int) -> list[float]:
+    def train(self, steps: int, most_seconds: float = math.inf) -> list[float]:
         """Return the times of these steps."""
-        return self._keep(self._call(Trainer.train, steps))
+        return self._keep(self._call(Trainer.train, steps, most_seconds))
 
-    def measure(self, steps: int) -> list[float]:
+    def measure(self, steps: int, most_seconds: float = math.inf) -> list[float]:
         """Train, and note the peak memory of these steps and Simmer's account of them."""
         before = self.counters
-        step_ms = self.train(steps)
+        step_ms = self.train(steps, most_seconds)
         if self.counters and step_ms:
             self.estimated_saving_ms, self.tuning_ms = (
                 1000 * (self.counters[name] - before.get(name, 0)) / len(step_ms)

@@ -1,5 +1,6 @@
 """One job under one variant. A Trainer changes process-wide settings, so it lives in a Worker."""
 
+import math
 import os
 import time
 from dataclasses import dataclass
@@ -115,11 +116,15 @@ class Trainer:
         self._forward: Forward = torch.compile(model) if setup.variant.compiled else model
         self._optimizer = torch.optim.AdamW(model.parameters(), lr=setup.learning_rate)
 
-    def train(self, steps: int) -> list[Step]:
-        """Also restarts the count of peak memory."""
+    def train(self, steps: int, most_seconds: float = math.inf) -> list[Step]:
+        """Also restarts the count of peak memory. Two steps run however long they take."""
         if self._on_gpu:
             torch.cuda.reset_peak_memory_stats()
-        return [self._step() for _ in range(steps)]
+        done: list[Step] = []
+        deadline = time.monotonic() + most_seconds
+        while len(done) < steps and (len(done) < 2 or time.monotonic() < deadline):
+            done.append(self._step())
+        return done
 
     def train_until_idle(self, most_steps: int, most_seconds: float) -> list[Step]:
         """Train until Simmer has nothing left to tune, or a cap is reached."""

@@ -45,9 +45,11 @@ def fixed_shape_figures(
 
 def varlen_figures(run: Run, stock: Run) -> Json:
     """Means over the same steps, since each step has its own length and so its own cost."""
+    shared = min(len(run.step_ms), len(stock.step_ms)) or len(run.step_ms)
+    own_ms, stock_ms = run.step_ms[:shared], stock.step_ms[:shared]
 
     def compare(steps: slice) -> Json:
-        own, theirs = run.step_ms[steps], stock.step_ms[steps]
+        own, theirs = own_ms[steps], stock_ms[steps]
         if not own or not theirs:
             return {"ms": fmean(own)} if own else {}
         return {"ms": fmean(own), "stock_ms": fmean(theirs), "ratio": fmean(theirs) / fmean(own)}
@@ -55,8 +57,8 @@ def varlen_figures(run: Run, stock: Run) -> Json:
     figures = compare(slice(1, None))
     figures["early"] = compare(slice(1, EARLY_STEPS))
     figures["late"] = compare(slice(EARLY_STEPS, None))
-    if run.counters and stock.step_ms:
-        figures["worst_lag"] = asdict(worst_lag(run.step_ms, stock.step_ms))
+    if run.counters and stock_ms:
+        figures["worst_lag"] = asdict(worst_lag(own_ms, stock_ms))
     if run.counters and run.setup.variant.keeps_the_model:
         # Unlike a median, a mean includes what tuning costs.
         figures["estimated_gain_ms"] = run.estimated_saving_ms - run.tuning_ms
@@ -148,11 +150,13 @@ class Comparison:
         runs = []
         for variant in (STOCK, *self._variants):
             with self._start(variant) as run:
-                run.measure(self._options.varlen_steps)
+                run.measure(self._options.varlen_steps, self._options.varlen_seconds)
                 run.profile_if_asked()
             runs.append(run)
             figures = varlen_figures(run, stock=runs[0])
             self._print(run, figures, runs[0], loss_step=self._options.varlen_steps)
+            if 0 < len(run.step_ms) < self._options.varlen_steps:
+                print(f"    stopped after {len(run.step_ms)} steps; see --varlen-seconds")
             self._save(run, figures)
 
     def _print(self, run: Run, figures: Json, stock: Run, loss_step: int) -> None:

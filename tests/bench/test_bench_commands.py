@@ -60,6 +60,16 @@ def test_speed_compares_cold_and_warm_with_stock(tmp_path: Path) -> None:
 
 @needs_models
 @needs_simmer
+def test_a_varlen_that_runs_out_of_time_is_compared_on_the_steps_that_both_did(tmp_path):
+    endless = ["--varlen-steps=1000000", "--varlen-seconds=1"]
+    stock, cold = bench(tmp_path, *TOY, "--jobs=varlen", "--variants=cold", *endless)
+    shared = min(len(stock["step_ms"]), len(cold["step_ms"]))
+    stock_ms, cold_ms = (sum(run["step_ms"][1:shared]) for run in (stock, cold))
+    assert cold["figures"]["ratio"] == pytest.approx(stock_ms / cold_ms)
+
+
+@needs_models
+@needs_simmer
 def test_a_shipped_bundle_serves_a_frozen_job(tmp_path: Path) -> None:
     until_idle = ["--tuning-steps=100000", "--tuning-seconds=20"]
     arguments = ["--jobs=gpt2", "--variants=cold,shipped", f"--cache-dir={tmp_path}"]
