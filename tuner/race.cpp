@@ -11,7 +11,7 @@ namespace {
 constexpr double kUsualSlotUs = 3 * kMillisecond;
 constexpr int kMostLapsFactor = 3;
 constexpr int kAttempts = 3;
-constexpr double kUsualHostUs = 30;
+constexpr double kHostGuessUs = 30;
 constexpr double kMarkerHostUs = 5;
 constexpr double kLongestLeadInUs = 5 * kMillisecond;
 
@@ -24,7 +24,7 @@ double Race::device_guess_us(const Contender& contender) const {
 void Race::run(std::span<Contender* const> contenders, int fewest_laps) {
   double lap_us = 0;
   for (const Contender* contender : contenders) {
-    lap_us += std::max(device_guess_us(*contender), kUsualHostUs);
+    lap_us += std::max(device_guess_us(*contender), kHostGuessUs);
   }
   const int laps = std::clamp(static_cast<int>(kUsualSlotUs / std::max(lap_us, 1.0)), fewest_laps,
                               fewest_laps * kMostLapsFactor);
@@ -54,7 +54,7 @@ bool Race::time_in_slot(const std::vector<Contender*>& order) {
   for (const Contender* contender : order) {
     const Timing& timing = contender->timing;
     host_us += timing.empty() ? contender->first_host_us : timing.host_us();
-    ahead_us -= kMarkerHostUs + (timing.empty() ? kUsualHostUs : 1.5 * timing.host_us());
+    ahead_us -= kMarkerHostUs + (timing.empty() ? kHostGuessUs : 1.5 * timing.host_us());
     lead_in_us = std::max(lead_in_us, -ahead_us);
     ahead_us += device_guess_us(*contender) / 2;
   }
@@ -65,7 +65,7 @@ bool Race::time_in_slot(const std::vector<Contender*>& order) {
   TorchMemory memory(case_.device);
   std::vector<double> host_readings(order.size());
   const bool quiet = slot_.use(context_, host_us, [&] {
-    processor.stall(std::min(lead_in_us + kUsualHostUs, kLongestLeadInUs));
+    processor.stall(std::min(lead_in_us + kHostGuessUs, kLongestLeadInUs));
     markers_.front()->place();
     for (std::size_t i = 0; i < order.size(); ++i) {
       context_.check();

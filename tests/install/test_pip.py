@@ -46,7 +46,9 @@ class Environment:
 
     def pip_install(self, *arguments):
         # --no-deps, or a wrong requirement would make pip delete files behind the links.
-        run_build(self.python, "-m", "pip", "install", "--no-deps", *arguments)
+        command = (self.python, "-m", "pip", "install", "--no-deps", *arguments)
+        # Packaging is what is tested here, and optimising would take much of the build's time.
+        run_build(*command, SKBUILD_CMAKE_BUILD_TYPE="Unoptimised")
 
 
 @pytest.fixture(scope="module")

@@ -1,6 +1,14 @@
 # `tools/dev sanitize`: the tests that need no GPU, with our own code instrumented. They share this
 # build's other objects, since a whole build for each sanitizer would take three times as long.
 
+# Each of these folders is compiled as one unit, in a quarter of the time, so the names that its
+# files keep to themselves must differ. Those of the ops repeat by design.
+foreach(folder cache model tuner tests/cache tests/model tests/runtime tests/tuner)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/${folder}/*.cpp)
+  string(MAKE_C_IDENTIFIER ${folder} unit)
+  set_source_files_properties(${sources} PROPERTIES UNITY_GROUP ${unit})
+endforeach()
+
 # simmer_sanitized(NAME FLAGS flag... LIBRARY regex TESTS regex): the regexes choose among the
 # sources of the layers and of the tests.
 function(simmer_sanitized name)
@@ -37,7 +45,8 @@ function(simmer_sanitized name)
   target_link_options(${target} PRIVATE ${arg_FLAGS} LINKER:--no-as-needed)
   target_link_libraries(${target} PRIVATE simmer_torch Eigen3::Eigen TBB::tbb
     nlohmann_json::nlohmann_json GTest::gmock GTest::gtest_main)
-  set_target_properties(${target} PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+  set_target_properties(${target} PROPERTIES
+    EXPORT_COMPILE_COMMANDS OFF UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
 
   # The whole job installs hooks for good, so it gets a process of its own. The two stress tests
   # would take minutes here.

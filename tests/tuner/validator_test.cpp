@@ -13,13 +13,13 @@ using at::Tensor;
 using testing::HasSubstr;
 
 /// Gets a, b and the poisoned output.
-using Mutant = std::function<void(const Tensor&, const Tensor&, Tensor&)>;
+using Multiplier = std::function<void(const Tensor&, const Tensor&, Tensor&)>;
 
 Tensor product(const Tensor& a, const Tensor& b) { return a.to(at::kDouble).mm(b.to(at::kDouble)); }
 
 class Mutants : public OnEachDevice {
  protected:
-  static std::string verdict(const Mutant& mutant,
+  static std::string verdict(const Multiplier& mutant,
                              const char* text = "bf16[600,2048] bf16[2048,520]",
                              bool exact = false) {
     const Case c = Case::parse(mm_op(), device(), text);
@@ -38,7 +38,7 @@ class Mutants : public OnEachDevice {
   }
 
   /// The right product, and then `fault`.
-  static Mutant then(const Mutant& fault) {
+  static Multiplier then(const Multiplier& fault) {
     return [fault](const Tensor& a, const Tensor& b, Tensor& out) {
       out.copy_(product(a, b));
       fault(a, b, out);
@@ -47,14 +47,14 @@ class Mutants : public OnEachDevice {
 };
 
 TEST_P(Mutants, ACorrectOnePasses) {
-  const Mutant correct = then([](auto&, auto&, auto&) {});
+  const Multiplier correct = then([](auto&, auto&, auto&) {});
   EXPECT_EQ(verdict(correct), "passed");
   EXPECT_EQ(verdict(correct, "f32[1,300] f32[300,1]"), "passed");
   EXPECT_EQ(verdict(correct, "f16[40,32]:[64,2] f16[32,50] -> f16[40,50]:[64,1]@2"), "passed");
 }
 
 TEST_P(Mutants, DroppedTailOfK) {
-  const Mutant drops_one_term = [](auto& a, auto& b, auto& out) {
+  const Multiplier drops_one_term = [](auto& a, auto& b, auto& out) {
     out.copy_(product(a.slice(1, 0, -1), b.slice(0, 0, -1)));
   };
   EXPECT_THAT(verdict(drops_one_term), HasSubstr(" > "));
