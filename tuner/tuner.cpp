@@ -100,6 +100,10 @@ void Tuner::apply(const std::shared_ptr<CaseState>& state, Wait wait) {
   counters_.cases_from_cache.add(decision.is_stored ? 1 : 0);
   publish(*state, std::move(decision.choice));
   state->pending = may_tune;
+  // Calls that came before this decision, as while the cache loads, were not watched.
+  if (may_tune && !state->is_recurring()) {
+    last_young_call_us_.store(coarse_now_us(), std::memory_order_relaxed);
+  }
   if (may_tune && !state->class_activity->is_changing()) {
     note_untuned(state);
   }

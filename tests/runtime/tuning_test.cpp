@@ -253,6 +253,15 @@ TEST_F(Tuning, EvenOneCallLeavesItsCaseInTheCache) {
   EXPECT_EQ(met.at(0).case_text, "f32[2000]");
 }
 
+TEST_F(Tuning, ACaseThatArrivesWhileTheCacheLoadsIsTooYoungToJudge) {
+  plant("quick", taking(0.5, right));
+  Job job = start();
+  const double before_us = tuner::coarse_now_us();
+  step(job)();
+  job.train_until_idle([] {});
+  EXPECT_GT(tuner::coarse_now_us() - before_us, tuner::kSecond);
+}
+
 TEST_F(Tuning, ACaseIsTunedOnRequestWithoutAJobOrABudget) {
   plant("quick", taking(0.5, right));
   plant("wrong", taking(0.1, [](auto& x) { return x.mul(2.01); }));
