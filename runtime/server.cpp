@@ -66,6 +66,7 @@ bool Server::serve_with_key(const Op& op, const Call& call, bool deterministic, 
   memo_.remember(std::move(entry));
   if (state->activity.calls.get() == 0) {
     newcomer_ = state->class_activity;
+    newcomer_left_stock_ = false;
     admitted_us_ = tuner::now_us();
     cases_at_admission_ = tuner_.counters().cases_seen.get();
   }
@@ -91,6 +92,9 @@ bool Server::count_forced(bool is_replaced) {
   if (const double least = newcomer_->first_call_us; was_busy && (least == 0 || us < least)) {
     newcomer_->first_call_us = us;
   }
+  if (was_busy && !newcomer_left_stock_) {
+    newcomer_->stock_first_call_us = us;
+  }
   newcomer_.reset();
 }
 
@@ -114,6 +118,10 @@ bool Server::run(tuner::CaseState& state, const tuner::ChoiceHistory::Entry& ent
   counts_->saved_ns.add_alone(entry.choice.saving_ns);
   state.replaced_calls.add_alone();
   state.saved_ns.add_alone(entry.choice.saving_ns);
+  if (state.activity.calls.get() == 1) [[unlikely]] {
+    newcomer_left_stock_ = true;
+    tuner_.count_spared_setup(state, entry.choice.setup_saving_ns);
+  }
   if (!validated) {
     counts_->unvalidated.add_alone();
   }

@@ -56,6 +56,7 @@ class Server {
   std::shared_ptr<Timeline> timeline_ = Timeline::create();
   /// The class of the new case that this thread called last, until its next call.
   std::shared_ptr<tuner::ClassActivity> newcomer_;
+  bool newcomer_left_stock_ = false;
   double admitted_us_ = 0;
   std::int64_t cases_at_admission_ = 0;
   ThreadMemo memo_;

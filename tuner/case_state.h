@@ -38,6 +38,8 @@ struct ClassActivity {
   /// The shortest time from a new case's call to its thread's next: at least the set-up that each
   /// case costs the job. 0 while unknown.
   std::atomic<double> first_call_us = 0;
+  /// The latest such time where stock served the call.
+  std::atomic<double> stock_first_call_us = 0;
   double stock_setup_us = 0;  // in the last of those trials; the worker's alone
 };
 
@@ -64,6 +66,8 @@ struct CaseState : std::enable_shared_from_this<CaseState> {
   /// The calls that left stock, and what they are estimated to have saved.
   Counter replaced_calls;
   Counter saved_ns;
+  /// What it saved by never making stock set up.
+  std::atomic<std::int64_t> spared_setup_ns = 0;
 
   const Case c;
   /// Bits may not depend on timing: the job is frozen or deterministic.

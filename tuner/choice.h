@@ -22,6 +22,8 @@ struct Choice {
   /// Of the device's time, per call. A cheaper launch gains nothing while the device is busy.
   std::int64_t saving_ns = 0;
   double stock_us = 0;  // as its trial measured it
+  /// Of the time that the device would wait for stock's set-up, once.
+  std::int64_t setup_saving_ns = 0;
 };
 
 /// The choices of one case, newest first. Reading takes no lock; one thread at a time publishes.

@@ -1,6 +1,7 @@
 #include "tuner/chooser.h"
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
 
 #include "references/cold_plan.h"
@@ -56,6 +57,16 @@ double expected_calls(const CaseState& state) {
     return std::numeric_limits<double>::infinity();
   }
   return activity.calls_per_case();
+}
+
+/// How long the job's device would stand idle for a set-up of stock's that a trial has timed.
+double wait_us(const CaseState& state, double setup_us) {
+  // A trial also waits for the job's locks and kernels. The job's own reading does not, but it
+  // lacks the backward pass, which is taken to need no more.
+  if (const double in_job_us = state.class_activity->stock_first_call_us; in_job_us > 0) {
+    setup_us = std::min(setup_us, 2 * in_job_us);
+  }
+  return std::max(0.0, setup_us - state.site.slot().backlog_us());
 }
 
 bool may_serve(const CaseState& state, const Candidate& candidate,
@@ -144,12 +155,15 @@ Decision Chooser::predicted(const CaseState& state, const Implementations& eligi
                             Wait wait) const {
   const Classified subject{state.c, state.class_text};
   const Predictor& predictor = state.site.predictor();
-  for (const auto& [candidate, saving_us] : predictor.picks(subject, expected_calls(state))) {
+  const double calls = expected_calls(state);
+  for (const auto& [candidate, saving_us, setup_saving_us] : predictor.picks(subject, calls)) {
     if (!may_serve(state, candidate, eligible)) {
       continue;
     }
     if (auto plan = prepare_warm(state, candidate, wait)) {
-      return {{candidate, std::move(plan), Evidence::kPredicted, false, as_ns(saving_us)}};
+      Choice choice{candidate, std::move(plan), Evidence::kPredicted, false, as_ns(saving_us)};
+      choice.setup_saving_ns = std::isfinite(calls) ? as_ns(wait_us(state, setup_saving_us)) : 0;
+      return {std::move(choice)};
     }
     if (wait == Wait::kNo) {
       return {.may_improve_with_wait = true};

@@ -14,7 +14,7 @@ std::shared_ptr<CallCounts<Counter>> Counters::lend_call_counts() {
 
 CallCounts<std::int64_t> Counters::calls() const {
   const std::scoped_lock lock(mutex_);
-  CallCounts<std::int64_t> total;
+  CallCounts<std::int64_t> total{.saved_ns = spared_setup_ns.get()};
   for (const auto& counts : call_counts_) {
     for (std::size_t i = 0; i < total.served.size(); ++i) {
       total.served[i] += counts->served[i].get();

@@ -44,6 +44,7 @@ class Counters {
   std::shared_ptr<CallCounts<Counter>> lend_call_counts();
   CallCounts<std::int64_t> calls() const;
 
+  Counter spared_setup_ns;  // calls() adds it to the time saved
   Counter spent_ns;
   Counter trials;
   Counter reviews;

@@ -146,29 +146,29 @@ std::vector<Predictor::Pick> Predictor::picks(const Classified& subject, double 
     return {};
   }
   // The least of them, because the first case also loads libraries and kernels.
-  const auto setup_share_us = [&](const Candidate& candidate) {
+  const auto setup_us = [&](const Candidate& candidate) {
     const auto found = known->recent_setups_us.find(candidate.implementation);
     return found == known->recent_setups_us.end() || found->second.size() < 2
                ? 0
-               : std::ranges::min(found->second) / calls;
+               : std::ranges::min(found->second);
   };
   const CostQuery query(subject, processor_);
   const Pace stock = query.stock(model_);
-  const double stock_us = stock.cost_us() + setup_share_us({});
   std::multimap<double, Pick, std::greater<>> by_cautious_saving;
   for (const auto& [candidate, passes] : known->trusted) {
     if (known->failed.contains(candidate.implementation)) {
       continue;
     }
     const Forecast forecast = query.forecast(model_, candidate);
-    const double setup_us = setup_share_us(candidate);
+    const double setup_saving_us = setup_us({}) - setup_us(candidate);
     const auto saving_us = [&](double deviations) {
-      return stock_us - forecast.beside(stock, deviations).cost_us() - setup_us;
+      return stock.cost_us() - forecast.beside(stock, deviations).cost_us() +
+             (setup_saving_us / calls);
     };
     if (saving_us(kBadLuck) > 0) {
       const double device_saving_us = stock.device_us - forecast.beside(stock).device_us;
       by_cautious_saving.emplace(saving_us(kCaution),
-                                 Pick{candidate, device_saving_us + setup_share_us({}) - setup_us});
+                                 Pick{candidate, device_saving_us, setup_saving_us});
     }
   }
   std::vector<Pick> picks;

@@ -19,7 +19,8 @@ class Predictor {
  public:
   struct Pick {
     Candidate candidate;
-    double saving_us = 0;  // the likeliest, of the device's time and of set-up
+    double saving_us = 0;        // the likeliest, of the device's time per call
+    double setup_saving_us = 0;  // once per case
   };
 
   /// Starts from the shipped prior on the GPUs that it was measured on, and elsewhere from none.

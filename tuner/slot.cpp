@@ -14,6 +14,8 @@ namespace {
 /// A job that calls no op for this long is loading data or saving; the case is tried again later.
 constexpr double kLongestWaitUs = 5 * kSecond;
 constexpr double kLeastPatienceUs = 20 * kMillisecond;
+/// The backlog swings within each step, from nothing to most of the step.
+constexpr int kBacklogReadings = 32;
 
 }  // namespace
 
@@ -44,6 +46,11 @@ bool Slot::unpark(State next) {
   }
   changed_.notify_all();
   return was_parked;
+}
+
+void Slot::note_backlog(double us) {
+  backlog_readings_ = std::min(backlog_readings_ + 1, kBacklogReadings);
+  backlog_us_ = backlog_us() + ((std::max(us, 0.0) - backlog_us()) / backlog_readings_);
 }
 
 bool Slot::use(TrialContext& context, double host_us, Processor::Body launch) {
@@ -79,7 +86,9 @@ bool Slot::use(TrialContext& context, double host_us, Processor::Body launch) {
   const double parked_us = now_us() - parked_at;
   const bool undisturbed = unpark(State::kEnqueued);
   context.await(*end_);
-  context.charge(std::max(parked_us, end_->us_since(*start_)));
+  const double length_us = std::max(parked_us, end_->us_since(*start_));
+  note_backlog(now_us() - parked_at - length_us);
+  context.charge(length_us);
   return undisturbed;
 }
 

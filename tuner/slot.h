@@ -30,17 +30,23 @@ class Slot {
   /// Throws Interrupted if the job grants none.
   bool use(TrialContext& context, double host_us, Processor::Body launch);
 
+  /// The work that the job usually has queued on the device, as its slots found it.
+  double backlog_us() const { return backlog_us_.load(std::memory_order_relaxed); }
+
  private:
   enum class State : std::uint8_t { kClosed, kWanted, kParked, kEnqueued };
 
   /// Whether the job was still parked.
   bool unpark(State next);
+  void note_backlog(double us);
 
   const Processor& processor_;
   std::mutex mutex_;
   std::condition_variable changed_;
   std::atomic<State> state_ = State::kClosed;
   double patience_us_ = 0;
+  std::atomic<double> backlog_us_ = 0;
+  int backlog_readings_ = 0;
   std::unique_ptr<Marker> start_;
   std::unique_ptr<Marker> end_;
 };

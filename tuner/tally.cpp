@@ -103,7 +103,8 @@ void Tally::add(const CaseState& state, Delay delay, Totals& totals) const {
   op.calls += calls;
   op.replaced_calls += replaced;
   if (replaced > 0) {
-    op.saved_ns_by_implementation[last_replacement(state)] += state.saved_ns.get();
+    op.saved_ns_by_implementation[last_replacement(state)] +=
+        state.saved_ns.get() + state.spared_setup_ns;
   }
   totals.uses_gpu = totals.uses_gpu || !state.c.device.is_cpu();
 

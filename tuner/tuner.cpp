@@ -119,6 +119,9 @@ void Tuner::publish(CaseState& state, Choice choice) {
   const bool is_reviewed =
       choice.plan && choice.evidence == Evidence::kMeasured && !state.repeatable;
   state.review_us = is_reviewed ? coarse_now_us() + settings_.first_review_us : 0;
+  if (!choice.plan && state.is_recurring()) {
+    count_spared_setup(state, 0);  // it was only put off
+  }
   state.choices.publish(std::move(choice));
   oversight_.note_choice(state.c, state.choices);
 }
@@ -200,6 +203,10 @@ bool Tuner::allows(const Op& op, const Candidate& candidate, Epoch epoch) {
     report_trouble("cannot reach the tuner: " + log::summary(error));
   }
   return oversight_.allows(op, candidate, epoch);
+}
+
+void Tuner::count_spared_setup(CaseState& state, std::int64_t ns) {
+  counters_.spared_setup_ns.add(ns - state.spared_setup_ns.exchange(ns));
 }
 
 bool Tuner::is_idle() const {

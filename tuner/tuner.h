@@ -52,6 +52,8 @@ class Tuner {
   void attend(CaseState& state, const Call& call);
   /// Before a call that would leave stock: whether the operator's orders let it.
   bool allows(const Op& op, const Candidate& candidate, Epoch epoch);
+  /// Puts `ns` in the place of what the case was taken to save on stock's set-up.
+  void count_spared_setup(CaseState& state, std::int64_t ns);
 
   // For a caller that waits. These ignore the budget, and throw what the trial throws.
   /// Runs `body` as a trial on the worker, and meanwhile grants the slots that it asks for.

@@ -1,8 +1,11 @@
 #pragma once
 
+#include <algorithm>
 #include <atomic>
+#include <mutex>
 #include <set>
 #include <thread>
+#include <utility>
 
 #include "support/planted.h"
 #include "tuner/clock.h"
@@ -17,6 +20,10 @@ inline thread_local double scripted_slowdown = 1;
 /// While it is set, every marker fails, as in a CUDA context that a fault has killed.
 inline std::atomic<bool> scripted_device_failure = false;
 inline constexpr double kStockUs = 40 * tuner::kMillisecond;
+inline constexpr double kSetupUs = 2 * kStockUs;
+inline thread_local double scripted_setup_us = kSetupUs;
+/// How far this thread's stream lags behind it, on the host's own clock.
+inline thread_local double scripted_backlog_us = 0;
 
 class Doubling final : public Op {
  public:
@@ -29,10 +36,9 @@ class Doubling final : public Op {
   Work work(const Case& /*c*/) const override { return {}; }
   Outputs stock(const Call& call) const override {
     // Set-up is read off the host's own clock.
-    thread_local std::set<std::int64_t> seen;
     const std::int64_t size = call.inputs[0]->numel();
-    if (has_slow_setup && size % classes == 0 && seen.insert(size).second) {
-      std::this_thread::sleep_for(tuner::as_duration(2 * kStockUs));
+    if (has_slow_setup && size % classes == 0 && is_new_to_this_thread(size)) {
+      std::this_thread::sleep_for(tuner::as_duration(scripted_setup_us));
     }
     scripted_clock_us += scripted_slowdown * kStockUs;
     return {call.inputs[0]->mul(2)};
@@ -49,6 +55,15 @@ class Doubling final : public Op {
 
   std::int64_t classes = 1;
   bool has_slow_setup = false;  // in class 0
+
+ private:
+  bool is_new_to_this_thread(std::int64_t size) const {
+    const std::scoped_lock lock(mutex_);
+    return seen_.emplace(std::this_thread::get_id(), size).second;
+  }
+
+  mutable std::mutex mutex_;
+  mutable std::set<std::pair<std::thread::id, std::int64_t>> seen_;
 };
 
 /// Takes `share` of stock's time.
@@ -85,14 +100,17 @@ class ScriptedCpu final : public tuner::Processor {
       TORCH_CHECK(!scripted_device_failure, "an illegal memory access was encountered");
       us = scripted_clock_us;
       clock = &scripted_clock_us;
+      reached_us = std::max(held_until_us, tuner::now_us() + scripted_backlog_us);
     }
-    void hold_stream() const override {}
-    bool is_reached() const override { return true; }
+    void hold_stream() const override { held_until_us = reached_us; }
+    bool is_reached() const override { return tuner::now_us() >= reached_us; }
     double us_since(const Marker& earlier) const override {
       const auto& other = dynamic_cast<const Tick&>(earlier);
       return other.clock == clock ? us - other.us : 0;
     }
 
+    static inline thread_local double held_until_us = 0;
+    double reached_us = 0;
     double us = 0;
     const double* clock = nullptr;
   };

@@ -27,7 +27,7 @@ void ModelPicker::trust(const TimedCase& timed, bool only_defaults) {
 std::size_t ModelPicker::pick(const TimedCase& timed) {
   std::size_t picked = 0;
   bool passed_one_over = false;
-  for (const auto& [candidate, saving_us] :
+  for (const auto& [candidate, saving_us, setup_saving_us] :
        predictor_.picks(timed.subject(), std::numeric_limits<double>::infinity())) {
     if (timed.index_of(candidate) < timed.results.size()) {
       picked = timed.index_of(candidate);
