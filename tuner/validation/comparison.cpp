@@ -226,6 +226,11 @@ std::optional<Breach> Comparison::breach() const {
   return worst;
 }
 
+bool Comparison::is_grossly_off() const {
+  const auto worst = breach();
+  return worst && worst->is_gross;
+}
+
 double Comparison::error_to_limit() const {
   double greatest = 0;
   for (const ErrorTally& tally : tallies_) {

@@ -31,6 +31,7 @@ class Comparison {
            const std::vector<at::Tensor>& candidate);
 
   std::optional<Breach> breach() const;
+  bool is_grossly_off() const;
   /// The greatest ratio of an error to its limit under the error rule.
   double error_to_limit() const;
   /// Whether each result has had enough elements for the error rule.

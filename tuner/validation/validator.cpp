@@ -9,6 +9,9 @@ namespace {
 
 /// A large op with a small result, such as a total sum, cannot be run a thousand times.
 constexpr double kMostPoolingCostUs = 50 * kMillisecond;
+/// The largest error often hangs on a few elements, such as causal attention's first rows, so that
+/// in one run it doubles by chance. A marginal failure is therefore judged on this many, pooled.
+constexpr int kRunsOfARepeat = 8;
 
 std::vector<at::Tensor> results_of(const Op& op, Shadow& shadow, Op::Run run) {
   const Outputs outputs = op.exercise(shadow.operands().call(), run);
@@ -31,6 +34,10 @@ std::vector<std::int64_t> aliasing_of(const Shadow& shadow,
     known.push_back(result);
   }
   return aliasing;
+}
+
+Standard standard_on_live_data(bool exact) {
+  return exact ? Standard::kStocksBits : Standard::kErrorRuleOnLiveData;
 }
 
 std::vector<TensorSpec> layouts_of(const std::vector<at::Tensor>& tensors) {
@@ -141,17 +148,19 @@ std::optional<Breach> Validator::conclude(const Comparison& comparison) {
   return comparison.breach();
 }
 
-std::optional<Breach> Validator::on_probe(const Plan& plan, int probe, Standard standard) {
+std::optional<Breach> Validator::on_probe(const Plan& plan, int probe, Standard standard,
+                                          int fewest_runs) {
   Comparison comparison(case_, standard, context_, random_);
   const double cost_before = context_.cost_us();
-  while (true) {
+  for (int runs = 1;; ++runs) {
     if (auto rejection = run(plan, generate(probe), comparison)) {
       return Breach{*rejection};
     }
-    const auto breach = comparison.breach();
-    // Only ordinary data is pooled; the other probes look for faults that one element shows.
-    if ((breach && breach->is_gross) || probe != 0 || comparison.has_enough() ||
-        context_.cost_us() - cost_before > kMostPoolingCostUs) {
+    // Only ordinary data needs many elements; the other probes look for faults that one element
+    // shows.
+    const bool has_enough = probe != 0 || comparison.has_enough() ||
+                            context_.cost_us() - cost_before > kMostPoolingCostUs;
+    if (comparison.is_grossly_off() || (has_enough && runs >= fewest_runs)) {
       return conclude(comparison);
     }
   }
@@ -162,9 +171,9 @@ std::optional<Breach> Validator::on_generated_data(const Plan& plan, bool exact)
   for (int probe = 0; probe < std::ssize(probes); ++probe) {
     const Standard inexact = probes[probe].exact ? Standard::kNoError : Standard::kErrorRule;
     const Standard standard = exact ? Standard::kStocksBits : inexact;
-    auto breach = on_probe(plan, probe, standard);
+    auto breach = on_probe(plan, probe, standard, 1);
     if (breach && !breach->is_gross) {
-      breach = on_probe(plan, probe, standard);
+      breach = on_probe(plan, probe, standard, kRunsOfARepeat);
     }
     if (breach) {
       return Breach{"on " + probes[probe].name + ": " + breach->inequality, breach->is_gross};
@@ -174,8 +183,7 @@ std::optional<Breach> Validator::on_generated_data(const Plan& plan, bool exact)
 }
 
 std::optional<Breach> Validator::on_data(const Plan& plan, bool exact, const Shadow& data) {
-  Comparison comparison(case_, exact ? Standard::kStocksBits : Standard::kErrorRuleOnLiveData,
-                        context_, random_);
+  Comparison comparison(case_, standard_on_live_data(exact), context_, random_);
   const Rejection rejection = run(plan, data, comparison);
   return rejection ? Breach{*rejection} : conclude(comparison);
 }
@@ -185,14 +193,23 @@ Rejection Validator::on_all_data(const Plan& plan, bool exact, CaseState& state,
   if (const auto breach = on_generated_data(plan, exact)) {
     return breach->inequality;
   }
-  const auto on_next_call = [&]() -> std::optional<Breach> {
-    Snapshot snapshot(state, context_);
-    const Shadow* const data = snapshot.await(patience_us);
-    return data == nullptr ? std::nullopt : on_data(plan, exact, *data);
+  const auto on_next_calls = [&](int most_calls) -> std::optional<Breach> {
+    Comparison comparison(case_, standard_on_live_data(exact), context_, random_);
+    for (int call = 0; call < most_calls && !comparison.is_grossly_off(); ++call) {
+      Snapshot snapshot(state, context_);
+      const Shadow* const data = snapshot.await(patience_us);
+      if (data == nullptr) {
+        break;
+      }
+      if (auto rejection = run(plan, *data, comparison)) {
+        return Breach{*rejection};
+      }
+    }
+    return conclude(comparison);
   };
-  auto breach = patience_us > 0 ? on_next_call() : std::nullopt;
+  auto breach = patience_us > 0 ? on_next_calls(1) : std::nullopt;
   if (breach && !breach->is_gross) {
-    breach = on_next_call();
+    breach = on_next_calls(kRunsOfARepeat);
   }
   return breach ? Rejection("on the job's data: " + breach->inequality) : std::nullopt;
 }

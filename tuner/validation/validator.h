@@ -61,7 +61,7 @@ class Validator {
   /// Adds one run to the comparison. A rejection is about anything other than the results' values.
   Rejection run(const Plan& plan, const Shadow& data, Comparison& comparison);
   std::optional<Breach> conclude(const Comparison& comparison);
-  std::optional<Breach> on_probe(const Plan& plan, int probe, Standard standard);
+  std::optional<Breach> on_probe(const Plan& plan, int probe, Standard standard, int fewest_runs);
 
   const Case& case_;
   TrialContext& context_;
