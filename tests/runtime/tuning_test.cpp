@@ -43,6 +43,20 @@ TEST_F(Tuning, AFaultThatOnlyTheJobsDataShowsIsFound) {
   EXPECT_THAT(reason_for("clamps"), HasSubstr("on the job's data"));
 }
 
+TEST_F(Tuning, ASmallFaultThatOnlySomeOfTheJobsCallsShowIsFound) {
+  int live_runs = 0;
+  plant("drifts", taking(0.1, [&](const at::Tensor& x) {
+          constexpr double kThreeLastBits = 3.6e-7;
+          const bool drifts = x.max().item<double>() > 100 && live_runs++ % 4 == 0;
+          at::Tensor result = right(x);
+          result[7].mul_(drifts ? 1 + kThreeLastBits : 1);
+          return result;
+        }));
+  Job job = start();
+  job.train_until_idle(step(job, 2000, 1000));
+  EXPECT_THAT(reason_for("drifts"), HasSubstr("on the job's data"));
+}
+
 TEST_F(Tuning, ASecondRunServesFromTheCacheWithoutATrial) {
   plant("quick", taking(0.5, right));
   tune_once();
