@@ -43,3 +43,6 @@ def repeat(step, until=lambda stats: stats["tuning_idle"]):
 
 def report(**results):
     print(json.dumps(simmer.stats() | results))
+    # On a busy host, autograd's GPU thread may still hold the results of the last `autograd.grad`.
+    # Releasing them while Python finalises aborts the process.
+    time.sleep(0.5 if DEVICE == "cuda" else 0)
