@@ -5,6 +5,7 @@
 #endif
 
 #include <stdexcept>
+#include <utility>
 
 #include "references/bypass.h"
 #include "tuner/live_timer.h"
@@ -87,15 +88,17 @@ bool Server::count_forced(bool is_replaced) {
 
 [[gnu::cold]] void Server::time_first_call() {
   const double us = tuner::now_us() - admitted_us_;
+  const auto activity = std::exchange(newcomer_, nullptr);
   // After the last call of a pass, this thread has been waiting for another's.
-  const bool was_busy = tuner_.counters().cases_seen.get() == cases_at_admission_;
-  if (const double least = newcomer_->first_call_us; was_busy && (least == 0 || us < least)) {
-    newcomer_->first_call_us = us;
+  if (tuner_.counters().cases_seen.get() != cases_at_admission_) {
+    return;
   }
-  if (was_busy && !newcomer_left_stock_) {
-    newcomer_->stock_first_call_us = us;
+  if (const double least = activity->first_call_us; least == 0 || us < least) {
+    activity->first_call_us = us;
   }
-  newcomer_.reset();
+  if (!newcomer_left_stock_) {
+    activity->stock_first_call_us = us;
+  }
 }
 
 bool Server::run(tuner::CaseState& state, const tuner::ChoiceHistory::Entry& entry,

@@ -154,13 +154,14 @@ std::vector<Predictor::Pick> Predictor::picks(const Classified& subject, double 
   };
   const CostQuery query(subject, processor_);
   const Pace stock = query.stock(model_);
+  const double stock_setup_us = setup_us({});
   std::multimap<double, Pick, std::greater<>> by_cautious_saving;
   for (const auto& [candidate, passes] : known->trusted) {
     if (known->failed.contains(candidate.implementation)) {
       continue;
     }
     const Forecast forecast = query.forecast(model_, candidate);
-    const double setup_saving_us = setup_us({}) - setup_us(candidate);
+    const double setup_saving_us = stock_setup_us - setup_us(candidate);
     const auto saving_us = [&](double deviations) {
       return stock.cost_us() - forecast.beside(stock, deviations).cost_us() +
              (setup_saving_us / calls);

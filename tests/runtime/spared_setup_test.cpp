@@ -11,11 +11,9 @@ namespace {
 
 class SparedSetUp : public Tuning {
  protected:
-  static constexpr double kKernelLossUs = 0.05 * kStockUs;
-
   SparedSetUp() {
     op.has_slow_setup = true;
-    plant("ready", taking(1 + (kKernelLossUs / kStockUs), right));
+    plant("ready", taking(1.05, right));
   }
   ~SparedSetUp() override {
     scripted_setup_us = kSetupUs;

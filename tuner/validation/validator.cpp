@@ -36,6 +36,12 @@ std::vector<std::int64_t> aliasing_of(const Shadow& shadow,
   return aliasing;
 }
 
+/// `judge` takes the number of runs to pool.
+std::optional<Breach> repeating_if_marginal(c10::function_ref<std::optional<Breach>(int)> judge) {
+  const auto breach = judge(1);
+  return breach && !breach->is_gross ? judge(kRunsOfARepeat) : breach;
+}
+
 Standard standard_on_live_data(bool exact) {
   return exact ? Standard::kStocksBits : Standard::kErrorRuleOnLiveData;
 }
@@ -171,10 +177,8 @@ std::optional<Breach> Validator::on_generated_data(const Plan& plan, bool exact)
   for (int probe = 0; probe < std::ssize(probes); ++probe) {
     const Standard inexact = probes[probe].exact ? Standard::kNoError : Standard::kErrorRule;
     const Standard standard = exact ? Standard::kStocksBits : inexact;
-    auto breach = on_probe(plan, probe, standard, 1);
-    if (breach && !breach->is_gross) {
-      breach = on_probe(plan, probe, standard, kRunsOfARepeat);
-    }
+    const auto breach =
+        repeating_if_marginal([&](int runs) { return on_probe(plan, probe, standard, runs); });
     if (breach) {
       return Breach{"on " + probes[probe].name + ": " + breach->inequality, breach->is_gross};
     }
@@ -207,10 +211,7 @@ Rejection Validator::on_all_data(const Plan& plan, bool exact, CaseState& state,
     }
     return conclude(comparison);
   };
-  auto breach = patience_us > 0 ? on_next_calls(1) : std::nullopt;
-  if (breach && !breach->is_gross) {
-    breach = on_next_calls(kRunsOfARepeat);
-  }
+  const auto breach = patience_us > 0 ? repeating_if_marginal(on_next_calls) : std::nullopt;
   return breach ? Rejection("on the job's data: " + breach->inequality) : std::nullopt;
 }
 
