@@ -43,18 +43,38 @@ TEST_F(Tuning, AFaultThatOnlyTheJobsDataShowsIsFound) {
   EXPECT_THAT(reason_for("clamps"), HasSubstr("on the job's data"));
 }
 
+/// Too small a fault to count at once. It shows on large data, whenever `drifts` says so.
+Body drifting(const std::function<bool()>& drifts) {
+  return taking(0.1, [=](const Tensor& x) {
+    constexpr double kThreeLastBits = 3.6e-7;
+    Tensor result = right(x);
+    result[7].mul_(x.max().item<double>() > 100 && drifts() ? 1 + kThreeLastBits : 1);
+    return result;
+  });
+}
+
 TEST_F(Tuning, ASmallFaultThatOnlySomeOfTheJobsCallsShowIsFound) {
   int live_runs = 0;
-  plant("drifts", taking(0.1, [&](const at::Tensor& x) {
-          constexpr double kThreeLastBits = 3.6e-7;
-          const bool drifts = x.max().item<double>() > 100 && live_runs++ % 4 == 0;
-          at::Tensor result = right(x);
-          result[7].mul_(drifts ? 1 + kThreeLastBits : 1);
-          return result;
-        }));
+  plant("drifts", drifting([&] { return live_runs++ % 4 == 0; }));
   Job job = start();
   job.train_until_idle(step(job, 2000, 1000));
   EXPECT_THAT(reason_for("drifts"), HasSubstr("on the job's data"));
+}
+
+TEST_F(Tuning, APauseOfTheJobDoesNotClearASmallFaultOnItsData) {
+  std::atomic<bool> has_drifted = false;
+  plant("drifts", drifting([&] { return has_drifted = true; }));
+  Job job = start();
+  const auto one_step = step(job, 2000, 1000);
+  job.train_until_idle([&] {
+    if (!has_drifted) {
+      one_step();
+    }
+  });
+
+  job.train(one_step, [&] { return job.counters().cases_tuned.get() > 0; });
+  EXPECT_THAT(reason_for("drifts"), HasSubstr("on the job's data"));
+  EXPECT_EQ(job.counters().calls().replaced, 0);
 }
 
 TEST_F(Tuning, ASecondRunServesFromTheCacheWithoutATrial) {

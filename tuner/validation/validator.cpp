@@ -203,6 +203,10 @@ Rejection Validator::on_all_data(const Plan& plan, bool exact, CaseState& state,
       Snapshot snapshot(state, context_);
       const Shadow* const data = snapshot.await(patience_us);
       if (data == nullptr) {
+        // Only a whole repeat clears a failure.
+        if (most_calls > 1 && !comparison.breach()) {
+          throw Interrupted("the job paused before a marginal failure was repeated");
+        }
         break;
       }
       if (auto rejection = run(plan, *data, comparison)) {
