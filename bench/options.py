@@ -38,6 +38,7 @@ class Options:
     steps: int = 20
     tuning_steps: int = 300
     tuning_seconds: float = 15
+    settle_seconds: int = 8
     varlen_steps: int = 45
     varlen_seconds: float = 60
     profile: tuple[str, ...] = ()
@@ -51,6 +52,12 @@ class Options:
     @property
     def trains_jobs(self) -> bool:
         return self.command in DEFAULT_VARIANTS
+
+
+def whole(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"'{text}' is not a whole number")
+    return int(text)
 
 
 def positive(text: str) -> int:
@@ -125,6 +132,11 @@ def build_parser() -> argparse.ArgumentParser:
         else:
             command.add_argument("--bin-dir", type=Path, help="the built programs (build/bin)")
     commands["speed"].add_argument(
+        "--settle-seconds",
+        type=whole,
+        help=f"of training before a fixed shape is timed ({Options.settle_seconds}; 0 if tiny)",
+    )
+    commands["speed"].add_argument(
         "--varlen-steps", type=positive, help=f"all that varlen trains ({Options.varlen_steps})"
     )
     commands["speed"].add_argument(
@@ -172,7 +184,10 @@ def parse_options(arguments: list[str]) -> Options:
     if not arguments or (arguments[0].startswith("--") and arguments[0] != "--help"):
         arguments = ["speed", *arguments]
     parser = build_parser()
-    options = Options(**vars(parser.parse_args(arguments)))
+    given = vars(parser.parse_args(arguments))
+    if given.get("tiny"):
+        given.setdefault("settle_seconds", 0)
+    options = Options(**given)
     if problem := cache_problem(options):
         parser.error(problem)
     if unused := set(options.profile) - {"stock", *options.variants}:

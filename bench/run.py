@@ -1,6 +1,7 @@
 """The main process's handle on a Trainer, and its record of all that the Trainer did."""
 
 import math
+import sys
 from collections.abc import Callable
 from functools import partial
 from typing import Concatenate, ParamSpec, TypeVar
@@ -71,6 +72,10 @@ class Run:
             self._keep(
                 self._call(Trainer.train_until_idle, steps_left, self._options.tuning_seconds)
             )
+
+    def settle(self) -> None:
+        """Train until the GPU's clock is that of a long job. Two steps get the memory back."""
+        self.train(sys.maxsize, self._options.settle_seconds)
 
     def release_memory(self) -> None:
         self._call(Trainer.release_memory)

@@ -16,16 +16,15 @@ from bench.trainer import Setup
 from bench.variants import STOCK, VARIANTS, Variant
 
 WARM_UP_STEPS = 5
-# After a pause, stock needs these to get its memory back and the GPU's clocks to settle.
-RESUME_STEPS = 2
 # Where varlen's early steps end. They are reported apart, since Simmer is still learning in them.
 EARLY_STEPS = 30
 KERNELS_SHOWN = 12
 
 
 def fixed_shape_figures(
-    run: Run, measured: list[float], stock: Run, stock_measured: list[float]
+    run: Run, measured: list[float], stock_start: list[float], stock_measured: list[float]
 ) -> Json:
+    """`stock_start` is the steps before stock's first pause."""
     if not measured:
         return {}
     figures: Json = {"ms": median(measured), "measured_from": len(run.step_ms) - len(measured) + 1}
@@ -34,8 +33,8 @@ def fixed_shape_figures(
     stock_ms = median(stock_measured)
     figures |= {"stock_ms": stock_ms, "ratio": stock_ms / figures["ms"]}
     if run.counters:
-        stock_curve = stock.step_ms[:WARM_UP_STEPS]
-        stock_curve += [stock_ms] * (len(run.step_ms) - WARM_UP_STEPS)
+        stock_curve = stock_start[: len(run.step_ms)]
+        stock_curve += [stock_ms] * (len(run.step_ms) - len(stock_curve))
         figures["worst_lag"] = asdict(worst_lag(run.step_ms, stock_curve))
         figures["step_at_90_percent"] = step_reaching_gain(run.step_ms, stock_ms, figures["ms"])
     if run.counters and run.setup.variant.keeps_the_model:
@@ -120,19 +119,24 @@ class Comparison:
         tuned_ms: dict[str | None, float | None] = {}
         with self._start(STOCK) as stock:
             stock.train(WARM_UP_STEPS)
+            stock.settle()
             blocks = [stock.measure(block_steps)]
-            figures = fixed_shape_figures(stock, blocks[0], stock, blocks[0])
+            stock_start = list(stock.step_ms)
+            figures = fixed_shape_figures(stock, blocks[0], stock_start, blocks[0])
             self._print(stock, figures, stock, loss_step)
             for variant in self._variants:
                 stock.release_memory()
                 with self._start(variant) as run:
                     run.train(WARM_UP_STEPS)
                     run.finish_tuning()
+                    run.settle()
                     measured = run.measure(self._options.steps)
                     run.profile_if_asked()
-                stock.train(RESUME_STEPS)
+                stock.settle()
                 blocks.append(stock.train(block_steps))
-                run_figures = fixed_shape_figures(run, measured, stock, blocks[-2] + blocks[-1])
+                run_figures = fixed_shape_figures(
+                    run, measured, stock_start, blocks[-2] + blocks[-1]
+                )
                 if variant.cold:
                     tuned_ms[variant.cache] = run_figures.get("ms")
                 elif measured and (ms := tuned_ms.get(variant.cache)):
