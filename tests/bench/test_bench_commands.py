@@ -6,6 +6,7 @@ import subprocess
 import sys
 from importlib.util import find_spec
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 import pytest
@@ -56,6 +57,17 @@ def test_speed_compares_cold_and_warm_with_stock(tmp_path: Path) -> None:
         assert run["figures"]["ratio"] > 0
         assert (run["counters"].get("calls", 0) > 0) == (run["variant"] != "stock")
         assert bool(run["kernel_ms"]) == (run["variant"] == "warm")
+
+
+@needs_models
+def test_the_steps_that_settle_are_not_measured(tmp_path: Path) -> None:
+    arguments = [*TOY, "--jobs=gpt2", "--variants=stock-again"]
+    at_once = bench(tmp_path, *arguments)
+    settled = bench(tmp_path, *arguments, "--settle-seconds=2")
+    for early, late in zip(at_once, settled, strict=True):
+        assert late["figures"]["measured_from"] > early["figures"]["measured_from"]
+    again = settled[0]
+    assert again["figures"]["ms"] == median(again["step_ms"][-4:])
 
 
 @needs_models

@@ -18,10 +18,19 @@ def test_options_need_no_command() -> None:
 
 
 @pytest.mark.parametrize(
+    ("arguments", "seconds"),
+    [("", 8), ("--settle-seconds 0", 0), ("--tiny", 0), ("--tiny --settle-seconds 3", 3)],
+)
+def test_toy_models_settle_only_if_asked(arguments: str, seconds: int) -> None:
+    assert parse_options(arguments.split()).settle_seconds == seconds
+
+
+@pytest.mark.parametrize(
     ("arguments", "message"),
     [
         ("--jobs gpt3", "'gpt3' is not one of gpt2, llama"),
         ("--steps 0", "'0' is not a positive whole number"),
+        ("--settle-seconds -1", "'-1' is not a whole number"),
         ("--varlen-steps 1", "at least 2"),
         ("--variants warm,cold", "warm needs its cold variant first"),
         ("--profile compile", "--profile names compile, which --variants lacks"),
