@@ -7,6 +7,7 @@ import pytest
 
 OPS = ("mm", "addmm", "bmm", "baddbmm")
 IMPLEMENTATIONS = {"cpu": ("eigen", "eigen_tbb"), "cuda": ("cublaslt", "padded")}
+CUBLAS = {"CUBLAS_WORKSPACE_CONFIG": ":4096:8"}  # deterministic mode needs it
 
 
 def forcing(implementation):
@@ -81,15 +82,25 @@ def test_loading_starts_no_thread_and_a_child_can_use_the_device(importing_job):
     assert importing_job("loading.py") == ({"threads": 0, "child": 0}, "")
 
 
-def test_frozen_and_deterministic_runs_repeat_their_bits(job):
+@pytest.mark.parametrize("kind", ["ordinary", "deterministic"])
+def test_frozen_runs_repeat_their_bits(job, kind):
     job("train.py")
-    for kind, mode in ("ordinary", "frozen"), ("deterministic", "tune"):
-        variables = {"SIMMER_MODE": mode, "CUBLAS_WORKSPACE_CONFIG": ":4096:8"}
-        first, second = (job("seeded.py", kind, **variables)[0] for _ in range(2))
-        assert first["digest"] == second["digest"]
-        # Stored choices serve from the first call, however long the cache takes to load.
-        assert first["served"]["measured"] == second["served"]["measured"] > 0
-        assert first["served"]["measured"] % 10 == 0
+    first, second = (job("seeded.py", kind, SIMMER_MODE="frozen", **CUBLAS)[0] for _ in range(2))
+    assert first["digest"] == second["digest"]
+    # Stored choices serve from the first call, however long the cache takes to load.
+    assert first["served"]["measured"] == second["served"]["measured"] > 0
+    assert first["served"]["measured"] % 10 == 0
+
+
+def test_what_a_deterministic_run_tunes_does_not_change_its_bits(job, device):
+    job("train.py")
+    before, _ = job("seeded.py", "deterministic", SIMMER_MODE="frozen", **CUBLAS)
+    tuning, _ = job("seeded.py", "deterministic", "until-idle", **CUBLAS)
+    after, _ = job("seeded.py", "deterministic", **CUBLAS)
+    assert before["digest"] == tuning["digest"] == after["digest"]
+    assert after["served"]["measured"] >= before["served"]["measured"] > 0
+    if device == "cuda":  # the CPU has no exact implementation for this model
+        assert after["cases_from_cache"] > before["cases_from_cache"]
 
 
 def test_a_hundred_thousand_shapes_leave_memory_flat(job, device):
