@@ -69,10 +69,10 @@ bool Race::time_in_slot(const std::vector<Contender*>& order) {
     markers_.front()->place();
     for (std::size_t i = 0; i < order.size(); ++i) {
       context_.check();
-      const double before = now_us();
+      const double before = stopwatch_us();
       case_.op->exercise(call,
                          [&](const Call& inner) { return order[i]->plan->run(inner, memory); });
-      host_readings[i] = now_us() - before;
+      host_readings[i] = stopwatch_us() - before;
       markers_[i + 1]->place();
     }
   });

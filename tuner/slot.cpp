@@ -31,8 +31,10 @@ void Slot::grant(double extra_patience_us) {
   start_->place();
   state_ = State::kParked;
   changed_.notify_all();
-  changed_.wait_for(lock, as_duration(patience_us_ + extra_patience_us),
-                    [&] { return state_ != State::kParked; });
+  const double deadline = now_us() + patience_us_ + extra_patience_us;
+  while (state_ == State::kParked && now_us() < deadline) {
+    changed_.wait_for(lock, as_duration(deadline - now_us()));
+  }
   if (state_.exchange(State::kClosed) == State::kEnqueued) {
     end_->hold_stream();
   }
@@ -79,15 +81,15 @@ bool Slot::use(TrialContext& context, double host_us, Processor::Body launch) {
   }
 
   const ProfileRange range("slot");
-  const double parked_at = now_us();
+  const double parked_at = stopwatch_us();
   start_->hold_stream();
   launch();
   end_->place();
-  const double parked_us = now_us() - parked_at;
+  const double parked_us = stopwatch_us() - parked_at;
   const bool undisturbed = unpark(State::kEnqueued);
   context.await(*end_);
   const double length_us = std::max(parked_us, end_->us_since(*start_));
-  note_backlog(now_us() - parked_at - length_us);
+  note_backlog(stopwatch_us() - parked_at - length_us);
   context.charge(length_us);
   return undisturbed;
 }

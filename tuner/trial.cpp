@@ -98,13 +98,13 @@ std::vector<Contender*> Trial::make_ready(std::vector<Contender*> wanted, const 
       return;
     }
     context_.check();
-    const double before = now_us();
+    const double before = stopwatch_us();
     if (const Rejection failure = rejection_from([&] {
           contender->plan = implementation->prepare(tried(), configuration, Wait::kYes);
         })) {
       contender->reject(*failure);
     }
-    contender->prepare_us = now_us() - before;
+    contender->prepare_us = stopwatch_us() - before;
   };
   {
     const TrialContext::Unmetered compiling(context_);

@@ -115,9 +115,9 @@ std::vector<std::pair<std::string, at::Tensor>> Shadow::checks_against(
 }
 
 at::Tensor FencedMemory::output(const TensorSpec& spec) {
-  const double before = now_us();
+  const double before = stopwatch_us();
   blocks_.emplace_back(spec, device_);
-  host_us_ += now_us() - before;
+  host_us_ += stopwatch_us() - before;
   return blocks_.back().tensor;
 }
 
