@@ -5,6 +5,8 @@
 #include <array>
 #include <limits>
 
+#include "references/transfer.h"
+
 namespace simmer {
 namespace {
 
@@ -29,7 +31,7 @@ void fill_special(const at::Tensor& tensor, std::size_t input) {
   for (std::int64_t i = 0; i < period; ++i) {
     on_host.mutable_data_ptr<double>()[i] = kSpecialValues[i % kSpecialValues.size()];
   }
-  const at::Tensor values = on_host.to(tensor.scalar_type()).to(tensor.device());
+  const at::Tensor values = transferred(on_host.to(tensor.scalar_type()), tensor.device());
   const std::int64_t span = span_of(tensor.sizes(), tensor.strides());
   const std::int64_t rest = span % period;
   tensor.as_strided({span / period, period}, {period, 1}).copy_(values);

@@ -8,6 +8,7 @@
 #include <limits>
 
 #include "references/totals.h"
+#include "references/transfer.h"
 #include "tuner/log.h"
 #include "tuner/validation/piece.h"
 
@@ -95,7 +96,7 @@ c10::DimVector unravel(std::int64_t flat, c10::IntArrayRef sizes) {
 template <typename T>
 T Comparison::read(const at::Tensor& scalar) {
   context_.finish();
-  return scalar.item().to<T>();
+  return transferred(scalar, c10::kCPU).item().to<T>();
 }
 
 void Comparison::fail(std::size_t result, const std::string& fault) {
@@ -149,10 +150,10 @@ void Comparison::judge(std::size_t result, const Truth& truth, const at::Tensor&
       // On an exact probe the only right answer is the truth, rounded once.
       standard_ == Standard::kNoError ? truth.value.to(stock.scalar_type()) : stock, candidate};
   if (stock.numel() > kMostJudgedElements) {
-    const at::Tensor positions =
+    const at::Tensor positions = transferred(
         sample_positions(stock.numel(), kMostJudgedElements,
-                         {read<std::int64_t>(distance(stock, candidate).argmax())}, random_)
-            .to(stock.device());
+                         {read<std::int64_t>(distance(stock, candidate).argmax())}, random_),
+        stock.device());
     std::ranges::transform(rows, rows.begin(),
                            [&](const auto& row) { return row.take(positions); });
   }
@@ -160,7 +161,7 @@ void Comparison::judge(std::size_t result, const Truth& truth, const at::Tensor&
                          [](const auto& row) { return row.to(at::kDouble).flatten(); });
   const at::Tensor table = at::stack(rows, 1);
   context_.finish();
-  const at::Tensor on_host = table.cpu();
+  const at::Tensor on_host = transferred(table, c10::kCPU);
   const auto values = on_host.accessor<double, 2>();
 
   const Precision precision = range_of(stock.scalar_type()).precision;

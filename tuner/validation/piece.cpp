@@ -5,6 +5,8 @@
 
 #include <algorithm>
 
+#include "references/transfer.h"
+
 namespace simmer::tuner {
 namespace {
 
@@ -128,7 +130,7 @@ Piece::Piece(const Case& c, const std::vector<at::Tensor>& results, const std::v
     const at::Tensor positions = is_one_slice && !wanted.empty()
                                      ? at::full({1}, wanted.front(), at::kLong)
                                      : sample_positions(axes[i].extent, counts[i], wanted, random);
-    cuts_.push_back({axes[i], positions.to(c.device)});
+    cuts_.push_back({axes[i], transferred(positions, c.device)});
   }
 }
 

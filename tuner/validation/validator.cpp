@@ -1,5 +1,6 @@
 #include "tuner/validation/validator.h"
 
+#include "references/transfer.h"
 #include "tuner/clock.h"
 #include "tuner/log.h"
 #include "tuner/validation/snapshot.h"
@@ -96,14 +97,14 @@ bool Validator::returns_memory_again(const std::vector<at::Tensor>& results) {
 Rejection Validator::launch_fenced(const Plan& plan, const Shadow& data, Launch& launch) {
   Shadow fork = data.fork(true);
   FencedMemory memory(case_.device);
-  const double before = now_us();
+  const double before = stopwatch_us();
   if (auto failure = rejection_from([&] {
         launch.results =
             results_of(*case_.op, fork, [&](const Call& call) { return plan.run(call, memory); });
       })) {
     return failure;
   }
-  launch.host_us = now_us() - before - memory.host_us();
+  launch.host_us = stopwatch_us() - before - memory.host_us();
   launch.aliasing = aliasing_of(fork, launch.results);
   if (layouts_of(fork.operands().inputs) != layouts_of(data.operands().inputs)) {
     return "changed the sizes or strides of an input";
@@ -118,7 +119,7 @@ Rejection Validator::launch_fenced(const Plan& plan, const Shadow& data, Launch&
   }
   context_.finish();
   for (const auto& [fault, holds] : checks) {
-    if (!holds.item().toBool()) {
+    if (!transferred(holds, c10::kCPU).item().toBool()) {
       return fault;
     }
   }
@@ -139,9 +140,9 @@ Rejection Validator::run(const Plan& plan, const Shadow& data, Comparison& compa
   }
   const Op& op = *case_.op;
   Shadow fork = data.fork(false);
-  const double before = now_us();
+  const double before = stopwatch_us();
   const auto expected = results_of(op, fork, [&](const Call& call) { return op.stock(call); });
-  slowest_stock_us_ = std::max(slowest_stock_us_, now_us() - before);
+  slowest_stock_us_ = std::max(slowest_stock_us_, stopwatch_us() - before);
   if (launch.results.size() == expected.size() && launch.aliasing != aliasing_of(fork, expected)) {
     return "its results share memory differently from stock's";
   }
