@@ -4,8 +4,8 @@
 #include <c10/util/ScopeExit.h>
 
 #include <algorithm>
-#include <array>
 #include <chrono>
+#include <deque>
 #include <limits>
 
 #include "tuner/cuda/forwarding_allocator.h"
@@ -72,13 +72,24 @@ std::size_t unused_bytes(c10::DeviceIndex device, std::size_t held_by_trials) {
   return static_cast<std::size_t>(std::max(unused, 0.0));
 }
 
+bool supports_memory_pools(c10::DeviceIndex device) {
+  int is_supported = 0;
+  C10_CUDA_CHECK(cudaDeviceGetAttribute(&is_supported, cudaDevAttrMemoryPoolsSupported, device));
+  return is_supported != 0;
+}
+
+void* allocate_plainly(std::size_t bytes) {
+  void* data = nullptr;
+  return cudaMalloc(&data, bytes) == cudaSuccess ? data : nullptr;
+}
+
 }  // namespace
 
 TrialPool& TrialPool::of(c10::DeviceIndex device) {
   static auto* const pools = [] {
-    auto* const all = new std::array<TrialPool, C10_COMPILE_TIME_MAX_GPUS>;
-    for (std::size_t i = 0; i < all->size(); ++i) {
-      (*all)[i].device_ = static_cast<c10::DeviceIndex>(i);
+    auto* const all = new std::deque<TrialPool>;
+    for (int i = 0; i < C10_COMPILE_TIME_MAX_GPUS; ++i) {
+      all->emplace_back(static_cast<c10::DeviceIndex>(i));
     }
     return all;
   }();
@@ -94,7 +105,7 @@ TrialPool::Scope::Scope(TrialPool& pool) : lock_(pool.in_use_) {
 TrialPool::Scope::~Scope() { current_pool = nullptr; }
 
 void TrialPool::open() {
-  if (pool_ != nullptr) {
+  if (pool_ != nullptr || plain_) {
     return;
   }
   // At the job's priority, each small kernel of a trial would queue behind a large one of the
@@ -105,18 +116,49 @@ void TrialPool::open() {
   if (stream_ == nullptr) {
     C10_CUDA_CHECK(cudaStreamCreateWithPriority(&stream_, cudaStreamNonBlocking, highest));
   }
+  install_switch();
+  if (!has_memory_pools_.value_or(supports_memory_pools(device_))) {
+    plain_.emplace(allocate_plainly, [](void* data) { C10_CUDA_CHECK(cudaFree(data)); });
+    return;
+  }
   const cudaMemPoolProps properties{.allocType = cudaMemAllocationTypePinned,
                                     .location = {cudaMemLocationTypeDevice, device_}};
   C10_CUDA_CHECK(cudaMemPoolCreate(&pool_, &properties));
   std::uint64_t keep_all = std::numeric_limits<std::uint64_t>::max();
   C10_CUDA_CHECK(cudaMemPoolSetAttribute(pool_, cudaMemPoolAttrReleaseThreshold, &keep_all));
-  install_switch();
 }
 
 std::size_t TrialPool::reserved_bytes() const {
+  if (plain_) {
+    return plain_->reserved_bytes();
+  }
   std::uint64_t bytes = 0;
   C10_CUDA_CHECK(cudaMemPoolGetAttribute(pool_, cudaMemPoolAttrReservedMemCurrent, &bytes));
   return bytes;
+}
+
+void* TrialPool::take(std::size_t bytes) {
+  if (plain_) {
+    return plain_->take(bytes, allowance_);
+  }
+  void* data = nullptr;
+  return cudaMallocFromPoolAsync(&data, bytes, pool_, stream_) == cudaSuccess ? data : nullptr;
+}
+
+void TrialPool::give_back(void* data, std::size_t bytes) {
+  allocated_ -= bytes;
+  if (plain_) {
+    plain_->give_back(data, bytes);
+    return;
+  }
+  // torch frees its cuBLAS workspaces on any thread, also in a capture and after the driver is
+  // gone.
+  cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;
+  cudaThreadExchangeStreamCaptureMode(&mode);
+  if (cudaFreeAsync(data, stream_) != cudaSuccess) {
+    cudaGetLastError();
+  }
+  cudaThreadExchangeStreamCaptureMode(&mode);
 }
 
 c10::DataPtr TrialPool::allocate(std::size_t bytes) {
@@ -124,9 +166,8 @@ c10::DataPtr TrialPool::allocate(std::size_t bytes) {
   if (bytes == 0) {
     return {nullptr, device};
   }
-  void* data = nullptr;
-  if (allocated_ + bytes > allowance_ || is_wanted() ||
-      cudaMallocFromPoolAsync(&data, bytes, pool_, stream_) != cudaSuccess) {
+  void* const data = allocated_ + bytes > allowance_ || is_wanted() ? nullptr : take(bytes);
+  if (data == nullptr) {
     cudaGetLastError();
     TORCH_CHECK_WITH(OutOfMemoryError, false, "the job leaves too little memory for this trial");
   }
@@ -137,29 +178,25 @@ c10::DataPtr TrialPool::allocate(std::size_t bytes) {
     void* data;
     std::size_t bytes;
   };
-  // torch frees its cuBLAS workspaces on any thread, also in a capture and after the driver is
-  // gone.
   const auto free = [](void* context) {
     const std::unique_ptr<Block> block(static_cast<Block*>(context));
-    cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;
-    cudaThreadExchangeStreamCaptureMode(&mode);
-    if (cudaFreeAsync(block->data, block->pool->stream_) != cudaSuccess) {
-      cudaGetLastError();
-    }
-    cudaThreadExchangeStreamCaptureMode(&mode);
-    block->pool->allocated_ -= block->bytes;
+    block->pool->give_back(block->data, block->bytes);
   };
   return {data, new Block{this, data, bytes}, free, device};
 }
 
 void TrialPool::release() {
   const std::unique_lock lock(in_use_, kLongestYield);
-  if (!lock || pool_ == nullptr) {
+  if (!lock || (pool_ == nullptr && !plain_)) {
     return;
   }
   const c10::cuda::CUDAStreamCaptureModeGuard relaxed(cudaStreamCaptureModeRelaxed);
   C10_CUDA_CHECK(cudaStreamSynchronize(stream_));
-  C10_CUDA_CHECK(cudaMemPoolTrimTo(pool_, 0));
+  if (plain_) {
+    plain_->trim();
+  } else {
+    C10_CUDA_CHECK(cudaMemPoolTrimTo(pool_, 0));
+  }
 }
 
 void TrialPool::yield() {

@@ -6,6 +6,9 @@
 #include <atomic>
 #include <cstddef>
 #include <mutex>
+#include <optional>
+
+#include "tuner/block_cache.h"
 
 namespace simmer::tuner {
 
@@ -30,6 +33,9 @@ class TrialPool {
   };
 
   static TrialPool& of(c10::DeviceIndex device);
+  /// Without a word on `has_memory_pools`, it asks the driver.
+  explicit TrialPool(c10::DeviceIndex device, std::optional<bool> has_memory_pools = std::nullopt)
+      : device_(device), has_memory_pools_(has_memory_pools) {}
 
   cudaStream_t stream() const { return stream_; }
   bool is_wanted() const { return waiting_jobs_ > 0; }
@@ -43,11 +49,15 @@ class TrialPool {
  private:
   void open();
   std::size_t reserved_bytes() const;
+  void* take(std::size_t bytes);
+  void give_back(void* data, std::size_t bytes);
 
-  c10::DeviceIndex device_ = 0;
+  c10::DeviceIndex device_;
+  std::optional<bool> has_memory_pools_;
   std::timed_mutex in_use_;
   cudaStream_t stream_ = nullptr;
   cudaMemPool_t pool_ = nullptr;
+  std::optional<BlockCache> plain_;  // in its place
   std::size_t allowance_ = 0;
   std::atomic<std::size_t> allocated_ = 0;
   std::atomic<int> waiting_jobs_ = 0;
