@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "references/blocked_signals.h"
 #include "tuner/clock.h"
 
 namespace simmer::tuner {
@@ -33,6 +34,7 @@ void Worker::wake() {
   if (running_ || stopping_) {
     return;
   }
+  const BlockedSignals blocked;
   if (!arena_) {
     arena_ = std::make_unique<Arena>();
   }

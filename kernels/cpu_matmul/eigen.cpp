@@ -15,6 +15,7 @@
 #include "kernels/cpu_matmul/eigen_gemm.h"
 #include "kernels/integer_math.h"
 #include "kernels/product_call.h"
+#include "references/blocked_signals.h"
 #include "references/matmul.h"
 #include "references/registry.h"
 
@@ -115,6 +116,7 @@ class EigenPlan final : public Plan {
       return;
     }
     const std::int64_t height = ceil_div(rows, threads_);
+    const BlockedSignals blocked;
     tbb::this_task_arena::isolate([&] {
       tbb::parallel_for(std::int64_t{0}, rows, height,
                         [&](std::int64_t first) { body(first, std::min(height, rows - first)); });

@@ -8,6 +8,7 @@
 #include <stdexcept>
 #include <thread>
 
+#include "references/blocked_signals.h"
 #include "runtime/include/simmer/detail/core.h"
 #include "runtime/instance.h"
 #include "tuner/clock.h"
@@ -23,6 +24,14 @@ constexpr double kLongestForkWaitUs = 250 * tuner::kMillisecond;
 std::atomic<int> background_calls = 0;
 std::atomic<bool> is_closed = false;
 std::atomic<bool> is_abandoned = false;
+
+/// The tuner's threads block every signal, but abandon_worker() must reach one that is in Python.
+void admit_stop_signal() {
+  sigset_t stop;
+  sigemptyset(&stop);
+  sigaddset(&stop, SIGRTMAX);
+  pthread_sigmask(SIG_UNBLOCK, &stop, nullptr);
+}
 
 Answer enter(std::int64_t function, const Arguments& arguments, bool background, bool rehearse) {
   static const c10::OperatorHandle entry =
@@ -52,6 +61,8 @@ Answer call(std::int64_t function, const Arguments& arguments, bool rehearse) {
   require_interpreter();
   ++background_calls;
   const tuner::ForkGate::Outside outside;
+  const BlockedSignals restores_the_mask;
+  admit_stop_signal();
   const auto leave = c10::make_scope_exit([] { --background_calls; });
   Answer answer;
   try {
