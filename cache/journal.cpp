@@ -81,6 +81,11 @@ void Journal::remove_if_possible(const fs::path& note) try {
   return;
 }
 
+bool Journal::has_strikes() {
+  load();
+  return !strikes_.empty();
+}
+
 int Journal::score_of(const std::string& suspect) {
   load();
   int score = 0;
@@ -98,23 +103,34 @@ bool Journal::is_quarantined(const std::string& suspect) {
   return score_of(suspect) >= kQuarantineScore;
 }
 
-void Journal::write(const std::string& text, bool is_new) {
-  try {
-    if (is_new) {
-      file_system_->create(open_note_);
+bool Journal::quarantines_any_starting_with(const std::string& prefix) {
+  load();
+  for (auto entry = strikes_.lower_bound(prefix);
+       entry != strikes_.end() && entry->first.starts_with(prefix); ++entry) {
+    if (entry->second.score >= kQuarantineScore && exists(entry->second.file)) {
+      return true;
     }
-    file_system_->append(open_note_, text);
-  } catch (const std::system_error& error) {
-    remove_if_possible(std::exchange(open_note_, {}));
-    folder_.clear();
-    on_trouble_("trials are not noted, so a candidate that crashes will crash again: " +
-                std::string(error.what()));
   }
+  return false;
 }
 
-void Journal::open(std::span<const std::string> suspects, const std::string& case_text) {
+bool Journal::write(const Note& note, const std::string& text, bool is_new) try {
+  if (is_new) {
+    file_system_->create(note);
+  }
+  file_system_->append(note, text);
+  return true;
+} catch (const std::system_error& error) {
+  remove_if_possible(note);
+  folder_.clear();
+  on_trouble_("trials are not noted, so a candidate that crashes will crash again: " +
+              std::string(error.what()));
+  return false;
+}
+
+Journal::Note Journal::open(std::span<const std::string> suspects, const std::string& case_text) {
   if (folder_.empty() || suspects.empty()) {
-    return;
+    return {};
   }
   const int weight = suspects.size() == 1 ? 2 : 1;
   std::string text = case_text + "\n";
@@ -122,21 +138,20 @@ void Journal::open(std::span<const std::string> suspects, const std::string& cas
     text += std::to_string(score_of(suspect) + weight) + " " + suspect + "\n";
   }
   std::random_device random;
-  open_note_ = folder_ / (std::to_string(random()) + "-" + std::to_string(random()));
-  open_note_ += kExtension;
-  write(text, /*is_new=*/true);
+  Note note = folder_ / (std::to_string(random()) + "-" + std::to_string(random()));
+  note += kExtension;
+  return write(note, text, /*is_new=*/true) ? note : Note();
 }
 
-void Journal::close(Ending ending) {
-  if (open_note_.empty()) {
+void Journal::close(const Note& note, Ending ending) {
+  if (note.empty()) {
     return;
   }
   if (ending == Ending::kDeviceFailed) {
-    write(std::string(kFailure) + "\n", /*is_new=*/false);
+    write(note, std::string(kFailure) + "\n", /*is_new=*/false);
   } else {
-    remove_if_possible(open_note_);
+    remove_if_possible(note);
   }
-  open_note_.clear();
 }
 
 void Journal::acquit(const std::string& suspect, const std::string& case_text) {

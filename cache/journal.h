@@ -25,16 +25,21 @@ class Journal {
   static constexpr int kQuarantineScore = 6;
 
   enum class Ending : std::uint8_t { kSurvived, kDeviceFailed };
+  using Note = std::filesystem::path;  // empty if none was written
 
   /// With an empty `cache` it writes nothing, and quarantines nobody.
   Journal(const std::filesystem::path& cache, std::function<void(const std::string&)> on_trouble,
           std::shared_ptr<FileSystem> file_system = with_deadline(std::make_shared<FileSystem>()));
 
-  /// Before the launch. Suspects and `case_text` are single lines. One note is open at a time.
-  void open(std::span<const std::string> suspects, const std::string& case_text);
-  void close(Ending ending);
+  /// Before the launch. Suspects and `case_text` are single lines.
+  Note open(std::span<const std::string> suspects, const std::string& case_text);
+  void close(const Note& note, Ending ending);
 
+  /// Of any suspect. The first question reads the notes of earlier runs.
+  bool has_strikes();
+  int score_of(const std::string& suspect);
   bool is_quarantined(const std::string& suspect);
+  bool quarantines_any_starting_with(const std::string& prefix);
   /// After a whole trial in which the suspect ran. A failed device is forgiven only by the case on
   /// which it failed.
   void acquit(const std::string& suspect, const std::string& case_text);
@@ -51,8 +56,7 @@ class Journal {
   void load_note(const FileInfo& note);
   bool exists(const std::filesystem::path& note);
   void remove_if_possible(const std::filesystem::path& note);
-  int score_of(const std::string& suspect);
-  void write(const std::string& text, bool is_new);
+  bool write(const Note& note, const std::string& text, bool is_new);
 
   std::filesystem::path folder_;
   std::function<void(const std::string&)> on_trouble_;
@@ -60,7 +64,6 @@ class Journal {
   const std::chrono::system_clock::time_point started_ = std::chrono::system_clock::now();
   bool is_loaded_ = false;
   std::multimap<std::string, Strike> strikes_;
-  std::filesystem::path open_note_;
 };
 
 }  // namespace simmer::cache

@@ -21,7 +21,8 @@ struct Locations {
 /// file.
 Locations locations_from_environment();
 
-/// The same records, for a job that must not write.
+/// For a job that must not write. Where it names read-only locations, it takes its records from
+/// those alone, since other jobs keep changing the writable one.
 Locations frozen(Locations locations);
 
 /// For a command that changes the cache. Throws if there is none, or if a setting is invalid.

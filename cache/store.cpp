@@ -53,7 +53,7 @@ void Store::read_all(Bookmarks& bookmarks, const RecordHandler& on_record) {
   for (const fs::path& location : locations_.read_only) {
     read(location, nullptr, on_record);
   }
-  if (Bookmarks unused; !locations_.frozen.empty()) {
+  if (Bookmarks unused; !locations_.frozen.empty() && locations_.read_only.empty()) {
     read(locations_.frozen, &unused, on_record);
   }
   read_news(bookmarks, on_record);

@@ -48,6 +48,12 @@ class Store {
   /// compacts the folder, to keep it within its limit.
   void append(const Record& record);
 
+  /// Whether every record so far could be read.
+  bool has_read_all() const {
+    return !reported_.contains(Trouble::kUnreadable) && !reported_.contains(Trouble::kDamaged) &&
+           !reported_.contains(Trouble::kNewerFormat);
+  }
+
   /// Goes to `on_trouble`, unless a reader has complained before.
   void report_stale(const std::string& message) { report(Trouble::kStale, message); }
 

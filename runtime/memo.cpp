@@ -38,9 +38,10 @@ SharedMemo::Seat* SharedMemo::vacate() {
   return nullptr;
 }
 
-std::shared_ptr<const MemoEntry> SharedMemo::find_or_admit(const CaseKey& key, Admit admit) {
-  const auto is_live = [](const Seat* seat) {
-    return seat != nullptr && !seat->entry->state->retired;
+std::shared_ptr<const MemoEntry> SharedMemo::find_or_admit(const CaseKey& key, Admit admit,
+                                                           bool takes_retired) {
+  const auto is_live = [&](const Seat* seat) {
+    return seat != nullptr && (takes_retired || !seat->entry->state->retired);
   };
   std::unique_lock lock(mutex_);
   if (const Seat* seat = find(key); is_live(seat)) {

@@ -34,8 +34,10 @@ class SharedMemo {
 
   explicit SharedMemo(std::size_t capacity = kCapacity) : capacity_(capacity) {}
 
-  /// A new case that finds no idle one to replace comes back retired: it lasts for one call.
-  std::shared_ptr<const MemoEntry> find_or_admit(const CaseKey& key, Admit admit);
+  /// A new case that finds no idle one to replace comes back retired: it lasts for one call. A
+  /// recomputation `takes_retired` ones, whose choices its first run has used.
+  std::shared_ptr<const MemoEntry> find_or_admit(const CaseKey& key, Admit admit,
+                                                 bool takes_retired = false);
 
   /// The op's cases start afresh at their next calls.
   void retire(const Op& op);

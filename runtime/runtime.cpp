@@ -4,10 +4,13 @@
 #include <unistd.h>
 
 #include <atomic>
+#include <cstdio>
 #include <cstdlib>
+#include <exception>
 #include <mutex>
 
 #include "kernels/cuda/kernel_store.h"
+#include "references/blocked_signals.h"
 #include "references/bypass.h"
 #include "runtime/api/entries.h"
 #include "runtime/api/plugins.h"
@@ -15,10 +18,13 @@
 #include "runtime/hooks/hooks.h"
 #include "runtime/instance.h"
 #include "runtime/options.h"
+#include "runtime/profiler.h"
+#include "runtime/ranks.h"
 #include "runtime/server.h"
 #include "runtime/stats.h"
 #include "runtime/summary.h"
 #include "tuner/fork_gate.h"
+#include "tuner/unrepeatable.h"
 
 namespace simmer::runtime {
 namespace {
@@ -98,6 +104,31 @@ void pass_every_call_on() {
   serves_cpu = false;
 }
 
+/// A node that went on without its bundle would choose differently from the others.
+void exit_unless_bundle_is_whole(const std::vector<std::filesystem::path>& locations) {
+  const BlockedSignals blocked;
+  std::string trouble;
+  cache::Store store({.read_only = locations}, [&](const std::string& text) { trouble = text; });
+  cache::Bookmarks unused;
+  store.read_all(unused, [](const std::filesystem::path& /*location*/, const cache::Record&) {});
+  if (!store.has_read_all()) {
+    log::error(
+        tuner::Unrepeatable::explanation("SIMMER_CACHE_PATH cannot be read whole: " + trouble));
+    std::fflush(nullptr);
+    std::_Exit(EXIT_FAILURE);  // exit handlers cannot run while a library is being loaded
+  }
+}
+
+/// An uncaught exception, as NCCL's watchdog ends a job with, runs no exit handler.
+void note_ending_on_terminate() {
+  static const std::terminate_handler before = std::set_terminate([] {
+    if (!is_forked_child()) {
+      instance.load()->tuner.note_ending();
+    }
+    before();
+  });
+}
+
 void start_once() {
   Options options = read_options(std::getenv, Registry::built_in(), machine_has_gpu());
   log::set_level(options.log_level);
@@ -108,13 +139,19 @@ void start_once() {
     kernels::KernelStore::in_use() = {cache / ("kernels-" + std::to_string(geteuid())),
                                       options.tuner.mode == tuner::Mode::kTune};
   }
-  const Runtime& runtime = *(instance = new Runtime(std::move(options)));
+  if (options.tuner.mode == tuner::Mode::kFrozen) {
+    exit_unless_bundle_is_whole(cache::locations_from_environment().read_only);
+  }
+  Runtime& runtime = *(instance = new Runtime(std::move(options)));
   guard_this_thread();
   std::atexit(stop);  // for exit() from a thread that has never called an op
   // A child has no worker, and may have inherited any of its locks.
   pthread_atfork(tuner::ForkGate::close, tuner::ForkGate::open, pass_every_call_on);
   if (runtime.options.tuner.mode != tuner::Mode::kOff) {
     install_hooks();
+    Ranks::note_group(runtime.options.tuner.ranks);
+    pause_while_profiling(runtime.tuner);
+    note_ending_on_terminate();
     serves_cuda = runtime.options.serve_cuda;
     serves_cpu = runtime.options.serve_cpu;
   }

@@ -10,6 +10,7 @@
 #include "references/bypass.h"
 #include "tuner/live_timer.h"
 #include "tuner/log.h"
+#include "tuner/unrepeatable.h"
 
 namespace simmer::runtime {
 namespace {
@@ -31,16 +32,17 @@ Server::Server(tuner::Tuner& tuner, SharedMemo& shared_memo)
       shared_memo_(shared_memo),
       counts_(tuner.counters().lend_call_counts()) {}
 
-bool Server::serve_with_key(const Op& op, const Call& call, bool deterministic, Outputs& outputs) {
+bool Server::serve_with_key(const Op& op, const Call& call, tuner::Demands demands,
+                            Outputs& outputs) {
   if (newcomer_) [[unlikely]] {
     time_first_call();
   }
   CaseKey key;
   tuner::CaseState* state = nullptr;
-  if (key.build(op, call, deterministic ? 1 : 0)) {
+  if (key.build(op, call, demands.bits())) {
     state = memo_.find(key);
     if (state == nullptr) [[unlikely]] {
-      state = admit(key, op, call, deterministic);
+      state = admit(key, op, call, demands);
     }
   }
   if (state == nullptr) [[unlikely]] {
@@ -55,23 +57,26 @@ bool Server::serve_with_key(const Op& op, const Call& call, bool deterministic, 
   const tuner::Epoch epoch = timeline_->epoch();
   const tuner::ChoiceHistory::Entry& entry = state->choices.at(epoch);
   counts_->served_by(entry.choice.evidence).add_alone();
-  return entry.choice.plan && !entry.withdrawn.load(std::memory_order_relaxed) &&
-         tuner_.allows(op, entry.choice.candidate, epoch) && run(*state, entry, call, outputs);
+  return entry.choice.plan && tuner_.allows(*state, entry.choice.candidate, epoch) &&
+         (!entry.withdrawn.load(std::memory_order_relaxed) || checkpoints_.needs(entry, call)) &&
+         run(*state, entry, call, outputs);
 }
 
 [[gnu::cold]] tuner::CaseState* Server::admit(const CaseKey& key, const Op& op, const Call& call,
-                                              bool deterministic) try {
+                                              tuner::Demands demands) try {
   auto entry = shared_memo_.find_or_admit(
-      key, [&] { return tuner_.admit(Case::of(op, call), deterministic); });
+      key, [&] { return tuner_.admit(Case::of(op, call), demands); }, Checkpoints::is_repeating());
   tuner::CaseState* const state = entry->state.get();
   memo_.remember(std::move(entry));
   if (state->activity.calls.get() == 0) {
     newcomer_ = state->class_activity;
     newcomer_left_stock_ = false;
-    admitted_us_ = tuner::now_us();
+    admitted_us_ = tuner::stopwatch_us();
     cases_at_admission_ = tuner_.counters().cases_seen.get();
   }
   return state;
+} catch (const tuner::Unrepeatable&) {
+  throw;
 } catch (const std::exception& error) {
   tuner_.report_trouble("stock serves " + op.name() + ": " + log::summary(error));
   return nullptr;
@@ -87,7 +92,7 @@ bool Server::count_forced(bool is_replaced) {
 }
 
 [[gnu::cold]] void Server::time_first_call() {
-  const double us = tuner::now_us() - admitted_us_;
+  const double us = tuner::stopwatch_us() - admitted_us_;
   const auto activity = std::exchange(newcomer_, nullptr);
   // After the last call of a pass, this thread has been waiting for another's.
   if (tuner_.counters().cases_seen.get() != cases_at_admission_) {
@@ -109,13 +114,21 @@ bool Server::run(tuner::CaseState& state, const tuner::ChoiceHistory::Entry& ent
       state.site.processor().is_capturing()) {
     return false;
   }
+  checkpoints_.note_call(entry, call);
   const c10::Device device = state.c.device;
 #ifndef SIMMER_CPU_ONLY
   const c10::cuda::OptionalCUDAGuard guard(device.is_cuda() ? std::optional(device) : std::nullopt);
 #endif
   const Bypass bypass;
   TorchMemory memory(device);
-  outputs = tuner::LiveTimer::run(state, *entry.choice.plan, call, memory);
+  const auto launch = [&] {
+    outputs = tuner::LiveTimer::run(state, *entry.choice.plan, call, memory);
+  };
+  if (!entry.has_served.load(std::memory_order_relaxed) && !entry.has_served.exchange(true)) {
+    tuner_.watch_first_call(state, entry.choice, launch);
+  } else {
+    launch();
+  }
 
   counts_->replaced.add_alone();
   counts_->saved_ns.add_alone(entry.choice.saving_ns);
@@ -133,19 +146,33 @@ bool Server::run(tuner::CaseState& state, const tuner::ChoiceHistory::Entry& ent
   if (is_the_jobs_own(error)) {
     throw;
   }
-  // For good: each failed allocation makes torch empty its cache, which would cost every step.
-  entry.withdrawn = true;
-  tuner_.oversight().note_failure(state.c);
+  hand_over(state, entry, call, error);
+  if (!Checkpoints::allows_handover(call, false)) {
+    throw;
+  }
+  return false;
+}
+
+[[gnu::cold]] void Server::hand_over(tuner::CaseState& state,
+                                     const tuner::ChoiceHistory::Entry& entry, const Call& call,
+                                     const std::exception& error) {
+  const tuner::Candidate& candidate = entry.choice.candidate;
   const bool lacks_memory = dynamic_cast<const c10::OutOfMemoryError*>(&error) != nullptr;
-  const std::string message = "stock serves " + state.c.op->name() + " " + state.c.text() +
-                              " in place of " + entry.choice.candidate.name() + ": " +
-                              (lacks_memory ? "no room for its memory" : log::summary(error));
+  const std::string cause = lacks_memory ? "no room for its memory" : log::summary(error);
+  const std::string title = tuner::title_of(state.c);
+  if (state.follows_bundle && !candidate.is_stock() && !candidate.implementation->traits().exact) {
+    throw tuner::Unrepeatable(candidate.name() + " cannot serve " + title + ": " + cause);
+  }
+  // For good: each failed allocation makes torch empty its cache, which would cost every step.
+  checkpoints_.note_failure(entry, call);
+  tuner_.oversight().note_failure(state.c);
+  const std::string message =
+      "stock serves " + title + " in place of " + candidate.name() + ": " + cause;
   if (lacks_memory && !state.repeatable) {
     log::info(message);
   } else {
     tuner_.report_trouble(message);
   }
-  return false;
 }
 
 }  // namespace simmer::runtime

@@ -6,7 +6,9 @@
 
 #include "references/case_hash.h"
 #include "runtime/api/scope.h"
+#include "runtime/checkpoints.h"
 #include "runtime/memo.h"
+#include "runtime/ranks.h"
 #include "runtime/timeline.h"
 #include "tuner/tuner.h"
 
@@ -27,8 +29,9 @@ class Server {
         return count_forced(forced == Forced::kServed);
       }
     }
-    const bool deterministic = context_.deterministicAlgorithms();
-    tuner::CaseState* const state = memo_.guess(CaseHash(op, call, deterministic ? 1 : 0).value());
+    const tuner::Demands demands{context_.deterministicAlgorithms(),
+                                 Ranks::are_several() && Ranks::may_share(call)};
+    tuner::CaseState* const state = memo_.guess(CaseHash(op, call, demands.bits()).value());
     if (state != nullptr && !newcomer_ && !state->retired.load(std::memory_order_relaxed) &&
         !tuner::Tuner::is_curious(*state)) {
       const auto* const entry = timeline_->choose_quickly(state->choices);
@@ -38,16 +41,19 @@ class Server {
         return false;
       }
     }
-    return serve_with_key(op, call, deterministic, outputs);
+    return serve_with_key(op, call, demands, outputs);
   }
 
  private:
-  bool serve_with_key(const Op& op, const Call& call, bool deterministic, Outputs& outputs);
-  tuner::CaseState* admit(const CaseKey& key, const Op& op, const Call& call, bool deterministic);
+  bool serve_with_key(const Op& op, const Call& call, tuner::Demands demands, Outputs& outputs);
+  tuner::CaseState* admit(const CaseKey& key, const Op& op, const Call& call,
+                          tuner::Demands demands);
   bool count_forced(bool is_replaced);
   void time_first_call();
   bool run(tuner::CaseState& state, const tuner::ChoiceHistory::Entry& entry, const Call& call,
            Outputs& outputs);
+  void hand_over(tuner::CaseState& state, const tuner::ChoiceHistory::Entry& entry,
+                 const Call& call, const std::exception& error);
 
   const at::Context& context_;
   tuner::Tuner& tuner_;
@@ -59,6 +65,7 @@ class Server {
   bool newcomer_left_stock_ = false;
   double admitted_us_ = 0;
   std::int64_t cases_at_admission_ = 0;
+  Checkpoints checkpoints_;
   ThreadMemo memo_;
 };
 

@@ -45,6 +45,12 @@ std::string_view text_of(StockReason reason) {
       return "no implementation suits";
     case StockReason::kInexact:
       return "the job asks for stock's bits, which no implementation gives";
+    case StockReason::kOtherRanks:
+      return "other ranks may compute the same, so only exact implementations serve; to win the "
+             "rest back, run `simmer warm` and `simmer cache export FILE`, then give all ranks "
+             "SIMMER_MODE=frozen and that bundle as SIMMER_CACHE_PATH";
+    case StockReason::kCrashes:
+      return "a kernel's fault ended the last runs of this command";
     case StockReason::kFrozen:
       return "not in the cache, and SIMMER_MODE is frozen";
     case StockReason::kForced:

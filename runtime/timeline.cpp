@@ -1,58 +1,20 @@
 #include "runtime/timeline.h"
 
-#include <ATen/SavedTensorHooks.h>
 #include <ATen/SequenceNumber.h>
 #include <ATen/record_function.h>
-#include <c10/core/AutogradState.h>
 #include <c10/core/GradMode.h>
 #include <c10/core/InferenceMode.h>
 #include <torch/csrc/autograd/function.h>
 
-#include <algorithm>
-#include <map>
-#include <ranges>
-
+#include "runtime/autograd_state.h"
 #include "tuner/clock.h"
 
 namespace simmer::runtime {
 namespace {
 
-/// Both reach much further back than any graph lives.
-constexpr std::size_t kMostChanges = 4096;
-constexpr std::size_t kMostThreads = 1024;
-
 constexpr double kLongestForwardUs = 2 * tuner::kSecond;
 
-/// By autograd's thread id. A timeline outlives its thread, as that thread's graphs may.
-class Directory {
- public:
-  static Directory& instance() {
-    static auto* const directory = new Directory;
-    return *directory;
-  }
-
-  void add(std::uint64_t thread, const std::shared_ptr<Timeline>& timeline) {
-    const std::scoped_lock lock(mutex_);
-    if (timelines_.size() >= kMostThreads) {
-      const auto ended = std::ranges::find_if(
-          timelines_, [](const auto& entry) { return entry.second.use_count() == 1; });
-      if (ended != timelines_.end()) {
-        timelines_.erase(ended);
-      }
-    }
-    timelines_[thread] = timeline;
-  }
-
-  std::shared_ptr<Timeline> find(std::uint64_t thread) {
-    const std::scoped_lock lock(mutex_);
-    const auto found = timelines_.find(thread);
-    return found == timelines_.end() ? nullptr : found->second;
-  }
-
- private:
-  std::mutex mutex_;
-  std::map<std::uint64_t, std::shared_ptr<Timeline>> timelines_;
-};
+using Directory = ThreadDirectory<Timeline>;
 
 /// Whether the call may be inside a custom function, as reentrant checkpoints and compiled graphs
 /// are.
@@ -65,8 +27,6 @@ bool is_without_graph() {
 std::shared_ptr<Timeline> Timeline::create() {
   auto timeline = std::make_shared<Timeline>();
   timeline->thread_ = at::RecordFunction::currentThreadId();
-  timeline->current_ = tuner::ChoiceHistory::latest_epoch();
-  timeline->changes_.push_back({0, timeline->current_});
   Directory::instance().add(timeline->thread_, timeline);
   return timeline;
 }
@@ -92,18 +52,16 @@ tuner::Epoch Timeline::in_forward() {
 }
 
 bool Timeline::may_be_recomputed() {
-  // Non-reentrant checkpoints run under saved-tensor hooks.
-  if (!at::SavedTensorDefaultHooks::get_tls_state().stack.empty()) {
+  if (hooks_depth() > 0) {
     return true;
   }
   if (!is_without_graph() || at::sequence_number::peek() == 0) {
     return false;
   }
-  // Python's custom functions switch forward-mode AD off. Those of C++ look just like evaluation,
-  // except that a backward pass soon follows.
-  if (!c10::AutogradState::get_tls_state().get_fw_grad_mode()) {
+  if (is_in_custom_function()) {
     return true;
   }
+  // Custom functions of C++ look just like evaluation, except that a backward pass soon follows.
   const double now = tuner::coarse_now_us();
   held_since_us_ = held_since_us_.value_or(now);
   return now - *held_since_us_ < kLongestForwardUs;
@@ -118,22 +76,12 @@ tuner::Epoch Timeline::in_backward(std::uint64_t thread, std::uint64_t sequence_
   tuner::Epoch epoch = tuner::ChoiceHistory::latest_epoch();
   if (origin != nullptr) {
     origin->backward_has_run_.store(true, std::memory_order_relaxed);
-    epoch = origin->at(sequence_number);
+    epoch = origin->epochs_.at(sequence_number);
   }
   if (epoch != current_) {
     change_to(epoch);  // a recomputation makes nodes of its own, which may be checkpoints in turn
   }
   return epoch;
-}
-
-tuner::Epoch Timeline::at(std::uint64_t sequence_number) {
-  const std::scoped_lock lock(mutex_);
-  for (const Change& change : changes_ | std::views::reverse) {
-    if (change.sequence_number <= sequence_number) {
-      return change.epoch;
-    }
-  }
-  return changes_.front().epoch;
 }
 
 void Timeline::change_to(tuner::Epoch epoch) {
@@ -142,14 +90,7 @@ void Timeline::change_to(tuner::Epoch epoch) {
   const std::uint64_t first = next - (next > next_node_at_last_call_ && is_without_graph() ? 1 : 0);
   current_ = epoch;
   held_since_us_.reset();
-  const std::scoped_lock lock(mutex_);
-  while (!changes_.empty() && changes_.back().sequence_number >= first) {
-    changes_.pop_back();
-  }
-  changes_.push_back({first, epoch});
-  if (changes_.size() > kMostChanges) {
-    changes_.pop_front();
-  }
+  epochs_.note(first, epoch);
 }
 
 }  // namespace simmer::runtime

@@ -2,11 +2,10 @@
 
 #include <atomic>
 #include <cstdint>
-#include <deque>
 #include <memory>
-#include <mutex>
 #include <optional>
 
+#include "runtime/node_history.h"
 #include "tuner/choice.h"
 
 namespace simmer::runtime {
@@ -36,25 +35,18 @@ class Timeline {
   }
 
  private:
-  struct Change {
-    std::uint64_t sequence_number;
-    tuner::Epoch epoch;
-  };
-
   tuner::Epoch in_forward();
   bool may_be_recomputed();
   tuner::Epoch in_backward(std::uint64_t thread, std::uint64_t sequence_number);
-  tuner::Epoch at(std::uint64_t sequence_number);
   void change_to(tuner::Epoch epoch);
 
   std::uint64_t thread_ = 0;
-  tuner::Epoch current_ = 0;
+  tuner::Epoch current_ = tuner::ChoiceHistory::latest_epoch();
   std::uint64_t next_node_at_last_call_ = 0;
   std::optional<double> held_since_us_;
   std::atomic<bool> backward_has_run_ = true;
 
-  std::mutex mutex_;
-  std::deque<Change> changes_;
+  NodeHistory<tuner::Epoch> epochs_{current_};
 
   /// The timeline of the last node that this thread ran.
   std::shared_ptr<Timeline> origin_;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <cstdint>
 #include <memory>
 #include <string>
 #include <utility>
@@ -43,6 +44,9 @@ struct ClassActivity {
   double stock_setup_us = 0;  // in the last of those trials; the worker's alone
 };
 
+/// Which stored winners of the case's inexact twin may serve an exact case.
+enum class Borrowing : std::uint8_t { kNothing, kExactWinners, kAnyWinner };
+
 /// One case in this process: what serves it and what the tuner wants from it. Shared between the
 /// hooks and the tuner.
 struct CaseState : std::enable_shared_from_this<CaseState> {
@@ -55,6 +59,8 @@ struct CaseState : std::enable_shared_from_this<CaseState> {
   Site& site;
   /// Still to be tuned.
   std::atomic<bool> pending = false;
+  /// It is exact only because other ranks may compute the same.
+  bool is_exact_for_ranks = false;
   /// When its winner is next checked in the running job; 0 for never.
   std::atomic<double> review_us = 0;
   Mailbox<Snapshot> snapshots;
@@ -70,10 +76,11 @@ struct CaseState : std::enable_shared_from_this<CaseState> {
   std::atomic<std::int64_t> spared_setup_ns = 0;
 
   const Case c;
-  /// Bits may not depend on timing: the job is frozen or deterministic.
+  /// Bits may not depend on timing: the job is frozen.
   bool repeatable = false;
-  /// Stored, deterministic winners may serve although the case is exact.
-  bool may_borrow = false;
+  /// Other ranks may compute the same, and count on this one to choose as their bundle says.
+  bool follows_bundle = false;
+  Borrowing borrowing = Borrowing::kNothing;
   std::string class_text;
   std::shared_ptr<ClassActivity> class_activity;
   bool was_timed_live = false;    // the worker's alone

@@ -3,6 +3,8 @@
 #include <mutex>
 #include <utility>
 
+#include "tuner/clock.h"
+
 namespace simmer::tuner {
 
 void ChoiceHistory::publish(Choice choice) {
@@ -27,6 +29,7 @@ void ChoiceHistory::publish(Choice choice) {
 void ChoiceHistory::withdraw(const Candidate& candidate) const {
   for (const Entry* entry = &newest(); entry != nullptr; entry = entry->older.get()) {
     if (entry->choice.candidate == candidate) {
+      entry->rejected_us = coarse_now_us();
       entry->withdrawn = true;
     }
   }

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <cstdint>
 #include <memory>
+#include <vector>
 
 #include "tuner/candidate.h"
 #include "tuner/counters.h"
@@ -26,6 +27,16 @@ struct Choice {
   std::int64_t setup_saving_ns = 0;
 };
 
+/// Where stock took over from a plan that threw, among one thread's forward calls.
+struct Handover {
+  std::uint64_t thread = 0;
+  /// Autograd's sequence numbers of the checkpointed region in which that happened.
+  std::uint64_t first_node = 0;
+  std::uint64_t end_node = 0;
+  /// The calls of that region which the plan had served by then.
+  std::int64_t calls_before = 0;
+};
+
 /// The choices of one case, newest first. Reading takes no lock; one thread at a time publishes.
 class ChoiceHistory {
  public:
@@ -33,7 +44,11 @@ class ChoiceHistory {
     Choice choice;
     Epoch since = 0;
     std::unique_ptr<const Entry> older;
+    /// It was rejected or it threw, and now serves only to repeat a pass that has used it.
     mutable std::atomic<bool> withdrawn = false;
+    mutable std::atomic<double> rejected_us = 0;  // when; 0 if it was not
+    mutable std::vector<Handover> handovers;      // runtime::Checkpoints guards them
+    mutable std::atomic<bool> has_served = false;
     mutable std::atomic<bool> validated = false;  // starts as the choice's, and may become true
   };
 
@@ -42,7 +57,7 @@ class ChoiceHistory {
   /// The first choice holds in every epoch up to the second; each later one starts a new epoch.
   void publish(Choice choice);
 
-  /// Stock serves in the candidate's place from now on, in every epoch.
+  /// Rejects the candidate in every epoch.
   void withdraw(const Candidate& candidate) const;
 
   /// Whether it can matter to a result which epoch a call belongs to.

@@ -7,6 +7,7 @@
 #include "references/cold_plan.h"
 #include "tuner/log.h"
 #include "tuner/site.h"
+#include "tuner/unrepeatable.h"
 #include "tuner/validation/shadow.h"
 
 namespace simmer::tuner {
@@ -69,13 +70,14 @@ double wait_us(const CaseState& state, double setup_us) {
   return std::max(0.0, setup_us - state.site.slot().backlog_us());
 }
 
-bool may_serve(const CaseState& state, const Candidate& candidate,
-               const std::vector<const Implementation*>& eligible) {
-  return std::ranges::count(eligible, candidate.implementation) > 0 &&
-         (!state.repeatable || candidate.implementation->traits().deterministic);
-}
-
 }  // namespace
+
+bool Chooser::may_serve(const CaseState& state, const Candidate& candidate,
+                        const Implementations& eligible) const {
+  return std::ranges::count(eligible, candidate.implementation) > 0 &&
+         (!state.repeatable || candidate.implementation->traits().deterministic) &&
+         !probation_.is_quarantined(state.site.processor(), *state.c.op, candidate);
+}
 
 bool Chooser::is_forced(const Op& op) const {
   const auto found = settings_.forced.find(op.name());
@@ -89,19 +91,16 @@ Decision Chooser::decide(const CaseState& state, Wait wait) const {
   if (is_forced(*state.c.op)) {
     return forced(state, eligible);
   }
-  if (state.may_borrow) {
-    Case close = state.c;
-    close.exact = false;
-    if (auto decision = recorded(state, close, wait);
-        decision && decision->is_stored && decision->choice.plan) {
-      decision->is_final = true;
-      return *decision;
-    }
+  if (probation_.keeps_run_on_stock()) {
+    return {.is_final = true};
+  }
+  if (auto decision = borrowed(state, eligible, wait)) {
+    return *decision;
   }
   if (eligible.empty()) {
     return {.is_final = true};
   }
-  if (auto decision = recorded(state, state.c, wait)) {
+  if (auto decision = recorded(state, state.c, eligible, wait)) {
     return *decision;
   }
   return settings_.predict ? predicted(state, eligible, wait) : Decision{};
@@ -124,12 +123,29 @@ Decision Chooser::forced(const CaseState& state, const Implementations& eligible
   return {.is_final = true};
 }
 
-std::optional<Decision> Chooser::recorded(const CaseState& state, const Case& c, Wait wait) const {
+std::optional<Decision> Chooser::borrowed(const CaseState& state, const Implementations& eligible,
+                                          Wait wait) const {
+  if (state.borrowing == Borrowing::kNothing) {
+    return std::nullopt;
+  }
+  Case close = state.c;
+  close.exact = false;
+  const bool takes_any = state.borrowing == Borrowing::kAnyWinner;
+  auto decision =
+      recorded(state, close, takes_any ? registry_.implementations(close) : eligible, wait);
+  if (!decision || !(decision->choice.plan || decision->may_improve_with_wait)) {
+    return std::nullopt;
+  }
+  decision->is_final = decision->choice.plan != nullptr;
+  return decision;
+}
+
+std::optional<Decision> Chooser::recorded(const CaseState& state, const Case& c,
+                                          const Implementations& eligible, Wait wait) const {
   const auto past = state.site.records().find(c);
   if (!past) {
     return std::nullopt;
   }
-  const Implementations eligible = registry_.implementations(c);
   Decision decision{.choice = {.evidence = Evidence::kMeasured},
                     .is_final = past->covers(eligible),
                     .is_stored = past->is_stored};
@@ -145,8 +161,12 @@ std::optional<Decision> Chooser::recorded(const CaseState& state, const Case& c,
     return decision;
   }
   if (state.repeatable) {
-    log::warn("the stored winner " + past->winner.name() + " of " + c.op->name() +
-              " cannot run here, so results may differ from those of other runs");
+    const std::string cause =
+        "the stored winner " + past->winner.name() + " of " + c.op->name() + " cannot run here";
+    if (state.follows_bundle) {
+      throw Unrepeatable(cause);
+    }
+    log::warn(cause + ", so results may differ from those of other runs");
   }
   return Decision{.may_improve_with_wait = wait == Wait::kNo};
 }

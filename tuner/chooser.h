@@ -6,6 +6,7 @@
 #include "references/registry.h"
 #include "tuner/case_state.h"
 #include "tuner/record_book.h"
+#include "tuner/serving_probation.h"
 #include "tuner/settings.h"
 
 namespace simmer::tuner {
@@ -22,8 +23,8 @@ struct Decision {
 /// model's pick, else stock. Thread-safe.
 class Chooser {
  public:
-  Chooser(const Settings& settings, const Registry& registry)
-      : settings_(settings), registry_(registry) {}
+  Chooser(const Settings& settings, const Registry& registry, ServingProbation& probation)
+      : settings_(settings), registry_(registry), probation_(probation) {}
 
   /// False while the forced implementation has not been added.
   bool is_forced(const Op& op) const;
@@ -33,12 +34,18 @@ class Chooser {
  private:
   using Implementations = std::vector<const Implementation*>;
 
+  bool may_serve(const CaseState& state, const Candidate& candidate,
+                 const Implementations& eligible) const;
   Decision forced(const CaseState& state, const Implementations& eligible) const;
-  std::optional<Decision> recorded(const CaseState& state, const Case& c, Wait wait) const;
+  std::optional<Decision> borrowed(const CaseState& state, const Implementations& eligible,
+                                   Wait wait) const;
+  std::optional<Decision> recorded(const CaseState& state, const Case& c,
+                                   const Implementations& eligible, Wait wait) const;
   Decision predicted(const CaseState& state, const Implementations& eligible, Wait wait) const;
 
   const Settings& settings_;
   const Registry& registry_;
+  ServingProbation& probation_;
 };
 
 }  // namespace simmer::tuner

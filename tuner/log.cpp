@@ -35,6 +35,8 @@ void set_level(Level level) { current_level = level; }
 
 bool enabled(Level level) { return level <= current_level; }
 
+void error(std::string_view message) { print(Level::kQuiet, message); }
+
 void warn(const std::string& message) {
   static std::mutex mutex;
   static auto* const seen = new std::set<std::string>;

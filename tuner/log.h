@@ -13,6 +13,8 @@ enum class Level : std::uint8_t { kQuiet, kWarn, kInfo, kDebug };
 void set_level(Level level);
 bool enabled(Level level);
 
+/// At every level, for what ends the job.
+void error(std::string_view message);
 /// A warning is printed once, and after a few dozen different ones no more are.
 void warn(const std::string& message);
 void info(std::string_view message);

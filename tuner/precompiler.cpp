@@ -50,6 +50,11 @@ void Precompiler::expect(std::vector<Queue::Item> upcoming) {
   }
 }
 
+void Precompiler::cancel() {
+  const std::scoped_lock lock(mutex_);
+  upcoming_.clear();
+}
+
 std::vector<Queue::Item> Precompiler::take_some() {
   const std::scoped_lock lock(mutex_);
   const auto end =

@@ -24,6 +24,8 @@ class Precompiler {
   /// Keeps it from starting for a while. For a new shape the job's own libraries may compile, as
   /// cuDNN does, and beside these threads that takes twice as long.
   void note_new_case(double now) { last_new_case_us_ = now; }
+  /// Forgets the cases that it has not begun.
+  void cancel();
   bool is_asleep() const { return worker_.is_asleep(); }
   /// As Worker::stop().
   bool stop(double timeout_us) { return worker_.stop(timeout_us); }

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "tuner/raised.h"
+#include "tuner/serving_probation.h"
 
 namespace simmer::tuner {
 
@@ -14,6 +15,7 @@ Probation::Probation(cache::Journal& journal, std::atomic<bool>& in_files,
     : journal_(journal),
       in_files_(in_files),
       processor_(processor),
+      op_(*subject.c.op),
       place_(processor.identity().name + " | " + subject.c.op->name() + " " + subject.class_text),
       case_text_(subject.c.text()) {}
 
@@ -23,8 +25,9 @@ std::string Probation::suspect(const Candidate& candidate) const {
 
 bool Probation::is_quarantined(const Candidate& candidate) {
   const std::string name = suspect(candidate);
+  const std::string in_service = ServingProbation::prefix(processor_, op_, candidate);
   const auto in_files = raised(in_files_);
-  return journal_.is_quarantined(name);
+  return journal_.is_quarantined(name) || journal_.quarantines_any_starting_with(in_service);
 }
 
 void Probation::require_device() {
@@ -45,14 +48,15 @@ void Probation::watch(std::span<const Candidate> candidates, Processor::Body lau
     }
   }
   watched_.insert(suspects.begin(), suspects.end());
+  cache::Journal::Note note;
   {
     const auto in_files = raised(in_files_);
-    journal_.open(suspects, case_text_);
+    note = journal_.open(suspects, case_text_);
   }
   auto ending = cache::Journal::Ending::kDeviceFailed;
   const auto close = c10::make_scope_exit([&] {
     const auto in_files = raised(in_files_);
-    journal_.close(ending);
+    journal_.close(note, ending);
   });
   std::exception_ptr failure;
   try {

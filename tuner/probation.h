@@ -16,7 +16,7 @@ namespace simmer::tuner {
 /// may never bring the same case twice.
 class Probation {
  public:
-  static constexpr const char* kReason = "quarantined: it was being tried when earlier runs died";
+  static constexpr const char* kReason = "quarantined: it was running when earlier jobs died";
 
   /// `in_files` is raised while the journal is used, which a file system can make hang.
   Probation(cache::Journal& journal, std::atomic<bool>& in_files, const Classified& subject,
@@ -36,6 +36,7 @@ class Probation {
   cache::Journal& journal_;
   std::atomic<bool>& in_files_;
   const Processor& processor_;
+  const Op& op_;
   std::string place_;
   std::string case_text_;
   std::set<std::string> watched_;

@@ -44,6 +44,8 @@ class Processor {
 
   // On any thread, with that thread's current stream.
   virtual bool is_capturing() const { return false; }
+  /// Whether a kernel's fault has killed the device for this process. A failed assertion is none.
+  virtual bool has_failed() const { return false; }
   virtual void copy(void* to, const void* from, std::int64_t bytes) const = 0;
   /// Occupies the stream, so that the host can get ahead of it.
   virtual void stall(double /*us*/) const {}

@@ -24,6 +24,11 @@ void Queue::remove(Chore chore, const Item& item) {
   std::erase(items_.at(static_cast<std::size_t>(chore)), item);
 }
 
+bool Queue::is_empty() const {
+  const std::scoped_lock lock(mutex_);
+  return std::ranges::all_of(items_, [](const auto& items) { return items.empty(); });
+}
+
 std::vector<Queue::Item> Queue::items(Chore chore) const {
   const std::scoped_lock lock(mutex_);
   return items_.at(static_cast<std::size_t>(chore));

@@ -27,6 +27,7 @@ class Queue {
   /// When full, returns the case that had to go: the one called longest ago.
   Item add(Chore chore, Item item);
   void remove(Chore chore, const Item& item);
+  bool is_empty() const;
   std::vector<Item> items(Chore chore) const;
 
  private:

@@ -47,7 +47,7 @@ class RecordBook {
   Recollection add(const Op& op, const cache::Record& record, bool is_stored);
   void add_stored(cache::Record record);
   /// Another process's, during the run; false if it is not taken. Only a rejection unseats a stored
-  /// winner, since a deterministic job's bits depend on those.
+  /// winner, so that a warm job's choices stay as they are.
   bool add_shared(const Op& op, const cache::Record& record);
 
   std::optional<Recollection> find(const Case& c) const { return find(*c.op, c.text()); }

@@ -32,6 +32,7 @@ void Site::load(cache::Store& store, const std::atomic<bool>& stopping) {
   });
   if (loaded_revision_ == 0) {
     intake_->read(store, stopping);
+    has_all_records_ = store.has_read_all();
   }
   intake_->teach(loaded_revision_, stopping);
 }
@@ -50,7 +51,7 @@ cache::Record Site::learn(const CaseState& state, std::vector<cache::Finding> fi
   const auto cost_us = [&](std::size_t i) {
     return cost_of(findings.at(i).device_us, findings.at(i).host_us);
   };
-  cache::Record record = untuned_record(state);
+  cache::Record record = untuned_record(state, state.c);
   // A stored record may come from a machine whose clock is ahead.
   record.time = std::max(record.time, records_.time_after_newest(state.c));
   record.winner = cache::candidate_name(findings.at(winner));
@@ -65,12 +66,12 @@ cache::Record Site::learn(const CaseState& state, std::vector<cache::Finding> fi
   return record;
 }
 
-cache::Record Site::untuned_record(const CaseState& state) const {
+cache::Record Site::untuned_record(const CaseState& state, const Case& c) const {
   const auto since_1970 = std::chrono::system_clock::now().time_since_epoch();
   return {.gpu = processor_->identity(),
           .torch = TORCH_VERSION,
-          .op = state.c.op->name(),
-          .case_text = state.c.text(),
+          .op = c.op->name(),
+          .case_text = c.text(),
           .class_text = state.class_text,
           .time = std::chrono::duration_cast<std::chrono::milliseconds>(since_1970).count(),
           .calls_per_second = state.activity.calls_per_us(coarse_now_us()) * kSecond};

@@ -41,13 +41,15 @@ class Site {
   /// False again after an addition to the registry, until the records of its op are taken in.
   bool is_loaded() const { return loaded_revision_ == registry_.revision(); }
   bool await_load(double timeout_us);
+  /// Once it is loaded: whether the store could read all that it holds.
+  bool has_all_records() const { return has_all_records_; }
 
   /// Takes in the findings of a trial, and returns their record. The first one is stock's.
   cache::Record learn(const CaseState& state, std::vector<cache::Finding> findings,
                       std::size_t winner);
 
-  /// The record of a case that the job met and that has had no trial.
-  cache::Record untuned_record(const CaseState& state) const;
+  /// The record of `c`, which is the state's case or its inexact twin, before any trial.
+  cache::Record untuned_record(const CaseState& state, const Case& c) const;
 
   std::shared_ptr<ClassActivity> activity_of(const std::string& class_key, double now);
 
@@ -62,6 +64,7 @@ class Site {
   std::mutex mutex_;
   std::condition_variable load_ended_;
   std::atomic<std::uint64_t> loaded_revision_ = 0;
+  std::atomic<bool> has_all_records_ = false;
   std::unordered_map<std::string, std::shared_ptr<ClassActivity>> classes_;
 };
 

@@ -77,6 +77,13 @@ StockReason Tally::why_stock(const CaseState& state, Delay delay) const {
   if (settings_.forced.contains(state.c.op->name())) {
     return StockReason::kForced;
   }
+  if (delay == StockReason::kCrashes) {
+    return *delay;
+  }
+  // Every job of several ranks is taken to compute alike in its first step.
+  if (state.is_exact_for_ranks) {
+    return state.is_recurring() ? StockReason::kOtherRanks : StockReason::kSeldom;
+  }
   if (serving.choice.evidence == Evidence::kMeasured) {
     return StockReason::kFastest;
   }

@@ -26,6 +26,8 @@ enum class StockReason : std::uint8_t {
   kSeldom,
   kUnsupported,
   kInexact,
+  kOtherRanks,
+  kCrashes,
   kFrozen,
   kForced,
   kTrouble,

@@ -31,11 +31,14 @@ class TrialContext {
     double since_us_;
   };
 
-  TrialContext(Processor& processor, const std::atomic<bool>& stopping);
+  /// Without `pauses` it goes on while the tuner is paused.
+  TrialContext(Processor& processor, const std::atomic<bool>& stopping,
+               const std::atomic<int>* pauses = nullptr);
 
   Processor& processor() const { return processor_; }
 
-  /// Throws Interrupted when the job is exiting or needs the trial's memory. So does each wait.
+  /// Throws Interrupted when the job is exiting, has paused the tuner or needs the trial's memory.
+  /// So does each wait.
   void check() const;
   /// Waits for the trial's own work, and charges the wait as time taken from the job.
   void finish();
@@ -49,6 +52,7 @@ class TrialContext {
  private:
   Processor& processor_;
   const std::atomic<bool>& stopping_;
+  const std::atomic<int>* pauses_;
   std::unique_ptr<Marker> marker_;
   double started_us_;
   double free_us_ = 0;

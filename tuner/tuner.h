@@ -24,8 +24,16 @@
 
 namespace simmer::tuner {
 
+/// What a call asks of its bits.
+struct Demands {
+  bool deterministic = false;  // the same in every run
+  bool shared = false;         // the same on other ranks that make this call
+
+  std::int64_t bits() const { return (deterministic ? 1 : 0) | (shared ? 2 : 0); }
+};
+
 /// Keeps each case served by the best that is known, and finds out more in the background.
-/// Thread-safe. Its own trouble costs a warning and a counter; no method throws for it.
+/// Thread-safe. Its own trouble costs a warning and a counter, and throws only as Unrepeatable.
 class Tuner {
  public:
   using ProcessorFactory = std::function<std::unique_ptr<Processor>(c10::Device)>;
@@ -34,8 +42,8 @@ class Tuner {
         ProcessorFactory make_processor);
 
   /// A new case, with its first choice made. Waits for the cache and the compiler only in a frozen
-  /// or `deterministic` job. Throws if the device cannot be used.
-  std::shared_ptr<CaseState> admit(Case c, bool deterministic);
+  /// job. Throws if the device cannot be used.
+  std::shared_ptr<CaseState> admit(Case c, Demands demands);
 
   /// Whether the case's next call must go through attend().
   static bool is_curious(const CaseState& state) {
@@ -43,6 +51,7 @@ class Tuner {
     constexpr std::int64_t kSampledCalls = 16;
     const Activity& activity = state.activity;
     const bool is_watched = state.pending.load(std::memory_order_relaxed) ||
+                            (state.is_exact_for_ranks && !state.is_recurring()) ||
                             state.review_us.load(std::memory_order_relaxed) > 0;
     return (is_watched && (!state.is_recurring() || activity.calls.get() % kSampledCalls == 0)) ||
            state.site.slot().is_wanted() || state.snapshots.has_request();
@@ -51,7 +60,9 @@ class Tuner {
   /// Before a call: notes it, and lends the tuner what it has asked the job for.
   void attend(CaseState& state, const Call& call);
   /// Before a call that would leave stock: whether the operator's orders let it.
-  bool allows(const Op& op, const Candidate& candidate, Epoch epoch);
+  bool allows(const CaseState& state, const Candidate& candidate, Epoch epoch);
+  /// Runs a choice's first call, so that later runs can tell if it has killed the process.
+  void watch_first_call(const CaseState& state, const Choice& choice, Processor::Body launch);
   /// Puts `ns` in the place of what the case was taken to save on stock's set-up.
   void count_spared_setup(CaseState& state, std::int64_t ns);
 
@@ -63,10 +74,18 @@ class Tuner {
   /// Tunes those of the job's cases that are pending. False if the deadline passed first.
   bool settle(const std::vector<std::shared_ptr<CaseState>>& states, double deadline_us);
 
+  /// For a profiler: returns once the tuner's threads have left the devices, and keeps them away
+  /// until as many resume()s. Only requests of a waiting caller still run.
+  void pause();
+  void resume();
+
+  /// Notes for later runs how this one has ended. stop() does so too.
+  void note_ending();
   /// Ends the trial in flight and starts no other. Choices keep serving.
   void stop(double patience_us = 10 * kSecond);
   /// Whether nothing is queued, and no case is too young to tell.
   bool is_idle() const;
+  bool is_asleep() const { return worker_.is_asleep(); }
 
   Counters& counters() { return counters_; }
   Oversight& oversight() { return oversight_; }
@@ -76,6 +95,8 @@ class Tuner {
  private:
   // On the job's threads.
   Site& site_of(c10::Device device);
+  std::shared_ptr<CaseState> make_state(Case c, Demands demands, Site& site, double now);
+  void await_cache(Site& site);
   void watch(CaseState& state);
   void publish(CaseState& state, Choice choice);
   void explore(const std::shared_ptr<CaseState>& state);
@@ -90,6 +111,7 @@ class Tuner {
   void append(const cache::Record& record);
   void store_untuned();
   void show_progress();
+  void rest();
   /// Takes over what other ranks have stored meanwhile.
   void catch_up(Site& site);
   /// Whether the case needs no trial, now that its record is applied if it has a whole one.
@@ -111,11 +133,14 @@ class Tuner {
   const Settings settings_;
   const Registry& registry_;
   const ProcessorFactory make_processor_;
+  /// The job is frozen, and names what it reads.
+  const bool has_bundle_;
   const double started_us_ = now_us();
   Counters counters_;
   Tally tally_{settings_};  // before all that holds a case
   Progress progress_{counters_};
-  Chooser chooser_{settings_, registry_};
+  ServingProbation probation_;
+  Chooser chooser_{settings_, registry_, probation_};
   Queue queue_;
   Scheduler scheduler_{queue_, registry_};
   Bursts bursts_{settings_.ranks};
@@ -126,6 +151,7 @@ class Tuner {
   cache::Store store_;
   std::atomic<bool> in_store_ = false;
   std::atomic<bool> cache_is_overdue_ = false;
+  std::atomic<int> pauses_ = 0;
   std::atomic<double> last_young_call_us_ = 0;
 
   mutable std::mutex sites_mutex_;

@@ -41,6 +41,7 @@ Ledger Tuner::ledger() const {
 void Tuner::load(Site& site) {
   if (!site.is_loaded()) {
     const auto in_store = raised(in_store_);
+    probation_.load();
     site.load(store_, worker_.stopping());
   }
 }
@@ -73,7 +74,13 @@ void Tuner::append(const cache::Record& record) {
 void Tuner::store_untuned() {
   for (const auto& state : met_.take()) {
     if (state->pending) {
-      append(state->site.untuned_record(*state));
+      append(state->site.untuned_record(*state, state->c));
+    }
+    // What a bundle would need in order to serve it.
+    Case close = state->c;
+    close.exact = false;
+    if (state->is_exact_for_ranks && !state->site.records().find(close)) {
+      append(state->site.untuned_record(*state, close));
     }
   }
 }
@@ -84,6 +91,12 @@ void Tuner::show_progress() {
   }
   if (const auto line = progress_.line(queue_.items(Chore::kTune).size(), now_us())) {
     log::info(*line);
+  }
+}
+
+void Tuner::rest() {
+  for (Site* site : sites()) {
+    site->processor().rest();
   }
 }
 
@@ -111,22 +124,27 @@ Worker::Next Tuner::step() try {
   }
   for (Site* site : sites()) {
     load(*site);
-    catch_up(*site);
   }
   store_untuned();
   if (auto errand = errands_.take()) {
     (*errand)();
     return Worker::Next::kAgain;
   }
+  if (pauses_ > 0) {
+    return Worker::Next::kWhenWoken;
+  }
+  for (Site* site : sites()) {
+    catch_up(*site);
+  }
+  const bool has_open_calls = probation_.collect();
   const bool is_off = oversight_.is_off();
   const auto task = is_off ? std::nullopt : next_task();
   if (!task) {
     show_progress();
-    for (Site* site : sites()) {
-      site->processor().rest();
-    }
-    return !is_off && scheduler_.is_short_of_budget() ? Worker::Next::kLater
-                                                      : Worker::Next::kWhenWoken;
+    rest();
+    return has_open_calls || (!is_off && scheduler_.is_short_of_budget())
+               ? Worker::Next::kLater
+               : Worker::Next::kWhenWoken;
   }
   if (task->chore == Chore::kDecide) {
     load(task->state->site);
@@ -161,8 +179,9 @@ void Tuner::run_task(const Task& task) {
     return;
   }
   const ProfileRange range((is_review ? "review " : "trial ") + title_of(state.c));
-  const double started_us = now_us();
-  TrialContext context(state.site.processor(), worker_.stopping());
+  const double started_us = stopwatch_us();
+  TrialContext context(state.site.processor(), worker_.stopping(), &pauses_);
+  bool is_put_back = false;
   const auto postpone = [&](StockReason reason, const std::string& why) {
     tally_.note_postponed(state, reason);
     log::debug(title_of(state.c) + ": postponed, " + why);
@@ -173,16 +192,19 @@ void Tuner::run_task(const Task& task) {
     state.site.processor().run_trial([&] { run_trial(task, context); });
   } catch (const Interrupted& error) {
     postpone(StockReason::kInterrupted, error.what());
+    is_put_back = pauses_ > 0;
   } catch (const c10::OutOfMemoryError& error) {
     postpone(StockReason::kNoMemory, log::summary(error));
   } catch (const std::exception& error) {
     state.pending = false;
     report_trouble("cannot tune " + state.c.op->name() + ": " + log::summary(error));
   }
-  if (is_validation && !state.choices.newest().validated) {
+  if (is_put_back) {
+    enqueue(task.chore, task.state);
+  } else if (is_validation && !state.choices.newest().validated) {
     publish(state, {});
   }
-  const double charge_us = bursts_.charge_us(context.cost_us(), now_us() - started_us);
+  const double charge_us = bursts_.charge_us(context.cost_us(), stopwatch_us() - started_us);
   counters_.spent_ns.add(static_cast<std::int64_t>(charge_us * 1e3));
   scheduler_.note_cost(task, charge_us);
   log::debug("  the trial cost " + log::number(charge_us / kMillisecond) + " ms");

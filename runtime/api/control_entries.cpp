@@ -9,6 +9,7 @@
 #include "runtime/api/examination.h"
 #include "runtime/api/scope.h"
 #include "runtime/instance.h"
+#include "runtime/ranks.h"
 #include "runtime/runtime.h"
 
 namespace simmer::runtime {
@@ -156,6 +157,13 @@ c10::IValue counter(Values in) {
   return found->is_number() ? found->get<double>() : static_cast<double>(found->get<bool>());
 }
 
+c10::IValue note_group(Values in) {
+  if (active_instance()) {
+    Ranks::note_group(static_cast<int>(in[0].toInt()));
+  }
+  return {};
+}
+
 const std::array kEntries{
     Entry("force(Dict(str, str) implementation_by_op) -> int", force),
     Entry("record() -> int", record),
@@ -164,6 +172,7 @@ const std::array kEntries{
           examine_recorded),
     Entry("implementations(str op) -> Dict(str, Any)[]", implementations),
     Entry("settle(float seconds) -> bool", settle),
+    Entry("note_group(int ranks) -> ()", note_group),
     Entry("counter(str name) -> float", counter)};
 
 }  // namespace

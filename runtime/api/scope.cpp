@@ -1,9 +1,7 @@
 #include "runtime/api/scope.h"
 
-#include <ATen/SavedTensorHooks.h>
 #include <ATen/SequenceNumber.h>
 #include <ATen/record_function.h>
-#include <c10/core/AutogradState.h>
 #include <c10/core/GradMode.h>
 #include <torch/csrc/autograd/function.h>
 
@@ -11,6 +9,8 @@
 #include <deque>
 #include <mutex>
 #include <ranges>
+
+#include "runtime/autograd_state.h"
 
 namespace simmer::runtime {
 namespace {
@@ -102,15 +102,6 @@ class Track {
   std::deque<Change> changes_;
   std::atomic<bool> has_ended_ = false;
 };
-
-/// Non-reentrant checkpoints run, and are recomputed, under saved-tensor hooks.
-std::size_t hooks_depth() { return at::SavedTensorDefaultHooks::get_tls_state().stack.size(); }
-
-bool is_recomputing() {
-  const c10::AutogradState& state = c10::AutogradState::get_tls_state();
-  // Python's custom functions switch forward-mode AD off for their forward pass.
-  return state.get_grad_mode() || !state.get_fw_grad_mode() || hooks_depth() > 0;
-}
 
 Chain in_backward(const torch::autograd::Node& node) {
   Chain chain;

@@ -2,21 +2,21 @@
 
 #include <cstdlib>
 #include <string_view>
-#include <utility>
+#include <tuple>
 #include <vector>
 
 namespace simmer::runtime {
 namespace {
 
 auto& declared() {
-  static std::vector<std::pair<c10::DispatchKey, void (*)(torch::Library&)>> hooks;
+  static std::vector<std::tuple<c10::DispatchKey, void (*)(torch::Library&), const char*>> hooks;
   return hooks;
 }
 
 }  // namespace
 
-Hooks::Hooks(c10::DispatchKey key, void (*install)(torch::Library&)) noexcept {
-  declared().emplace_back(key, install);
+Hooks::Hooks(c10::DispatchKey key, void (*install)(torch::Library&), const char* library) noexcept {
+  declared().emplace_back(key, install, library);
 }
 
 void install_hooks() {
@@ -24,8 +24,8 @@ void install_hooks() {
   takes_small_calls = small_calls != nullptr && std::string_view(small_calls) == "1";
   // Never destroyed: removing a kernel while another thread dispatches to it would crash.
   static auto* const libraries = new std::vector<torch::Library>;
-  for (const auto& [key, install] : declared()) {
-    install(libraries->emplace_back(torch::Library::IMPL, "aten", key, __FILE__, __LINE__));
+  for (const auto& [key, install, library] : declared()) {
+    install(libraries->emplace_back(torch::Library::IMPL, library, key, __FILE__, __LINE__));
   }
 }
 

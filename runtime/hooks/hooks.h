@@ -11,7 +11,8 @@ namespace simmer::runtime {
 /// Leaf ops are hooked at BackendSelect: it lies below autograd and autocast, has no kernel of
 /// theirs to override, and so does not depend on the order in which libraries load.
 struct Hooks {
-  Hooks(c10::DispatchKey key, void (*install)(torch::Library&)) noexcept;
+  Hooks(c10::DispatchKey key, void (*install)(torch::Library&),
+        const char* library = "aten") noexcept;
 };
 
 void install_hooks();

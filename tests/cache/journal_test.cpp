@@ -36,8 +36,7 @@ class Journals : public testing::Test {
 
   void see_the_device_fail(const std::string& case_text) const {
     Journal journal = start();
-    journal.open(Suspects{"a"}, case_text);
-    journal.close(Journal::Ending::kDeviceFailed);
+    journal.close(journal.open(Suspects{"a"}, case_text), Journal::Ending::kDeviceFailed);
   }
 
   fs::path folder = fs::temp_directory_path() / ("simmer-journal-" + std::to_string(getpid()));
@@ -50,6 +49,8 @@ TEST_F(Journals, ThreeDeathsInARowQuarantineASoleSuspect) {
   }
   EXPECT_TRUE(start().is_quarantined("a b"));
   EXPECT_FALSE(start().is_quarantined("a"));
+  EXPECT_TRUE(start().quarantines_any_starting_with("a"));
+  EXPECT_FALSE(start().quarantines_any_starting_with("a c"));
 }
 
 TEST_F(Journals, SuspectsInCompanyTakeSixDeaths) {
@@ -85,10 +86,10 @@ TEST_F(Journals, ALivingRanksNoteStopsCountingOnceItIsTakenBack) {
   be_killed({"a"});
   be_killed({"a"});
   Journal living = start();
-  living.open(Suspects{"a"}, "case");
+  const Journal::Note note = living.open(Suspects{"a"}, "case");
   Journal late = start();
   EXPECT_FALSE(late.is_quarantined("b"));
-  living.close(Journal::Ending::kSurvived);
+  living.close(note, Journal::Ending::kSurvived);
   EXPECT_FALSE(late.is_quarantined("a"));
 }
 
@@ -118,8 +119,7 @@ TEST_F(Journals, AnUnwritableFolderCostsOneWarning) {
   int warnings = 0;
   Journal journal(folder, [&](const std::string&) { ++warnings; });
   for (int trial = 0; trial < 3; ++trial) {
-    journal.open(Suspects{"a"}, "case");
-    journal.close(Journal::Ending::kDeviceFailed);
+    journal.close(journal.open(Suspects{"a"}, "case"), Journal::Ending::kDeviceFailed);
   }
   EXPECT_EQ(warnings, 1);
 }

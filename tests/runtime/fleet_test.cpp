@@ -6,6 +6,7 @@
 
 #include "runtime/job.h"
 #include "runtime/scripted.h"
+#include "tuner/unrepeatable.h"
 #include "tuner/usability.h"
 
 namespace simmer::test {
@@ -73,6 +74,7 @@ class Fleet : public testing::Test {
     return tuner::usability_of(record, registry, {&gpu, 1});
   }
 
+  ScriptedClock clock;
   Doubling op;
   Registry registry;
   TemporaryCache cache;
@@ -159,7 +161,7 @@ TEST_F(Fleet, AnotherRanksRejectionWithdrawsAWinner) {
   job.train([] {}, [&] { return !call(job); });
 }
 
-TEST_F(Fleet, OnlyARejectionChangesWhatADeterministicJobBorrows) {
+TEST_F(Fleet, OnlyARejectionUnseatsAStoredWinner) {
   tuner::RecordBook book(registry);
   book.add_stored(won());
   EXPECT_FALSE(book.add_shared(op, lost(2000, Verdict::kPassed, 2)));
@@ -170,6 +172,22 @@ TEST_F(Fleet, OnlyARejectionChangesWhatADeterministicJobBorrows) {
   for (const char* text : {"f32[2000]", "f32[3000]"}) {
     EXPECT_FALSE(book.find(op, text).value_or(tuner::Recollection{.is_stored = true}).is_stored);
   }
+}
+
+TEST_F(Fleet, AFrozenJobWithABundleReadsNothingElse) {
+  const std::filesystem::path bundle = cache.locations().writable / "bundle";
+  cache::Store({bundle}, [](const std::string& why) { ADD_FAILURE() << why; }).append(won(1000));
+  store(won(2000));
+  Job job(registry, cache::frozen({cache.locations().writable, {bundle}}),
+          {.mode = tuner::Mode::kFrozen, .predict = false}, ScriptedCpu::make);
+  EXPECT_TRUE(call(job, 1000));
+  EXPECT_FALSE(call(job, 2000));
+}
+
+TEST_F(Fleet, AFrozenJobWhoseBundleHasGoneStops) {
+  Job job(registry, {.read_only = {cache.locations().writable / "gone"}},
+          {.mode = tuner::Mode::kFrozen}, ScriptedCpu::make);
+  EXPECT_THROW(call(job), tuner::Unrepeatable);
 }
 
 TEST_F(Fleet, UsabilityNamesTheFirstObstacle) {

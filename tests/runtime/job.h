@@ -7,6 +7,7 @@
 #include <functional>
 #include <thread>
 
+#include "runtime/scripted.h"
 #include "runtime/server.h"
 
 namespace simmer::test {
@@ -35,9 +36,14 @@ class TemporaryCache {
 /// One run of a job, with a tuner of its own in place of the process-wide one.
 class Job {
  public:
+  static constexpr double kStepUs = 10 * tuner::kMillisecond;
+
   Job(const Registry& registry, const TemporaryCache& cache, tuner::Settings settings = {},
       tuner::Tuner::ProcessorFactory factory = tuner::make_processor)
-      : tuner_(std::move(settings), registry, cache.locations(), std::move(factory)) {}
+      : Job(registry, cache.locations(), std::move(settings), std::move(factory)) {}
+  Job(const Registry& registry, cache::Locations locations, tuner::Settings settings,
+      tuner::Tuner::ProcessorFactory factory)
+      : tuner_(std::move(settings), registry, std::move(locations), std::move(factory)) {}
   ~Job() { tuner_.stop(); }
   Job(const Job&) = delete;
   Job& operator=(const Job&) = delete;
@@ -50,16 +56,24 @@ class Job {
 
   /// Repeats `step` until `is_done`, and a few times more.
   void train(const std::function<void()>& step, const std::function<bool()>& is_done) {
-    const double deadline = tuner::now_us() + (300 * tuner::kSecond);
+    const auto deadline = std::chrono::steady_clock::now() + std::chrono::minutes(5);
     for (int more = 3; more > 0; more -= is_done() ? 1 : 0) {
-      ASSERT_LT(tuner::now_us(), deadline) << "the job never got there";
+      ASSERT_TRUE(std::chrono::steady_clock::now() < deadline) << "the job never got there";
       step();
-      std::this_thread::sleep_for(std::chrono::milliseconds(2));
+      ScriptedClock::advance(kStepUs);
+      std::this_thread::sleep_for(std::chrono::milliseconds(1));  // leaves the worker a core
     }
   }
 
   void train_until_idle(const std::function<void()>& step) {
     train(step, [&] { return tuner_.is_idle(); });
+  }
+
+  /// Lets no scripted time pass.
+  void await_worker() {
+    while (!tuner_.is_asleep()) {
+      std::this_thread::yield();
+    }
   }
 
   tuner::Tuner& tuner() { return tuner_; }

@@ -29,7 +29,36 @@ class Quarantine : public Tuning {
           }));
   }
 
+  /// Passes every trial, and kills the device in the job's own calls from the `first` on.
+  void plant_killer_of_the_job(int first) {
+    const auto job_thread = std::this_thread::get_id();
+    plant("killer", taking(0.25, [=, this](auto& x) {
+            if (is_faulty && std::this_thread::get_id() == job_thread && ++calls >= first) {
+              scripted_device_failure = true;
+            }
+            return right(x);
+          }));
+    is_faulty = false;
+    tune_once();
+    is_faulty = true;
+  }
+
+  bool survives(std::int64_t size = 2000) {
+    calls = 0;
+    {
+      Job job = start();
+      const auto one_step = step(job, size);
+      one_step();
+      job.await_worker();  // for the cache
+      int steps = 0;
+      job.train([&] { scripted_device_failure ? void() : one_step(); },
+                [&] { return scripted_device_failure || (++steps > 40 && job.tuner().is_idle()); });
+    }
+    return !scripted_device_failure.exchange(false);
+  }
+
   std::atomic<bool> is_faulty = true;
+  int calls = 0;
 };
 
 TEST_F(Quarantine, ARepeatOffenderIsLeftOutOfItsWholeClass) {
@@ -51,6 +80,45 @@ TEST_F(Quarantine, OneFailureMayBeTheJobsOwn) {
   tune_once();
   EXPECT_EQ(winner(), "killer");
   EXPECT_TRUE(std::filesystem::is_empty(cache.locations().writable / "trials"));
+}
+
+TEST_F(Quarantine, AStoredWinnerThatKillsTheJobsFirstCallStopsServing) {
+  plant("quick", taking(0.5, right));
+  plant_killer_of_the_job(1);
+  EXPECT_FALSE(survives());
+  EXPECT_FALSE(survives());
+  EXPECT_TRUE(survives());
+  EXPECT_EQ(winner(), "quick");
+  EXPECT_THAT(reason_for("killer"), HasSubstr("quarantined"));
+  EXPECT_TRUE(survives());
+}
+
+TEST_F(Quarantine, SoDoesAPrediction) {
+  plant_killer_of_the_job(1);
+  EXPECT_FALSE(survives(3000));
+  EXPECT_FALSE(survives(3000));
+  EXPECT_TRUE(survives(3000));
+  EXPECT_TRUE(survives(4000));
+}
+
+TEST_F(Quarantine, AFirstCallThatGoesWellClearsItsStrike) {
+  plant_killer_of_the_job(1);
+  for (int round = 0; round < 3; ++round) {
+    is_faulty = true;
+    EXPECT_FALSE(survives());
+    is_faulty = false;
+    EXPECT_TRUE(survives());
+  }
+  EXPECT_TRUE(std::filesystem::is_empty(cache.locations().writable / "trials"));
+}
+
+TEST_F(Quarantine, AFaultInALaterCallGivesTheCommandOneRunOnStock) {
+  plant_killer_of_the_job(20);
+  EXPECT_FALSE(survives());
+  EXPECT_FALSE(survives());
+  EXPECT_TRUE(survives());
+  EXPECT_EQ(calls, 0);
+  EXPECT_FALSE(survives());
 }
 
 }  // namespace

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <algorithm>
 #include <atomic>
 #include <mutex>
 #include <set>
@@ -13,8 +12,29 @@
 
 namespace simmer::test {
 
-// An op whose implementations take whatever time the test says, on a clock that only they move.
+// An op whose implementations take whatever time the test says, on clocks that only the test moves.
 
+/// The host's time, for as long as it lives. A job's steps move it, and nothing else does.
+class ScriptedClock final : public tuner::Clock {
+ public:
+  ScriptedClock() { in_use = this; }
+  ~ScriptedClock() override { in_use = nullptr; }
+  ScriptedClock(const ScriptedClock&) = delete;
+  ScriptedClock& operator=(const ScriptedClock&) = delete;
+
+  static void advance(double us) { now_us_ += us; }
+  /// For work that keeps the calling thread busy.
+  static void spend(double us) { spent_us_ += us; }
+
+  double now_us() const override { return now_us_; }
+  double stopwatch_us() const override { return spent_us_; }
+
+ private:
+  static inline std::atomic<double> now_us_ = 3600 * tuner::kSecond;
+  static inline thread_local double spent_us_ = 0;
+};
+
+/// The device's time, as this thread's stream has it.
 inline thread_local double scripted_clock_us = 0;
 inline thread_local double scripted_slowdown = 1;
 /// While it is set, every marker fails, as in a CUDA context that a fault has killed.
@@ -22,7 +42,7 @@ inline std::atomic<bool> scripted_device_failure = false;
 inline constexpr double kStockUs = 40 * tuner::kMillisecond;
 inline constexpr double kSetupUs = 2 * kStockUs;
 inline thread_local double scripted_setup_us = kSetupUs;
-/// How far this thread's stream lags behind it, on the host's own clock.
+/// How far this thread's stream lags behind it.
 inline thread_local double scripted_backlog_us = 0;
 
 class Doubling final : public Op {
@@ -35,10 +55,9 @@ class Doubling final : public Op {
   }
   Work work(const Case& /*c*/) const override { return {}; }
   Outputs stock(const Call& call) const override {
-    // Set-up is read off the host's own clock.
     const std::int64_t size = call.inputs[0]->numel();
     if (has_slow_setup && size % classes == 0 && is_new_to_this_thread(size)) {
-      std::this_thread::sleep_for(tuner::as_duration(scripted_setup_us));
+      ScriptedClock::spend(scripted_setup_us);
     }
     scripted_clock_us += scripted_slowdown * kStockUs;
     return {call.inputs[0]->mul(2)};
@@ -84,6 +103,7 @@ class ScriptedCpu final : public tuner::Processor {
   cache::Gpu identity() const override { return {"scripted", 0, 1}; }
   double floor_us(const Work& /*work*/) const override { return kStockUs / 4; }
   double host_share() const override { return 0; }
+  bool has_failed() const override { return scripted_device_failure; }
   std::unique_ptr<tuner::Marker> make_marker() const override { return std::make_unique<Tick>(); }
   at::Generator make_generator(std::uint64_t seed) const override {
     return real_->make_generator(seed);
@@ -100,17 +120,23 @@ class ScriptedCpu final : public tuner::Processor {
       TORCH_CHECK(!scripted_device_failure, "an illegal memory access was encountered");
       us = scripted_clock_us;
       clock = &scripted_clock_us;
-      reached_us = std::max(held_until_us, tuner::now_us() + scripted_backlog_us);
+      backlog_us = scripted_backlog_us;
+      wait_us = held_for_us;
     }
-    void hold_stream() const override { held_until_us = reached_us; }
-    bool is_reached() const override { return tuner::now_us() >= reached_us; }
+    void hold_stream() const override { held_for_us = backlog_us; }
+    bool is_reached() const override {
+      ScriptedClock::spend(wait_us);
+      held_for_us = 0;
+      return true;
+    }
     double us_since(const Marker& earlier) const override {
       const auto& other = dynamic_cast<const Tick&>(earlier);
       return other.clock == clock ? us - other.us : 0;
     }
 
-    static inline thread_local double held_until_us = 0;
-    double reached_us = 0;
+    static inline thread_local double held_for_us = 0;
+    double backlog_us = 0;  // of its own stream
+    double wait_us = 0;     // for another stream
     double us = 0;
     const double* clock = nullptr;
   };

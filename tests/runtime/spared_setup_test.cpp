@@ -38,7 +38,7 @@ TEST_F(SparedSetUp, CountsOnceForEachCase) {
   train_until_replaced(job);
   job.tuner().stop();
   ++size;
-  EXPECT_GT(saving_of_next_call_us(job), kSetupUs / 4);
+  EXPECT_GT(saving_of_next_call_us(job), kSetupUs / 2);
   EXPECT_LT(saving_of_next_call_us(job), 0);
   EXPECT_EQ(job.tuner().totals().ops.at("doubling").saved_ns_by_implementation.at("ready"),
             job.counters().calls().saved_ns);
@@ -70,18 +70,11 @@ TEST_F(SparedSetUp, IsNothingWhileTheDeviceHasOtherWork) {
 TEST_F(SparedSetUp, IsBoundedByWhatStockTookInTheJob) {
   scripted_setup_us = kSetupUs / 16;  // on this thread alone, so that trials read far more
   Job job = start();
-  double earlier_start_us = tuner::now_us();
-  double longest_two_steps_us = 0;
-  job.train(
-      [&] {
-        const double start_us = tuner::now_us();
-        step(job, ++size)();
-        longest_two_steps_us = std::max(longest_two_steps_us, tuner::now_us() - earlier_start_us);
-        earlier_start_us = start_us;
-      },
-      [&] { return job.counters().calls().replaced > 0; });
-  ++size;
-  EXPECT_LT(saving_of_next_call_us(job), 2 * longest_two_steps_us);
+  train_until_replaced(job);
+  job.tuner().stop();
+  const std::int64_t before = job.counters().spared_setup_ns.get();
+  step(job, ++size)();
+  EXPECT_EQ(job.counters().spared_setup_ns.get() - before, 2 * scripted_setup_us * 1e3);
 }
 
 }  // namespace

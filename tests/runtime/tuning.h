@@ -42,6 +42,7 @@ class Tuning : public testing::Test {
     return found == findings.end() ? "no finding" : found->reason;
   }
 
+  ScriptedClock clock;
   Doubling op;
   Registry registry;
   TemporaryCache cache;

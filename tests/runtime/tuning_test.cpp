@@ -242,17 +242,59 @@ TEST_F(Tuning, ExactLeavesOutWhatIsOnlyClose) {
   EXPECT_EQ(exact->winner, "exact");
 }
 
-TEST_F(Tuning, ADeterministicJobUsesStoredWinnersButNeverChangesItsBits) {
+auto deterministic_algorithms() {
+  at::globalContext().setDeterministicAlgorithms(true, false);
+  return c10::make_scope_exit([] { at::globalContext().setDeterministicAlgorithms(false, false); });
+}
+
+TEST_F(Tuning, ADeterministicJobTakesAnInexactWinnerOnlyIfItIsFrozen) {
   plant("close", taking(0.25, right));
   tune_once();
-  at::globalContext().setDeterministicAlgorithms(true, false);
-  const auto restore =
-      c10::make_scope_exit([] { at::globalContext().setDeterministicAlgorithms(false, false); });
+  const auto scope = deterministic_algorithms();
+  {
+    Job job = start();
+    job.train_until_idle(step(job));
+    EXPECT_EQ(job.counters().calls().replaced, 0);
+  }
+  Job frozen = start({.mode = tuner::Mode::kFrozen});
+  step(frozen)();
+  step(frozen, 3000)();
+  EXPECT_EQ(frozen.counters().calls().replaced, 1);
+}
+
+TEST_F(Tuning, ADeterministicJobTakesAnExactWinnerWithoutATrial) {
+  registry.add(op, std::make_shared<Planted>(Implementation::Traits{"exact", c10::kCPU, true},
+                                             taking(0.5, right)));
+  tune_once();
+  const auto scope = deterministic_algorithms();
   Job job = start();
-  step(job)();
-  EXPECT_EQ(job.counters().calls().replaced, 1);
-  job.train_until_idle(step(job, 3000));
-  EXPECT_EQ(job.counters().calls().replaced, 1);
+  job.train(step(job), [&] { return job.counters().calls().replaced > 0; });
+  EXPECT_EQ(job.counters().trials.get(), 0);
+}
+
+TEST_F(Tuning, APauseEndsTheTrialInFlightAndPutsItBack) {
+  std::atomic<int> launches = 0;
+  plant("quick", taking(0.5, [&](auto& x) {
+          ++launches;
+          return right(x);
+        }));
+  Job job = start();
+  const auto one_step = step(job);
+  // Without further calls the trial gets no slot, so it cannot end by itself.
+  while (job.counters().trials.get() == 0) {
+    one_step();
+    ScriptedClock::advance(Job::kStepUs);
+  }
+  job.tuner().pause();
+  const int before = launches;
+  int steps = 0;
+  job.train(one_step, [&] { return ++steps > 200; });
+  EXPECT_EQ(launches, before);
+  EXPECT_FALSE(job.tuner().is_idle());
+
+  job.tuner().resume();
+  job.train_until_idle(one_step);
+  EXPECT_EQ(winner(), "quick");
 }
 
 TEST_F(Tuning, ForcingNeedsNoTrial) {
@@ -290,10 +332,11 @@ TEST_F(Tuning, EvenOneCallLeavesItsCaseInTheCache) {
 TEST_F(Tuning, ACaseThatArrivesWhileTheCacheLoadsIsTooYoungToJudge) {
   plant("quick", taking(0.5, right));
   Job job = start();
-  const double before_us = tuner::coarse_now_us();
   step(job)();
-  job.train_until_idle([] {});
-  EXPECT_GT(tuner::coarse_now_us() - before_us, tuner::kSecond);
+  job.await_worker();
+  EXPECT_FALSE(job.tuner().is_idle());
+  ScriptedClock::advance(2 * tuner::kSecond);
+  EXPECT_TRUE(job.tuner().is_idle());
 }
 
 TEST_F(Tuning, ACaseIsTunedOnRequestWithoutAJobOrABudget) {
@@ -309,10 +352,10 @@ TEST_F(Tuning, ACaseIsTunedOnRequestWithoutAJobOrABudget) {
 }
 
 TEST_F(Tuning, AWaitingCallerOutlastsASlotThatRunsLate) {
-  int launches = 0;
-  plant("late", taking(0.5, [&](auto& x) {
-          // The first launch sets the patience that a job would have.
-          std::this_thread::sleep_for(std::chrono::milliseconds(++launches % 2 == 0 ? 100 : 0));
+  plant("late", taking(0.5, [](auto& x) {
+          ScriptedClock::advance(100 * tuner::kMillisecond);
+          // Long enough for a caller with a job's patience to wake up and leave.
+          std::this_thread::sleep_for(std::chrono::milliseconds(25));
           return right(x);
         }));
   Job job = start();

@@ -6,6 +6,7 @@
 #include <c10/cuda/CUDAGuard.h>
 
 #include <algorithm>
+#include <array>
 
 #include "tuner/cuda/trial_pool.h"
 #include "tuner/processor.h"
@@ -38,6 +39,8 @@ class Event final : public Marker {
     C10_CUDA_CHECK(cudaStreamWaitEvent(c10::cuda::getCurrentCUDAStream(device_), event_));
   }
 
+  cudaError_t status() const { return cudaEventQuery(event_); }
+
   bool is_reached() const override {
     const RelaxedCapture relaxed;
     const cudaError_t status = cudaEventQuery(event_);
@@ -69,7 +72,8 @@ class Gpu final : public Processor {
         cycles_per_us_(attribute(cudaDevAttrClockRate) * 1e-3),
         bytes_per_us_(attribute(cudaDevAttrMemoryClockRate) * 1e-3 * properties_.memoryBusWidth /
                       4),
-        pool_(TrialPool::of(index)) {}
+        pool_(TrialPool::of(index)),
+        witness_(index) {}
 
   c10::Device device() const override { return {c10::kCUDA, index_}; }
 
@@ -102,6 +106,19 @@ class Gpu final : public Processor {
   bool is_capturing() const override {
     const c10::cuda::CUDAGuard guard(index_);
     return c10::cuda::currentStreamCaptureStatusMayInitCtx() != c10::cuda::CaptureStatus::None;
+  }
+
+  bool has_failed() const override {
+    // Every call returns a fault that has killed the context. This one needs no current device.
+    cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;
+    cudaThreadExchangeStreamCaptureMode(&mode);
+    const cudaError_t status = witness_.status();
+    cudaThreadExchangeStreamCaptureMode(&mode);
+    constexpr std::array kFaults{cudaErrorIllegalAddress,      cudaErrorMisalignedAddress,
+                                 cudaErrorIllegalInstruction,  cudaErrorInvalidPc,
+                                 cudaErrorInvalidAddressSpace, cudaErrorHardwareStackError,
+                                 cudaErrorLaunchFailure};
+    return std::ranges::count(kFaults, status) > 0;
   }
 
   void copy(void* to, const void* from, std::int64_t bytes) const override {
@@ -149,6 +166,7 @@ class Gpu final : public Processor {
   double cycles_per_us_;
   double bytes_per_us_;
   TrialPool& pool_;
+  Event witness_;  // never placed
 };
 
 }  // namespace
