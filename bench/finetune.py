@@ -1,16 +1,20 @@
 """A LoRA fine-tune with transformers' Trainer, as a user would write it. Runs under torchrun.
 
-It knows nothing of Simmer. Rank 0 writes each step's time and loss to FOLDER/steps.json.
+It knows nothing of Simmer. Rank 0 writes each step's time and loss to FOLDER/steps.json, and
+whether all ranks ended with the same weights.
 """
 
 import argparse
+import hashlib
 import json
+import os
 import random
 import time
 from pathlib import Path
 from typing import Any
 
 import torch
+import torch.distributed as dist
 from peft import LoraConfig, get_peft_model
 from torch import Tensor
 from torch.nn.functional import pad
@@ -24,6 +28,7 @@ from transformers import (
 )
 
 from bench.jobs import LLAMA, TINY_LLAMA
+from bench.options import OPTIMIZERS
 
 BATCH_SIZE = 4
 ACCUMULATED_BATCHES = 2
@@ -77,11 +82,28 @@ class Stopwatch(TrainerCallback):  # type: ignore[misc]  # transformers is not t
         self.step_ms.append(1000 * (self._last - before))
 
 
-def make_trainer(folder: Path, device: str, steps: int, tiny: bool) -> Trainer:
+def choose_backend(device: str) -> str:
+    """NCCL needs a GPU for each rank. With fewer, the ranks take them in turn."""
+    if device == "cpu":
+        return "gloo"
+    gpus = torch.cuda.device_count()
+    os.environ["LOCAL_RANK"] = str(int(os.environ["LOCAL_RANK"]) % gpus)
+    return "nccl" if int(os.environ["LOCAL_WORLD_SIZE"]) <= gpus else "gloo"
+
+
+def replicas_are_identical(model: torch.nn.Module) -> bool:
+    trained = [weight.detach().flatten() for weight in model.parameters() if weight.requires_grad]
+    digest = hashlib.sha256(torch.cat(trained).cpu().view(torch.uint8).numpy().data).hexdigest()
+    digests = [""] * dist.get_world_size()
+    dist.all_gather_object(digests, digest)
+    return len(set(digests)) == 1
+
+
+def make_trainer(folder: Path, device: str, steps: int, tiny: bool, optimizer: str) -> Trainer:
     arguments = TrainingArguments(
         output_dir=str(folder),
         use_cpu=device == "cpu",
-        ddp_backend="gloo" if device == "cpu" else "nccl",
+        ddp_backend=choose_backend(device),
         ddp_find_unused_parameters=False,
         max_steps=steps,
         per_device_train_batch_size=BATCH_SIZE,
@@ -106,6 +128,7 @@ def make_trainer(folder: Path, device: str, steps: int, tiny: bool) -> Trainer:
         arguments,
         data_collator=padded_batch,
         train_dataset=make_samples(config.vocab_size, *((8, 40) if tiny else (256, 2048))),
+        optimizer_cls_and_kwargs=(torch.optim.Muon, {"lr": 2e-4}) if optimizer == "muon" else None,
     )
 
 
@@ -114,18 +137,23 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("--device", choices=("cuda", "cpu"), required=True)
     parser.add_argument("--steps", type=int, required=True)
+    parser.add_argument("--optimizer", choices=OPTIMIZERS, required=True)
     parser.add_argument("--tiny", action="store_true")
     options = parser.parse_args()
 
-    trainer = make_trainer(options.folder, options.device, options.steps, options.tiny)
+    trainer = make_trainer(
+        options.folder, options.device, options.steps, options.tiny, options.optimizer
+    )
     stopwatch = Stopwatch()
     trainer.add_callback(stopwatch)
     trainer.remove_callback(PrinterCallback)
     trainer.train()
+    are_identical = not dist.is_initialized() or replicas_are_identical(trainer.model)
     if trainer.is_world_process_zero():
         result = {
             "step_ms": stopwatch.step_ms,
             "losses": [entry["loss"] for entry in trainer.state.log_history if "loss" in entry],
+            "replicas_are_identical": are_identical,
             "peak_bytes": torch.cuda.max_memory_allocated() if options.device == "cuda" else None,
         }
         (options.folder / "steps.json").write_text(json.dumps(result))

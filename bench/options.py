@@ -10,6 +10,7 @@ from bench.variants import VARIANTS
 REPOSITORY = Path(__file__).resolve().parent.parent
 JOB_NAMES = ("gpt2", "llama", "bert", "vit", "resnet", "varlen")
 OTHER_JOB_NAMES = ("t5", "moe", "gemma", "deberta", "whisper", "convnext", "swin", "efficientnet")
+OPTIMIZERS = ("adamw", "muon")
 COMMANDS = {
     "speed": "step time, peak memory and loss of each job, against stock (the default)",
     "fidelity": "how far losses stray from stock's with dropout off, beside rounding alone",
@@ -44,6 +45,7 @@ class Options:
     profile: tuple[str, ...] = ()
     finetune_steps: int = 60
     ranks: int = 1
+    optimizer: str = "adamw"
     bin_dir: Path = REPOSITORY / "build" / "bin"
     example_steps: int | None = None
     force: tuple[str, ...] = ()
@@ -108,7 +110,10 @@ def add_finetune_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--tiny", action="store_true", help="a toy model, to test the benchmark itself")
     add("--steps", dest="finetune_steps", type=positive, help=f"({Options.finetune_steps})")
-    add("--ranks", type=positive, help=f"processes, each with a GPU of its own ({Options.ranks})")
+    add(
+        "--ranks", type=positive, help=f"processes; over gloo if they share a GPU ({Options.ranks})"
+    )
+    add("--optimizer", choices=OPTIMIZERS, help=f"({Options.optimizer})")
 
 
 def build_parser() -> argparse.ArgumentParser:

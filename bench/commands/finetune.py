@@ -22,6 +22,7 @@ def train(options: Options, device: str, cache: Path | None) -> Json:
             *("env", f"--chdir={REPOSITORY}", sys.executable, "-m", "torch.distributed.run"),
             *(*RENDEZVOUS, f"--nproc-per-node={options.ranks}", "-m", "bench.finetune", folder),
             *(f"--device={device}", f"--steps={options.finetune_steps}"),
+            f"--optimizer={options.optimizer}",
             *(["--tiny"] if options.tiny else []),
         ]
         counters: Json = {}
@@ -58,7 +59,7 @@ def run(options: Options, caches: Path, report: Report) -> None:
     device = options.device or ("cuda" if gpu else "cpu")
     report.set_machine({"gpu": gpu or "none", "device": device})
     table = Table(
-        {"variant": 7},
+        {"variant": 7, "replicas": 9},
         {"late ms": ".1f", "speed": ".3f", "overall": ".3f", "memory": ".3f", "loss gap": ".1e"},
     )
 
@@ -70,7 +71,9 @@ def run(options: Options, caches: Path, report: Report) -> None:
             report.add({"variant": variant, "error": str(error)})
             continue
         figures = figures_of(result, stock)
-        table.row([variant], list(figures.values()))
+        are_identical = result["replicas_are_identical"]
+        table.row([variant, "identical" if are_identical else "different"], list(figures.values()))
         if result["counters"]:
             print(f"    {describe_counters(result['counters'])}", flush=True)
-        report.add({"variant": variant, "figures": figures, **result})
+        error = None if are_identical else "the ranks ended with different weights"
+        report.add({"variant": variant, "error": error, "figures": figures, **result})
