@@ -3,121 +3,244 @@
 #include <ATen/SavedTensorHooks.h>
 #include <ATen/TensorOperators.h>
 #include <ATen/TensorSubclassLikeUtils.h>
+#include <ATen/ops/where.h>
 #include <c10/core/DeviceGuard.h>
 #include <torch/csrc/autograd/function.h>
+#include <torch/csrc/autograd/graph_task.h>
 #include <torch/csrc/autograd/saved_variable.h>
+#include <torch/csrc/dynamo/compiled_autograd.h>
 
+#include <algorithm>
 #include <array>
+#include <cstddef>
 #include <mutex>
-#include <optional>
 #include <type_traits>
 #include <utility>
+#include <vector>
 
-#include "kernels/kept_tensor.h"
 #include "references/bypass.h"
+#include "references/rows.h"
 
 namespace simmer::kernels {
 namespace {
 
+using torch::autograd::SavedVariable;
 using torch::autograd::variable_list;
+using Saved = CrossEntropy::Saved;
 using Tensors = std::array<at::Tensor, 3>;  // in the order of CrossEntropy::Input
 
 struct Prepared {
   CrossEntropy problem;
   std::shared_ptr<const CrossEntropyPasses> passes;
+  TensorSpec values;  // saved in place of the logits; the gradient has this layout too
+  TensorSpec notes;   // a record for each row, and then the total weight
 
-  /// A record for each row, and then the divisor.
-  TensorSpec notes_spec() const {
-    return TensorSpec::contiguous(at::kFloat,
-                                  {problem.rows() + 1, sizeof(RowRecord) / sizeof(float)});
-  }
-
-  CrossEntropyArguments arguments(const Tensors& operands, const at::Tensor& notes,
-                                  double smoothing) const {
+  CrossEntropyArguments arguments(const Tensors& operands, const at::Tensor& written_notes,
+                                  const CrossEntropy::Scalars& scalars) const {
     const auto& [logits, target, weight] = operands;
-    auto* const records = static_cast<RowRecord*>(notes.mutable_data_ptr());
-    return {.logits = logits.const_data_ptr(),
-            .target = static_cast<const long long*>(target.const_data_ptr()),
-            .weight = weight.defined() ? weight.const_data_ptr() : nullptr,
-            .records = records,
-            .divisor = &records[problem.rows()].max,
-            .rows = problem.rows(),
-            .row_stride = problem.logits.strides[0],
-            .target_stride = problem.target.strides[0],
-            .ignore_index = problem.ignore_index,
-            .columns = static_cast<int>(problem.columns()),
-            .on_label = static_cast<float>(1 - smoothing),
-            .spread = static_cast<float>(smoothing / static_cast<double>(problem.columns()))};
+    auto* const records = static_cast<RowRecord*>(written_notes.mutable_data_ptr());
+    return {
+        .logits = logits.const_data_ptr(),
+        .target = static_cast<const long long*>(target.const_data_ptr()),
+        .weight = weight.defined() ? weight.const_data_ptr() : nullptr,
+        .records = records,
+        .total_weight = &records[problem.rows()].max,
+        .rows = problem.rows(),
+        .row_stride = logits.stride(0),
+        .target_stride = problem.target.strides[0],
+        .ignore_index = problem.ignore_index,
+        .columns = static_cast<int>(problem.columns()),
+        .on_label = static_cast<float>(1 - scalars.smoothing),
+        .spread = static_cast<float>(scalars.smoothing / static_cast<double>(problem.columns())),
+        .is_wide = scalars.is_wide};
   }
 };
 
+at::Tensor total_weight_in(const at::Tensor& notes) { return notes.select(0, -1).select(0, 0); }
+
+/// The backward pass in differentiable ops, as a function that compiled autograd can trace.
+/// `arguments` come from Backward::stock_arguments().
+variable_list by_stock_ops(const variable_list& cotangents,
+                           const std::vector<c10::IValue>& arguments) {
+  if (!cotangents[0].defined()) {
+    return {at::Tensor()};
+  }
+  const Bypass bypass;
+  auto next = arguments.begin();
+  const at::Tensor& values = next++->toTensor();
+  const at::Tensor labels = next++->toTensor().unsqueeze(1);
+  const at::Tensor& weight = next++->toTensor();
+  const at::Tensor& notes = next++->toTensor();
+  const at::Tensor ignored = labels.eq(next++->toInt());
+  const bool is_mean = next++->toBool();
+  const double label_share = next++->toDouble();
+  const double class_share = next++->toDouble();
+  const auto field = [&](std::size_t offset) {
+    return notes.slice(0, 0, -1).select(1, offset / sizeof(float)).unsqueeze(1);
+  };
+
+  at::Tensor scale = cotangents[0].to(at::kFloat).unsqueeze(-1);
+  if (is_mean) {
+    // With every label ignored the total is zero, which would put NaN in a second derivative.
+    scale = scale / at::where(ignored, 1, total_weight_in(notes));
+  }
+  scale = at::where(ignored, 0, scale);
+  const at::Tensor on_label = scale * label_share * field(offsetof(RowRecord, label_weight));
+  const at::Tensor spread = scale * class_share;
+  // Ignored rows were not saved. Their sums still tell in which of them stock has NaN.
+  at::Tensor gradient = at::where(ignored, 0 / field(offsetof(RowRecord, sum)), values).softmax(1);
+  if (class_share > 0) {
+    gradient = gradient * (on_label + spread * field(offsetof(RowRecord, class_weights)));
+    gradient = weight.defined() ? gradient.addcmul(spread, weight, -1) : gradient - spread;
+  } else {
+    gradient = gradient * on_label;
+  }
+  gradient = gradient.scatter_add(1, labels.masked_fill(ignored, 0), -on_label);
+  return {gradient.to(values.scalar_type())};
+}
+
 class Backward final : public torch::autograd::Node {
  public:
-  Backward(std::shared_ptr<const Prepared> prepared, Tensors operands, at::Tensor notes,
-           double smoothing, Memory& memory)
-      : Node(torch::autograd::collect_next_edges(operands[CrossEntropy::kLogits])),
+  /// The first of `operands` stands in for `logits`.
+  Backward(std::shared_ptr<const Prepared> prepared, const at::Tensor& logits, Tensors operands,
+           at::Tensor notes, CrossEntropy::Scalars scalars, Memory& memory)
+      : Node(torch::autograd::collect_next_edges(logits)),
         prepared_(std::move(prepared)),
         unsaved_(std::move(operands)),
         notes_(std::move(notes)),
-        smoothing_(smoothing),
+        scalars_(scalars),
+        is_private_(scalars.saved != Saved::kLogits),
         trial_memory_(dynamic_cast<TorchMemory*>(&memory) == nullptr ? &memory : nullptr) {}
 
   std::string name() const override { return "SimmerCrossEntropyBackward"; }
 
-  /// Stock saves the log-probabilities instead of the logits, so the job may overwrite those.
   void save_operands() {
-    Tensors operands = std::exchange(unsaved_, {});
-    at::Tensor& logits = operands[CrossEntropy::kLogits];
-    if (at::SavedTensorDefaultHooks::get_tls_state().stack.empty()) {
-      kept_logits_.emplace(std::exchange(logits, {}));
-    } else {
-      logits = as_logits(copy_in_same_layout(logits));  // nobody can tell what a hook holds on to
+    const auto [values, target, weight] = std::exchange(unsaved_, {});
+    is_private_ = is_private_ && !has_saved_tensor_hooks();
+    Slots tensors{values, {}, target, weight};
+    if (scalars_.saved == Saved::kLogProbabilities) {
+      complete_as_stock(tensors);
     }
-    for (std::size_t i = 0; i < operands.size(); ++i) {
-      saved_[i] = torch::autograd::SavedVariable(operands[i], false);
-    }
+    std::ranges::transform(tensors, saved_.begin(),
+                           [](const at::Tensor& tensor) { return SavedVariable(tensor, false); });
   }
 
   void release_variables() override {
     const std::scoped_lock lock(mutex_);
-    for (auto& saved : saved_) {
-      saved.reset_data();
+    release();
+  }
+
+  void compiled_args(torch::dynamo::autograd::CompiledNodeArgs& key) const override {
+    TORCH_CHECK(notes_.defined(), torch::autograd::ERR_BACKWARD_TWICE);
+    key.collect(saved_, false);
+    key.collect(notes_);
+    for (const c10::IValue& constant : constants()) {
+      key.collect(constant, /*nested=*/true);
     }
-    kept_logits_.reset();
-    notes_.reset();
+  }
+
+  variable_list apply_with_saved(const variable_list& cotangents,
+                                 torch::dynamo::autograd::SwapSavedVariables& proxies) override {
+    namespace compiled = torch::dynamo::autograd;
+    proxies.before(saved_);
+    proxies.before(notes_);
+    const std::vector<c10::IValue> arguments = stock_arguments(unpack());
+    std::vector<at::TypePtr> schema;
+    schema.reserve(arguments.size());
+    for (const c10::IValue& argument : arguments) {
+      schema.emplace_back(argument.isTensor() ? at::TensorType::get() : argument.type());
+    }
+    const auto& compiler = compiled::getPyCompilerInterface();
+    const std::string function = compiler->bind_function(
+        proxies.get_py_compiler(), name(), by_stock_ops, schema, /*is_custom_function=*/true);
+    using Metadata = std::vector<std::optional<torch::autograd::InputMetadata>>;
+    variable_list gradients = compiler->call_function(
+        proxies.get_py_compiler(), "apply_functional", function, cotangents, arguments,
+        compiled::IValuePacker<Metadata>::pack(compiled::get_input_metadata(next_edges())));
+    proxies.after(saved_);
+    proxies.after(notes_);
+    return gradients;
   }
 
  private:
-  /// Gives them the history of the logits, for second derivatives.
-  at::Tensor as_logits(at::Tensor values) const {
-    torch::autograd::impl::set_gradient_edge(values, next_edge(0));
-    return values;
-  }
+  /// What stock's nodes save, in their order. We need only the values, the target and the weight.
+  enum Slot : std::uint8_t {
+    kValues,
+    kWideValues,
+    kTarget,
+    kWeight,
+    kTotalWeight,
+    kWeightRow,
+    kIgnored,
+    kSmoothingDivisor,
+    kSlots
+  };
+  using Slots = std::array<at::Tensor, kSlots>;
 
-  at::Tensor saved_logits() const {
-    if (!kept_logits_) {
-      return saved_[CrossEntropy::kLogits].unpack();
+  /// Stock may recompute a checkpoint that we ran, or the reverse: a dispatch mode or anomaly
+  /// detection around the backward pass is enough. Each must then find what it would have saved.
+  void complete_as_stock(Slots& tensors) const {
+    const CrossEntropy& problem = prepared_->problem;
+    const at::ScalarType wide = problem.loss.dtype;
+    const at::Tensor weight = tensors[kWeight];
+    tensors[kWideValues] = tensors[kValues].to(wide);
+    tensors[kWeight] = weight.defined() ? weight.to(wide) : weight;
+    tensors[kTotalWeight] = total_weight_in(notes_).to(wide, false, true);
+    if (!problem.is_smoothed) {
+      return;
     }
-    at::Tensor values = kept_logits_->get();
-    TORCH_CHECK(values.defined(),
-                "simmer: the logits of cross_entropy were modified in place or freed, by something "
-                "other than a torch op, before its backward pass, which needs them. Modify a copy, "
-                "or set SIMMER_FORCE=cross_entropy_loss=stock");
-    return as_logits(std::move(values));
+    tensors[kWeightRow] = weight.defined() ? weight.unsqueeze(0) : weight;
+    tensors[kIgnored] = tensors[kTarget].eq(problem.ignore_index);
+    if (problem.is_mean()) {
+      tensors[kSmoothingDivisor] =
+          weight.defined() ? tensors[kTotalWeight] : tensors[kIgnored].logical_not().sum();
+    }
   }
 
   variable_list apply(variable_list&& cotangents) override {
     const std::scoped_lock lock(mutex_);
     TORCH_CHECK(notes_.defined(), torch::autograd::ERR_BACKWARD_TWICE);
-    const at::Tensor& cotangent = cotangents[0];
-    if (!cotangent.defined()) {
-      return {at::Tensor()};
+    Tensors operands = unsaved_[0].defined() ? unsaved_ : unpack();
+    if (at::Tensor& weight = operands[CrossEntropy::kWeight]; weight.defined()) {
+      weight = weight.to(prepared_->problem.weight.dtype);
     }
-    const Tensors operands = unsaved_[CrossEntropy::kLogits].defined()
-                                 ? unsaved_
-                                 : Tensors{saved_logits(), saved_[1].unpack(), saved_[2].unpack()};
-    return {suit_kernel(operands, cotangent) ? by_kernel(operands, cotangent)
-                                             : by_stock_ops(operands, cotangent)};
+    if (cotangents[0].defined() && suit_kernel(operands, cotangents[0])) {
+      return {by_kernel(operands, cotangents[0])};
+    }
+    if (c10::GradMode::is_enabled()) {
+      // Softmax ignores a shift of its row, so log-probabilities can take the logits' history too.
+      operands[0] = operands[0].variable_data();
+      torch::autograd::impl::set_gradient_edge(operands[0], next_edge(0));
+    }
+    return by_stock_ops(cotangents, stock_arguments(operands));
+  }
+
+  Tensors unpack() const {
+    // Hooks that offload expect to be asked for all that they took.
+    for (const Slot slot : {kSmoothingDivisor, kIgnored, kWeightRow, kTotalWeight, kWideValues}) {
+      saved_[slot].unpack();
+    }
+    return {saved_[kValues].unpack(), saved_[kTarget].unpack(), saved_[kWeight].unpack()};
+  }
+
+  void release() {
+    for (SavedVariable& saved : saved_) {
+      saved.reset_data();
+    }
+    unsaved_ = {};
+    notes_.reset();
+  }
+
+  std::vector<c10::IValue> constants() const {
+    const CrossEntropy& problem = prepared_->problem;
+    return {problem.ignore_index, problem.is_mean(), 1 - scalars_.smoothing,
+            scalars_.smoothing / static_cast<double>(problem.columns())};
+  }
+
+  std::vector<c10::IValue> stock_arguments(const Tensors& operands) const {
+    std::vector<c10::IValue> arguments = constants();
+    arguments.insert(arguments.begin(), {operands[0], operands[1], operands[2], notes_});
+    return arguments;
   }
 
   /// A saved-tensor hook may hand back another layout, and vmap brings batched cotangents.
@@ -134,43 +257,34 @@ class Backward final : public torch::autograd::Node {
     return !c10::GradMode::is_enabled() && is_plain(cotangent) &&
            cotangent.scalar_type() == problem.loss.dtype &&
            cotangent.sizes() == c10::IntArrayRef(problem.loss.sizes) &&
-           is_as_before(operands[CrossEntropy::kLogits], problem.logits) &&
+           is_as_before(operands[CrossEntropy::kLogits], prepared_->values) &&
            is_as_before(operands[CrossEntropy::kTarget], problem.target) &&
            is_as_before(operands[CrossEntropy::kWeight], problem.weight);
   }
 
-  at::Tensor by_kernel(const Tensors& operands, const at::Tensor& cotangent) const {
-    const TensorSpec& logits = prepared_->problem.logits;
+  at::Tensor by_kernel(const Tensors& operands, const at::Tensor& cotangent) {
     const c10::DeviceGuard guard(notes_.device());
     TorchMemory torch_memory(notes_.device());
     Memory& memory = trial_memory_ != nullptr ? *trial_memory_ : torch_memory;
-    at::Tensor gradient = memory.output(TensorSpec::contiguous(logits.dtype, logits.sizes));
+    const bool is_last_use =
+        trial_memory_ != nullptr || !torch::autograd::get_current_graph_task_keep_graph();
+    const bool in_place = is_private_ && is_last_use;
+    at::Tensor gradient = in_place ? operands[0] : memory.output(prepared_->values);
     prepared_->passes->backward(
-        prepared_->arguments(operands, notes_, smoothing_), cotangent.const_data_ptr(),
+        prepared_->arguments(operands, notes_, scalars_), cotangent.const_data_ptr(),
         cotangent.dim() == 0 ? 0 : cotangent.stride(0), gradient.mutable_data_ptr());
+    if (in_place) {
+      release();
+    }
     return gradient;
-  }
-
-  at::Tensor by_stock_ops(const Tensors& operands, const at::Tensor& cotangent) const {
-    const Bypass bypass;
-    const CrossEntropy& problem = prepared_->problem;
-    const auto& [logits, target, weight] = operands;
-    const at::Tensor wide = cotangent.to(at::kFloat);
-    // With every label ignored the divisor is zero, which would put NaN in a second derivative.
-    const at::Tensor divisor = notes_.select(0, -1).select(0, 0);
-    const auto [predicted, wanted] = problem.gradient_terms(
-        logits, target, class_weights_of(logits, weight, at::kFloat),
-        problem.is_mean() ? wide / divisor.masked_fill(target.eq(problem.ignore_index), 1) : wide,
-        smoothing_);
-    return (predicted - wanted).to(problem.logits.dtype);
   }
 
   std::shared_ptr<const Prepared> prepared_;
   Tensors unsaved_;
-  std::array<torch::autograd::SavedVariable, 3> saved_;
-  std::optional<KeptTensor> kept_logits_;
+  std::vector<SavedVariable> saved_ = std::vector<SavedVariable>(kSlots);
   at::Tensor notes_;
-  double smoothing_;
+  CrossEntropy::Scalars scalars_;
+  bool is_private_;       // nobody else has seen the saved values
   Memory* trial_memory_;  // outlives the trial's backward pass, so it can fence the gradient too
 };
 
@@ -188,37 +302,55 @@ Pointer make_backward(Arguments&&... arguments) {
 class CrossEntropyPlan final : public Plan {
  public:
   explicit CrossEntropyPlan(Prepared prepared)
-      : prepared_(std::make_shared<const Prepared>(std::move(prepared))),
-        notes_(prepared_->notes_spec()) {}
+      : prepared_(std::make_shared<const Prepared>(std::move(prepared))) {}
 
   Outputs run(const Call& call, Memory& memory) const override {
-    Tensors operands{*call.inputs[0], *call.inputs[1], *call.inputs[2]};
-    const double smoothing = call.scalars[0];
+    const CrossEntropy& problem = prepared_->problem;
+    const at::Tensor& logits = *call.inputs[CrossEntropy::kLogits];
+    Tensors operands{logits, *call.inputs[1], *call.inputs[2]};
+    auto scalars = CrossEntropy::Scalars::of(call.scalars);
+    if (scalars.saved == Saved::kLogits && !rows::is_like_new(problem.logits)) {
+      scalars.saved = Saved::kCopy;
+    }
     // A trial's outputs are views, and autograd would tie their history to their base.
-    at::Tensor loss = memory.output(prepared_->problem.loss);
+    at::Tensor loss = memory.output(problem.loss);
     if (loss.is_view()) {
       loss = loss.variable_data();
     }
-    at::Tensor notes = memory.output(notes_);
-    prepared_->passes->forward(prepared_->arguments(operands, notes, smoothing),
-                               loss.mutable_data_ptr(), memory);
-    if (prepared_->problem.has_gradient) {
+    at::Tensor notes = memory.output(prepared_->notes);
+    const CrossEntropyArguments arguments = prepared_->arguments(operands, notes, scalars);
+    CrossEntropySaves saves{};
+    if (problem.has_gradient && scalars.saved != Saved::kLogits) {
+      operands[0] = memory.output(prepared_->values);
+      (scalars.saved == Saved::kCopy ? saves.copy : saves.log_probabilities) =
+          operands[0].mutable_data_ptr();
+    }
+    prepared_->passes->forward(arguments, saves, loss.mutable_data_ptr(), memory);
+    if (problem.has_gradient) {
       torch::autograd::create_gradient_edge(
-          loss, make_backward(prepared_, std::move(operands), std::move(notes), smoothing, memory));
+          loss,
+          make_backward(prepared_, logits, std::move(operands), std::move(notes), scalars, memory));
     }
     return {loss};
   }
 
  private:
   std::shared_ptr<const Prepared> prepared_;
-  TensorSpec notes_;
 };
 
 }  // namespace
 
 std::unique_ptr<Plan> make_cross_entropy_plan(const Case& c,
                                               std::shared_ptr<const CrossEntropyPasses> passes) {
-  return std::make_unique<CrossEntropyPlan>(Prepared{CrossEntropy(c), std::move(passes)});
+  const CrossEntropy problem(c);
+  return std::make_unique<CrossEntropyPlan>(Prepared{
+      problem, std::move(passes),
+      TensorSpec::contiguous(problem.logits.dtype, problem.logits.sizes),
+      TensorSpec::contiguous(at::kFloat, {problem.rows() + 1, sizeof(RowRecord) / sizeof(float)})});
+}
+
+bool has_saved_tensor_hooks() {
+  return !at::SavedTensorDefaultHooks::get_tls_state().stack.empty();
 }
 
 void save_operands_of(const at::Tensor& loss) {

@@ -18,9 +18,49 @@
 namespace simmer {
 namespace {
 
-enum ProbeKind : std::uint8_t { kNormal, kHeavyEnds, kNonFinite, kAllIgnored };
+enum ProbeKind : std::uint8_t { kNormal, kHeavyEnds, kNonFinite, kAllIgnored, kMasked, kGivenUp };
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
+
+/// In fp64, and ones if the case has no weights.
+at::Tensor class_weights_of(const Operands& operands) {
+  const at::Tensor& logits = operands.inputs[CrossEntropy::kLogits];
+  const at::Tensor& weight = operands.inputs[CrossEntropy::kWeight];
+  return weight.defined() ? weight.to(at::kDouble)
+                          : logits.new_ones({logits.size(1)}, at::dtype(at::kDouble));
+}
+
+/// The weight of each row's label, and zero where it is ignored.
+at::Tensor label_weights(const CrossEntropy& problem, const at::Tensor& labels,
+                         const at::Tensor& class_weights) {
+  const at::Tensor ignored = labels.eq(problem.ignore_index);
+  return class_weights.gather(0, labels.masked_fill(ignored, 0)).masked_fill(ignored, 0);
+}
+
+/// `cotangent` is already divided by the total weight of a mean.
+Truth gradient_of(const CrossEntropy& problem, const Operands& operands,
+                  const at::Tensor& cotangent) {
+  const at::Tensor& logits = operands.inputs[CrossEntropy::kLogits];
+  const at::Tensor& labels = operands.inputs[CrossEntropy::kTarget];
+  const double smoothing = operands.scalars[0];
+  const at::Tensor weights = class_weights_of(operands);
+  const at::Tensor ignored = labels.eq(problem.ignore_index);
+  const at::Tensor on_label = label_weights(problem, labels, weights) * (1 - smoothing);
+  const at::Tensor spread = weights * (smoothing / static_cast<double>(problem.columns()));
+  const at::Tensor wanted =
+      spread.expand_as(logits).scatter_add(1, labels.masked_fill(ignored, 0).unsqueeze(1),
+                                           on_label.unsqueeze(1)) *
+      at::where(ignored, 0, cotangent).unsqueeze(1);
+  const at::Tensor predicted = logits.softmax(1) * wanted.sum(1, true);
+  return {predicted - wanted, predicted.hypot(wanted)};
+}
+
+CrossEntropy::Saved saved_on(int probe) {
+  if (probe == kHeavyEnds || probe == kMasked) {
+    return CrossEntropy::Saved::kLogProbabilities;
+  }
+  return probe == kGivenUp ? CrossEntropy::Saved::kLogits : CrossEntropy::Saved::kCopy;
+}
 
 /// A function of the labels alone, so that the reference finds it again in any piece. Large, as
 /// under a loss scaler, to keep the gradient of an fp16 mean clear of underflow.
@@ -34,8 +74,7 @@ at::Tensor cotangent_of(const CrossEntropy& problem, const at::Tensor& labels,
 at::Tensor row_losses(const CrossEntropy& problem, const Operands& operands) {
   constexpr std::int64_t kElementsAtOnce = 1 << 25;
   const at::Tensor& logits = operands.inputs[CrossEntropy::kLogits];
-  const at::Tensor weights =
-      class_weights_of(logits, operands.inputs[CrossEntropy::kWeight], at::kDouble);
+  const at::Tensor weights = class_weights_of(operands);
   const double smoothing = operands.scalars[0];
   const std::int64_t step = std::max<std::int64_t>(1, kElementsAtOnce / problem.columns());
   std::vector<at::Tensor> parts;
@@ -44,7 +83,7 @@ at::Tensor row_losses(const CrossEntropy& problem, const Operands& operands) {
     const at::Tensor ignored = labels.eq(problem.ignore_index);
     const at::Tensor logs = logits.slice(0, row, row + step).log_softmax(1, at::kDouble);
     at::Tensor loss = logs.gather(1, labels.masked_fill(ignored, 0).unsqueeze(1)).squeeze(1) *
-                      problem.label_weights(labels, weights) * (smoothing - 1);
+                      label_weights(problem, labels, weights) * (smoothing - 1);
     if (problem.is_smoothed) {
       loss -= logs.mul_(weights).mean(1) * smoothing;
     }
@@ -100,7 +139,7 @@ class CrossEntropyOp final : public Op, public WithTotals {
   Work work(const Case& c) const override {
     const CrossEntropy problem(c);
     const auto elements = static_cast<double>(problem.logits.numel());
-    const double passes = problem.has_gradient ? 3 : 1;
+    const double passes = problem.has_gradient ? 4 : 1;
     return {4 * passes * elements,
             passes * elements * static_cast<double>(problem.logits.element_size())};
   }
@@ -139,9 +178,10 @@ class CrossEntropyOp final : public Op, public WithTotals {
 
   std::vector<Probe> probes(const Case& c) const override {
     std::vector<Probe> probes{{"normal data"}, {"heavy ends"}, {"NaN and infinity"}};
-    // Another probe of a large case costs the job much, and would take no new path.
+    // Another probe of a large case costs the job much, and would take no new path through memory.
     if (c.inputs[CrossEntropy::kLogits].numel() < (1 << 26)) {
-      probes.push_back({"every label ignored"});
+      probes.insert(probes.end(),
+                    {{"every label ignored"}, {"low and masked"}, {"logits given up"}});
     }
     return probes;
   }
@@ -164,6 +204,14 @@ class CrossEntropyOp final : public Op, public WithTotals {
       every(labels, 4, 0).fill_(problem.columns() - 1);
       every(labels, 4, 1).fill_(0);
     }
+    if (probe == kMasked) {
+      logits.sub_(100);
+      // Enough of them that their weighted sum overflows beyond doubt, and no label among them.
+      if (const std::int64_t half = problem.columns() / 2; half >= 8) {
+        every(logits, 2, 0).slice(1, half).fill_(rows::lowest_of(problem.logits.dtype));
+        labels.remainder_(half);
+      }
+    }
     if (probe == kNonFinite) {
       every(logits, 8, 0).slice(1, 0, problem.columns() / 2).fill_(-kInfinity);
       every(logits, 8, 1).select(1, -1).fill_(kInfinity);
@@ -174,7 +222,9 @@ class CrossEntropyOp final : public Op, public WithTotals {
     if (problem.weight.defined()) {
       operands.inputs[CrossEntropy::kWeight].uniform_(0.25, 2, random);
     }
-    operands.scalars = {problem.is_smoothed ? 0.25 : 0};
+    const auto scalars =
+        CrossEntropy::Scalars{problem.is_smoothed ? 0.25 : 0, saved_on(probe)}.values();
+    operands.scalars.assign(scalars.begin(), scalars.end());
   }
 
   std::vector<Axis> axes(const Case& c) const override {
@@ -189,21 +239,17 @@ class CrossEntropyOp final : public Op, public WithTotals {
       return {};
     }
     const at::Tensor losses = row_losses(problem, whole);
-    const at::Tensor weights = class_weights_of(whole.inputs[CrossEntropy::kLogits],
-                                                whole.inputs[CrossEntropy::kWeight], at::kDouble);
     const at::Tensor divisor =
         problem.is_mean()
-            ? problem.label_weights(whole.inputs[CrossEntropy::kTarget], weights).sum()
+            ? label_weights(problem, whole.inputs[CrossEntropy::kTarget], class_weights_of(whole))
+                  .sum()
             : losses.new_ones({});
     return {losses.sum() / divisor, losses.square().sum().sqrt() / divisor, divisor};
   }
 
   std::vector<Truth> reference(const Case& c, const Operands& operands) const override {
     const CrossEntropy problem(c);
-    const at::Tensor& logits = operands.inputs[CrossEntropy::kLogits];
     const at::Tensor& labels = operands.inputs[CrossEntropy::kTarget];
-    const at::Tensor weights =
-        class_weights_of(logits, operands.inputs[CrossEntropy::kWeight], at::kDouble);
     at::Tensor cotangent = cotangent_of(problem, labels, at::kDouble);
     std::vector<Truth> truths;
     if (problem.is_reduced()) {
@@ -212,12 +258,11 @@ class CrossEntropyOp final : public Op, public WithTotals {
       cotangent /= totals[2];
     } else {
       // The relative error of a sum is the absolute error of its logarithm.
-      truths.push_back({row_losses(problem, operands), problem.label_weights(labels, weights)});
+      truths.push_back({row_losses(problem, operands),
+                        label_weights(problem, labels, class_weights_of(operands))});
     }
     if (problem.has_gradient) {
-      const auto [predicted, wanted] =
-          problem.gradient_terms(logits, labels, weights, cotangent, operands.scalars[0]);
-      truths.push_back({predicted - wanted, predicted.hypot(wanted)});
+      truths.push_back(gradient_of(problem, operands, cotangent));
     }
     return truths;
   }
@@ -235,32 +280,6 @@ CrossEntropy::CrossEntropy(const Case& c)
       has_gradient(c.attributes[kGrad] != 0) {
   loss = TensorSpec::contiguous(c.attributes[kAutocast] != 0 ? at::kFloat : logits.dtype,
                                 is_reduced() ? c10::IntArrayRef() : target.sizes);
-}
-
-at::Tensor CrossEntropy::label_weights(const at::Tensor& labels,
-                                       const at::Tensor& class_weights) const {
-  const at::Tensor ignored = labels.eq(ignore_index);
-  return class_weights.gather(0, labels.masked_fill(ignored, 0)).masked_fill(ignored, 0);
-}
-
-CrossEntropy::GradientTerms CrossEntropy::gradient_terms(const at::Tensor& values,
-                                                         const at::Tensor& labels,
-                                                         const at::Tensor& class_weights,
-                                                         const at::Tensor& cotangent,
-                                                         double smoothing) const {
-  const at::Tensor ignored = labels.eq(ignore_index);
-  const at::Tensor on_label = label_weights(labels, class_weights) * (1 - smoothing);
-  const at::Tensor spread = class_weights * (smoothing / static_cast<double>(columns()));
-  const at::Tensor wanted =
-      spread.expand_as(values).scatter_add(1, labels.masked_fill(ignored, 0).unsqueeze(1),
-                                           on_label.unsqueeze(1)) *
-      at::where(ignored, 0, cotangent).unsqueeze(1);
-  return {values.softmax(1, class_weights.scalar_type()) * wanted.sum(1, true), wanted};
-}
-
-at::Tensor class_weights_of(const at::Tensor& logits, const at::Tensor& weight,
-                            at::ScalarType dtype) {
-  return weight.defined() ? weight.to(dtype) : logits.new_ones({logits.size(1)}, at::dtype(dtype));
 }
 
 const Op& cross_entropy_op() {

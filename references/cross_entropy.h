@@ -2,7 +2,9 @@
 
 #include <ATen/core/Reduction.h>
 
+#include <array>
 #include <cstdint>
+#include <span>
 
 #include "references/op.h"
 
@@ -11,10 +13,30 @@ namespace simmer {
 /// `cross_entropy_loss` of a matrix of logits and a class index for each row, with its gradient.
 const Op& cross_entropy_op();
 
-/// A case of that op. Its one scalar is the label smoothing.
+/// A case of that op.
 struct CrossEntropy {
   enum Input : std::uint8_t { kLogits, kTarget, kWeight };
   enum Attribute : std::uint8_t { kReduction, kIgnore, kSmoothed, kAutocast, kGrad };
+
+  /// What a fused implementation saves for its backward pass.
+  enum class Saved : std::uint8_t {
+    kCopy,              // of the logits, since the job may do as it likes with its own
+    kLogProbabilities,  // as stock does; costs a second read
+    kLogits             // the caller gives them up
+  };
+
+  struct Scalars {
+    static Scalars of(std::span<const double> values) {
+      return {values[0], static_cast<Saved>(static_cast<int>(values[1])), values[2] != 0};
+    }
+    std::array<double, 3> values() const {
+      return {smoothing, static_cast<double>(saved), is_wide ? 1.0 : 0.0};
+    }
+
+    double smoothing = 0;
+    Saved saved = Saved::kCopy;
+    bool is_wide = false;  // log-probabilities overflow as fp32 does, not as the logits' dtype
+  };
 
   explicit CrossEntropy(const Case& c);
 
@@ -22,19 +44,6 @@ struct CrossEntropy {
   std::int64_t columns() const { return logits.sizes[1]; }
   bool is_reduced() const { return reduction != at::Reduction::None; }
   bool is_mean() const { return reduction == at::Reduction::Mean; }
-
-  /// The weight of each row's label, and zero where it is ignored.
-  at::Tensor label_weights(const at::Tensor& labels, const at::Tensor& class_weights) const;
-
-  /// The gradient is `predicted - wanted`, in the dtype of `class_weights`.
-  struct GradientTerms {
-    at::Tensor predicted;
-    at::Tensor wanted;
-  };
-  /// By differentiable stock ops. `cotangent` is already divided by the total weight of a mean.
-  GradientTerms gradient_terms(const at::Tensor& values, const at::Tensor& labels,
-                               const at::Tensor& class_weights, const at::Tensor& cotangent,
-                               double smoothing) const;
 
   TensorSpec logits;
   TensorSpec target;
@@ -45,9 +54,5 @@ struct CrossEntropy {
   bool is_smoothed;
   bool has_gradient;
 };
-
-/// `weight` in `dtype`, or a one for each column of `logits` if it is undefined.
-at::Tensor class_weights_of(const at::Tensor& logits, const at::Tensor& weight,
-                            at::ScalarType dtype);
 
 }  // namespace simmer

@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <cstdint>
+#include <limits>
 #include <string>
 
 #include "references/op.h"
@@ -14,6 +15,15 @@ inline constexpr std::int64_t kMostColumns = 1 << 30;
 
 inline bool is_training_dtype(at::ScalarType dtype) {
   return dtype == at::kFloat || dtype == at::kBFloat16 || dtype == at::kHalf;
+}
+
+/// What jobs mask with where they avoid -∞.
+inline double lowest_of(at::ScalarType dtype) {
+  if (dtype == at::kHalf) {
+    return std::numeric_limits<at::Half>::lowest();
+  }
+  return dtype == at::kFloat ? std::numeric_limits<float>::lowest()
+                             : static_cast<float>(std::numeric_limits<at::BFloat16>::lowest());
 }
 
 /// Whether a tensor lies in memory like one that has just been allocated.

@@ -18,32 +18,35 @@ class CpuPasses final : public CrossEntropyPasses {
  public:
   explicit CpuPasses(const Case& c) : problem_(c) {}
 
-  void forward(const CrossEntropyArguments& arguments, void* loss,
+  void forward(const CrossEntropyArguments& arguments, const CrossEntropySaves& saves, void* loss,
                Memory& /*memory*/) const override {
-    double total = 0;
+    Terms total;
     double total_weight = 0;
     for (std::int64_t row = 0; row < arguments.rows; ++row) {
-      const double value = forward_row(arguments, row);
-      total += value;
-      total_weight += arguments.records[row].label_weight;
-      if (!problem_.is_reduced()) {
-        static_cast<T*>(loss)[row] = static_cast<float>(value);
+      const Terms terms = forward_row(arguments, saves, row);
+      if (problem_.is_reduced()) {
+        total.of_label += terms.of_label;
+        total.of_classes += terms.of_classes;
+        total_weight += arguments.records[row].label_weight;
+      } else {
+        static_cast<T*>(loss)[row] = static_cast<float>(loss_of(arguments, terms));
       }
     }
-    const double divisor = problem_.is_mean() ? total_weight : 1;
-    *arguments.divisor = static_cast<float>(divisor);
+    *arguments.total_weight = static_cast<float>(total_weight);
     if (problem_.is_reduced()) {
-      *static_cast<T*>(loss) = static_cast<float>(total / divisor);
+      *static_cast<T*>(loss) =
+          static_cast<float>(loss_of(arguments, total) / (problem_.is_mean() ? total_weight : 1));
     }
   }
 
   void backward(const CrossEntropyArguments& arguments, const void* cotangent,
                 std::int64_t cotangent_stride, void* gradient) const override {
+    const double divisor = problem_.is_mean() ? *arguments.total_weight : 1;
     for (std::int64_t row = 0; row < arguments.rows; ++row) {
       const RowRecord& record = arguments.records[row];
       const std::int64_t label = arguments.target[row * arguments.target_stride];
       const double incoming = static_cast<const T*>(cotangent)[row * cotangent_stride];
-      const double scale = label == arguments.ignore_index ? 0 : incoming / *arguments.divisor;
+      const double scale = label == arguments.ignore_index ? 0 : incoming / divisor;
       const double on_label = scale * arguments.on_label * record.label_weight;
       const double spread = problem_.is_smoothed ? scale * arguments.spread : 0;
       const double factor = (on_label + (spread * record.class_weights)) / record.sum;
@@ -58,6 +61,23 @@ class CpuPasses final : public CrossEntropyPasses {
   }
 
  private:
+  /// A RowTerms, or a sum of them.
+  struct Terms {
+    double of_label = 0;
+    double of_classes = 0;
+  };
+
+  /// Infinite where stock, which holds the value in T, overflows.
+  static double in_range(double value) {
+    const float rounded = static_cast<T>(static_cast<float>(value));
+    return std::isinf(rounded) ? rounded : value;
+  }
+
+  double loss_of(const CrossEntropyArguments& arguments, const Terms& terms) const {
+    return (arguments.on_label * in_range(terms.of_label)) +
+           (problem_.is_smoothed ? arguments.spread * in_range(terms.of_classes) : 0);
+  }
+
   static const T* row_of(const CrossEntropyArguments& arguments, std::int64_t row) {
     return static_cast<const T*>(arguments.logits) + (row * arguments.row_stride);
   }
@@ -67,8 +87,9 @@ class CpuPasses final : public CrossEntropyPasses {
     return weight == nullptr ? 1 : static_cast<double>(weight[column]);
   }
 
-  /// Writes the row's record and returns its loss.
-  double forward_row(const CrossEntropyArguments& arguments, std::int64_t row) const {
+  /// Writes the row's record and what is saved of it.
+  Terms forward_row(const CrossEntropyArguments& arguments, const CrossEntropySaves& saves,
+                    std::int64_t row) const {
     const std::int64_t label = arguments.target[row * arguments.target_stride];
     const bool is_ignored = label == arguments.ignore_index;
     TORCH_CHECK_INDEX(is_ignored || (label >= 0 && label < arguments.columns), "Target ", label,
@@ -88,15 +109,26 @@ class CpuPasses final : public CrossEntropyPasses {
       gaps += weight_of(arguments, i) * gap;
     }
     const double label_weight = is_ignored ? 0 : weight_of(arguments, label);
-    arguments.records[row] = {static_cast<float>(max), static_cast<float>(sum),
-                              static_cast<float>(label_weight), static_cast<float>(class_weights)};
-    if (is_ignored) {
-      return 0;
-    }
     const double log_sum = std::log(sum);
-    return (arguments.on_label * label_weight *
-            (max - static_cast<double>(logits[label]) + log_sum)) +
-           (problem_.is_smoothed ? arguments.spread * (gaps + (class_weights * log_sum)) : 0);
+    RowRecord& record = arguments.records[row];
+    record = {static_cast<float>(max), static_cast<float>(sum), static_cast<float>(label_weight),
+              static_cast<float>(class_weights)};
+    if (saves.copy != nullptr) {
+      std::copy_n(logits, arguments.columns,
+                  static_cast<T*>(saves.copy) + (row * arguments.columns));
+    }
+    if (saves.log_probabilities != nullptr) {
+      std::transform(logits, logits + arguments.columns,
+                     static_cast<T*>(saves.log_probabilities) + (row * arguments.columns),
+                     [&](double logit) { return static_cast<float>(logit - max - log_sum); });
+      record.max = 0;
+      record.sum = std::isfinite(log_sum) ? 1 : std::numeric_limits<float>::quiet_NaN();
+    }
+    if (is_ignored) {
+      return {};
+    }
+    return {label_weight * in_range(max - static_cast<double>(logits[label]) + log_sum),
+            gaps + (class_weights * log_sum)};
   }
 
   CrossEntropy problem_;

@@ -1,4 +1,4 @@
-// Cross-entropy without the log-probabilities: one read forward, one read and one write backward.
+// Cross-entropy in one read and one write of the logits each way.
 
 #include <algorithm>
 #include <utility>
@@ -26,21 +26,25 @@ constexpr int kTotalThreads = 1024;
 
 struct Tilings {
   Tilings(const CrossEntropy& problem, const RowTiling::Limits& limits)
-      : forward(tiling(problem, full_width(problem.logits.dtype), limits)),
-        // The rows of a view start elsewhere within a chunk than those of its gradient.
-        backward(is_whole(problem, forward.width) || rows::is_like_new(problem.logits)
-                     ? forward
-                     : tiling(problem, 1, limits)) {}
+      : forward(forward_tiling(problem, limits)),
+        backward(tiling(problem.columns(), full_width(problem.logits.dtype), limits)) {}
 
-  static bool is_whole(const CrossEntropy& problem, int width) {
+  static RowTiling forward_tiling(const CrossEntropy& problem, const RowTiling::Limits& limits) {
     const TensorSpec& logits = problem.logits;
-    return problem.columns() % width == 0 && logits.strides[0] % width == 0 &&
-           logits.alignment >= width * logits.element_size();
+    const int width = full_width(logits.dtype);
+    const bool is_aligned = logits.strides[0] % width == 0 && logits.alignment == kFullAlignment;
+    if (rows::is_like_new(logits) || (is_aligned && problem.columns() % width == 0)) {
+      return tiling(problem.columns(), width, limits);
+    }
+    // The rows of this view start elsewhere within a chunk than those that are saved.
+    return problem.has_gradient ? tiling(problem.columns(), 1, limits)
+                                : tiling(problem.columns(), width, limits, true);
   }
 
-  static RowTiling tiling(const CrossEntropy& problem, int width, RowTiling::Limits limits) {
+  static RowTiling tiling(std::int64_t columns, int width, RowTiling::Limits limits,
+                          bool is_misaligned = false) {
     limits.cluster = 1;
-    return {problem.columns(), width, !is_whole(problem, width), limits};
+    return {columns, width, is_misaligned || columns % width != 0, limits};
   }
 
   bool operator==(const Tilings&) const = default;
@@ -58,14 +62,15 @@ class GpuPasses final : public CrossEntropyPasses {
         backward_(tilings.backward.geometry(problem.rows())),
         kernels_(std::move(kernels)) {}
 
-  void forward(const CrossEntropyArguments& arguments, void* loss, Memory& memory) const override {
+  void forward(const CrossEntropyArguments& arguments, const CrossEntropySaves& saves, void* loss,
+               Memory& memory) const override {
     if (!is_reduced_) {
-      kernels_[0].launch(forward_, arguments, loss);
+      kernels_[0].launch(forward_, arguments, saves, loss);
       return;
     }
-    const c10::DataPtr losses = memory.scratch(arguments.rows * std::int64_t{sizeof(float)});
-    kernels_[0].launch(forward_, arguments, losses.get());
-    kernels_[1].launch({.grid = dim3(1), .block = dim3(kTotalThreads)}, arguments, losses.get(),
+    const c10::DataPtr terms = memory.scratch(arguments.rows * std::int64_t{sizeof(RowTerms)});
+    kernels_[0].launch(forward_, arguments, saves, terms.get());
+    kernels_[1].launch({.grid = dim3(1), .block = dim3(kTotalThreads)}, arguments, terms.get(),
                        is_mean_, loss);
   }
 
@@ -136,22 +141,23 @@ std::vector<KernelSource> cross_entropy_sources(const Case& c, const Configurati
     return tiling.prelude()
         .type("Logit", problem.logits.dtype)
         .type("Weight", problem.weight.defined() ? problem.weight.dtype : at::kFloat)
+        .type("Loss", problem.loss.dtype)
         .constant("kWeighted", problem.weight.defined())
         .constant("kSmoothed", problem.is_smoothed)
         .constant("kPrecise", problem.logits.dtype == at::kFloat);
   };
-  std::vector<KernelSource> sources{
-      row_kernel("cross_entropy_forward", kForwardText,
-                 prelude(tilings.forward)
-                     .type("RowLoss", problem.is_reduced() ? at::kFloat : problem.loss.dtype))};
+  std::vector<KernelSource> sources{row_kernel("cross_entropy_forward", kForwardText,
+                                               prelude(tilings.forward)
+                                                   .constant("kReduced", problem.is_reduced())
+                                                   .constant("kSaves", problem.has_gradient))};
   if (problem.is_reduced()) {
     sources.push_back(
         row_kernel("cross_entropy_total", kTotalText,
                    Prelude().constant("kBlock", kTotalThreads).type("Loss", problem.loss.dtype)));
   }
   if (problem.has_gradient) {
-    sources.push_back(row_kernel("cross_entropy_backward", kBackwardText,
-                                 prelude(tilings.backward).type("Loss", problem.loss.dtype)));
+    sources.push_back(
+        row_kernel("cross_entropy_backward", kBackwardText, prelude(tilings.backward)));
   }
   return sources;
 }

@@ -1,4 +1,5 @@
-// The gradient of the logits, from one read of them and the forward pass's records.
+// The gradient of the logits, from one read of what the forward pass saved. Each thread reads its
+// elements before it writes them, so the gradient may take their place.
 
 #include "kernels/cross_entropy_arguments.cuh"
 #include "kernels/rows/exponentials.cuh"
@@ -10,8 +11,8 @@ extern "C" __global__ void __launch_bounds__(kBlock)
   if (index >= arguments.rows) {
     return;
   }
-  const Logit* const logits =
-      static_cast<const Logit*>(arguments.logits) + index * arguments.row_stride;
+  const Logit* const saved =
+      static_cast<const Logit*>(arguments.logits) + index * arguments.columns;
   const Row row(gradient, index * arguments.columns, arguments.columns);
   const RowRecord record = arguments.records[index];
   const long long target = arguments.target[index * arguments.target_stride];
@@ -19,7 +20,7 @@ extern "C" __global__ void __launch_bounds__(kBlock)
 
   const Sum incoming = to_float(cotangent[index * cotangent_stride]);
   const Sum scale =
-      target == arguments.ignore_index ? 0 : incoming / (is_mean ? *arguments.divisor : 1);
+      target == arguments.ignore_index ? 0 : incoming / (is_mean ? *arguments.total_weight : 1);
   const float on_label = scale * arguments.on_label * record.label_weight;
   const float spread = kSmoothed ? scale * arguments.spread : 0;
   const float factor = (Sum{on_label} + Sum{spread} * record.class_weights) / record.sum;
@@ -30,8 +31,8 @@ extern "C" __global__ void __launch_bounds__(kBlock)
     return column == label ? spread * weight + on_label : spread * weight;
   };
 
-  // A masked language model ignores most rows, and these need not be read. One that held a NaN has
-  // it in its sum, and so gets NaN as it does from stock.
+  // A masked language model ignores most rows, and these were not saved. One that held a NaN has
+  // it in its sum, and so gets NaN as it does from stock, whatever is read.
   Logit* const out = gradient + index * arguments.columns;
   if (factor == 0) {
     for (int tile = 0; tile < row.tiles(); ++tile) {
@@ -41,7 +42,7 @@ extern "C" __global__ void __launch_bounds__(kBlock)
   }
   for (int tile = 0; tile < row.tiles(); ++tile) {
     Tile<Logit> values;
-    row.read(tile, logits, values);
+    row.read(tile, saved, values);
     row.fill(tile, out, [&](auto slot, int i, int column) {
       return fmaf(exponential(values[slot][i] - record.max), factor, -wanted(column));
     });

@@ -2,21 +2,31 @@
 
 #include "kernels/cross_entropy_arguments.cuh"
 
+// Infinite where stock's sum, which is in fp32, overflows.
+inline double in_range(double sum) {
+  const float rounded = sum;
+  return isinf(rounded) ? rounded : sum;
+}
+
 extern "C" __global__ void __launch_bounds__(kBlock)
-    cross_entropy_total(CrossEntropyArguments arguments, const float* losses, bool is_mean,
+    cross_entropy_total(CrossEntropyArguments arguments, const RowTerms* terms, bool is_mean,
                         Loss* loss) {
-  double total = 0;
+  double of_labels = 0;
+  double of_classes = 0;
   double total_weight = 0;
 #pragma unroll 8
   for (long long row = threadIdx.x; row < arguments.rows; row += kBlock) {
-    total += losses[row];
+    const RowTerms of_row = terms[row];
+    of_labels += of_row.of_label;
+    of_classes += of_row.of_classes;
     total_weight += arguments.records[row].label_weight;
   }
   const auto add = [](double a, double b) { return a + b; };
-  total = reduce<kBlock>(total, add);
-  const double divisor = is_mean ? reduce<kBlock>(total_weight, add) : 1;
+  const double total = arguments.on_label * in_range(reduce<kBlock>(of_labels, add)) +
+                       arguments.spread * in_range(reduce<kBlock>(of_classes, add));
+  total_weight = reduce<kBlock>(total_weight, add);
   if (threadIdx.x == 0) {
-    *arguments.divisor = divisor;
-    *loss = from_float<Loss>(total / divisor);
+    *arguments.total_weight = total_weight;
+    *loss = from_float<Loss>(is_mean ? total / total_weight : total);
   }
 }

@@ -1,13 +1,11 @@
 #include "references/cross_entropy.h"
 
-#include <ATen/SavedTensorHooks.h>
 #include <ATen/TensorSubclassLikeUtils.h>
 #include <ATen/ops/cross_entropy_loss_compositeimplicitautograd_dispatch.h>
+#include <c10/core/GradMode.h>
 #include <torch/csrc/autograd/anomaly_mode.h>
-#include <torch/csrc/autograd/function.h>
 
 #include <array>
-#include <atomic>
 
 #include "kernels/cross_entropy_plan.h"
 #include "runtime/hooks/hooks.h"
@@ -17,45 +15,9 @@ namespace simmer::runtime {
 namespace {
 
 using at::Tensor;
-using torch::autograd::variable_list;
+using Saved = CrossEntropy::Saved;
 
 constexpr std::int64_t kFewestLogits = 1 << 16;
-
-/// Stock saves the log-probabilities, so a job may overwrite its logits before the backward pass.
-/// We need the logits, and copy them if an op is about to. But a copy undoes the gain, and a
-/// compiled kernel writes without an op. So stock serves until a backward pass has shown that the
-/// job leaves them alone, and for good once one has shown that it does not.
-class LogitsWatch final : public torch::autograd::FunctionPreHook {
- public:
-  explicit LogitsWatch(const Tensor& logits)
-      : version_(logits.unsafeGetTensorImpl()->version_counter()),
-        version_in_forward_(version_.current_version()) {}
-
-  static bool allows_fusion() { return seen_untouched_ && !seen_obstacle_; }
-
-  variable_list operator()(const variable_list& gradients) override {
-    (version_.current_version() == version_in_forward_ ? seen_untouched_ : seen_obstacle_) = true;
-    return gradients;
-  }
-
-  // Compiled autograd cannot trace our node either.
-  void compiled_args(torch::dynamo::autograd::CompiledNodeArgs& /*arguments*/) const override {
-    seen_obstacle_ = true;
-  }
-
- private:
-  static inline std::atomic<bool> seen_untouched_ = false;
-  static inline std::atomic<bool> seen_obstacle_ = false;
-
-  c10::VariableVersion version_;
-  std::uint32_t version_in_forward_;
-};
-
-/// Such a call must be served the same way twice, whatever the watch learns in between.
-bool may_be_checkpointed() {
-  return !at::SavedTensorDefaultHooks::get_tls_state().stack.empty() ||
-         torch::autograd::get_current_node() != nullptr;
-}
 
 bool is_ordinary(const Tensor& tensor) {
   return !tensor.defined() || (!at::isTensorSubclassLike(tensor) && !tensor.is_nested() &&
@@ -98,27 +60,22 @@ Tensor cross_entropy(const Tensor& logits, const Tensor& target,
   }
 
   const bool has_gradient = c10::GradMode::is_enabled() && logits.requires_grad();
-  if (!has_gradient || LogitsWatch::allows_fusion() || may_be_checkpointed()) {
-    // The CPU's autocast has already widened the operands; the GPU's acts inside the op.
-    const bool autocast =
-        logits.is_cuda() &&
-        !c10::impl::tls_is_dispatch_key_excluded(c10::DispatchKey::AutocastCUDA) &&
-        (logits.scalar_type() != at::kFloat ||
-         (weight.defined() && weight.scalar_type() != at::kFloat));
-    const std::array inputs{&logits, &target, &weight};
-    const std::array<std::int64_t, 5> attributes{reduction, *ignored, smoothing > 0, autocast,
-                                                 has_gradient};
-    Outputs outputs;
-    if (serve(cross_entropy_op(), {inputs, {}, attributes, std::span(&smoothing, 1)}, outputs)) {
-      kernels::save_operands_of(outputs[0]);
-      return std::move(outputs[0]);
-    }
+  // The CPU's autocast has already widened the operands; the GPU's acts inside the op.
+  const bool autocast = logits.is_cuda() &&
+                        !c10::impl::tls_is_dispatch_key_excluded(c10::DispatchKey::AutocastCUDA) &&
+                        (logits.scalar_type() != at::kFloat ||
+                         (weight.defined() && weight.scalar_type() != at::kFloat));
+  const std::array inputs{&logits, &target, &weight};
+  const std::array<std::int64_t, 5> attributes{reduction, *ignored, smoothing > 0, autocast,
+                                               has_gradient};
+  const Saved saved = kernels::has_saved_tensor_hooks() ? Saved::kLogProbabilities : Saved::kCopy;
+  const auto scalars = CrossEntropy::Scalars{smoothing, saved}.values();
+  Outputs outputs;
+  if (!serve(cross_entropy_op(), {inputs, {}, attributes, scalars}, outputs)) {
+    return stock();
   }
-  Tensor loss = stock();
-  if (has_gradient && loss.grad_fn()) {
-    loss.grad_fn()->add_pre_hook(std::make_unique<LogitsWatch>(logits));
-  }
-  return loss;
+  kernels::save_operands_of(outputs[0]);
+  return std::move(outputs[0]);
 }
 
 const Hooks kOnGpu(c10::DispatchKey::AutogradCUDA, [](torch::Library& aten) {

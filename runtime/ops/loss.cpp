@@ -23,6 +23,7 @@ namespace {
 
 using at::Tensor;
 using Pair = std::pair<Tensor, Tensor>;
+using Saved = CrossEntropy::Saved;
 
 /// Only a GPU's case can ask for an fp32 loss of 16-bit logits, as its autocast does.
 Tensor as_the_tuned_op_takes(const Tensor& logits) {
@@ -30,7 +31,7 @@ Tensor as_the_tuned_op_takes(const Tensor& logits) {
 }
 
 /// Undefined unless an implementation serves the call.
-Tensor served(const Loss& loss, const Tensor& logits, const Tensor& labels) {
+Tensor served(const Loss& loss, const Tensor& logits, const Tensor& labels, Saved saved) {
   const Tensor no_weights;
   const std::array inputs{&logits, &labels, &no_weights};
   if (!wants(backend_key_of(logits)) || at::areAnyTensorSubclassLike({logits, labels}) ||
@@ -40,10 +41,10 @@ Tensor served(const Loss& loss, const Tensor& logits, const Tensor& labels) {
   const std::array<std::int64_t, 5> attributes{
       loss.reduction, loss.ignore_index, loss.smoothing > 0, logits.element_size() == 2,
       c10::GradMode::is_enabled() && logits.requires_grad()};
+  const auto scalars = CrossEntropy::Scalars{loss.smoothing, saved, /*is_wide=*/true}.values();
   Outputs outputs;
-  return serve(cross_entropy_op(), {inputs, {}, attributes, {&loss.smoothing, 1}}, outputs)
-             ? outputs[0]
-             : Tensor();
+  return serve(cross_entropy_op(), {inputs, {}, attributes, scalars}, outputs) ? outputs[0]
+                                                                               : Tensor();
 }
 
 /// Both undefined unless an implementation serves the call. Its graph is used up at once.
@@ -64,7 +65,7 @@ Pair served_with_gradient(const Loss& loss, const Tensor& logits, const Tensor& 
         at::SavedTensorDefaultHooks::set_tracing(before);
       });
   const Tensor leaf = logits.detach().requires_grad_();
-  const Tensor losses = served(loss, leaf, labels);
+  const Tensor losses = served(loss, leaf, labels, Saved::kLogits);
   return losses.defined() ? Pair(losses.detach(), gradients_of(losses, cotangent, leaf).front())
                           : Pair();
 }
@@ -107,8 +108,14 @@ Loss Loss::checked(const ArgumentCheck& check, const Tensor& rows, const Tensor&
 
 Tensor Loss::operator()(const Tensor& logits, const Tensor& labels) const {
   const NoAutocast no_autocast;
-  const Tensor input = as_the_tuned_op_takes(logits);
-  if (Tensor loss = served(*this, input, labels); loss.defined()) {
+  // Hooks get what the plain definition saves, which is log-probabilities in fp32.
+  const bool is_hooked =
+      c10::GradMode::is_enabled() && logits.requires_grad() && kernels::has_saved_tensor_hooks();
+  const Tensor input =
+      is_hooked ? logits.to(widened(logits.scalar_type())) : as_the_tuned_op_takes(logits);
+  const Saved unhooked = input.is_same(logits) ? Saved::kCopy : Saved::kLogits;
+  const Saved saved = is_hooked ? Saved::kLogProbabilities : unhooked;
+  if (Tensor loss = served(*this, input, labels, saved); loss.defined()) {
     kernels::save_operands_of(loss);
     return loss;
   }

@@ -11,7 +11,8 @@
 namespace simmer::runtime {
 
 /// A cross-entropy of rows of logits and a label for each, in at least fp32. The tuned op
-/// `cross_entropy_loss` serves it where it can, and then a GPU makes no wider copy of the logits.
+/// `cross_entropy_loss` serves it where it can, and then a GPU makes no wider copy of the logits
+/// unless saved-tensor hooks are to get it.
 struct Loss {
   /// Checks the arguments that both losses have. `rows` is the op's first argument.
   static Loss checked(const ArgumentCheck& check, const at::Tensor& rows, const at::Tensor& target,

@@ -3,7 +3,6 @@
 import pytest
 import torch
 
-OVERWRITTEN = ("overwritten_logits", "overwritten_later", "overwritten_in_checkpoints")
 GPU_ONLY = ("softmax", "sums", "embedding")
 SOFTMAX = ("softmax", "log_softmax", "softmax_backward", "log_softmax_backward")
 
@@ -43,7 +42,7 @@ def assert_like(ours, stock, title):
     )
 
 
-@pytest.mark.parametrize("family", ["cross_entropy", *OVERWRITTEN, *GPU_ONLY])
+@pytest.mark.parametrize("family", ["cross_entropy", *GPU_ONLY])
 def test_calls_return_and_raise_what_stock_does(outcomes, device, family):
     if device == "cpu" and family in GPU_ONLY:
         pytest.skip("these kernels need a GPU")
@@ -57,12 +56,6 @@ def test_calls_return_and_raise_what_stock_does(outcomes, device, family):
         else:
             for pair in zip(result, expected, strict=True):
                 assert_like(*pair, f"call {index}")
-
-
-def test_logits_lost_without_an_op_raise_an_error_with_a_remedy(outcomes, device):
-    (_, modified, freed), _ = outcomes("overwritten_unseen", SIMMER_FORCE=forcing(device))
-    for message, _, _ in modified, freed:
-        assert "SIMMER_FORCE=cross_entropy_loss=stock" in message
 
 
 def test_cross_entropy_is_tuned_in_a_running_job(outcomes, device):

@@ -284,7 +284,8 @@ TEST(RowKernelSources, EveryPathCompiles) {
   };
   for (const char* text : {"f32[8,50257] i64[8] none reduction=1 grad=1",
                            "bf16[8,30522] i64[8] f32[30522] smoothed=1 autocast=1 grad=1",
-                           "f16[8,32]@2 i64[8] none grad=1"}) {
+                           "f16[8,32]@2 i64[8] none grad=1",
+                           "f16[8,33]:[40,1] i64[8] none reduction=2 smoothed=1 autocast=1"}) {
     expect_compiled(kernels::cross_entropy_sources, cross_entropy_op(), text,
                     "threads=512 chunks=4", 80);
   }

@@ -48,6 +48,11 @@ Outputs precisely(const Op& op, Operands& operands) {
   for (Tensor& output : outputs) {
     output = output.defined() ? output.to(operands.inputs.front().dtype()) : output;
   }
+  // The rule asks for stock's infinities, and its loss overflows on masked logits.
+  if (&op == &cross_entropy_op()) {
+    const Tensor stock = op.stock(operands.call())[0].detach();
+    outputs[0] = outputs[0] + stock.where(stock.isinf() & outputs[0].isfinite(), 0);
+  }
   for (std::size_t i = 0; i < wide.destinations.size(); ++i) {
     operands.destinations[i].copy_(wide.destinations[i]);
   }

@@ -180,7 +180,6 @@ def test_intercepted_ops_take_implementations():
         labels = torch.zeros(512, dtype=torch.long, device=DEVICE)
         torch.nn.functional.cross_entropy(x, labels).backward()
 
-    step()  # the loss is intercepted once a backward pass has left its logits alone
     again = {o.op: o.verdict for o in simmer.validate(step) if o.implementation == "again"}
     assert again == {"layer_norm_backward": "passed", "cross_entropy_loss": "passed"}
 

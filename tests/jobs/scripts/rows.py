@@ -33,12 +33,12 @@ def under_autocast(function, dtype=torch.bfloat16):
     return lambda: with_gradient(torch.autocast(DEVICE, dtype)(function), dtype)
 
 
-def gradient_penalty(x, loss=loss):
+def gradient_penalty(x):
     value = loss(x, weight=WEIGHT, label_smoothing=0.1)
     return torch.autograd.grad(value, x, create_graph=True)[0].square().sum()
 
 
-def checkpointed(reentrant, loss=loss):
+def checkpointed(reentrant):
     x = DATA.clone().requires_grad_()
     checkpoint(lambda y: loss(y.tanh()), x, use_reentrant=reentrant).backward()
     return (x.grad,)
@@ -49,7 +49,7 @@ def saved_transposed(x):
         return loss(x)
 
 
-def backward_twice(retain, loss=loss):
+def backward_twice(retain):
     x = DATA.clone().requires_grad_()
     value = loss(x)
     value.backward(retain_graph=retain)
@@ -62,20 +62,12 @@ def batched_cotangents():
     return torch.autograd.grad(loss(x), x, WEIGHT[:2], is_grads_batched=True)
 
 
-def overwriting(x, write=lambda logits: logits.detach().zero_(), columns=None, **options):
-    logits = x * 2
-    value = loss(logits[:, columns] if columns else logits, LABELS.clamp(max=900), **options)
-    write(logits)
-    return value
-
-
 def cross_entropy():
     """Pairs of a call and whether it must leave stock."""
 
     def of(function=loss, **options):
         return lambda: with_gradient(partial(function, **options))
 
-    yield of(), False  # shows that the job leaves its logits alone
     for reduction in "mean", "sum", "none":
         yield of(reduction=reduction), True
         yield of(reduction=reduction, weight=WEIGHT, label_smoothing=0.1), True
@@ -103,62 +95,6 @@ def cross_entropy():
     yield of(label_smoothing=2.0), False
     if DEVICE == "cpu":
         yield of(labels=LABELS + 1), False
-
-
-def overwritten_logits():
-    yield lambda: with_gradient(overwriting), False
-    yield lambda: with_gradient(loss), False
-    yield lambda: with_gradient(overwriting), False
-
-
-def assign_data(logits):
-    logits.data = torch.zeros_like(logits)
-
-
-def zero_on_a_side_stream(logits):
-    streams = torch.get_device_module(DEVICE)
-    side = streams.Stream()
-    side.wait_stream(streams.current_stream())
-    with streams.stream(side):
-        logits.detach().zero_()
-    streams.current_stream().wait_stream(side)
-
-
-def overwritten_later():
-    yield partial(with_gradient, loss), False
-    for write in (
-        lambda logits: logits.div_(3),
-        lambda logits: logits.data[5:].fill_(torch.nan),
-        lambda logits: torch.tanh(DATA, out=logits.detach()),
-        lambda logits: torch._foreach_zero_([DATA.clone(), logits.detach()]),
-        lambda logits: torch.inference_mode()(torch.zero_)(logits.detach()),
-        lambda logits: torch.Tensor.resize_(logits.data, 2 * logits.numel()).zero_(),
-        assign_data,
-        zero_on_a_side_stream,
-    ):
-        yield partial(with_gradient, partial(overwriting, write=write)), True
-    yield partial(with_gradient, partial(gradient_penalty, loss=overwriting)), True
-    yield partial(with_gradient, partial(overwriting, columns=slice(1, None))), True
-    yield partial(backward_twice, retain=True, loss=overwriting), True
-
-
-def overwritten_in_checkpoints():
-    # What follows the loss keeps a recomputation from ending before the write.
-    for reentrant in True, False:
-        yield partial(checkpointed, reentrant, loss=lambda x: overwriting(x).square()), True
-    keep = torch.autograd.graph.saved_tensors_hooks(torch.detach, torch.detach)
-
-    def under_hooks(x):
-        with keep:
-            return gradient_penalty(x, loss=overwriting)
-
-    yield partial(with_gradient, under_hooks), True
-
-
-def overwritten_unseen():
-    yield partial(with_gradient, loss), False
-    for write in torch.autograd.graph.increment_version, lambda x: x.untyped_storage().resize_(0):
-        yield partial(with_gradient, partial(overwriting, write=write)), True
 
 
 def training():
