@@ -118,6 +118,8 @@ class ActivationOp final : public Op {
     const at::Tensor& x = operands.inputs[Activation::kX];
     x.mul_(probe == kWide ? 40 : 2);
     if (probe == kNonFinite) {
+      // Its square is finite, but not its cube.
+      x[0][-1].fill_(x.scalar_type() == at::kHalf ? -6e4 : -1e15);
       x[-1][-1].fill_(std::numeric_limits<double>::quiet_NaN());
     }
     // An overflowed factor, where the activation is not flat: zero times it would depend on how

@@ -23,7 +23,7 @@ inline Point times_sigmoid(float x, float z, float z_slope) {
   const float upper = kPrecise ? 1 / (1 + small) : __fdividef(1, 1 + small);
   const float lower = small * upper;
   const float sigmoid = z >= 0 ? upper : lower;
-  return {x * sigmoid, sigmoid + x * z_slope * (lower * upper)};
+  return {x * sigmoid, sigmoid + x * (lower * upper) * z_slope};
 }
 
 // The normal distribution's mass beyond ±x on one side, over exp(-x² / 2). A minimax fit of the

@@ -106,7 +106,10 @@ Tensor gated(const char* op, const Tensor& gate, const Tensor& up, std::string_v
   const ArgumentCheck check(op, "gate", gate);
   check.like_first("up", up);
   const at::ScalarType dtype = c10::promoteTypes(gate.scalar_type(), up.scalar_type());
-  return FusedActivation<kKind>::of(gate.to(dtype), as_matrix(up.to(dtype)),
+  // For the gradient of up alone, the plain definition saves neither operand.
+  const bool copies = c10::GradMode::is_enabled() && up.requires_grad() && !gate.requires_grad();
+  return FusedActivation<kKind>::of(gate.to(dtype, false, copies),
+                                    as_matrix(up.to(dtype, false, copies)),
                                     is_tanh(check, approximate));
 }
 

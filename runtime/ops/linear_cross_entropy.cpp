@@ -9,6 +9,7 @@
 #include <algorithm>
 #include <array>
 #include <limits>
+#include <utility>
 
 #include "runtime/ops/chunked_loss.h"
 #include "runtime/ops/leaf.h"
@@ -77,16 +78,16 @@ struct Problem {
   Wanted wanted;
 };
 
-/// gradient · factor in the operand's dtype, in one pass and without rounding the factor.
-Tensor scaled(const Tensor& gradient, const Tensor& factor, const Tensor& operand) {
-  Tensor result = operand.new_empty_symint(operand.sym_sizes());
+/// gradient · factor in `dtype`, in one pass and without rounding the factor.
+Tensor scaled(const Tensor& gradient, const Tensor& factor, at::ScalarType dtype) {
+  Tensor result = gradient.new_empty_symint(gradient.sym_sizes(), gradient.options().dtype(dtype));
   return at::mul_out(result, gradient, factor.unsqueeze(0));
 }
 
 struct FusedLinearCrossEntropy : torch::autograd::Function<FusedLinearCrossEntropy> {
-  /// The operands come again by themselves so that autograd sees them.
-  static Tensor forward(AutogradContext* context, const Tensor& x, const Tensor& /*weight*/,
-                        const std::optional<Tensor>& /*bias*/, const Problem& problem) {
+  /// The job's own operands come beside the problem's, which may be copies, to get the gradients.
+  static Tensor forward(AutogradContext* context, const Tensor& x, const Tensor& weight,
+                        const std::optional<Tensor>& bias, const Problem& problem) {
     const variable_list results =
         problem.in_chunks(x.new_ones({}, x.options().dtype(widened(problem.dtype))),
                           problem.takes_gradients_early() ? problem.wanted : Wanted{});
@@ -94,6 +95,9 @@ struct FusedLinearCrossEntropy : torch::autograd::Function<FusedLinearCrossEntro
     saved.insert(saved.end(), results.begin() + 1, results.end());
     context->save_for_backward(std::move(saved));
     context->saved_data = {{"dtype", problem.dtype},
+                           {"x", x.scalar_type()},
+                           {"weight", weight.scalar_type()},
+                           {"bias", bias.value_or(x).scalar_type()},
                            {"ignore_index", problem.loss.ignore_index},
                            {"reduction", problem.loss.reduction},
                            {"smoothing", problem.loss.smoothing}};
@@ -115,9 +119,10 @@ struct FusedLinearCrossEntropy : torch::autograd::Function<FusedLinearCrossEntro
     if (c10::GradMode::is_enabled() || is_transformed(std::array{&cotangent})) {
       gradients = problem.plain_gradients(cotangent);
     } else if (problem.takes_gradients_early()) {
-      for (const int i : {kX, kWeight, kBias}) {
-        gradients[i] =
-            problem.wanted[i] ? scaled(saved[kOperands + i], cotangent, saved[i]) : Tensor();
+      for (const auto& [i, name] : {std::pair{kX, "x"}, {kWeight, "weight"}, {kBias, "bias"}}) {
+        if (problem.wanted[i]) {
+          gradients[i] = scaled(saved[kOperands + i], cotangent, data[name].toScalarType());
+        }
       }
     } else {
       const variable_list results = problem.in_chunks(cotangent, problem.wanted);
@@ -168,8 +173,14 @@ Tensor linear_cross_entropy(const Tensor& x, const Tensor& weight, const Tensor&
   };
   const Tensor matrix = as_matrix(x);
   const Tensor labels = target.flatten();
+  // `linear` saves a factor only for the other's gradient, and then as autocast has cast it. What
+  // it would not save, the job is free to change before the backward pass.
+  const bool saves = wants(x) || wants(weight) || wants(bias);
+  const auto to_save = [&](const Tensor& operand, bool linear_saves_it) {
+    return saves && operand.defined() ? operand.to(dtype, false, !linear_saves_it) : operand;
+  };
   const Problem problem{
-      {matrix, weight, bias, labels},
+      {to_save(matrix, wants(weight)), to_save(weight, wants(x)), to_save(bias, false), labels},
       dtype,
       {ignore_index, is_mean ? std::int64_t{at::Reduction::Sum} : loss.reduction, smoothing},
       {wants(x), wants(weight), wants(bias)}};

@@ -237,6 +237,34 @@ def test_linear_cross_entropy_never_holds_all_the_logits():
     assert 0 < largest <= 4 * rows * 1024 / 4
 
 
+@pytest.mark.parametrize(
+    ("op", "trained", "changed", "autocast"),
+    [
+        ("swiglu", [1], [0, 1], False),
+        ("geglu", [1], [0, 1], False),
+        ("linear_cross_entropy", [0], [0, 3], False),
+        ("linear_cross_entropy", [1, 3], [1, 3], False),
+        ("linear_cross_entropy", [0, 1, 3], [0, 1, 3], True),
+    ],
+)
+def test_operands_that_stock_does_not_save_may_change(op, trained, changed, autocast):
+    inputs = [x.detach().requires_grad_(i in trained) for i, x in enumerate(arguments(op))]
+    with torch.autocast(DEVICE, torch.bfloat16, enabled=autocast):
+        totals = [getattr(ops, op)(*inputs).sum() for _ in range(2)]
+    leaves = [inputs[i] for i in trained]
+    expected = torch.autograd.grad(totals[0], leaves)
+    for i in changed:
+        inputs[i].detach().zero_()
+    torch.testing.assert_close(torch.autograd.grad(totals[1], leaves), expected, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("op", ["geglu", "bias_gelu"])
+def test_gelu_is_flat_far_into_its_tails(op):
+    x, other = arguments(op)
+    far = (x.detach().sign() * 1e15).requires_grad_()
+    expect_definition(op, far, other, approximate="tanh")
+
+
 def test_autocast_with_fp32_parameters():
     narrow = torch.bfloat16
     x, stream, row = data(3, 7, 16, dtype=narrow), data(3, 7, 16), data(16)
