@@ -92,6 +92,9 @@ class SoftmaxOp final : public Op {
     if (probe == kNonFinite) {
       every(logits, 8, 0).slice(1, 0, columns / 2).fill_(-kInfinity);
       every(logits, 8, 1).fill_(-kInfinity);
+      const double lowest = rows::lowest_of(logits.scalar_type());
+      every(logits, 8, 4).slice(1, 0, columns / 2).fill_(lowest);
+      every(logits, 8, 5).fill_(lowest);
     }
     if (is_backward_) {
       logits.copy_(is_log_ ? logits.log_softmax(1) : logits.softmax(1));

@@ -5,6 +5,7 @@
 #include <ATen/ops/sum.h>
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
 #include <numeric>
 #include <utility>
@@ -14,7 +15,7 @@
 namespace simmer {
 namespace {
 
-enum ProbeKind : std::uint8_t { kNormal, kCancelling, kNonFinite };
+enum ProbeKind : std::uint8_t { kNormal, kCancelling, kNonFinite, kOneSign };
 
 constexpr int kMostDims = 16;
 
@@ -105,7 +106,10 @@ class SumOp final : public Op {
   }
 
   std::vector<Probe> probes(const Case& /*c*/) const override {
-    return {{"normal data"}, {"cancelling integers", !is_mean_}, {"NaN and infinity"}};
+    return {{"normal data"},
+            {"cancelling integers", !is_mean_},
+            {"NaN and infinity"},
+            {"data of one sign"}};
   }
 
   void generate(const Case& c, int probe, Operands& operands,
@@ -113,6 +117,9 @@ class SumOp final : public Op {
     const at::Tensor& input = operands.inputs[0];
     if (probe == kCancelling) {
       fill_cancelling(input, dims_of(c.attributes[Reduction::kDims]), Reduction(c).terms(), random);
+    } else if (probe == kOneSign) {
+      // Partial sums keep growing, and so do their roundings. The total stays in fp16's range.
+      input.uniform_(0, 1 / std::sqrt(static_cast<double>(Reduction(c).terms())), random);
     } else {
       input.normal_(0, 1, random);
     }
