@@ -1,4 +1,5 @@
-// What a user's op is, and the way of its calls. defined_op_trial.cpp has what trials need.
+// What a user's op is, and the way of its calls. defined_op_{trial,truth}.cpp have what trials
+// need.
 
 #include "runtime/api/defined_op.h"
 
@@ -22,6 +23,8 @@ namespace {
 
 constexpr std::size_t kMostParameters = 32;
 constexpr std::array kSettingNames{"grad", "autocast", "tf32"};
+// Of the way in which a reference becomes the truth. Verdicts by another way do not serve.
+constexpr const char* kTruthVersion = "2";
 
 std::vector<std::string> attribute_names_of(const c10::FunctionSchema& schema) {
   std::vector<std::string> names;
@@ -118,7 +121,8 @@ DefinedOp::DefinedOp(Definition definition)
                 .example = definition_.example,
                 .records_graph = true,
                 .arguments = [this](const Call& call) { return arguments_of(call); }};
-  fingerprint_ = signature_.schema + definition_.fingerprint + definition_.reference.fingerprint();
+  fingerprint_ = signature_.schema + definition_.fingerprint + definition_.reference.fingerprint() +
+                 kTruthVersion;
 }
 
 Arguments DefinedOp::arguments_of(const Call& call) const {

@@ -1,4 +1,4 @@
-// How a user's op is exercised, fed and judged in a trial.
+// How a user's op is exercised and fed in a trial.
 
 #include <ATen/autocast_mode.h>
 #include <ATen/ops/arange.h>
@@ -127,19 +127,6 @@ void DefinedOp::generate(const Case& c, int probe, Operands& operands,
   if (definition_.constrain) {
     definition_.constrain.run(arguments_of(views.call()));
   }
-}
-
-std::vector<Truth> DefinedOp::reference(const Case& /*c*/, const Operands& operands) const {
-  Operands wide = operands;
-  const Outputs results = with_gradients(
-      wide.call(), [&](const Call& call) { return definition_.truth.tensors(arguments_of(call)); });
-  std::vector<Truth> truths;
-  for (const at::Tensor& result : results) {
-    const at::Tensor value = result.to(at::kDouble);
-    // The terms of its sums are unknown. One that cancels is judged by the size of the others.
-    truths.push_back({value, value.nan_to_num(0, 0, 0).square_().mean().sqrt_()});
-  }
-  return truths;
 }
 
 }  // namespace simmer::runtime

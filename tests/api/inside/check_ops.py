@@ -112,6 +112,76 @@ def test_a_reference_that_widens_has_a_truth_in_fp64():
     assert found["no_eps"].case == "f32[50,48] f32[48] eps=1e-05 grad=3"
 
 
+HALF_CONSTANT = torch.ones((), device=DEVICE, dtype=torch.float16)
+
+
+def under_autocast(x):
+    with torch.autocast(DEVICE, torch.bfloat16):
+        return x @ torch.eye(x.shape[1], device=DEVICE)
+
+
+def through_a_buffer(x):
+    buffer = torch.empty(x.shape, device=DEVICE, dtype=torch.bfloat16)
+    buffer[:] = x
+    return buffer
+
+
+ROUNDINGS = {
+    "bfloat16": lambda x: x.bfloat16(),
+    "half": lambda x: x.half(),
+    "to": lambda x: x.to(DEVICE, torch.bfloat16),
+    "to_by_keyword": lambda x: x.to(dtype=torch.float16),
+    "to_a_tensor": lambda x: x.to(HALF_CONSTANT),
+    "type": lambda x: x.type(torch.bfloat16),
+    "type_by_name": lambda x: x.type(x.type().replace("Double", "Float").replace("Float", "Half")),
+    "type_as": lambda x: x.type_as(HALF_CONSTANT),
+    "unbound": Tensor.bfloat16,
+    "dtype_of_a_sum": lambda x: x[None].sum(0, dtype=torch.bfloat16),
+    "autocast": under_autocast,
+    "buffer": through_a_buffer,
+}
+
+
+@pytest.mark.parametrize("rounded", ROUNDINGS.values(), ids=ROUNDINGS)
+def test_a_reference_that_narrows_has_a_truth_in_fp64(rounded):
+    wave = simmer.op(name="wave")(lambda x: rounded(x).to(x.dtype).sin())
+    simmer.implementation(wave, name="in_double")(lambda x: x.double().sin().float())
+    simmer.implementation(wave, name="alike")(lambda x: rounded(x).float().sin())
+    simmer.implementation(wave, name="wrong")(lambda x: 1.1 * x.sin())
+    found = outcomes(wave, randn(50, 48, grad=True))
+    verdicts = {name: each.verdict for name, each in found.items() if each.op == "wave"}
+    assert verdicts == {"in_double": "passed", "alike": "passed", "wrong": "failed"}
+
+
+@pytest.mark.parametrize(
+    "angles",
+    [
+        lambda dtype: torch.linspace(0, 4700 / 3, 48, device=DEVICE, dtype=dtype),
+        lambda dtype: torch.arange(0, 4800, 100, device=DEVICE, dtype=dtype) / 3,
+    ],
+    ids=["factory", "integers"],
+)
+def test_what_a_reference_makes_in_the_default_dtype_has_a_truth_in_fp64(angles):
+    turn = simmer.op(name="turn")(lambda x: x * angles(None).to(x.dtype).sin())
+    simmer.implementation(turn, name="in_double")(
+        lambda x: (x * angles(torch.double).sin()).float()
+    )
+    assert outcomes(turn, randn(50, 48))["in_double"].verdict == "passed"
+
+
+@pytest.mark.parametrize(
+    ("floats", "integers"), [(torch.bfloat16, torch.int16), (torch.float32, torch.int32)]
+)
+def test_a_reference_that_reads_bits_keeps_its_dtypes(floats, integers):
+    negate = simmer.op(name="flip")(
+        lambda x: (x.to(floats).view(integers) ^ torch.iinfo(integers).min).view(floats).float()
+    )
+    simmer.implementation(negate, name="right")(lambda x: -x.to(floats).float())
+    simmer.implementation(negate, name="wrong")(lambda x: x.to(floats).float() + 0)
+    found = outcomes(negate, randn(50, 48))
+    assert (found["right"].verdict, found["wrong"].verdict) == ("passed", "failed")
+
+
 def test_integers_need_a_constraint():
     def take(table: Tensor, index: Tensor, *, mode: str = "none", limit: int | None = None):
         return table[index]

@@ -6,13 +6,13 @@ from collections.abc import Callable
 from typing import Any, Generic, TypeVar, cast, overload
 
 import torch
-from torch.overrides import TorchFunctionMode
 
 from simmer import _core, _requirement
 from simmer._callbacks import number_of
 from simmer._control import force
 from simmer._fingerprint import fingerprint
 from simmer._parameters import Interface, taking_positionally
+from simmer._truth import in_double
 
 Result = TypeVar("Result")
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -21,21 +21,6 @@ _PLAIN_TENSORS = (torch.Tensor, torch.nn.Parameter)
 
 #: The latest op of each name.
 defined: dict[str, "CustomOp[Any]"] = {}
-
-
-class _InDouble(TorchFunctionMode):
-    """References widen to fp32 for precision, which would narrow the truth."""
-
-    def __torch_function__(
-        self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
-    ) -> Any:
-        def widened(value: Any) -> Any:
-            return torch.float64 if value is torch.float32 else value
-
-        if func is torch.Tensor.float:
-            func = torch.Tensor.double
-        kwargs = {name: widened(value) for name, value in (kwargs or {}).items()}
-        return func(*map(widened, args), **kwargs)
 
 
 def _checked_name(name: str, of_what: str) -> str:
@@ -121,8 +106,7 @@ class CustomOp(Generic[Result]):
         return cast(Result, result)
 
     def _truth(self, *arguments: Any) -> Result:
-        with _InDouble():
-            return self._stock(*arguments)
+        return in_double(self._stock, *arguments)
 
     def _make_valid(self, *arguments: Any) -> None:
         if self._constrain is not None:
