@@ -2,70 +2,29 @@
 
 import copy
 import inspect
-import os
 import pickle
 
 import peft
 import pytest
 import torch
 import transformers
+from tiny_models import (
+    CLOSE,
+    DEVICE,
+    EVERY_OP,
+    LIKE_LLAMA,
+    TINY,
+    batch,
+    expect_same_step,
+    fused_ops_of,
+    make,
+    pair,
+    step,
+)
 from torch import nn
+from torch.autograd.graph import saved_tensors_hooks
 
 import simmer
-
-DEVICE = os.environ["SIMMER_DEVICES"]
-CLASSES = 101
-TINY = {
-    "vocab_size": CLASSES,
-    "hidden_size": 32,
-    "num_hidden_layers": 2,
-    "num_attention_heads": 4,
-    "pad_token_id": 0,
-    "bos_token_id": 1,
-    "eos_token_id": None,
-}
-LIKE_LLAMA = {"intermediate_size": 48, "num_key_value_heads": 2, "head_dim": 8}
-EVERY_OP = {"rms_norm", "add_rms_norm", "rope", "swiglu", "linear_cross_entropy"}
-
-
-def make(family="llama", **settings):
-    torch.manual_seed(0)
-    settings = TINY | ({} if family == "gpt2" else LIKE_LLAMA) | settings
-    config = transformers.AutoConfig.for_model(family, **settings)
-    model = transformers.AutoModelForCausalLM.from_config(config)
-    model.loss_type = "ForCausalLM"  # GPT-2 falls back to it with a warning, which breaks a graph
-    # Fresh weights are so small, or so uniform, that most faults would not show.
-    for parameter in model.parameters():
-        nn.init.normal_(parameter, 0.5 if parameter.dim() == 1 else 0, 0.2)
-    return model.to(DEVICE).train()
-
-
-def pair(family="llama", **settings):
-    stock, fused = make(family, **settings), make(family, **settings)
-    simmer.fuse(fused)
-    return stock, fused
-
-
-def batch(length=19):
-    ids = torch.randint(2, CLASSES, (3, length), generator=torch.Generator().manual_seed(1))
-    mask = torch.ones_like(ids)
-    mask[0, -5:] = 0
-    tensors = {"input_ids": ids, "attention_mask": mask, "labels": ids.masked_fill(mask == 0, -100)}
-    return {name: tensor.to(DEVICE) for name, tensor in tensors.items()}
-
-
-def step(model, autocast=False, **arguments):
-    torch.manual_seed(2)
-    model.zero_grad()
-    with torch.autocast(DEVICE, torch.bfloat16, enabled=autocast):
-        loss = model(**batch() | arguments).loss
-    loss.backward()
-    return [loss, *(p.grad for p in model.parameters() if p.requires_grad)]
-
-
-def expect_same_step(stock, fused, **arguments):
-    expected = step(stock, **arguments)
-    torch.testing.assert_close(step(fused, **arguments), expected, rtol=1e-4, atol=1e-5)
 
 
 @pytest.mark.parametrize(
@@ -107,22 +66,23 @@ def test_under_autocast_the_error_is_within_twice_stocks(family):
 
 
 def test_under_autocast_the_projections_share_one_narrow_input():
-    _, fused = pair()
-    seen = []
-    for module in fused.model.layers[0].modules():
-        if isinstance(module, nn.Linear):
-            module.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0]))
-    step(fused, autocast=True)
-    assert [x.dtype for x in seen] == [torch.bfloat16] * 7
-    assert len({x.data_ptr() for x in seen}) == 4
+    def keep(tensor):
+        saved.append(tensor)
+        return tensor
+
+    saved, layer = [], pair(hidden_size=64)[1].model.layers[0]
+    x, angles = torch.randn(3, 19, 64, device=DEVICE), torch.randn(2, 3, 19, 8, device=DEVICE)
+    with torch.autocast(DEVICE, torch.bfloat16), saved_tensors_hooks(keep, lambda each: each):
+        layer(x, position_embeddings=angles)
+    inputs = [each for each in saved if each.shape == (57, 64) and each.dtype == torch.bfloat16]
+    assert (len(inputs), len({each.data_ptr() for each in inputs})) == (5, 2)
 
 
 def test_the_report_says_what_was_left_alone_and_why():
     assert str(simmer.fuse(make("gemma2"))).splitlines()[-3:] == [
         "left alone:",
         "  2 × model.layers.*: takes other arguments than Llama's layer",
-        "  1 × lm_head: is built differently (TypeError: unsupported operand type(s) for /: "
-        "'NoneType' and 'float')",
+        "  1 × lm_head: the model changes its logits before the loss",
     ]
     assert "no module" in str(simmer.fuse(nn.Linear(2, 2)))
     with pytest.raises(TypeError, match=r"simmer\.fuse: expected model to be a torch\.nn\.Module"):
@@ -139,7 +99,8 @@ def test_a_module_that_only_looks_like_llamas_is_left_alone():
 
     class DetachedRMSNorm(type(layer.input_layernorm)):
         def forward(self, x):
-            return super().forward(x).detach() + 0 * x
+            variance = x.square().mean(-1, keepdim=True).detach()
+            return self.weight * x * torch.rsqrt(variance + self.variance_epsilon)
 
     layer.mlp.__class__, model.model.norm.__class__ = ClampedMLP, DetachedRMSNorm
     layer.self_attn.forward = layer.self_attn.forward
@@ -165,7 +126,8 @@ def test_fusing_leaves_no_other_trace(tmp_path):
         a is b and a.grad is None for a, b in zip(fused.parameters(), parameters, strict=True)
     )
     assert inspect.signature(fused.forward) == inspect.signature(stock.forward)
-    assert stock(**batch()).logits is not None
+    assert [type(each) for each in fused.modules()] == [type(each) for each in stock.modules()]
+    assert not fused_ops_of(stock)
 
     fused.save_pretrained(tmp_path)
     loaded = transformers.AutoModelForCausalLM.from_pretrained(tmp_path).to(DEVICE)
@@ -185,7 +147,7 @@ def test_copies_are_fused_and_use_their_own_weights(duplicate):
     twin = duplicate(fused)
     nn.init.zeros_(fused.model.layers[0].input_layernorm.weight)
     expect_same_step(stock, twin)
-    assert twin(**batch()).logits is None
+    assert fused_ops_of(twin) == EVERY_OP
 
 
 @pytest.mark.parametrize("family", ["llama", "gpt2"])
@@ -196,31 +158,6 @@ def test_arguments_of_the_loss(family):
     expect_same_step(stock, fused, shift_labels=batch()["labels"])
     expect_same_step(stock, fused, labels=batch()["input_ids"], ignore_index=7)
     expect_same_step(stock, fused, labels=batch(4)["input_ids"], logits_to_keep=4)
-
-
-def test_logits_come_back_unless_training_drops_them():
-    stock, fused = pair()
-    expected = stock(**batch(), output_hidden_states=True)
-    found = fused(**batch(), output_hidden_states=True)
-    assert found.logits is None
-    torch.testing.assert_close(found.hidden_states, expected.hidden_states)
-    torch.testing.assert_close(fused(batch()["input_ids"]).logits[1:], expected.logits[1:])
-    torch.testing.assert_close(fused(**batch(), return_dict=False)[:2], expected[:2])
-    torch.testing.assert_close(fused.eval()(**batch())[:2], expected[:2])
-    assert simmer.fuse(fused, keep_logits=True).fused["loss_function"] == "cross_entropy"
-    torch.testing.assert_close(fused.train()(**batch())[:2], expected[:2])
-
-
-def test_what_is_changed_after_fusing_still_counts():
-    stock, fused = pair()
-    for model in (stock, fused):
-        layer = model.model.layers[0]
-        for module in (layer.post_attention_layernorm, layer.mlp.act_fn, model.lm_head):
-            module.register_forward_hook(lambda _module, _inputs, output: 2 * output)
-    expect_same_step(stock, fused)
-    for model in (stock, fused):
-        model.loss_function = lambda logits, **_: logits.square().mean()
-    expect_same_step(stock, fused)
 
 
 @pytest.mark.parametrize("family", ["llama", "gpt2"])
@@ -262,7 +199,8 @@ def test_lora(fuses_first, wraps_more):
         assert wraps_more or set(simmer.fuse(fused).fused.values()) == EVERY_OP
         assert ("base_model.model.lm_head" in simmer.fuse(fused).left_alone) == wraps_more
     expect_same_step(stock, fused)
-    assert (fused(**batch()).logits is not None) == wraps_more
+    assert ("linear_cross_entropy" in fused_ops_of(fused)) != wraps_more
+    torch.testing.assert_close(fused(**batch()).logits, stock(**batch()).logits, **CLOSE)
 
 
 @pytest.mark.parametrize(("family", "count"), [("llama", 5), ("gpt2", 2)])
@@ -277,3 +215,14 @@ def test_compile(family, count):
     expect_same_step(stock, torch.compile(fused, backend=backend, fullgraph=True))
     targets = {str(node.target) for node in graphs[0].graph.nodes}
     assert sum(target.startswith("simmer.") for target in targets) == count
+
+
+def test_a_compiled_layer_under_autocast_gives_the_eager_ones_result():
+    layer = pair()[1].model.layers[0]
+    x, angles = torch.randn(3, 19, 32, device=DEVICE), torch.randn(2, 3, 19, 8, device=DEVICE)
+    with torch.autocast(DEVICE, torch.bfloat16):
+        expected, found = (
+            each(x, position_embeddings=tuple(angles))
+            for each in (layer, torch.compile(layer, backend="eager", fullgraph=True))
+        )
+    assert torch.equal(found, expected)

@@ -1,13 +1,24 @@
 """Gated MLPs, and the GELU of a plain one."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from torch import Tensor, nn
+import torch
+from torch import nn
 
 from simmer import ops
-from simmer._fuse.check import WIDTH, compare_modules, random_linear, random_rows, stand_in
-from simmer._fuse.swap import Forward, Swap, Unsuitable, are_plain, is_watched
+from simmer._fuse.check import (
+    WIDTH,
+    compare,
+    compare_modules,
+    random_linear,
+    random_rows,
+    stand_in,
+)
+from simmer._fuse.fusion import CalledAs, Overlay, original_forward, owner_of
+from simmer._fuse.skipped import paths_from_self
+from simmer._fuse.swap import Extent, Forward, Swap, Unsuitable, are_plain, is_watched
 
 # The names of gate and up, or of the one projection that makes both, and then of the activation.
 LAYOUTS = (("gate_proj", "up_proj", "act_fn"), ("gate_up_proj", "activation_fn"))
@@ -24,17 +35,19 @@ class GatedMlp(Swap):
     def op(self) -> str:
         return "geglu" if self.gelu else "swiglu"
 
-    def forward(self, original: Forward) -> Forward:
+    def skipped_modules(self) -> Sequence[str]:
+        return "", self.layout[-1]
+
+    def forward(self, original: Forward, extent: Extent) -> Forward:
         projections, activation_name, gelu = self.layout[:-1], self.layout[-1], self.gelu
 
-        def forward(mlp: Any, *args: Any, **kwargs: Any) -> Any:
-            activation = getattr(mlp, activation_name)
-            if len(args) != 1 or kwargs or is_watched(activation):
+        def forward(mlp: Any, /, *args: Any, **kwargs: Any) -> Any:
+            if len(args) != 1 or kwargs:
                 return original(mlp, *args, **kwargs)
             projected = [getattr(mlp, name)(args[0]) for name in projections]
             gate, up = projected if len(projected) == 2 else projected[0].chunk(2, -1)
             if not are_plain(gate, up):
-                return mlp.down_proj(activation(gate) * up)
+                return mlp.down_proj(getattr(mlp, activation_name)(gate) * up)
             return mlp.down_proj(ops.geglu(gate, up, gelu) if gelu else ops.swiglu(gate, up))
 
         return forward
@@ -42,8 +55,6 @@ class GatedMlp(Swap):
     def check(self, module: nn.Module) -> None:
         *projections, activation_name = self.layout
         activation = getattr(module, activation_name)
-        if not isinstance(activation, nn.Module):
-            raise Unsuitable("its activation is not a module")
         parts: dict[str, nn.Module] = {
             name: random_linear(outputs=2 * WIDTH // len(projections)) for name in projections
         }
@@ -59,29 +70,52 @@ def gated_swaps(module: nn.Module) -> list[Swap]:
 
 @dataclass(frozen=True)
 class Gelu(Swap):
-    """The bias stays with the product before it, whose kernel adds it for nothing."""
+    """For one child of an MLP.
 
+    The bias stays with the product before it, whose kernel adds it for nothing.
+    """
+
+    child: str
     approximate: ops.Approximation
 
     @property
     def op(self) -> str:
         return "bias_gelu"
 
-    def forward(self, original: Forward) -> Forward:
-        approximate = self.approximate
+    def skipped_modules(self) -> Sequence[str]:
+        return (self.child,)
 
-        def forward(module: nn.Module, input: Tensor) -> Any:
-            if not are_plain(input):
-                return original(module, input)
-            return ops.bias_gelu(input, None, approximate)
+    def extent(self, module: Any, kwargs: dict[str, Any]) -> Extent:
+        """A GPU's autocast widens a GELU that is written out, which the next child could see."""
+        is_seen = torch.is_autocast_enabled("cuda") and any(map(is_watched, module.children()))
+        return Extent.NONE if is_seen else Extent.WHOLE
+
+    def forward(self, original: Forward, extent: Extent) -> Forward:
+        name, approximate = self.child, self.approximate
+
+        def forward(mlp: Any, /, *args: Any, **kwargs: Any) -> Any:
+            activation = getattr(mlp, name)
+
+            def gelu(*args: Any, **kwargs: Any) -> Any:
+                if len(args) != 1 or kwargs or not are_plain(args[0]):
+                    return activation(*args, **kwargs)
+                return ops.bias_gelu(args[0], None, approximate)
+
+            return original(Overlay(mlp, {name: CalledAs(activation, gelu)}), *args, **kwargs)
 
         return forward
 
     def check(self, module: nn.Module) -> None:
+        original = original_forward(owner_of(module))
+        paths = paths_from_self(original)
+        if () in paths or (self.child,) not in paths or "super" in original.__code__.co_names:
+            raise Unsuitable("is not called directly by its MLP")
         # Rows are kept from being all in the flat tail, where only rounding is left to compare.
         x = random_rows(2, 12, WIDTH)
         x[..., 0] = 1
-        compare_modules(module, self, x)
+        theirs = stand_in(module.get_submodule(self.child)).forward
+        compare(lambda x: [theirs(x)], lambda x: [ops.bias_gelu(x, None, self.approximate)], x)
 
 
-GELU_SWAPS = (Gelu("tanh"), Gelu("none"))
+def gelu_swaps(child: str) -> list[Swap]:
+    return [Gelu(child, "tanh"), Gelu(child, "none")]

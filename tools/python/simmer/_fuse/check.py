@@ -11,8 +11,10 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.utils.parametrize import type_before_parametrizations
 
-from simmer._fuse.swap import Swap, Unsuitable, fused_class, original_class
+from simmer._fuse.fusion import ATTRIBUTE, original_forward, owner_of
+from simmer._fuse.swap import Extent, Forward, Swap, Unsuitable
 
 WIDTH = 16
 # Of a row's largest element. Modules round to fp32 inside; the two GELUs differ by far more.
@@ -43,15 +45,24 @@ def random_linear(outputs: int = WIDTH) -> nn.Linear:
     return nn.Linear(WIDTH, outputs, dtype=torch.float64)
 
 
-def stand_in(module: nn.Module, swap: Swap | None = None, /, **parts: Any) -> nn.Module:
+def stand_in(module: nn.Module, /, **parts: Any) -> nn.Module:
     """The module's class and settings, in training mode, with `parts` as its only members."""
-    original = original_class(module)
-    copy = object.__new__(fused_class(original, swap) if swap else original)
+    copy: nn.Module = object.__new__(type_before_parametrizations(module))
     nn.Module.__init__(copy)
     vars(copy).update(vars(module) | vars(copy))
+    for name in (ATTRIBUTE, "_compiled_call_impl", "forward"):
+        vars(copy).pop(name, None)
     for name, part in parts.items():
         setattr(copy, name, part)
     return copy
+
+
+def forwards_of(
+    module: nn.Module, swap: Swap, extent: Extent = Extent.WHOLE
+) -> tuple[Forward, Forward]:
+    """The module's own, and the swap's."""
+    original = original_forward(owner_of(module))
+    return original, swap.forward(original, extent)
 
 
 def _results(
@@ -81,5 +92,5 @@ def compare(
 
 def compare_modules(module: nn.Module, swap: Swap, x: Tensor, **parts: Any) -> None:
     """For a module that takes one tensor and returns one."""
-    theirs, ours = stand_in(module, **parts), stand_in(module, swap, **parts)
-    compare(lambda x: [theirs.forward(x)], lambda x: [ours.forward(x)], x)
+    copy, (theirs, ours) = stand_in(module, **parts), forwards_of(module, swap)
+    compare(lambda x: [theirs(copy, x)], lambda x: [ours(copy, x)], x)

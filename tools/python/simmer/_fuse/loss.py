@@ -1,68 +1,98 @@
 """The output layer and the loss of a causal language model."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.autograd import forward_ad
+from torch.fx.experimental.proxy_tensor import get_proxy_mode
 
 from simmer import ops
-from simmer._fuse.check import WIDTH, compare, random_linear, stand_in
-from simmer._fuse.swap import Forward, Swap, Unsuitable, are_plain, is_watched
+from simmer._fuse.check import WIDTH, compare, forwards_of, random_linear, stand_in
+from simmer._fuse.deferred import graph_may_break, outside_graphs
+from simmer._fuse.fusion import CalledAs, Overlay
+from simmer._fuse.logits import DeferredLogits
+from simmer._fuse.swap import Extent, Forward, Swap, Unsuitable, are_plain, is_bare_linear
 
 
-class _FusedModel:
-    """Takes a model's place in one call of its own forward pass, with a fused loss function."""
+def _is_recorded(hidden: Tensor) -> bool:
+    """A recording or a transform would miss a product that comes after it has ended."""
+    return bool(
+        (hidden.is_cuda and torch.cuda.is_current_stream_capturing())
+        or torch._C._are_functorch_transforms_active()
+        or forward_ad._current_level >= 0
+        or torch._C._get_tracing_state() is not None
+        or get_proxy_mode() is not None
+    )
 
-    def __init__(self, model: Any, skips_logits: bool) -> None:
+
+def _loss(rows: Any, labels: Tensor, kwargs: dict[str, Any]) -> Tensor:
+    """Of logits or of DeferredLogits."""
+    ignored = kwargs.get("ignore_index", -100)
+    target = kwargs.get("shift_labels")
+    if target is None:
+        target = nn.functional.pad(labels[..., 1:], (0, 1), value=ignored)
+    target = target.flatten()
+
+    # Under gradient accumulation, the mean is over the labels of several batches.
+    count = kwargs.get("num_items_in_batch")
+    reduction: ops.Reduction = "mean" if count is None else "sum"
+    if isinstance(rows, Tensor):
+        loss = ops.cross_entropy(rows.flatten(0, -2), target.to(rows.device), ignored, reduction)
+    else:
+        loss = rows.loss(target.to(rows.tensor.device), ignored, reduction)
+    loss = loss.float()
+    if count is None:
+        return loss
+    return loss / (count.to(loss.device) if isinstance(count, Tensor) else count)
+
+
+class _Head:
+    """The output layer and the loss function, for one call of a model."""
+
+    def __init__(self, model: Any) -> None:
         self._model = model
-        self._skips_logits = skips_logits
-        self._hidden: Tensor | None = None
+        self._deferred: list[DeferredLogits] = []
 
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._model, name)
-
-    def lm_head(self, hidden: Tensor) -> Any:
-        """A model that goes on to scale or cap the logits fails on None, and so fails its check."""
-        if self._skips_logits and are_plain(hidden):
-            self._hidden = hidden
-            return None
-        return self._model.lm_head(hidden)
-
-    def loss_function(self, logits: Any, labels: Tensor, vocab_size: int, **kwargs: Any) -> Any:
-        rows = logits if self._hidden is None else self._hidden
-        if not are_plain(rows):
+    def loss(self, logits: Any, labels: Tensor, vocab_size: int, **kwargs: Any) -> Any:
+        if not are_plain(logits) or logits.shape[-1] != vocab_size:
             return self._model.loss_function(logits, labels, vocab_size, **kwargs)
-        ignored = kwargs.get("ignore_index", -100)
-        target = kwargs.get("shift_labels")
-        if target is None:
-            target = nn.functional.pad(labels[..., 1:], (0, 1), value=ignored)
-        rows, target = rows.flatten(0, -2), target.flatten().to(rows.device)
+        return _loss(logits, labels, kwargs)
 
-        # Under gradient accumulation, the mean is over the labels of several batches.
-        count = kwargs.get("num_items_in_batch")
-        reduction: ops.Reduction = "mean" if count is None else "sum"
-        if self._hidden is None:
-            loss = ops.cross_entropy(rows, target, ignored, reduction)
-        else:
-            head = self._model.lm_head
-            loss = ops.linear_cross_entropy(
-                rows, head.weight, target, head.bias, ignored, reduction
-            )
-        loss = loss.float()
-        if count is None:
-            return loss
-        return loss / (count.to(loss.device) if isinstance(count, Tensor) else count)
+    @outside_graphs
+    def deferred_logits(self, hidden: Any) -> Any:
+        head = self._model.lm_head
+        if (
+            not are_plain(hidden)
+            or not (hidden.is_cuda or hidden.is_cpu)
+            or _is_recorded(hidden)
+            # A few rows' logits and loss take less memory than a copy of the weight.
+            or 2 * hidden.shape[:-1].numel() < hidden.shape[-1]
+        ):
+            return head(hidden)
+        self._deferred.append(DeferredLogits((hidden, head.weight, head.bias)))
+        return self._deferred[-1].tensor
+
+    @outside_graphs
+    def deferred_loss(self, logits: Any, labels: Tensor, vocab_size: int, **kwargs: Any) -> Any:
+        for each in self._deferred:
+            # Once they are computed, the model may have changed them in place.
+            if logits is each.tensor and not logits.is_computed and logits.shape[-1] == vocab_size:
+                return _loss(each, labels, kwargs)
+        return self.loss(logits, labels, vocab_size, **kwargs)
+
+    @outside_graphs
+    def finish(self) -> None:
+        while self._deferred:
+            self._deferred.pop().copy_operands()
 
 
-def _is_bare_linear(head: Any) -> bool:
-    return type(head) is nn.Linear and not is_watched(head) and are_plain(head.weight)
+def _loss_module() -> Any:
+    from transformers.loss import loss_utils
 
-
-def _usual_loss() -> Any:
-    from transformers.loss.loss_utils import ForCausalLMLoss
-
-    return ForCausalLMLoss
+    return loss_utils
 
 
 class _Backbone(nn.Module):
@@ -85,45 +115,72 @@ class _Output:
 
 @dataclass(frozen=True)
 class Loss(Swap):
-    skips_logits: bool  # in training
+    defers_logits: bool  # in training
 
     @property
     def op(self) -> str:
-        return "linear_cross_entropy" if self.skips_logits else "cross_entropy"
+        return "linear_cross_entropy" if self.defers_logits else "cross_entropy"
 
-    def forward(self, original: Forward) -> Forward:
-        usual_loss, may_skip = _usual_loss(), self.skips_logits
+    def skipped_functions(self, original: Forward) -> Sequence[tuple[object, str]]:
+        return [(_loss_module(), "ForCausalLMLoss"), *[(nn.Linear, "forward")] * self.defers_logits]
 
-        def forward(model: Any, *args: Any, **kwargs: Any) -> Any:
-            if kwargs.get("labels") is None or model.loss_function is not usual_loss:
-                return original(model, *args, **kwargs)
-            # A tuple leaves out what is None, so its later items would move up.
-            as_dict = kwargs.get("return_dict")
-            as_dict = model.config.return_dict if as_dict is None else as_dict
-            skips = may_skip and model.training and as_dict and _is_bare_linear(model.lm_head)
-            return original(_FusedModel(model, skips), *args, **kwargs)
+    def extent(self, module: Any, kwargs: dict[str, Any]) -> Extent:
+        usual_loss = _loss_module().ForCausalLMLoss
+        if kwargs.get("labels") is None or module.loss_function is not usual_loss:
+            return Extent.NONE
+        # A compiled graph's outputs are all computed, so logits are deferred only outside one.
+        defers = (
+            self.defers_logits
+            and module.training
+            and is_bare_linear(module.lm_head)
+            and (not torch.compiler.is_compiling() or graph_may_break())
+        )
+        return Extent.WHOLE if defers else Extent.PART
 
-        return forward
+    def forward(self, original: Forward, extent: Extent) -> Forward:
+        def with_logits(model: Any, /, *args: Any, **kwargs: Any) -> Any:
+            return original(Overlay(model, {"loss_function": _Head(model).loss}), *args, **kwargs)
+
+        def deferring(model: Any, /, *args: Any, **kwargs: Any) -> Any:
+            head = _Head(model)
+            members = {
+                "lm_head": CalledAs(model.lm_head, head.deferred_logits),
+                "loss_function": head.deferred_loss,
+            }
+            output = original(Overlay(model, members), *args, **kwargs)
+            head.finish()
+            return output
+
+        return deferring if extent == Extent.WHOLE else with_logits
 
     def check(self, module: Any) -> None:
-        if module.loss_function is not _usual_loss():
+        if module.loss_function is not _loss_module().ForCausalLMLoss:
             raise Unsuitable("is not the loss of a causal language model")
-        if self.skips_logits and not _is_bare_linear(module.lm_head):
+        if self.defers_logits and not is_bare_linear(module.lm_head):
             raise Unsuitable("is wrapped, hooked, sharded or quantised")
         classes = module.config.get_text_config().vocab_size
         parts = {
             module.base_model_prefix: _Backbone(),
             "lm_head": random_linear(outputs=classes),
         }
+        model = stand_in(module, **parts)
         labels = torch.randint(classes, (2, 4))
         labels[0, 2] = -100
         calls: list[dict[str, Any]] = [{}, {"num_items_in_batch": 7, "shift_labels": labels}]
+        outputs: list[Any] = []
 
-        def losses_of(model: nn.Module) -> Forward:
-            return lambda x: [
-                model.forward(inputs_embeds=x, labels=labels, return_dict=True, **call).loss
-                for call in calls
-            ]
+        def losses_by(forward: Forward) -> Forward:
+            def losses(x: Tensor) -> list[Tensor]:
+                outputs[:] = [
+                    forward(model, inputs_embeds=x, labels=labels, return_dict=True, **call)
+                    for call in calls
+                ]
+                return [output.loss for output in outputs]
 
-        theirs, ours = stand_in(module, **parts), stand_in(module, self, **parts)
-        compare(losses_of(theirs), losses_of(ours), torch.randn(2, 4, WIDTH, dtype=torch.float64))
+            return losses
+
+        extent = Extent.WHOLE if self.defers_logits else Extent.PART
+        theirs, ours = map(losses_by, forwards_of(module, self, extent))
+        compare(theirs, ours, torch.randn(2, 4, WIDTH, dtype=torch.float64))
+        if self.defers_logits and getattr(outputs[0].logits, "is_computed", True):
+            raise Unsuitable("the model changes its logits before the loss")

@@ -1,30 +1,38 @@
 """RMS norms, and the decoder layers that add a residual before one."""
 
 import inspect
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.utils.parametrize import is_parametrized
 
 from simmer import ops
 from simmer._fuse.activations import GatedMlp
-from simmer._fuse.check import WIDTH, compare, compare_modules, random_linear, random_rows, stand_in
-from simmer._fuse.swap import (
-    Forward,
-    Swap,
-    Unsuitable,
-    are_plain,
-    is_watched,
-    original_class,
-    swap_of,
+from simmer._fuse.check import (
+    WIDTH,
+    compare,
+    compare_modules,
+    forwards_of,
+    random_linear,
+    random_rows,
+    stand_in,
 )
+from simmer._fuse.fusion import fusion_of, swap_in_effect
+from simmer._fuse.rotary import Rotary
+from simmer._fuse.swap import Extent, Forward, Swap, Unsuitable, are_plain, is_watched
 
 NORM_NAMES = ("input_layernorm", "post_attention_layernorm")
 
 
 def _random_scale() -> nn.Parameter:
     return nn.Parameter(torch.randn(WIDTH, dtype=torch.float64))
+
+
+def _fits(weight: Any, x: Tensor) -> bool:
+    return are_plain(weight) and weight.shape == x.shape[-1:]
 
 
 @dataclass(frozen=True)
@@ -37,22 +45,28 @@ class RmsNorm(Swap):
     def op(self) -> str:
         return "rms_norm"
 
-    def arguments(self, norm: Any) -> tuple[Tensor, float]:
-        weight = norm.weight.float() + 1 if self.adds_one else norm.weight
-        return weight, getattr(norm, self.eps_name)
+    def skipped_modules(self) -> Sequence[str]:
+        return ("",)
 
-    def forward(self, original: Forward) -> Forward:
-        def forward(norm: Any, *args: Any, **kwargs: Any) -> Any:
-            if len(args) != 1 or kwargs or not are_plain(args[0], norm.weight):
+    def arguments(self, norm: Any, weight: Tensor) -> tuple[Tensor, float]:
+        return weight.float() + 1 if self.adds_one else weight, getattr(norm, self.eps_name)
+
+    def forward(self, original: Forward, extent: Extent) -> Forward:
+        def forward(norm: Any, /, *args: Any, **kwargs: Any) -> Any:
+            if len(args) != 1 or kwargs or not are_plain(args[0]):
                 return original(norm, *args, **kwargs)
-            x = args[0]
-            dtype = torch.promote_types(x.dtype, norm.weight.dtype) if self.promotes else x.dtype
-            return ops.rms_norm(x, *self.arguments(norm), dtype)
+            x, weight = args[0], norm.weight  # once, since a parametrization computes it
+            if not _fits(weight, x):
+                return original(norm, x)
+            dtype = torch.promote_types(x.dtype, weight.dtype) if self.promotes else x.dtype
+            return ops.rms_norm(x, *self.arguments(norm, weight), dtype)
 
         return forward
 
     def check(self, module: nn.Module) -> None:
-        if getattr(getattr(module, "weight", None), "ndim", None) != 1:
+        if not is_parametrized(module, "weight") and (
+            getattr(getattr(module, "weight", None), "ndim", None) != 1
+        ):
             raise Unsuitable("has no vector of weights")
         # The two dtypes differ, so that the result's shows which it follows.
         compare_modules(module, self, random_rows(2, 12, WIDTH).float(), weight=_random_scale())
@@ -77,9 +91,23 @@ class _Attention(nn.Module):
         return self.mix(hidden_states), None
 
 
+def _only_multiplies(module: Any, kind: type[Swap]) -> bool:
+    """Whether its input goes to linear layers, or peft's adapters of them, and to no hook."""
+    if is_watched(module) or not isinstance(swap_in_effect(module), kind):
+        return False
+    for name, child in module._modules.items():
+        if name.endswith("_proj") and child is not None:
+            linear = child._modules.get("base_layer", child)
+            if type(linear) is not nn.Linear or is_watched(child):
+                return False
+            if linear is not child and is_watched(linear):
+                return False
+    return True
+
+
 @dataclass(frozen=True)
 class DecoderLayer(Swap):
-    """Only products read the norms' results here, so these come in autocast's dtype at once.
+    """Where only products read the norms' results, these come in autocast's dtype at once.
 
     Stock casts them again for each of the five projections, saves every copy, and adds up the
     five gradients in fp32.
@@ -91,15 +119,33 @@ class DecoderLayer(Swap):
     def op(self) -> str:
         return "add_rms_norm"
 
-    def _covers(self, norm: Any, x: Tensor) -> bool:
-        return (
-            swap_of(norm) == self.norm
-            and not is_watched(norm)
-            and are_plain(x, norm.weight)
-            and norm.weight.dtype == x.dtype
-        )
+    def skipped_modules(self) -> Sequence[str]:
+        return ("",)
 
-    def forward(self, original: Forward) -> Forward:
+    def extent(self, module: Any, kwargs: dict[str, Any]) -> Extent:
+        for name in NORM_NAMES:
+            norm = getattr(module, name)
+            if (
+                swap_in_effect(norm) != self.norm
+                or is_watched(norm)
+                or "parametrizations" in norm._modules
+            ):
+                return Extent.NONE
+        narrows = (
+            (torch.is_autocast_enabled("cuda") or torch.is_autocast_enabled("cpu"))
+            and _only_multiplies(module.self_attn, Rotary)
+            and _only_multiplies(module.mlp, GatedMlp)
+        )
+        return Extent.WHOLE if narrows else Extent.PART
+
+    def forward(self, original: Forward, extent: Extent) -> Forward:
+        def covers(norm: Any, x: Tensor) -> bool:
+            return are_plain(x) and _fits(norm.weight, x) and norm.weight.dtype == x.dtype
+
+        def arguments(norm: Any, dtype: torch.dtype) -> tuple[Tensor, float, torch.dtype | None]:
+            weight, eps = self.norm.arguments(norm, norm.weight)
+            return weight, eps, None if extent == Extent.WHOLE else dtype
+
         def forward(
             layer: Any,
             hidden_states: Tensor,
@@ -118,37 +164,41 @@ class DecoderLayer(Swap):
                 position_embeddings=position_embeddings,
             )
             first, second = layer.input_layernorm, layer.post_attention_layernorm
-            if not (self._covers(first, hidden_states) and self._covers(second, hidden_states)):
+            if not (covers(first, hidden_states) and covers(second, hidden_states)):
                 return original(layer, hidden_states, **kwargs)
-            normed = ops.rms_norm(hidden_states, *self.norm.arguments(first))
+            normed = ops.rms_norm(hidden_states, *arguments(first, hidden_states.dtype))
             attended, _ = layer.self_attn(hidden_states=normed, **kwargs)
-            normed, total = ops.add_rms_norm(attended, hidden_states, *self.norm.arguments(second))
+            if are_plain(attended) and attended.shape == hidden_states.shape:
+                dtype = torch.promote_types(attended.dtype, hidden_states.dtype)
+                normed, total = ops.add_rms_norm(attended, hidden_states, *arguments(second, dtype))
+            else:
+                total = hidden_states + attended
+                normed = second(total)
             return total + layer.mlp(normed)
 
         return forward
 
     def check(self, module: nn.Module) -> None:
-        if not isinstance(swap_of(module.get_submodule("mlp")), GatedMlp):
+        mlp = fusion_of(module.get_submodule("mlp"))
+        if mlp is None or not isinstance(mlp.swap, GatedMlp):
             raise Unsuitable("its MLP is not a fused gated one")
-        original = original_class(module).forward
-        names = list(inspect.signature(original).parameters)[1:]
-        if names != list(inspect.signature(self.forward(original)).parameters)[1:]:
+        theirs, ours = forwards_of(module, self)
+        names = list(inspect.signature(theirs).parameters)[1:]
+        if names != list(inspect.signature(ours).parameters)[1:]:
             raise Unsuitable("takes other arguments than Llama's layer")
 
         attention = _Attention()
-        shared = {"self_attn": attention, "mlp": random_linear()}
-        scales = {name: _random_scale() for name in NORM_NAMES}
+        norms = {
+            name: stand_in(module.get_submodule(name), weight=_random_scale())
+            for name in NORM_NAMES
+        }
+        layer = stand_in(module, self_attn=attention, mlp=random_linear(), **norms)
         arguments = {name: object() for name in names[1:]}
-
-        def layer_with(swap: Swap | None, norm_swap: Swap | None) -> Forward:
-            norms = {
-                name: stand_in(module.get_submodule(name), norm_swap, weight=scale)
-                for name, scale in scales.items()
-            }
-            layer = stand_in(module, swap, **shared, **norms)
-            return lambda x: [layer.forward(x, **arguments)]
-
-        compare(layer_with(None, None), layer_with(self, self.norm), random_rows(2, 12, WIDTH))
+        compare(
+            lambda x: [theirs(layer, x, **arguments)],
+            lambda x: [ours(layer, x, **arguments)],
+            random_rows(2, 12, WIDTH),
+        )
         if attention.calls != [arguments, arguments]:
             raise Unsuitable("passes other arguments to its attention")
 
@@ -156,7 +206,7 @@ class DecoderLayer(Swap):
 def layer_swaps(module: nn.Module) -> list[Swap]:
     """Its norms must have been swapped already."""
     children = dict(module.named_children())
-    first, second = (swap_of(children[name]) if name in children else None for name in NORM_NAMES)
+    first, second = (name in children and swap_in_effect(children[name]) for name in NORM_NAMES)
     if isinstance(first, RmsNorm) and first == second and "mlp" in children:
         return [DecoderLayer(first)]
     return []
