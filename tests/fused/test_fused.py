@@ -4,6 +4,7 @@ import importlib.util
 import os
 import sys
 from pathlib import Path
+from xml.etree import ElementTree
 
 import pytest
 import torch
@@ -18,9 +19,22 @@ OUR_KERNELS = {
 NEEDS_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 
+def run_pytest(shell, launcher, arguments, settings):
+    """Returns the process's result, and the reason of each test that was skipped."""
+    report = shell.folder / "report.xml"
+    command = sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "--junitxml", report
+    result = shell.run(*launcher, *command, *arguments, **settings)
+    cases = list(ElementTree.parse(report).iter("testcase"))
+    skips = [
+        (case.get("name"), skip.get("message")) for case in cases for skip in case.iter("skipped")
+    ]
+    assert len(skips) < len(cases), f"every test was skipped: {skips}"
+    return result, dict(skips)
+
+
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=NEEDS_GPU)])
-def suite(request, shell, simmer):
-    def run(name, *options, **settings):
+def suite(request, shell, simmer, subtests):
+    def run(*arguments, **settings):
         defaults = {
             "SIMMER_DEVICES": request.param,
             "SIMMER_MODE": "frozen",
@@ -28,33 +42,47 @@ def suite(request, shell, simmer):
             "PYTHONPATH": os.environ.get("PYTHONPATH", ""),
             "OMP_NUM_THREADS": "1",
         }
-        command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", FOLDER / name]
-        result = shell.run(simmer, "run", "--", *command, *options, **defaults | settings)
+        launcher = simmer, "run", "--"
+        result, skips = run_pytest(shell, launcher, arguments, defaults | settings)
         assert "simmer:" not in result.stderr
+        for name, reason in skips.items():
+            with subtests.test():
+                pytest.skip(f"{name}: {reason}")
 
     return run
 
 
+def test_a_suite_reports_its_skips_and_fails_if_it_has_nothing_else(shell, tmp_path):
+    path = tmp_path / "some_suite.py"
+    path.write_text("import pytest\ndef test_a(): pytest.skip('too dark')\ndef test_b(): pass\n")
+    assert run_pytest(shell, [], [path], {})[1] == {"test_a": "too dark"}
+    with pytest.raises(AssertionError, match=r"every test was skipped.*too dark"):
+        run_pytest(shell, [], [path, "-k", "test_a"], {})
+
+
 def test_ops_by_our_kernels(suite):
-    suite("ops_suite.py")
+    suite(FOLDER / "ops_suite.py")
 
 
 def test_ops_by_their_plain_definition(suite):
-    suite(
-        "ops_suite.py", "-k", "not compile and not tuner and not implementation", SIMMER_MODE="off"
-    )
+    chosen = "not compile and not tuner and not implementation"
+    suite(FOLDER / "ops_suite.py", "-k", chosen, SIMMER_MODE="off")
 
 
 def test_fused_models(suite):
-    suite("models_suite.py")
+    suite(FOLDER / "models_suite.py", FOLDER / "patches_suite.py")
+
+
+def test_logits_of_fused_models(suite):
+    suite(FOLDER / "logits_suite.py")
 
 
 def test_linear_attention(suite):
-    suite("linear_attention_suite.py")
+    suite(FOLDER / "linear_attention_suite.py")
 
 
 @pytest.mark.parametrize("suite", [pytest.param("cuda", marks=NEEDS_GPU)], indirect=True)
 def test_backends(suite):
     if not all(map(importlib.util.find_spec, ("liger_kernel", "fla"))):
         pytest.skip("needs liger-kernel and flash-linear-attention")
-    suite("backends_suite.py")
+    suite(FOLDER / "backends_suite.py")
