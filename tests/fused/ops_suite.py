@@ -6,6 +6,9 @@ import re
 
 import pytest
 import torch
+from torch import distributed
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.tensor import DTensor
 from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
@@ -422,3 +425,24 @@ def test_bad_arguments_are_named():
     for kind, words, call in bad_calls():
         with pytest.raises(kind, match=f"^simmer::.*{re.escape(words)}"):
             call()
+
+
+@pytest.fixture(scope="module")
+def mesh():
+    backend = "nccl" if DEVICE == "cuda" else "gloo"
+    distributed.init_process_group(backend, store=distributed.HashStore(), rank=0, world_size=1)
+    yield init_device_mesh(DEVICE, (1,))
+    distributed.destroy_process_group()
+
+
+@pytest.mark.parametrize("op", DEFINITIONS)
+def test_distributed_tensors(op, mesh):
+    def through_dtensors(*inputs):
+        results = as_tuple(getattr(ops, op)(*(DTensor.from_local(x, mesh) for x in inputs)))
+        return tuple(result.to_local() for result in results)
+
+    expect_definition(op, *arguments(op), function=through_dtensors)
+    with torch.autocast(DEVICE, torch.bfloat16):
+        inputs = arguments(op)
+        expected, found = as_tuple(getattr(ops, op)(*inputs)), through_dtensors(*inputs)
+    assert [x.dtype for x in found] == [x.dtype for x in expected]

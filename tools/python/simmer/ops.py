@@ -10,7 +10,7 @@ from typing import Any, Literal, cast
 import torch
 from torch import Tensor
 
-from simmer import _core
+from simmer import _core, _plain
 from simmer._control import force, implementations
 from simmer._linear_attention import gated_delta_rule, gla
 
@@ -33,6 +33,10 @@ Reduction = Literal["mean", "sum", "none"]
 
 def _call(name: str, tuned: str, implementation: str | None, *arguments: Any) -> Any:
     """`tuned` is the name under which the tuner knows the forward pass."""
+    if any(map(_plain.needs_aten, arguments)):
+        if implementation not in (None, "stock"):
+            raise RuntimeError(f"simmer::{name}: a tensor subclass gets the plain definition alone")
+        return _plain.DEFINITIONS[name](*arguments)
     if not _core.is_present:
         raise RuntimeError(f"simmer::{name}: Simmer is not running in this process")
     operator = getattr(torch.ops.simmer, name).default
