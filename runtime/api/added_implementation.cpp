@@ -10,6 +10,7 @@
 #include "references/registry.h"
 #include "runtime/api/binary_fingerprint.h"
 #include "runtime/api/defined_op.h"
+#include "runtime/api/second_order.h"
 #include "tuner/log.h"
 #include "tuner/trial_context.h"
 
@@ -62,35 +63,12 @@ struct DenseGradients final : torch::autograd::FunctionPreHook {
   void compiled_args(torch::dynamo::autograd::CompiledNodeArgs& /*arguments*/) const override {}
 };
 
-/// The reference can be differentiated twice, and a kernel's backward pass cannot.
-struct SecondOrderWatch final : torch::autograd::FunctionPostHook {
-  using Tensors = torch::autograd::variable_list;
-
-  explicit SecondOrderWatch(const Implementation& watched) : implementation(watched) {}
-
-  Tensors operator()(const Tensors& outgoing, const Tensors& /*incoming*/) override {
-    const auto has_graph = [](const at::Tensor& one) {
-      return one.defined() && one.requires_grad();
-    };
-    if (c10::GradMode::is_enabled() && std::ranges::none_of(outgoing, has_graph)) {
-      log::warn("the backward pass of '" + implementation.name() +
-                "' records no graph, so second derivatives take its gradients for constants; if "
-                "they are not, force its op to stock");
-    }
-    return outgoing;
-  }
-
-  void compiled_args(torch::dynamo::autograd::CompiledNodeArgs& /*arguments*/) const override {}
-
-  const Implementation& implementation;
-};
-
 }  // namespace
 
 class AddedImplementation::FunctionPlan final : public Plan, public ColdPlan {
  public:
-  FunctionPlan(const AddedImplementation& owner, std::shared_ptr<Acquaintance> known)
-      : owner_(owner), known_(std::move(known)) {}
+  FunctionPlan(const AddedImplementation& owner, const Op& op, std::shared_ptr<Acquaintance> known)
+      : owner_(owner), op_(op), known_(std::move(known)) {}
 
   bool is_cold() const override {
     return owner_.definition_.function.is_python() && !known_->has_run;
@@ -108,14 +86,14 @@ class AddedImplementation::FunctionPlan final : public Plan, public ColdPlan {
     for (const at::Tensor& output : outputs) {
       if (output.defined() && output.grad_fn() && output.grad_fn()->sequence_nr() >= first_node) {
         output.grad_fn()->add_pre_hook(std::make_unique<DenseGradients>());
-        output.grad_fn()->add_post_hook(std::make_unique<SecondOrderWatch>(owner_));
       }
     }
-    return outputs;
+    return with_stocks_second_order(op_, call, outputs);
   }
 
  private:
   const AddedImplementation& owner_;
+  const Op& op_;
   std::shared_ptr<Acquaintance> known_;
 };
 
@@ -195,7 +173,7 @@ std::unique_ptr<Plan> AddedImplementation::prepare(const Case& c,
                                                    Wait /*wait*/) const {
   auto known = acquaintance(c);
   return known->objection.empty() && configuration == Configuration()
-             ? std::make_unique<FunctionPlan>(*this, std::move(known))
+             ? std::make_unique<FunctionPlan>(*this, *c.op, std::move(known))
              : nullptr;
 }
 

@@ -288,20 +288,29 @@ def test_transforms_and_compilers_see_the_reference():
         torch.vmap(lambda x: halve(x, implementation="never"))(x)
 
 
-def test_a_backward_pass_without_a_graph_is_reported_when_one_is_wanted(capfd):
-    cube = simmer.op(name="cube")(lambda x: x * x * x)
+@pytest.mark.parametrize("autocast", [False, True])
+def test_second_derivatives_are_the_references(autocast):
+    cube = simmer.op(name="cube")(lambda x, w: (x @ w) ** 3)
 
     class Opaque(Cube):
         @staticmethod
         def backward(ctx, grad):
+            served.append(True)
             with torch.no_grad():
                 return Cube.backward(ctx, grad)
 
-    x = randn(8, grad=True)
-    for function in Cube, Opaque:
-        simmer.implementation(cube, name="own")(lambda x, f=function: f.apply(x, 3))
-        torch.autograd.grad(cube(x, implementation="own").sum(), x, create_graph=True)
-        assert ("records no graph" in capfd.readouterr().err) == (function is Opaque)
+    def derivatives(implementation):
+        with torch.autocast(DEVICE, torch.bfloat16, enabled=autocast):
+            y = cube(x, 2 * x, implementation=implementation).add_(1)
+        (first,) = torch.autograd.grad(y.sum(), x, create_graph=True)
+        return first, torch.autograd.grad(first.square().sum() + x.sum(), x)
+
+    served, x = [], randn(8, 8, grad=True)
+    simmer.implementation(cube, name="own")(lambda x, w: Opaque.apply(x @ w, 3))
+    torch.testing.assert_close(derivatives("own"), derivatives("stock"))
+    served.clear()
+    cube(x, x, implementation="own").sum().backward()
+    assert served
 
 
 def test_an_unsupported_package_leaves_its_implementation_listed():
