@@ -301,3 +301,17 @@ def test_other_modules_of_a_fused_class_can_be_scripted_and_traced():
     norm, x = pair()[0].model.norm, torch.randn(5, 32, device=DEVICE)
     for other in torch.jit.script(norm), torch.fx.symbolic_trace(norm):
         torch.testing.assert_close(other(x), norm(x))
+
+
+def test_the_input_of_a_16_bit_norm_may_be_changed_afterwards():
+    model = make().bfloat16()
+    simmer.fuse(model)
+    expected = step(model)
+
+    def overwrite(module, arguments, output):
+        with torch.no_grad():
+            arguments[0].zero_()
+
+    for module in model.model.layers[1], model.model.norm:
+        module.register_forward_hook(overwrite)
+    torch.testing.assert_close(step(model), expected, rtol=0, atol=0)

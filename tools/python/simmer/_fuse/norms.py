@@ -35,6 +35,11 @@ def _fits(weight: Any, x: Tensor) -> bool:
     return are_plain(weight) and weight.shape == x.shape[-1:]
 
 
+def _to_save(x: Tensor) -> Tensor:
+    """Transformers' norms save an fp32 copy of a 16-bit input, so the job may change the input."""
+    return x.clone() if x.element_size() == 2 and torch.is_grad_enabled() else x
+
+
 @dataclass(frozen=True)
 class RmsNorm(Swap):
     eps_name: str
@@ -59,7 +64,7 @@ class RmsNorm(Swap):
             if not _fits(weight, x):
                 return original(norm, x)
             dtype = torch.promote_types(x.dtype, weight.dtype) if self.promotes else x.dtype
-            return ops.rms_norm(x, *self.arguments(norm, weight), dtype)
+            return ops.rms_norm(_to_save(x), *self.arguments(norm, weight), dtype)
 
         return forward
 
@@ -166,7 +171,7 @@ class DecoderLayer(Swap):
             first, second = layer.input_layernorm, layer.post_attention_layernorm
             if not (covers(first, hidden_states) and covers(second, hidden_states)):
                 return original(layer, hidden_states, **kwargs)
-            normed = ops.rms_norm(hidden_states, *arguments(first, hidden_states.dtype))
+            normed = ops.rms_norm(_to_save(hidden_states), *arguments(first, hidden_states.dtype))
             attended, _ = layer.self_attn(hidden_states=normed, **kwargs)
             if are_plain(attended) and attended.shape == hidden_states.shape:
                 dtype = torch.promote_types(attended.dtype, hidden_states.dtype)
