@@ -55,11 +55,8 @@ bool Checkpoints::is_repeating() {
   return torch::autograd::get_current_node() != nullptr && is_recomputing();
 }
 
-bool Checkpoints::allows_handover(const Call& call, bool draws_random_numbers) {
-  if (draws_random_numbers && (is_repeating() || is_in_custom_function())) {
-    return false;
-  }
-  return !(is_repeating() && hooks_depth() > 0 && wants_gradient(call) && !is_below_autograd());
+bool Checkpoints::allows_handover(const Call& call) {
+  return !is_repeating() || hooks_depth() == 0 || !wants_gradient(call) || is_below_autograd();
 }
 
 Checkpoints::Use& Checkpoints::use_of(const Entry& entry, const Call& call) {

@@ -19,9 +19,9 @@ class Checkpoints {
 
   /// Whether a recomputation is making this call.
   static bool is_repeating();
-  /// Whether stock may serve a call whose plan has just thrown. A recomputation would then save
-  /// other tensors than its first run, or draw other random numbers.
-  static bool allows_handover(const Call& call, bool draws_random_numbers);
+  /// Whether stock may serve a call whose plan has just thrown. It may not where it would hand a
+  /// checkpoint other tensors than the first run saved, which could pass for those.
+  static bool allows_handover(const Call& call);
 
   /// For each call that the entry's plan is about to serve.
   void note_call(const Entry& entry, const Call& call);

@@ -147,7 +147,7 @@ bool Server::run(tuner::CaseState& state, const tuner::ChoiceHistory::Entry& ent
     throw;
   }
   hand_over(state, entry, call, error);
-  if (!Checkpoints::allows_handover(call, false)) {
+  if (!Checkpoints::allows_handover(call)) {
     throw;
   }
   return false;

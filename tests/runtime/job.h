@@ -56,7 +56,7 @@ class Job {
 
   /// Repeats `step` until `is_done`, and a few times more.
   void train(const std::function<void()>& step, const std::function<bool()>& is_done) {
-    const auto deadline = std::chrono::steady_clock::now() + std::chrono::minutes(5);
+    const auto deadline = std::chrono::steady_clock::now() + kPatience;
     for (int more = 3; more > 0; more -= is_done() ? 1 : 0) {
       ASSERT_TRUE(std::chrono::steady_clock::now() < deadline) << "the job never got there";
       step();
@@ -71,7 +71,9 @@ class Job {
 
   /// Lets no scripted time pass.
   void await_worker() {
+    const auto deadline = std::chrono::steady_clock::now() + kPatience;
     while (!tuner_.is_asleep()) {
+      ASSERT_TRUE(std::chrono::steady_clock::now() < deadline) << "the worker never rested";
       std::this_thread::yield();
     }
   }
@@ -80,6 +82,8 @@ class Job {
   const tuner::Counters& counters() { return tuner_.counters(); }
 
  private:
+  static constexpr std::chrono::minutes kPatience{5};
+
   tuner::Tuner tuner_;
   runtime::SharedMemo memo_;
   runtime::Server server_{tuner_, memo_};

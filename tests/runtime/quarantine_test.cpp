@@ -48,8 +48,7 @@ class Quarantine : public Tuning {
     {
       Job job = start();
       const auto one_step = step(job, size);
-      one_step();
-      job.await_worker();  // for the cache
+      job.tuner().run_now(c10::kCPU, [](auto&, auto&) {});  // loads the cache
       int steps = 0;
       job.train([&] { scripted_device_failure ? void() : one_step(); },
                 [&] { return scripted_device_failure || (++steps > 40 && job.tuner().is_idle()); });
