@@ -1,10 +1,13 @@
 #include "tuner/validation/comparison.h"
 
+#include <ATen/ops/empty_strided.h>
 #include <ATen/ops/stack.h>
+#include <ATen/ops/where.h>
 #include <ATen/ops/zeros_like.h>
 
 #include <algorithm>
 #include <cmath>
+#include <iterator>
 #include <limits>
 
 #include "references/totals.h"
@@ -76,9 +79,24 @@ bool same_layout(const at::Tensor& a, const at::Tensor& b) {
   return same;
 }
 
+/// Where stock has a NaN and the candidate has none; undefined unless the two can be compared.
+at::Tensor disputed_nans(const at::Tensor& stock, const at::Tensor& candidate) {
+  return stock.defined() && stock.is_floating_point() && same_layout(stock, candidate)
+             ? stock.isnan().logical_and_(candidate.isnan().logical_not_())
+             : at::Tensor();
+}
+
 /// Reasons are stored and shipped, so they must not quote the job's data.
 std::string kind_of(double value) {
   return std::isfinite(value) ? "a finite value" : log::number(value);
+}
+
+/// Whether the reference can compute all of the case in a moment.
+bool is_small(const Case& c) {
+  constexpr double kMostFlops = 1 << 30;
+  constexpr double kMostBytes = 1 << 23;
+  const Work work = c.op->work(c);
+  return work.flops <= kMostFlops && work.bytes <= kMostBytes;
 }
 
 c10::DimVector unravel(std::int64_t flat, c10::IntArrayRef sizes) {
@@ -176,8 +194,49 @@ void Comparison::judge(std::size_t result, const Truth& truth, const at::Tensor&
   }
 }
 
+std::vector<at::Tensor> Comparison::totals_of(const Operands& operands) const {
+  const auto* const with_totals = dynamic_cast<const WithTotals*>(case_.op);
+  return with_totals != nullptr ? with_totals->totals(case_, operands) : std::vector<at::Tensor>();
+}
+
+std::vector<at::Tensor> Comparison::without_stray_nans(const Operands& operands,
+                                                       std::vector<at::Tensor> stock,
+                                                       const std::vector<at::Tensor>& candidate) {
+  Operands whole;
+  whole.attributes = operands.attributes;
+  whole.scalars = operands.scalars;
+  for (const at::Tensor& input : operands.inputs) {
+    whole.inputs.push_back(input.defined() && input.is_floating_point() ? input.to(at::kDouble)
+                                                                        : input);
+  }
+  std::ranges::copy(totals_of(operands), std::back_inserter(whole.inputs));
+  const std::vector<Truth> truths = case_.op->reference(case_, whole);
+  for (std::size_t i = 0; i < stock.size(); ++i) {
+    if (const at::Tensor disputed = disputed_nans(stock[i], candidate[i]); disputed.defined()) {
+      stock[i] = at::empty_strided(stock[i].sizes(), stock[i].strides(), stock[i].options())
+                     .copy_(at::where(disputed, truths.at(i).value, stock[i]));
+    }
+  }
+  return stock;
+}
+
+// Libraries spread a NaN to neighbours that they multiply by zero, as oneDNN does with AMX. A
+// candidate need not follow, but a piece could not tell those from the NaNs that it must keep.
 void Comparison::add(const Operands& operands, const std::vector<at::Tensor>& stock,
                      const std::vector<at::Tensor>& candidate) {
+  bool is_disputed = false;
+  if (standard_ != Standard::kStocksBits && stock.size() == candidate.size() && is_small(case_)) {
+    for (std::size_t i = 0; i < stock.size() && !is_disputed; ++i) {
+      const at::Tensor disputed = disputed_nans(stock[i], candidate[i]);
+      is_disputed = disputed.defined() && read<bool>(disputed.any());
+    }
+  }
+  compare(operands, is_disputed ? without_stray_nans(operands, stock, candidate) : stock,
+          candidate);
+}
+
+void Comparison::compare(const Operands& operands, const std::vector<at::Tensor>& stock,
+                         const std::vector<at::Tensor>& candidate) {
   if (stock.size() != candidate.size()) {
     fail(std::min(stock.size(), candidate.size()), "is missing or extra");
     return;
@@ -200,9 +259,7 @@ void Comparison::add(const Operands& operands, const std::vector<at::Tensor>& st
   if (fault_ || spots.empty()) {
     return;
   }
-  const auto* const with_totals = dynamic_cast<const WithTotals*>(case_.op);
-  const auto totals =
-      with_totals != nullptr ? with_totals->totals(case_, operands) : std::vector<at::Tensor>();
+  const std::vector<at::Tensor> totals = totals_of(operands);
   for (const std::vector<Spot>& group : spots_by_piece(case_, stock, spots)) {
     const Piece piece(case_, stock, group, random_);
     Operands cut = piece.cut(operands);
