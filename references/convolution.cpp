@@ -10,6 +10,9 @@
 #include <limits>
 #include <numeric>
 
+#include "references/overrides.h"
+#include "references/precision.h"
+
 namespace simmer {
 namespace {
 
@@ -56,8 +59,9 @@ bool has_valid_attributes(const Case& c) {
 class ConvolutionOp final : public Op {
  public:
   ConvolutionOp(std::string name, bool is_backward)
-      : Op(std::move(name), {"stride_h", "stride_w", "padding_h", "padding_w", "dilation_h",
-                             "dilation_w", "groups", "wanted", "tf32", "deterministic"}),
+      : Op(std::move(name),
+           {"stride_h", "stride_w", "padding_h", "padding_w", "dilation_h", "dilation_w", "groups",
+            "wanted", "tf32", "deterministic", "reduction"}),
         is_backward_(is_backward) {}
 
   std::string family() const override { return "convolution"; }
@@ -109,10 +113,11 @@ class ConvolutionOp final : public Op {
       text += extent * conv.input.element_size() % kFullAlignment == 0 ? 'w' : 'r';
     }
     text += conv.is_depthwise() ? pair_text(conv.pack_widths()) + " " : " ";
-    for (const std::int64_t attribute : std::span(c.attributes).subspan(Convolution::kWanted)) {
-      text += std::to_string(attribute);
+    for (int i = Convolution::kWanted; i < Convolution::kReduction; ++i) {
+      text += std::to_string(c.attributes[i]);
     }
-    return text;
+    const std::int64_t reduction = c.attributes[Convolution::kReduction];
+    return reduction == 0 ? text : text + std::to_string(reduction);
   }
 
   Work work(const Case& c) const override {
@@ -251,7 +256,11 @@ std::vector<const Op*> convolution_ops() { return {&convolution_op(), &convoluti
 bool Convolution::may_be_tuned() {
   const at::Context& context = at::globalContext();
   return context.userEnabledCuDNN() && !context.benchmarkCuDNN() &&
-         !context.allowFP16AccumulationCuBLAS();
+         !context.allowFP16AccumulationCuBLAS() && !names_depthwise_kernels(context) &&
+         is_known_precision(
+             context.float32Precision(at::Float32Backend::CUDA, at::Float32Op::CONV)) &&
+         !is_overridden<at::_ops::convolution>(c10::DispatchKey::CUDA) &&
+         !is_overridden<at::_ops::convolution_backward>(c10::DispatchKey::CUDA);
 }
 
 void Convolution::read_settings(at::ScalarType dtype, Attributes& attributes) {
@@ -260,6 +269,11 @@ void Convolution::read_settings(at::ScalarType dtype, Attributes& attributes) {
       static_cast<int>(dtype == at::kFloat && context.allowTF32CuDNN(at::Float32Op::CONV));
   attributes[kDeterministic] =
       static_cast<int>(context.deterministicCuDNN() || context.deterministicAlgorithms());
+  if (dtype != at::kFloat) {
+    attributes[kReduction] =
+        static_cast<int>(dtype == at::kHalf ? context.allowFP16ReductionCuBLAS()
+                                            : context.allowBF16ReductionCuBLAS());
+  }
 }
 
 TensorSpec Convolution::dense(at::ScalarType dtype, c10::IntArrayRef sizes, bool channels_last) {

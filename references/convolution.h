@@ -26,15 +26,16 @@ struct Convolution {
     kDilationH,
     kDilationW,
     kGroups,
-    kWanted,        // in a backward pass, a bit for each gradient
-    kTf32,          // the rest are the user's cuDNN settings
-    kDeterministic  //
+    kWanted,         // in a backward pass, a bit for each gradient
+    kTf32,           // the rest are the user's settings
+    kDeterministic,  //
+    kReduction       // how cuBLAS may add up 16-bit products, which some routes call it for
   };
-  using Attributes = std::array<std::int64_t, kDeterministic + 1>;
+  using Attributes = std::array<std::int64_t, kReduction + 1>;
   using Pair = std::array<std::int64_t, 2>;
 
-  /// False if the user has switched cuDNN off, left the choice to its benchmark, or let cuBLAS sum
-  /// in fp16.
+  /// False if the user has chosen the kernels or an arithmetic that no case names, has left the
+  /// choice to cuDNN's benchmark, or has let cuBLAS sum in fp16.
   static bool may_be_tuned();
   /// Fills in the user's present settings.
   static void read_settings(at::ScalarType dtype, Attributes& attributes);

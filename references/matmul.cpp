@@ -10,6 +10,7 @@
 #include <cmath>
 #include <limits>
 
+#include "references/overrides.h"
 #include "references/product_effort.h"
 
 namespace simmer {
@@ -28,6 +29,18 @@ void fill_cancelling(const at::Tensor& a, const at::Tensor& b, at::Generator& ra
     a.narrow(-1, k - half, half).copy_(a.narrow(-1, 0, half));
     b.narrow(-2, k - half, half).copy_(b.narrow(-2, 0, half)).neg_();
     b.select(-2, k - 1).sub_(1);
+  }
+}
+
+void fill_addend(const at::Tensor& addend, int probe, at::Generator& random) {
+  if (probe == kCancelling) {
+    addend.random_(-4, 5, random);
+    return;
+  }
+  addend.normal_(0, 2.5, random);
+  // In the first row's last column, away from the others. A single element would hide them.
+  if (probe == kNonFinite && addend.numel() > 1) {
+    addend.select(-1, -1).as_strided({}, {}).fill_(std::numeric_limits<double>::quiet_NaN());
   }
 }
 
@@ -64,6 +77,10 @@ class Matmul final : public Op {
     }
     const TensorSpec& a = c.inputs[Product::kA];
     const TensorSpec& b = c.inputs[Product::kB];
+    // In fp32 the mode is a precision that only stock has, such as BF16X9 or oneDNN's bf16.
+    if (a.dtype == at::kFloat && c.attributes[Product::kStockMode] != 0) {
+      return false;
+    }
     const auto same_dtype = [&](const TensorSpec& spec) { return spec.dtype == a.dtype; };
     if ((a.dtype != at::kFloat && a.dtype != at::kBFloat16 && a.dtype != at::kHalf) ||
         !std::ranges::all_of(c.inputs, same_dtype) || a.dim() != dim_ || b.dim() != dim_ ||
@@ -83,7 +100,8 @@ class Matmul final : public Op {
   bool settings_hold(const Case& c) const override {
     const auto now = Product::attributes(c.inputs[0].dtype, c.device.type(), 1, 0);
     return std::equal(now.begin() + Product::kTf32, now.end(),
-                      c.attributes.begin() + Product::kTf32);
+                      c.attributes.begin() + Product::kTf32) &&
+           !has_overridden_stock(c);
   }
 
   std::string class_of(const Case& c) const override {
@@ -204,10 +222,13 @@ class Matmul final : public Op {
     }
     // With beta 0 the addend keeps its poison, which must not reach the result.
     if (product.addend) {
-      writable(operands.inputs[Product::kAddend]).random_(-4, 5, random);
+      fill_addend(writable(operands.inputs[Product::kAddend]), probe, random);
     }
-    const double beta = product.beta == Product::Beta::kOther ? 0.5 : product.addend ? 1 : 0;
-    operands.scalars = {c.attributes[Product::kScaled] != 0 ? -2.0 : 1.0, beta};
+    // Except on the exact probe, factors that 16 bits cannot hold, so that rounding them shows.
+    const auto [alpha, beta] = probe == kCancelling ? std::pair(-2.0, 0.5) : std::pair(-1.7, 0.3);
+    const double usual_beta = product.addend ? 1 : 0;
+    operands.scalars = {c.attributes[Product::kScaled] != 0 ? alpha : 1,
+                        product.beta == Product::Beta::kOther ? beta : usual_beta};
   }
 
   std::vector<Axis> axes(const Case& c) const override {
@@ -246,6 +267,15 @@ class Matmul final : public Op {
   }
 
  private:
+  bool has_overridden_stock(const Case& c) const {
+    namespace ops = at::_ops;
+    const auto backend = c.device.is_cuda() ? c10::DispatchKey::CUDA : c10::DispatchKey::CPU;
+    if (dim_ == 2) {
+      return has_addend_ ? is_overridden<ops::addmm>(backend) : is_overridden<ops::mm>(backend);
+    }
+    return has_addend_ ? is_overridden<ops::baddbmm>(backend) : is_overridden<ops::bmm>(backend);
+  }
+
   int dim_;
   bool has_addend_;
 };

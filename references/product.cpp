@@ -5,6 +5,8 @@
 #include <numeric>
 #include <utility>
 
+#include "references/precision.h"
+
 namespace simmer {
 namespace {
 
@@ -34,16 +36,22 @@ int Matrix::line_alignment(std::int64_t element_size) const {
   if (beta != 0) {
     attributes[kBeta] = static_cast<int>(beta == 1 ? Beta::kOne : Beta::kOther);
   }
+  static const at::Context& context = at::globalContext();
   if (device != c10::kCUDA) {
+    if (dtype == at::kFloat) {
+      const auto precision =
+          context.float32Precision(at::Float32Backend::MKLDNN, at::Float32Op::MATMUL);
+      attributes[kStockMode] = is_full_precision(precision) ? 0 : static_cast<int>(precision);
+    }
     return attributes;
   }
-  static const at::Context& context = at::globalContext();
   attributes[kCarveout] = context._SMCarveout_EXPERIMENTAL().value_or(0);
   if (dtype == at::kFloat) {
-    attributes[kTf32] = static_cast<int>(
-        context.float32Precision(at::Float32Backend::CUDA, at::Float32Op::MATMUL) ==
-            at::Float32Precision::TF32 &&
-        !at::NoTF32Guard::should_disable_tf32());
+    const auto precision =
+        context.float32Precision(at::Float32Backend::CUDA, at::Float32Op::MATMUL);
+    attributes[kTf32] = static_cast<int>(precision == at::Float32Precision::TF32 &&
+                                         !at::NoTF32Guard::should_disable_tf32());
+    attributes[kStockMode] = is_known_precision(precision) ? 0 : static_cast<int>(precision);
     return attributes;
   }
   const bool is_half = dtype == at::kHalf;

@@ -37,8 +37,10 @@ std::vector<std::string> attribute_names_of(const c10::FunctionSchema& schema) {
   return names;
 }
 
+/// 1 for TF32, and more for a precision of fp32 products that only stock has.
 std::int64_t uses_tf32(c10::DeviceType device) {
-  return Product::attributes(at::kFloat, device, 1, 0)[Product::kTf32];
+  const auto settings = Product::attributes(at::kFloat, device, 1, 0);
+  return settings[Product::kTf32] + settings[Product::kStockMode];
 }
 
 /// Why the call must not reach the tuner; null if it may.

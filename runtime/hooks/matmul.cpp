@@ -9,6 +9,7 @@
 #include <cmath>
 #include <limits>
 
+#include "references/overrides.h"
 #include "runtime/hooks/hooks.h"
 #include "runtime/runtime.h"
 
@@ -46,12 +47,14 @@ double unusual_value_of(const Scalar& scalar) {
                                                                         : unusual_value_of(scalar);
 }
 
+template <typename Stock>
 [[gnu::always_inline]] inline bool served(const Op& op, DispatchKeySet keys,
                                           const Arguments& arguments, Outputs& outputs) {
   const auto& [a, b, addend, out, alpha, beta] = arguments;
   const c10::DispatchKey backend = backend_of(keys);
   // With alpha 0, BLAS libraries differ on whether a NaN in the operands reaches the result.
-  if (!wants(backend) || !a.defined() || alpha == 0 || std::isnan(alpha + beta)) {
+  if (!wants(backend) || !a.defined() || alpha == 0 || std::isnan(alpha + beta) ||
+      is_overridden<Stock>(backend)) {
     return false;
   }
   const std::array inputs{&a, &b, addend};
@@ -70,8 +73,8 @@ template <OpGetter kOp, typename Stock>
 [[gnu::hot]] Tensor product(DispatchKeySet keys, const Tensor& a, const Tensor& b) {
   keys = below_hook(keys);
   Outputs outputs;
-  return served(kOp(), keys, {a, b}, outputs) ? std::move(outputs[0])
-                                              : Stock::redispatch(keys, a, b);
+  return served<Stock>(kOp(), keys, {a, b}, outputs) ? std::move(outputs[0])
+                                                     : Stock::redispatch(keys, a, b);
 }
 
 template <OpGetter kOp, typename Stock>
@@ -79,8 +82,9 @@ template <OpGetter kOp, typename Stock>
                                  Tensor& out) {
   keys = below_hook(keys);
   Outputs none;
-  return served(kOp(), keys, {a, b, nullptr, &out}, none) ? out
-                                                          : Stock::redispatch(keys, a, b, out);
+  return served<Stock>(kOp(), keys, {a, b, nullptr, &out}, none)
+             ? out
+             : Stock::redispatch(keys, a, b, out);
 }
 
 template <OpGetter kOp, typename Stock>
@@ -88,7 +92,8 @@ template <OpGetter kOp, typename Stock>
                           const Tensor& b, const Scalar& beta, const Scalar& alpha) {
   keys = below_hook(keys);
   Outputs outputs;
-  return served(kOp(), keys, {a, b, &addend, nullptr, value_of(alpha), value_of(beta)}, outputs)
+  return served<Stock>(kOp(), keys, {a, b, &addend, nullptr, value_of(alpha), value_of(beta)},
+                       outputs)
              ? std::move(outputs[0])
              : Stock::redispatch(keys, addend, a, b, beta, alpha);
 }
@@ -99,7 +104,7 @@ template <OpGetter kOp, typename Stock>
                                Tensor& out) {
   keys = below_hook(keys);
   Outputs none;
-  return served(kOp(), keys, {a, b, &addend, &out, value_of(alpha), value_of(beta)}, none)
+  return served<Stock>(kOp(), keys, {a, b, &addend, &out, value_of(alpha), value_of(beta)}, none)
              ? out
              : Stock::redispatch(keys, addend, a, b, beta, alpha, out);
 }
@@ -109,7 +114,7 @@ template <OpGetter kOp, typename Stock>
                                     const Tensor& b, const Scalar& beta, const Scalar& alpha) {
   keys = below_hook(keys);
   Outputs none;
-  return served(kOp(), keys, {a, b, &self, &self, value_of(alpha), value_of(beta)}, none)
+  return served<Stock>(kOp(), keys, {a, b, &self, &self, value_of(alpha), value_of(beta)}, none)
              ? self
              : Stock::redispatch(keys, self, a, b, beta, alpha);
 }

@@ -12,6 +12,7 @@
 #include "references/registry.h"
 #include "support/conformance.h"
 #include "support/devices.h"
+#include "support/planted.h"
 
 namespace simmer::test {
 namespace {
@@ -44,6 +45,31 @@ TEST_P(MatmulKernels, AlphaAndBeta) {
                  "bf16[64,64] bf16[64,67] bf16[67] scaled=1 beta=2",
                  "bf16[64,64] bf16[64,67] bf16[67] scaled=1 beta=1",
                  "f16[64,64] f16[64,67] f16[64,1] beta=1", "f16[64,64] f16[64,67] f16[] beta=1"});
+}
+
+TEST_P(MatmulKernels, TrialsShowRoundedFactorsAndAMistreatedAddend) {
+  const Case c =
+      Case::parse(addmm_op(), device(), "f32[48,40] f32[40,48] f32[48,48] scaled=1 beta=2");
+  const auto passes = [&](void (*change)(Operands&)) {
+    const PlantedPlan plan([&](const Call& call, Memory& /*memory*/) {
+      Operands operands;
+      operands.inputs = {*call.inputs[0], *call.inputs[1], *call.inputs[2]};
+      operands.scalars.assign(call.scalars.begin(), call.scalars.end());
+      change(operands);
+      return addmm_op().stock(operands.call());
+    });
+    bool has_passed = false;
+    in_trial([&](auto& context) {
+      has_passed = !tuner::Validator(c, context, 1).on_generated_data(plan, false);
+    });
+    return has_passed;
+  };
+  EXPECT_TRUE(passes([](Operands& /*in*/) {}));
+  EXPECT_FALSE(passes([](Operands& in) { in.scalars[0] = at::Half(in.scalars[0]); }));
+  EXPECT_FALSE(passes([](Operands& in) { in.scalars[1] = at::Half(in.scalars[1]); }));
+  EXPECT_FALSE(
+      passes([](Operands& in) { in.inputs[2] = in.inputs[2].to(at::kHalf).to(at::kFloat); }));
+  EXPECT_FALSE(passes([](Operands& in) { in.inputs[2] = in.inputs[2].nan_to_num(); }));
 }
 
 TEST_P(MatmulKernels, BetaZeroDoesNotReadTheAddend) {

@@ -15,17 +15,21 @@
 namespace simmer::helper {
 namespace {
 
-void apply_to_products(const Case& c, at::Context& context) {
+void apply_reduction(std::int64_t option, at::Context& context) {
   using enum at::CuBLASReductionOption;
-  constexpr std::int64_t kSumsInFp16 = 4;
-  const std::int64_t mode = c.attributes[Product::kStockMode];
-  const auto reduction = static_cast<at::CuBLASReductionOption>(mode % kSumsInFp16);
+  const auto reduction = static_cast<at::CuBLASReductionOption>(option);
   const bool may_reduce = reduction == AllowReducedPrecisionWithSplitK;
   const bool may_split_k = reduction != DisallowReducedPrecisionDisallowSplitK;
-  const auto carveout = static_cast<std::int32_t>(c.attributes[Product::kCarveout]);
-  context.setAllowTF32CuBLAS(c.attributes[Product::kTf32] != 0);
   context.setAllowFP16ReductionCuBLAS(may_reduce, may_split_k);
   context.setAllowBF16ReductionCuBLAS(may_reduce, may_split_k);
+}
+
+void apply_to_products(const Case& c, at::Context& context) {
+  constexpr std::int64_t kSumsInFp16 = 4;
+  const std::int64_t mode = c.attributes[Product::kStockMode];
+  const auto carveout = static_cast<std::int32_t>(c.attributes[Product::kCarveout]);
+  context.setAllowTF32CuBLAS(c.attributes[Product::kTf32] != 0);
+  apply_reduction(mode % kSumsInFp16, context);
   context.setAllowFP16AccumulationCuBLAS(mode >= kSumsInFp16);
   context._setSMCarveout_EXPERIMENTAL(carveout > 0 ? std::optional(carveout) : std::nullopt);
 }
@@ -33,6 +37,7 @@ void apply_to_products(const Case& c, at::Context& context) {
 void apply_to_convolutions(const Case& c, at::Context& context) {
   context.setAllowTF32CuDNN(c.attributes[Convolution::kTf32] != 0);
   context.setDeterministicCuDNN(c.attributes[Convolution::kDeterministic] != 0);
+  apply_reduction(c.attributes[Convolution::kReduction], context);
 }
 
 void apply_to_attention(const Case& c, at::Context& context) {
