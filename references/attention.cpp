@@ -1,21 +1,16 @@
 #include "references/attention.h"
 
 #include <ATen/ExpandUtils.h>
-#include <ATen/ops/_scaled_dot_product_attention_math.h>
-#include <ATen/ops/_scaled_dot_product_cudnn_attention.h>
-#include <ATen/ops/_scaled_dot_product_efficient_attention.h>
-#include <ATen/ops/_scaled_dot_product_flash_attention.h>
-#include <ATen/ops/constant_pad_nd.h>
 #include <ATen/ops/full.h>
 #include <c10/core/GradMode.h>
 #include <torch/csrc/autograd/anomaly_mode.h>
-#include <torch/csrc/autograd/autograd.h>
 
 #include <algorithm>
 #include <cmath>
 #include <limits>
 
 #include "references/attention_truth.h"
+#include "references/gradients.h"
 
 namespace simmer {
 namespace {
@@ -29,9 +24,17 @@ constexpr const char* kNormal = "normal data";
 constexpr const char* kHiddenRow = "a hidden row";
 constexpr const char* kLowestRow = "a row of the lowest number";
 constexpr const char* kNan = "NaN";
+constexpr const char* kExtremeScores = "extreme scores and a transposed gradient";
+constexpr const char* kSlicedGradient = "a sliced gradient";
+constexpr const char* kBroadcastGradient = "a broadcast gradient";
 
-std::int64_t whole_chunks(std::int64_t width) {
-  return (width + Attention::kChunk - 1) / Attention::kChunk * Attention::kChunk;
+/// The layouts in which a trial's gradient comes in.
+enum class Incoming : std::uint8_t { kAsQuery, kTransposed, kSliced, kBroadcast };
+
+Incoming incoming_of(std::span<const double> scalars) {
+  return scalars.size() > Attention::kIncoming
+             ? static_cast<Incoming>(static_cast<int>(scalars[Attention::kIncoming]))
+             : Incoming::kAsQuery;
 }
 
 /// What models commonly hide a score with, instead of -∞.
@@ -45,13 +48,47 @@ double lowest_of(at::ScalarType dtype) {
   return std::numeric_limits<float>::lowest();
 }
 
-/// A trial's incoming gradient is its query, repeated to the result's width: that costs no time,
-/// and is the same for stock, a candidate and any piece of the reference.
-at::Tensor cotangent_of(const at::Tensor& query, std::int64_t width) {
-  if (query.size(-1) == width) {
-    return query.is_non_overlapping_and_dense() ? query : query.clone();
+/// A trial's incoming gradient is made of its query, repeated to the result's width: that costs no
+/// time, and is the same for stock, a candidate and any piece of the reference.
+at::Tensor cotangent_of(const at::Tensor& query, std::int64_t width, Incoming layout) {
+  const at::Tensor values =
+      query.size(-1) == width
+          ? query
+          : query.repeat({1, 1, 1, (width / query.size(-1)) + 1}).narrow(-1, 0, width);
+  if (layout == Incoming::kAsQuery) {
+    return values.is_non_overlapping_and_dense() ? values : values.clone();
   }
-  return query.repeat({1, 1, 1, (width / query.size(-1)) + 1}).narrow(-1, 0, width).contiguous();
+  c10::DimVector sizes(values.sizes());
+  if (layout == Incoming::kTransposed) {
+    const at::Tensor small = values.clamp(-2, 2);  // it comes with the queries of extreme scores
+    return small.is_contiguous() ? with_strides(small, Attention::tokens_first_strides(sizes))
+                                 : small.contiguous();
+  }
+  // Zeros, around which a read with other strides finds NaN.
+  sizes.back() += Attention::kChunk;
+  const at::Tensor memory = at::full(sizes, std::nan(""), values.options());
+  return layout == Incoming::kSliced ? memory.narrow(-1, 0, width).zero_()
+                                     : memory.as_strided({}, {}).zero_().expand_as(values);
+}
+
+/// Moves the scores beyond the range of exp() in fp32, down and up for alternate queries, through
+/// columns in which the keys are all alike. Those are small, or they would magnify the rounding
+/// errors of the query's gradient, and many, or a few elements would decide the key's errors.
+void shift_scores(const Attention& attention, const Operands& operands, at::Generator& random) {
+  constexpr double kShift = 160;
+  constexpr double kKey = 0.25;
+  const std::int64_t count = attention.width / 2;
+  const at::Tensor columns = operands.inputs[Attention::kQuery].slice(-1, 0, count);
+  const double mean =
+      kShift / (operands.scalars[Attention::kScale] * kKey * static_cast<double>(count));
+  const double spread = std::min(2.0, std::sqrt(static_cast<double>(count)) / 3);
+  columns.normal_(mean, spread * mean, random);
+  // Where stock itself would give NaN, there would be no error to measure a candidate's against.
+  if (attention.stock != Backend::cudnn_attention || !attention.has_unmasked_padding_in_cudnn()) {
+    const int dim = attention.queries > 1 ? Attention::kTokens : Attention::kHeads;
+    columns.slice(dim, 0, std::nullopt, 2).neg_();
+  }
+  writable(operands.inputs[Attention::kKey]).slice(-1, 0, count).fill_(kKey);
 }
 
 bool accepts_mask(const Attention& attention) {
@@ -60,14 +97,8 @@ bool accepts_mask(const Attention& attention) {
     return attention.gradients != 4;
   }
   const bool is_bias = mask.dtype == attention.dtype;
-  // A reentrant checkpoint's first pass cannot tell that a bias will need a gradient, so its two
-  // passes are different cases. With dropout they must run the same backend, as they do on stock
-  // unless stock begins with cuDNN.
-  if (is_bias && attention.dropout && attention.stock != Backend::cudnn_attention) {
-    return false;
-  }
   return (is_bias || (mask.dtype == at::kBool && attention.gradients != 4)) && !attention.causal &&
-         mask.dim() >= 2 && mask.sizes.back() == attention.keys &&
+         mask.dim() >= 2 && mask.span() <= kLargestOffset && mask.sizes.back() == attention.keys &&
          at::is_expandable_to(
              mask.sizes, {attention.batch, attention.heads, attention.queries, attention.keys});
 }
@@ -117,14 +148,14 @@ class AttentionOp final : public Op {
            attention.heads % attention.key_heads == 0 && attention.stock >= Backend::math &&
            attention.stock <= Backend::cudnn_attention &&
            (attention.gradients == 0 || attention.gradients == 3 || attention.gradients == 4) &&
-           accepts_mask(attention);
+           c.attributes[Attention::kMathMode] < Attention::kUnknownMode && accepts_mask(attention);
   }
 
   // stock() does not depend on the backends' flags, which jobs switch around single calls. Anomaly
   // detection would call into Python from a trial's graph.
   bool settings_hold(const Case& c) const override {
     return c.attributes[Attention::kMathMode] == Attention::math_mode() &&
-           !torch::autograd::AnomalyMode::is_enabled();
+           !Attention::has_overridden_backend() && !torch::autograd::AnomalyMode::is_enabled();
   }
 
   // Every backend takes ragged lengths in its stride, and jobs change them from step to step.
@@ -199,7 +230,7 @@ class AttentionOp final : public Op {
       return {arguments.attend(attention.stock)};
     }
     for (at::Tensor* operand : {&arguments.query, &arguments.key, &arguments.value}) {
-      *operand = widened(*operand, whole_chunks(attention.width));
+      *operand = widened(*operand, Attention::whole_chunks(attention.width));
     }
     return {arguments.attend(attention.stock).narrow(-1, 0, attention.width)};
   }
@@ -207,8 +238,7 @@ class AttentionOp final : public Op {
   Outputs exercise(const Call& call, Run run) const override {
     Operands operands;
     operands.attributes.assign(call.attributes.begin(), call.attributes.end());
-    // Dropout would draw from the job's generator.
-    operands.scalars = {call.scalars[Attention::kScale], 0};
+    operands.scalars = {call.scalars[Attention::kScale]};
     std::vector<at::Tensor> leaves;
     for (const at::Tensor* input : call.inputs) {
       const bool is_leaf = std::ssize(leaves) < call.attributes[Attention::kGradients];
@@ -219,11 +249,12 @@ class AttentionOp final : public Op {
     const at::Tensor result = run(operands.call()).front();
     Outputs results{result.detach()};
     if (!leaves.empty()) {
-      const auto gradients = torch::autograd::grad(
-          {result}, leaves, {cotangent_of(*call.inputs[Attention::kQuery], result.size(-1))});
+      const at::Tensor cotangent =
+          cotangent_of(*call.inputs[Attention::kQuery], result.size(-1), incoming_of(call.scalars));
+      const auto gradients = gradients_of(result, cotangent, leaves);
       results.append(gradients.begin(), gradients.end());
     }
-    if (leaves.size() > Attention::kMask) {
+    if (leaves.size() > Attention::kMask && results.back().defined()) {
       results.back() = results.back().contiguous();  // stock's may be a slice of a padded one
     }
     return results;
@@ -241,6 +272,10 @@ class AttentionOp final : public Op {
     }
     if (attention.inputs[Attention::kMask].dtype == attention.dtype) {
       probes.push_back({kLowestRow});
+    }
+    probes.push_back({kExtremeScores});
+    if (attention.gradients > 0) {
+      probes.insert(probes.end(), {{kSlicedGradient}, {kBroadcastGradient}});
     }
     return probes;
   }
@@ -267,7 +302,18 @@ class AttentionOp final : public Op {
       }
     }
     // Not the default, so that ignoring it shows.
-    operands.scalars = {0.875 / std::sqrt(static_cast<double>(attention.width)), 0};
+    operands.scalars = {0.875 / std::sqrt(static_cast<double>(attention.width))};
+    if (kind == kExtremeScores) {
+      shift_scores(attention, operands, random);
+      operands.scalars.push_back(static_cast<double>(Incoming::kTransposed));
+    } else if (kind == kSlicedGradient || kind == kBroadcastGradient) {
+      operands.scalars.push_back(
+          static_cast<double>(kind == kSlicedGradient ? Incoming::kSliced : Incoming::kBroadcast));
+    }
+    // These only ask where NaN goes. Rounding errors would add to the rejections by chance.
+    if (kind == kNan || kind == kSlicedGradient || kind == kBroadcastGradient) {
+      writable(operands.inputs[Attention::kValue]).zero_();
+    }
   }
 
   std::vector<Axis> axes(const Case& c) const override {
@@ -289,7 +335,8 @@ class AttentionOp final : public Op {
   std::vector<Truth> reference(const Case& c, const Operands& operands) const override {
     const Attention attention(c);
     return attention_truth(attention, operands,
-                           cotangent_of(operands.inputs[Attention::kQuery], attention.value_width));
+                           cotangent_of(operands.inputs[Attention::kQuery], attention.value_width,
+                                        incoming_of(operands.scalars)));
   }
 
  private:
@@ -304,52 +351,6 @@ class AttentionOp final : public Op {
 const Op& attention_op() {
   static const auto* const op = new AttentionOp;
   return *op;
-}
-
-AttentionArguments::AttentionArguments(const Call& call)
-    : query(*call.inputs[Attention::kQuery]),
-      key(*call.inputs[Attention::kKey]),
-      value(*call.inputs[Attention::kValue]),
-      causal(call.attributes[Attention::kCausal] != 0),
-      scale(call.scalars[Attention::kScale]),
-      dropout(call.scalars[Attention::kDropoutRate]) {
-  if (call.inputs[Attention::kMask]->defined()) {
-    mask = *call.inputs[Attention::kMask];
-  }
-}
-
-at::Tensor AttentionArguments::attend(Backend backend) const {
-  const bool trains =
-      c10::GradMode::is_enabled() && (query.requires_grad() || key.requires_grad() ||
-                                      value.requires_grad() || (mask && mask->requires_grad()));
-  switch (backend) {
-    case Backend::cudnn_attention:
-      return std::get<0>(at::_scaled_dot_product_cudnn_attention(query, key, value, mask, trains,
-                                                                 dropout, causal, false, scale));
-    case Backend::flash_attention:
-      return std::get<0>(at::_scaled_dot_product_flash_attention(query, key, value, dropout, causal,
-                                                                 false, scale));
-    case Backend::efficient_attention: {
-      std::optional<at::Tensor> bias;
-      if (mask) {
-        bias = mask->expand({query.size(0), query.size(1), query.size(2), key.size(2)});
-      }
-      return std::get<0>(at::_scaled_dot_product_efficient_attention(
-          query, key, value, bias, trains, dropout, causal, scale));
-    }
-    default:
-      return std::get<0>(at::_scaled_dot_product_attention_math(query, key, value, mask, dropout,
-                                                                causal, std::nullopt, scale, true));
-  }
-}
-
-at::Tensor widened(const at::Tensor& tensor, std::int64_t width) {
-  const at::Tensor copy = at::constant_pad_nd(tensor, {0, width - tensor.size(-1)});
-  return copy.stride(-1) == 1 ? copy : copy.contiguous();
-}
-
-at::Tensor with_aligned_rows(const at::Tensor& tensor) {
-  return widened(tensor, whole_chunks(tensor.size(-1))).narrow(-1, 0, tensor.size(-1));
 }
 
 }  // namespace simmer

@@ -2,10 +2,26 @@
 
 #include <ATen/Context.h>
 #include <ATen/ExpandUtils.h>
+#include <ATen/ops/_cudnn_attention_backward_ops.h>
+#include <ATen/ops/_cudnn_attention_forward_ops.h>
+#include <ATen/ops/_efficient_attention_backward_ops.h>
+#include <ATen/ops/_efficient_attention_forward_ops.h>
+#include <ATen/ops/_flash_attention_backward_ops.h>
+#include <ATen/ops/_flash_attention_forward_ops.h>
+#include <ATen/ops/_scaled_dot_product_cudnn_attention_backward_ops.h>
+#include <ATen/ops/_scaled_dot_product_cudnn_attention_ops.h>
+#include <ATen/ops/_scaled_dot_product_efficient_attention_backward_ops.h>
+#include <ATen/ops/_scaled_dot_product_efficient_attention_ops.h>
+#include <ATen/ops/_scaled_dot_product_flash_attention_backward_ops.h>
+#include <ATen/ops/_scaled_dot_product_flash_attention_ops.h>
 #include <c10/util/strides.h>
+#include <torch/version.h>
 
 #include <limits>
 #include <utility>
+
+#include "references/overrides.h"
+#include "references/precision.h"
 
 namespace simmer {
 namespace {
@@ -15,11 +31,6 @@ c10::DimVector swapped(c10::DimVector values, int first, int second) {
   return values;
 }
 
-/// Contiguous once two dimensions are swapped.
-c10::DimVector transposed_strides(const c10::DimVector& sizes, int first, int second) {
-  return swapped(c10::contiguous_strides(swapped(sizes, first, second)), first, second);
-}
-
 /// What a backend allocates for a result of these sizes that corresponds to `operand`.
 c10::DimVector allocated_strides(Attention::Backend backend, const c10::DimVector& sizes,
                                  const TensorSpec& operand) {
@@ -27,7 +38,7 @@ c10::DimVector allocated_strides(Attention::Backend backend, const c10::DimVecto
     return swapped(values, Attention::kHeads, Attention::kTokens);
   };
   if (backend == Attention::Backend::efficient_attention) {
-    return transposed_strides(sizes, Attention::kHeads, Attention::kTokens);
+    return Attention::tokens_first_strides(sizes);
   }
   if (backend == Attention::Backend::cudnn_attention) {
     return c10::DimVector(c10::IntArrayRef(at::infer_dense_strides(sizes, operand.strides)));
@@ -40,7 +51,17 @@ c10::DimVector allocated_strides(Attention::Backend backend, const c10::DimVecto
   return c10::contiguous_strides(sizes);
 }
 
+template <typename... Stock>
+bool is_any_overridden() {
+  return (is_overridden<Stock>(c10::DispatchKey::CUDA) || ...);
+}
+
 }  // namespace
+
+c10::DimVector Attention::tokens_first_strides(c10::IntArrayRef sizes) {
+  const std::int64_t row = sizes[kHeads] * sizes[kWidth];
+  return {sizes[kTokens] * row, sizes[kWidth], row, 1};
+}
 
 std::int64_t Attention::disabled_backends() {
   const at::Context& context = at::globalContext();
@@ -55,9 +76,28 @@ std::int64_t Attention::disabled_backends() {
 
 std::int64_t Attention::math_mode() {
   const at::Context& context = at::globalContext();
-  const bool tf32 = context.float32Precision(at::Float32Backend::CUDA, at::Float32Op::MATMUL) ==
-                    at::Float32Precision::TF32;
-  return (tf32 ? kTf32Mode : 0) + (context.allowFP16BF16ReductionMathSDP() ? 2 : 0);
+  const auto precision = context.float32Precision(at::Float32Backend::CUDA, at::Float32Op::MATMUL);
+  return (precision == at::Float32Precision::TF32 ? kTf32Mode : 0) +
+         (context.allowFP16BF16ReductionMathSDP() ? kReducedMode : 0) +
+         (is_known_precision(precision) ? 0 : kUnknownMode);
+}
+
+bool Attention::has_overridden_backend() {
+  using namespace at::_ops;
+  return is_any_overridden<_scaled_dot_product_flash_attention, _flash_attention_forward,
+                           _scaled_dot_product_flash_attention_backward, _flash_attention_backward,
+                           _scaled_dot_product_efficient_attention, _efficient_attention_forward,
+                           _scaled_dot_product_efficient_attention_backward,
+                           _efficient_attention_backward, _scaled_dot_product_cudnn_attention,
+                           _cudnn_attention_forward, _scaled_dot_product_cudnn_attention_backward,
+                           _cudnn_attention_backward>();
+}
+
+double Attention::hidden_score(Backend backend, int torch_minor) {
+  constexpr double kLowestHalf = -65504;
+  return backend == Backend::cudnn_attention && torch_minor <= 11
+             ? kLowestHalf
+             : -std::numeric_limits<double>::infinity();
 }
 
 bool Attention::has_aligned_rows(const TensorSpec& spec) {
@@ -90,15 +130,12 @@ std::int64_t Attention::mask_size(int dim) const {
   return own_dim < 0 ? 1 : inputs[kMask].sizes[own_dim];
 }
 
-double Attention::hidden_score() const {
-  constexpr double kLowestHalf = -65504;
-  return stock == Backend::cudnn_attention ? kLowestHalf : -std::numeric_limits<double>::infinity();
-}
+double Attention::hidden_score() const { return hidden_score(stock, TORCH_VERSION_MINOR); }
 
 c10::DimVector Attention::result_strides() const {
   c10::DimVector sizes{batch, heads, queries, value_width};
   if (stock == Backend::flash_attention && width % kChunk != 0) {
-    sizes.back() += kChunk - (width % kChunk);  // stock returns a slice of the padded result
+    sizes.back() = whole_chunks(width);  // stock returns a slice of the padded result
     return c10::contiguous_strides(sizes);
   }
   return allocated_strides(stock, sizes, inputs[kQuery]);
@@ -106,7 +143,7 @@ c10::DimVector Attention::result_strides() const {
 
 c10::DimVector Attention::gradient_strides(Backend backend, int input) const {
   if (backend == Backend::math && input == kKey && !is_grouped()) {
-    return transposed_strides(inputs[kKey].sizes, kTokens, kWidth);
+    return {key_heads * width * keys, width * keys, 1, keys};  // that of a transposed product
   }
   return allocated_strides(backend, inputs.at(input).sizes, inputs.at(input));
 }

@@ -14,10 +14,13 @@ struct Attention {
   using Backend = at::SDPBackend;
   enum Input : std::uint8_t { kQuery, kKey, kValue, kMask };
   enum Dim : std::uint8_t { kBatch, kHeads, kTokens, kWidth };
-  enum Scalar : std::uint8_t { kScale, kDropoutRate };
+  enum Scalar : std::uint8_t {
+    kScale,
+    kIncoming  // only in generated operands: the layout of the incoming gradient
+  };
   enum Attribute : std::uint8_t {
     kCausal,
-    kDropout,    // the rate is not 0
+    kDropout,    // the rate is not 0, and then no implementation serves
     kGradients,  // how many of the inputs, from the first, get one: 0, 3 or 4
     kStock,      // the Backend that stock picks
     kDisabled,   // a bit for each Backend that the user has switched off
@@ -28,10 +31,24 @@ struct Attention {
   /// The fused backends read rows in chunks of this many elements.
   static constexpr std::int64_t kChunk = 8;
 
-  static constexpr std::int64_t kTf32Mode = 1;  // a bit of kMathMode
+  /// The bits of kMathMode.
+  static constexpr std::int64_t kTf32Mode = 1;
+  static constexpr std::int64_t kReducedMode = 2;
+  static constexpr std::int64_t kUnknownMode = 4;
+
+  static std::int64_t whole_chunks(std::int64_t width) {
+    return (width + kChunk - 1) / kChunk * kChunk;
+  }
+  /// Dense, with the tokens outside the heads.
+  static c10::DimVector tokens_first_strides(c10::IntArrayRef sizes);
 
   static std::int64_t disabled_backends();
   static std::int64_t math_mode();
+  /// Whether the user has replaced a backend's kernels, as with FlashAttention 3 or 4.
+  static bool has_overridden_backend();
+  /// What that release of torch 2 adds to a score that a boolean mask hides, on its way to
+  /// `backend`. It decides what a hidden row gives.
+  static double hidden_score(Backend backend, int torch_minor);
   /// Whether a fused backend can read the tensor where it is.
   static bool has_aligned_rows(const TensorSpec& spec);
 
@@ -42,8 +59,13 @@ struct Attention {
   bool is_grouped() const { return heads != key_heads; }
   /// The mask's size along a dimension of [batch, heads, queries, keys].
   std::int64_t mask_size(int dim) const;
-  /// What stock adds to a score that a boolean mask hides. It decides what a hidden row gives.
+  /// That of stock's backend in this torch.
   double hidden_score() const;
+  /// Whether cuDNN's backward pass, in some release, gives NaN here once a row's scores are all
+  /// below -88: it leaves the padding of its last tile of keys, or of one query, unmasked.
+  bool has_unmasked_padding_in_cudnn() const {
+    return gradients > 0 && (keys % 128 == 64 || queries == 1);
+  }
 
   /// The strides that stock's result has.
   c10::DimVector result_strides() const;

@@ -2,16 +2,16 @@
 // backend needs, and the result and gradients into the layout that stock's backend gives them.
 
 #include <ATen/detail/CUDAHooksInterface.h>
-#include <ATen/ops/empty_strided.h>
 #include <ATen/ops/full.h>
 #include <c10/core/GradMode.h>
+#include <torch/csrc/autograd/custom_function.h>
 
 #include <algorithm>
 #include <array>
 #include <utility>
 
 #include "kernels/attention/math_result.h"
-#include "kernels/integer_math.h"
+#include "kernels/attention/platform.h"
 #include "references/attention.h"
 #include "references/registry.h"
 
@@ -20,30 +20,24 @@ namespace {
 
 using Backend = Attention::Backend;
 
-std::int64_t cudnn_version() {
-  static const std::int64_t version = at::detail::getCUDAHooks().versionRuntimeCuDNN();
-  return version;
-}
-
-at::Tensor with_strides(const at::Tensor& tensor, c10::IntArrayRef strides) {
-  for (std::int64_t dim = 0; dim < tensor.dim(); ++dim) {
-    if (tensor.size(dim) > 1 && tensor.stride(dim) != strides[dim]) {
-      return at::empty_strided(tensor.sizes(), strides, tensor.options()).copy_(tensor);
-    }
-  }
-  return tensor;
-}
-
-at::Tensor with_gradient_strides(const at::Tensor& tensor, const c10::DimVector& strides) {
-  if (!tensor.requires_grad() || !c10::GradMode::is_enabled()) {
+/// Passes a tensor on, and gives its gradient the strides.
+struct GradientStrides : torch::autograd::Function<GradientStrides> {
+  static at::Tensor forward(torch::autograd::AutogradContext* context, const at::Tensor& tensor,
+                            c10::IntArrayRef strides) {
+    context->set_materialize_grads(false);
+    context->saved_data["strides"] = strides;
     return tensor;
   }
-  at::Tensor alias = tensor.alias();
-  alias.register_hook([strides](const at::Tensor& gradient) {
-    return gradient.defined() ? with_strides(gradient, strides) : gradient;
-  });
-  return alias;
-}
+
+  static torch::autograd::variable_list backward(torch::autograd::AutogradContext* context,
+                                                 const torch::autograd::variable_list& incoming) {
+    const at::Tensor& gradient = incoming.front();
+    return {gradient.defined()
+                ? with_strides(gradient, context->saved_data["strides"].toIntVector())
+                : gradient,
+            at::Tensor()};
+  }
+};
 
 /// Key or value with a copy of its head for each query head.
 at::Tensor repeated(const at::Tensor& tensor, std::int64_t heads) {
@@ -66,7 +60,7 @@ class BackendPlan final : public Plan {
       const std::int64_t width = backend == Backend::flash_attention
                                      ? std::max(attention_.width, attention_.value_width)
                                      : spec.sizes.back();
-      const std::int64_t padded = round_up(width, Attention::kChunk);
+      const std::int64_t padded = Attention::whole_chunks(width);
       if (is_fused && (padded != spec.sizes.back() || must_copy(spec))) {
         steps.copy_width = padded;
       }
@@ -97,6 +91,27 @@ class BackendPlan final : public Plan {
                                 : with_strides(result, result_strides_)};
   }
 
+  /// The call that run() makes, except that a copy's rows may be in another order.
+  BackendCall backend_call() const {
+    BackendCall call{backend_, attention_.inputs, attention_.gradients, attention_.causal};
+    for (int i = 0; i < std::ssize(steps_); ++i) {
+      if (const Steps& steps = steps_.at(i); steps.copy_width != 0 || steps.repeat) {
+        c10::DimVector sizes = call.inputs.at(i).sizes;
+        sizes[Attention::kHeads] = steps.repeat ? attention_.heads : sizes[Attention::kHeads];
+        sizes.back() = std::max(sizes.back(), steps.copy_width);
+        call.inputs.at(i) = TensorSpec::contiguous(attention_.dtype, sizes);
+      }
+    }
+    if (TensorSpec& mask = call.inputs[Attention::kMask]; mask.defined()) {
+      c10::DimVector sizes = mask.sizes;
+      sizes.insert(sizes.begin(), mask.dim() == 3 ? 1 : 0, 1);
+      sizes.back() = Attention::whole_chunks(attention_.keys);
+      mask = TensorSpec::contiguous(attention_.dtype, sizes);
+      mask.sizes.back() = attention_.keys;
+    }
+    return call;
+  }
+
  private:
   /// What happens to query, key or value on its way to the backend.
   struct Steps {
@@ -111,8 +126,8 @@ class BackendPlan final : public Plan {
   }
 
   at::Tensor adapt(at::Tensor tensor, const Steps& steps) const {
-    if (!steps.gradient_strides.empty()) {
-      tensor = with_gradient_strides(tensor, steps.gradient_strides);
+    if (!steps.gradient_strides.empty() && tensor.requires_grad() && c10::GradMode::is_enabled()) {
+      tensor = GradientStrides::apply(tensor, c10::IntArrayRef(steps.gradient_strides));
     }
     if (steps.copy_width != 0) {
       tensor = widened(tensor, steps.copy_width);
@@ -125,7 +140,7 @@ class BackendPlan final : public Plan {
     if (!mask.is_floating_point()) {
       const at::Tensor distinct = writable(mask);
       c10::DimVector sizes(distinct.sizes());
-      sizes.back() = round_up(attention_.keys, Attention::kChunk);
+      sizes.back() = Attention::whole_chunks(attention_.keys);
       bias = at::full(sizes, attention_.hidden_score(), options)
                  .narrow(-1, 0, attention_.keys)
                  .masked_fill_(distinct, 0);
@@ -152,16 +167,23 @@ class BackendImplementation : public Implementation {
   std::string fingerprint() const override {
     return
 #include "kernels/attention/source_hash.inc"
-        " cudnn " + std::to_string(cudnn_version());
+        " cudnn " + std::to_string(at::detail::getCUDAHooks().versionRuntimeCuDNN());
   }
 
   bool supports(const Case& c) const override {
     constexpr std::int64_t kMostBlocks = 65535;
     const Attention attention(c);
-    // Second derivatives go through the math backend, which cannot repeat another's dropout.
-    const bool needs_math = attention.stock == Backend::math && attention.dropout;
-    return attention.allows(backend_) && !needs_math &&
-           std::max(attention.batch, attention.heads) <= kMostBlocks && can_improve(attention);
+    if (attention.dropout || !attention.allows(backend_) || !can_improve(attention) ||
+        std::max(attention.batch, attention.heads) > kMostBlocks) {
+      return false;
+    }
+    if (backend_ == Backend::math) {
+      return true;
+    }
+    const AttentionPlatform platform =
+        assumed_attention_platform ? *assumed_attention_platform : AttentionPlatform::of(c.device);
+    return !has_known_fault(attention, platform) &&
+           platform.torch_accepts(BackendPlan(attention, backend_).backend_call());
   }
 
   std::unique_ptr<Plan> prepare(const Case& c, const Configuration& /*configuration*/,
@@ -170,8 +192,14 @@ class BackendImplementation : public Implementation {
   }
 
  private:
-  /// Whether the backend can take the case, and would not just repeat what stock does.
+  /// Whether the backend computes what the case asks, and would not just repeat what stock does.
   virtual bool can_improve(const Attention& attention) const = 0;
+  /// Whether the backend is known to be wrong on a case that torch may still let it take. Lengths
+  /// are no part of a class, so a fault of some lengths would serve on a prediction.
+  virtual bool has_known_fault(const Attention& /*attention*/,
+                               const AttentionPlatform& /*platform*/) const {
+    return false;
+  }
 
   Backend backend_;
 };
@@ -182,17 +210,25 @@ class Cudnn final : public BackendImplementation {
 
  private:
   bool can_improve(const Attention& attention) const override {
-    constexpr std::int64_t kWidest = 128;
-    constexpr std::int64_t kFirstRightOnRaggedLengths = 91501;
     if (attention.stock == Backend::cudnn_attention) {
       return attention.is_masked() && attention.keys % Attention::kChunk != 0;
     }
-    // Its backward pass cannot be left out, as as_math_result() needs for second derivatives.
-    const int most_gradients = attention.stock == Backend::math ? 0 : 3;
-    return attention.dtype != at::kFloat && attention.gradients <= most_gradients &&
-           std::max(attention.width, attention.value_width) <= kWidest && attention.keys > 1 &&
-           (attention.queries > 1 || !attention.dropout) &&
-           cudnn_version() >= kFirstRightOnRaggedLengths;
+    return attention.dtype != at::kFloat && attention.gradients <= Attention::kMask;
+  }
+
+  bool has_known_fault(const Attention& attention,
+                       const AttentionPlatform& platform) const override {
+    const auto is_before = [&](int minor, int patch = 0) {
+      return platform.cudnn < 90000 + (minor * 100) + patch;
+    };
+    const bool has_one_query = attention.queries == 1;
+    const bool is_blackwell = platform.capability >= 100 && platform.capability < 120;
+    const bool errs_on_ragged_lengths = is_before(15, 1);
+    // 9.26 masks the last tile of keys, but still not the rows beside a single query.
+    const bool errs_on_low_scores =
+        attention.has_unmasked_padding_in_cudnn() && (is_before(26) || has_one_query);
+    const bool errs_in_decoding = has_one_query && is_blackwell && !is_before(19) && is_before(26);
+    return errs_on_ragged_lengths || errs_on_low_scores || errs_in_decoding;
   }
 };
 
@@ -202,12 +238,9 @@ class Flash final : public BackendImplementation {
 
  private:
   bool can_improve(const Attention& attention) const override {
-    // Some GPUs lack the shared memory for wider heads with dropout, which no trial would show.
-    const std::int64_t widest = attention.dropout ? 192 : 256;
     // Its causal mask ends in the last key, where stock's starts in the first.
     return attention.stock != Backend::flash_attention && attention.dtype != at::kFloat &&
-           !attention.is_masked() && (!attention.causal || attention.queries == attention.keys) &&
-           std::max(attention.width, attention.value_width) <= widest;
+           !attention.is_masked() && (!attention.causal || attention.queries == attention.keys);
   }
 };
 
@@ -219,6 +252,15 @@ class Efficient final : public BackendImplementation {
   // It builds fp32 products from TF32 ones, which errs three times as much as the math backend.
   bool can_improve(const Attention& attention) const override {
     return attention.stock != Backend::efficient_attention && !attention.is_precise;
+  }
+
+  // Where all heads share one key, it takes the heads for rows in a block of a single query, and
+  // then misplaces the mask.
+  bool has_known_fault(const Attention& attention,
+                       const AttentionPlatform& /*platform*/) const override {
+    constexpr std::int64_t kSmallestBlock = 32;
+    return attention.inputs[Attention::kKey].strides[Attention::kHeads] == 0 &&
+           attention.queries % kSmallestBlock == 1 && (attention.is_masked() || attention.causal);
   }
 };
 

@@ -31,7 +31,7 @@ struct MathResult : torch::autograd::Function<MathResult> {
     }
     Operands operands;
     operands.attributes = {context->saved_data["causal"].toBool() ? 1 : 0};
-    operands.scalars = {context->saved_data["scale"].toDouble(), 0};
+    operands.scalars = {context->saved_data["scale"].toDouble()};
     operands.inputs = context->get_saved_variables();
     const auto is_leaf = [](const Tensor& input) {
       return input.defined() && input.requires_grad();

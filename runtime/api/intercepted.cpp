@@ -107,7 +107,7 @@ Arguments attention(const Call& call) {
           heads(Attention::kQuery) != heads(Attention::kKey)};
 }
 
-/// Trials run without dropout, so they would pass an implementation that ignores it.
+/// Only stock serves a call with dropout, whose mask a recomputation must draw again.
 bool is_without_dropout(const Case& c) { return c.attributes[Attention::kDropout] == 0; }
 
 Arguments convolution(const Call& call) {

@@ -1,6 +1,7 @@
 """Real attention and convolution calls, against what stock makes of them."""
 
 import pytest
+import torch
 
 
 @pytest.fixture
@@ -20,6 +21,55 @@ def test_attention_behaves_like_stock(gpu_job):
         assert ours["replaced_calls"] > 0
         assert not ours["replaced_against_the_flags"]
         assert ours["replaced_in_inference"] or backend in ("cudnn", "flash")
+
+
+def forced(gpu_job, situation, backend, prefers_cudnn=True):
+    """Runs a situation. Without the preference, the backends' order is an A100's."""
+    return gpu_job(
+        "attention_hazards.py",
+        situation,
+        SIMMER_FORCE=f"scaled_dot_product_attention={backend}",
+        TORCH_CUDNN_SDPA_DEPRIORITIZED=str(int(not prefers_cudnn)),
+    )[0]
+
+
+@pytest.mark.parametrize("prefers_cudnn", [True, False])
+def test_very_low_scores_give_no_nan(gpu_job, prefers_cudnn):
+    assert forced(gpu_job, "low_scores", "cudnn", prefers_cudnn)["troubles"] == 0
+
+
+@pytest.mark.parametrize(
+    ("situation", "backend"),
+    [
+        *(("gradient_layouts", backend) for backend in ("cudnn", "flash", "efficient")),
+        *(("offloading", backend) for backend in ("cudnn", "efficient")),
+        ("beside_the_jobs_own_cudnn", "cudnn"),
+    ],
+)
+def test_the_backward_pass_is_right_in_any_layout(gpu_job, situation, backend):
+    stats = forced(gpu_job, situation, backend, prefers_cudnn=backend != "cudnn")
+    if stats["replaced_calls"] == 0 and torch.cuda.get_device_capability()[0] not in (9, 10):
+        pytest.skip("stock picks this backend itself on this GPU")
+    assert (stats["replaced_calls"] > 0, stats["troubles"]) == (True, 0)
+
+
+def test_another_flash_attention_is_left_to_stock(gpu_job):
+    stats = forced(gpu_job, "another_flash", "flash")
+    if stats["outcome"] != "ran":
+        pytest.skip("stock picks flash itself on this GPU")
+    assert (stats["replaced_calls"], stats["troubles"]) == (0, 0)
+
+
+def test_dropout_draws_stocks_masks(gpu_job):
+    stock, _ = gpu_job("attention_hazards.py", "dropout", SIMMER_MODE="off")
+    for backend in ("flash", "efficient"):
+        assert forced(gpu_job, "dropout", backend)["outcome"] == stock["outcome"]
+
+
+def test_a_users_kernel_for_a_product_wins(job, device):
+    ours = {"cpu": "eigen", "cuda": "cublaslt"}[device]
+    stats, _ = job("overridden_product.py", SIMMER_FORCE=f"mm={ours}")
+    assert stats["outcomes"] == [[64, True], [7, False], [64, True]]
 
 
 def test_changing_lengths_leave_cudnn(gpu_job):

@@ -4,9 +4,14 @@
 #include <ATen/ops/_fused_sdp_choice.h>
 #include <ATen/ops/scaled_dot_product_attention.h>
 #include <c10/util/ScopeExit.h>
+#include <c10/util/strides.h>
+#include <gmock/gmock.h>
+#include <torch/csrc/autograd/custom_function.h>
 
+#include <cmath>
 #include <random>
 
+#include "kernels/attention/platform.h"
 #include "support/conformance.h"
 #include "support/devices.h"
 #include "support/planted.h"
@@ -14,6 +19,7 @@
 namespace simmer::test {
 namespace {
 
+using testing::HasSubstr;
 using Backend = Attention::Backend;
 
 /// An operand as a linear layer leaves it: tokens outside heads, among `parts` such operands.
@@ -25,6 +31,14 @@ std::string projected(at::ScalarType dtype, std::array<std::int64_t, 4> sizes, i
 }
 
 std::string thrice(const std::string& operand) { return operand + operand + operand; }
+
+std::string offered(const Case& c) {
+  std::string names;
+  for (const Implementation* implementation : Registry::built_in().implementations(c)) {
+    names += implementation->name() + " ";
+  }
+  return names;
+}
 
 class AttentionKernels : public OnEachDevice {
  protected:
@@ -40,13 +54,14 @@ class AttentionKernels : public OnEachDevice {
   static std::string with_stock(const std::string& text, tuner::TrialContext& context) {
     const Op& op = attention_op();
     Case c = Case::parse(op, device(), text);
-    tuner::Shadow data = tuner::Validator(c, context, 1).generate(0);
+    // With a boolean mask, the probe with a hidden row.
+    const int probe = c.inputs[Attention::kMask].dtype == at::kBool ? 1 : 0;
+    tuner::Shadow data = tuner::Validator(c, context, 1).generate(probe);
     const auto composite = [&](const Call& call) -> Outputs {
-      const auto [query, key, value, mask, causal, scale, dropout] = AttentionArguments(call);
+      const auto [query, key, value, mask, causal, scale] = AttentionArguments(call);
       c.attributes[Attention::kStock] =
-          at::_fused_sdp_choice(query, key, value, mask, dropout, causal, scale, true);
-      return {
-          at::scaled_dot_product_attention(query, key, value, mask, dropout, causal, scale, true)};
+          at::_fused_sdp_choice(query, key, value, mask, 0, causal, scale, true);
+      return {at::scaled_dot_product_attention(query, key, value, mask, 0, causal, scale, true)};
     };
     const Outputs expected = op.exercise(data.operands().call(), composite);
     c.attributes[Attention::kDisabled] = Attention::disabled_backends();
@@ -121,6 +136,21 @@ TEST_P(AttentionKernels, WhereStockTakesAnotherBackend) {
                  thrice("f32[9,4,17,64] ") + "none gradients=3"});
 }
 
+TEST_P(AttentionKernels, WhereCudnnLeavesPaddingUnmasked) {
+  const std::string operands = thrice("bf16[2,4,192,64] ");
+  expect_served({operands + "none gradients=3", thrice("bf16[2,4,192,36] ") + "none gradients=3"});
+  const auto restore = without_cudnn();
+  expect_served({operands + "none gradients=3"});
+}
+
+TEST_P(AttentionKernels, TorchIsAskedAboutTheAdaptedOperands) {
+  const auto names = [](const std::string& operand) {
+    return offered(Case::parse(attention_op(), device(), thrice(operand) + "none gradients=3"));
+  };
+  EXPECT_THAT(names("bf16[2,4,128,36]:[18432,4608,1,128] "), HasSubstr("efficient flash"));
+  EXPECT_EQ(names("bf16[2,4,128,260] "), "efficient ");
+}
+
 TEST_P(AttentionKernels, ScoresPast32Bits) {
   expect_served({thrice("bf16[1,130,4096,32] ") + "none causal=1"});
 }
@@ -148,23 +178,30 @@ INSTANTIATE_TEST_SUITE_P(On, AttentionKernels, each_device(), device_name);
 /// On the CPU the math backend is stock, which is enough to try the op's own logic.
 class AttentionOp : public OnEachDevice {
  protected:
-  /// Whether the math backend passes in fp64, once `change` has altered its arguments.
-  static bool passes(const std::string& text, void (*change)(AttentionArguments&)) {
+  static std::string verdict(const std::string& text,
+                             const std::function<at::Tensor(AttentionArguments)>& attend) {
     const Case c = Case::parse(attention_op(), device(), text);
     EXPECT_TRUE(attention_op().accepts(c));
     const PlantedPlan plan([&](const Call& call, Memory& /*memory*/) -> Outputs {
-      AttentionArguments arguments(call);
-      for (at::Tensor* operand : {&arguments.query, &arguments.key, &arguments.value}) {
-        *operand = operand->to(at::kDouble);
-      }
-      change(arguments);
-      return {arguments.attend(Backend::math).to(at::kFloat)};
+      return {attend(AttentionArguments(call))};
     });
-    bool has_passed = false;
+    std::string result;
     in_trial([&](auto& context) {
-      has_passed = !tuner::Validator(c, context, 1).on_generated_data(plan, false);
+      const auto breach = tuner::Validator(c, context, 1).on_generated_data(plan, false);
+      result = breach ? breach->inequality : "passed";
     });
-    return has_passed;
+    return result;
+  }
+
+  /// Whether the math backend passes in fp64, once `change` has altered its arguments.
+  static bool passes(const std::string& text, void (*change)(AttentionArguments&)) {
+    return verdict(text, [&](AttentionArguments arguments) {
+             for (at::Tensor* operand : {&arguments.query, &arguments.key, &arguments.value}) {
+               *operand = operand->to(at::kDouble);
+             }
+             change(arguments);
+             return arguments.attend(Backend::math).to(at::kFloat);
+           }) == "passed";
   }
 };
 
@@ -201,28 +238,68 @@ TEST_P(AttentionOp, PiecesOfGroupedHeadsShowAWrongGradient) {
   }
 }
 
-TEST_P(AttentionOp, TrialsDrawNoRandomNumbers) {
-  const Op& op = attention_op();
-  const Case c = Case::parse(op, device(), thrice("f32[1,2,8,8] ") + "none dropout=1 gradients=3");
-  in_trial([&](auto& context) {
-    tuner::Shadow data = tuner::Validator(c, context, 1).generate(0);
-    data.operands().scalars[Attention::kDropoutRate] = 0.5;
-    const at::Generator& generator = at::globalContext().defaultGenerator(device());
-    const at::Tensor before = generator.get_state();
-    op.exercise(data.operands().call(), [&](const Call& call) { return op.stock(call); });
-    EXPECT_TRUE(generator.get_state().equal(before));
-  });
+TEST_P(AttentionOp, TrialsHaveScoresBeyondTheRangeOfExp) {
+  // A softmax that subtracts the largest score only within these bounds.
+  const auto within = [](double lowest, double highest) {
+    return verdict(thrice("f32[2,2,33,16] ") + "none", [=](const AttentionArguments& in) {
+      const at::Tensor scores =
+          in.query.to(at::kDouble).matmul(in.key.to(at::kDouble).mT()) * in.scale;
+      const at::Tensor weights = (scores - scores.amax(-1, true).clamp(lowest, highest)).exp();
+      const at::Tensor sums = weights.sum(-1, true);
+      const at::Tensor in_range = sums.to(at::kFloat).log().isfinite();
+      return (weights.matmul(in.value.to(at::kDouble)) / (sums * in_range)).to(at::kFloat);
+    });
+  };
+  EXPECT_EQ(within(-1e9, 1e9), "passed");
+  EXPECT_THAT(within(-1e9, 0), HasSubstr("on extreme scores"));
+  EXPECT_THAT(within(0, 1e9), HasSubstr("on extreme scores"));
+}
+
+/// Passes a tensor on, and reads its gradient as if that were contiguous when `misreads` says so.
+struct Misreading : torch::autograd::Function<Misreading> {
+  static inline bool (*misreads)(const at::Tensor&) = nullptr;
+
+  static at::Tensor forward(torch::autograd::AutogradContext* /*context*/, const at::Tensor& x) {
+    return x.clone();
+  }
+
+  static torch::autograd::variable_list backward(torch::autograd::AutogradContext* /*context*/,
+                                                 const torch::autograd::variable_list& incoming) {
+    const at::Tensor& gradient = incoming.front();
+    return {misreads(gradient)
+                ? gradient.as_strided(gradient.sizes(), c10::contiguous_strides(gradient.sizes()))
+                : gradient.contiguous()};
+  }
+};
+
+TEST_P(AttentionOp, TrialsSendTheGradientInEachLayout) {
+  const auto misreading = [](bool (*when)(const at::Tensor&)) {
+    Misreading::misreads = when;
+    return verdict(
+        thrice("f32[2,2,33,16] ") + "none gradients=3",
+        [](const AttentionArguments& in) { return Misreading::apply(in.attend(Backend::math)); });
+  };
+  EXPECT_EQ(misreading([](const at::Tensor& /*gradient*/) { return false; }), "passed");
+  EXPECT_THAT(misreading([](const at::Tensor& g) { return g.is_non_overlapping_and_dense(); }),
+              HasSubstr("a transposed gradient"));
+  EXPECT_THAT(misreading([](const at::Tensor& g) { return g.stride(2) == 24; }),
+              HasSubstr("a sliced gradient"));
+  EXPECT_THAT(misreading([](const at::Tensor& g) { return g.stride(3) == 0; }),
+              HasSubstr("a broadcast gradient"));
 }
 
 INSTANTIATE_TEST_SUITE_P(On, AttentionOp, testing::Values(c10::kCPU), device_name);
 
-std::string offered(const std::string& text) {
-  std::string names;
-  const Case c = Case::parse(attention_op(), {c10::kCUDA, 0}, text);
-  for (const Implementation* implementation : Registry::built_in().implementations(c)) {
-    names += implementation->name() + " ";
-  }
-  return names;
+const kernels::AttentionPlatform kHopper{91900, 90};
+
+std::string offered(const std::string& text, const kernels::AttentionPlatform& platform = kHopper) {
+  kernels::assumed_attention_platform = platform;
+  const auto restore = c10::make_scope_exit([] { kernels::assumed_attention_platform.reset(); });
+  return offered(Case::parse(attention_op(), {c10::kCUDA, 0}, text));
+}
+
+bool offers_cudnn(const std::string& text, std::int64_t cudnn, int capability) {
+  return offered(text, {cudnn, capability}).starts_with("cudnn");
 }
 
 TEST(AttentionCases, OnlyBackendsThatAreAllowedAndRightAreOffered) {
@@ -236,9 +313,76 @@ TEST(AttentionCases, OnlyBackendsThatAreAllowedAndRightAreOffered) {
   EXPECT_EQ(offered(thrice("f32[2,4,128,64] ") + "none"), "");
   EXPECT_EQ(offered(thrice("f32[2,4,128,64] ") + "none math_mode=1"), "efficient ");
   EXPECT_EQ(offered(operands + "bool[128,127] stock=3"), "");
-  EXPECT_EQ(offered(operands + "bf16[128,128] stock=2 dropout=1 gradients=3"), "");
-  EXPECT_EQ(offered(operands + "none dropout=1 gradients=3"), "");
   EXPECT_EQ(offered(thrice("bf16[1024,32,1025,64] ") + "none stock=3"), "");
+  EXPECT_EQ(offered(thrice("bf16[1,1,70000,64] ") + "bool[70000,70000] stock=3"), "");
+}
+
+TEST(AttentionCases, NothingServesDropout) {
+  for (const char* stock : {"0", "1", "2", "3"}) {
+    const std::string text = thrice("bf16[2,4,33,64] ") + "none gradients=3 stock=" + stock;
+    EXPECT_NE(offered(text), "");
+    EXPECT_EQ(offered(text + " dropout=1"), "");
+  }
+}
+
+TEST(AttentionCases, TorchDecidesOnTheAdaptedOperands) {
+  std::string asked;
+  kernels::AttentionPlatform platform = kHopper;
+  platform.torch_accepts = [&](const kernels::BackendCall& call) {
+    for (const TensorSpec& input : call.inputs) {
+      asked += input.text() + " ";
+    }
+    asked += std::to_string(call.gradients) + "; ";
+    return call.backend != Backend::cudnn_attention;
+  };
+  EXPECT_EQ(
+      offered("f16[2,4,99,36] f16[2,2,99,36] f16[2,2,99,36] bool[4,99,99] gradients=3", platform),
+      "efficient ");
+  EXPECT_EQ(asked,
+            "f16[2,4,99,40] f16[2,2,99,40] f16[2,2,99,40] f16[1,4,99,99]:[41184,10296,104,1] 3; "
+            "f16[2,4,99,40] f16[2,4,99,40] f16[2,4,99,40] f16[1,4,99,99]:[41184,10296,104,1] 3; ");
+}
+
+TEST(AttentionCases, CudnnIsNotOfferedWhereLowScoresGiveNan) {
+  for (const std::string& operands : {thrice("bf16[16,16,704,36] ") + "none stock=1",
+                                      thrice("bf16[16,16,704,64] ") + "none stock=1",
+                                      thrice("bf16[16,16,704,64] ") + "bool[704,704] stock=2"}) {
+    EXPECT_FALSE(offers_cudnn(operands + " gradients=3", 91900, 90)) << operands;
+    EXPECT_FALSE(offers_cudnn(operands + " gradients=3", 92501, 80)) << operands;
+    EXPECT_TRUE(offers_cudnn(operands + " gradients=3", 92600, 90)) << operands;
+    EXPECT_TRUE(offers_cudnn(operands, 91900, 90)) << operands;
+  }
+  EXPECT_TRUE(offers_cudnn(thrice("bf16[16,16,768,36] ") + "none stock=1 gradients=3", 91900, 90));
+}
+
+TEST(AttentionCases, CudnnIsNotOfferedWhereOneQueryGoesWrong) {
+  const std::string text = "bf16[2,8,1,64] bf16[2,8,256,64] bf16[2,8,256,64] none stock=1";
+  for (const int blackwell : {100, 103, 110}) {
+    EXPECT_TRUE(offers_cudnn(text, 91800, blackwell));
+    EXPECT_FALSE(offers_cudnn(text, 91900, blackwell));
+    EXPECT_FALSE(offers_cudnn(text, 92500, blackwell));
+    EXPECT_TRUE(offers_cudnn(text, 92600, blackwell));
+  }
+  EXPECT_TRUE(offers_cudnn(text, 91900, 90));
+  EXPECT_FALSE(offers_cudnn(text + " gradients=3", 92600, 90));
+  EXPECT_FALSE(offers_cudnn(text, 91500, 90));
+}
+
+TEST(AttentionCases, EfficientIsNotOfferedWhereItMisplacesTheMask) {
+  const auto with_queries = [](const std::string& count) {
+    const std::string shared = "bf16[1,8,128,64]:[8192,0,64,1] ";
+    return offered("bf16[1,8," + count + ",64] " + shared + shared + "bool[" + count +
+                   ",128] stock=3");
+  };
+  EXPECT_EQ(with_queries("33"), "");
+  EXPECT_EQ(with_queries("34"), "efficient ");
+}
+
+TEST(AttentionCases, ABooleanMaskHidesAsThatTorchDoes) {
+  EXPECT_EQ(Attention::hidden_score(Backend::cudnn_attention, 11), -65504);
+  EXPECT_EQ(Attention::hidden_score(Backend::efficient_attention, 11), -INFINITY);
+  EXPECT_EQ(Attention::hidden_score(Backend::cudnn_attention, 12), -INFINITY);
+  EXPECT_EQ(Attention::hidden_score(Backend::cudnn_attention, 16), -INFINITY);
 }
 
 TEST(AttentionCases, LengthsShareAClass) {

@@ -37,7 +37,8 @@ bool has_default_priorities() {
 bool is_left_to_stock() {
   const at::Context& context = at::globalContext();
   return !has_default_priorities() || context.userEnabledFA3SDP() ||
-         context.deterministicAlgorithms() || c10::impl::dispatch_mode_enabled() ||
+         Attention::has_overridden_backend() || context.deterministicAlgorithms() ||
+         c10::impl::dispatch_mode_enabled() ||
          c10::impl::tls_is_dispatch_key_included(c10::DispatchKey::FuncTorchDynamicLayerBackMode) ||
          torch::autograd::AnomalyMode::is_enabled();
 }
@@ -51,8 +52,8 @@ bool is_plain(const Tensor& tensor, const Tensor& query) {
 }
 
 /// A reentrant checkpoint runs its first pass without a graph, and that must be the same case as
-/// its second. Dropout betrays it, and so does forward-mode AD, which custom functions switch off.
-int gradients_of(std::span<const Tensor* const> inputs, double dropout) {
+/// its second. Custom functions betray it by switching forward-mode AD off.
+int gradients_of(std::span<const Tensor* const> inputs) {
   const c10::AutogradState& state = c10::AutogradState::get_tls_state();
   const auto needs_one = [&](const Tensor* input) {
     return state.get_grad_mode() && input->defined() && input->requires_grad();
@@ -61,7 +62,7 @@ int gradients_of(std::span<const Tensor* const> inputs, double dropout) {
     return 4;
   }
   const bool in_custom_function = !state.get_fw_grad_mode() && !state.get_inference_mode();
-  return dropout > 0 || in_custom_function || std::ranges::any_of(inputs, needs_one) ? 3 : 0;
+  return in_custom_function || std::ranges::any_of(inputs, needs_one) ? 3 : 0;
 }
 
 bool served(const Tensor& query, const Tensor& key, const Tensor& value,
@@ -70,25 +71,27 @@ bool served(const Tensor& query, const Tensor& key, const Tensor& value,
   const auto is_operand = [&](const Tensor& tensor) {
     return is_plain(tensor, query) && tensor.dim() == 4 && tensor.dtype() == query.dtype();
   };
-  if (!wants(c10::DispatchKey::CUDA) || !is_operand(query) || !is_operand(key) ||
+  // Each backend draws a dropout mask of its own. A job that replays a pass from a saved generator
+  // state, as checkpoints and gradient caches do, needs the same backend both times, and only
+  // stock's is sure to be that.
+  if (dropout != 0 || !wants(c10::DispatchKey::CUDA) || !is_operand(query) || !is_operand(key) ||
       !is_operand(value) || (mask && !(is_plain(*mask, query) && mask->dim() >= 2)) ||
       (!may_group && query.size(Attention::kHeads) != key.size(Attention::kHeads)) ||
       is_left_to_stock()) {
     return false;
   }
-  const std::array scalars{scale.value_or(1 / std::sqrt(static_cast<double>(query.size(-1)))),
-                           dropout};
+  const std::array scalars{scale.value_or(1 / std::sqrt(static_cast<double>(query.size(-1))))};
   // Some backends scale their scores after they have hidden them with -∞.
   const auto factor = static_cast<float>(scalars[Attention::kScale]);
-  if (!(factor > 0 && std::isnormal(factor) && dropout >= 0 && dropout < 1)) {
+  if (!(factor > 0 && std::isnormal(factor))) {
     return false;
   }
   const Tensor none;
   const std::array inputs{&query, &key, &value, mask ? &*mask : &none};
   const Attention::Attributes attributes{
       static_cast<int>(causal),
-      static_cast<int>(dropout > 0),
-      gradients_of(inputs, dropout),
+      0,
+      gradients_of(inputs),
       at::cuda::_fused_sdp_choice(query, key, value, mask, dropout, causal, scale, may_group),
       Attention::disabled_backends(),
       Attention::math_mode()};

@@ -4,7 +4,6 @@ import torch
 import torch.nn.functional as F
 from common import DEVICE, report
 from torch.nn.attention import SDPBackend, sdpa_kernel
-from torch.utils.checkpoint import checkpoint
 
 import simmer
 
@@ -51,22 +50,12 @@ def penalty(query, key, value):
     return torch.autograd.grad(result.square().sum(), query, create_graph=True)[0]
 
 
-def check_recomputation():
-    tensors = operands()
-    for reentrant in (True, False):
-        gradients = []
-        for is_checkpointed in (False, True):
-            torch.manual_seed(1)
-            leaves = [tensor.detach().requires_grad_() for tensor in tensors]
-            result = (
-                checkpoint(attend, *leaves, None, 0.5, use_reentrant=reentrant)
-                if is_checkpointed
-                else attend(*leaves, None, 0.5)
-            )
-            result.float().square().sum().backward()
-            gradients.append(torch.stack([leaf.grad for leaf in leaves]))
-        assert_near(*gradients)
-    assert (result - attend(*tensors)).norm() > result.norm() / 4, "nothing was dropped"
+def batched_gradients(query, key, value):
+    result = attend(query, key, value, enable_gqa=True)
+    incoming = torch.stack([result, result.flip(2)]).detach()
+    both = torch.autograd.grad(result, query, incoming, retain_graph=True, is_grads_batched=True)
+    assert_near(both[0][1], torch.autograd.grad(result, query, incoming[1], retain_graph=True)[0])
+    return result
 
 
 def is_replaced(context):
@@ -105,7 +94,7 @@ outcomes = [
     error_of(query, operand(3), operand(3), enable_gqa=True),
 ]
 layouts(grouped, penalty)
-check_recomputation()
+layouts(grouped, batched_gradients)
 order = [SDPBackend.MATH, SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION]
 report(
     outcomes=outcomes,
