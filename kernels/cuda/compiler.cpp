@@ -3,6 +3,7 @@
 #include <c10/util/ScopeExit.h>
 #include <nvrtc.h>
 
+#include <algorithm>
 #include <array>
 #include <stdexcept>
 
@@ -21,6 +22,20 @@ std::string log_of(nvrtcProgram program) {
   std::string log(size, '\0');
   check(nvrtcGetProgramLog(program, log.data()));
   return log;
+}
+
+/// The newest architecture that NVRTC knows and that is not newer than the GPU.
+int nearest_architecture(int capability) {
+  int count = 0;
+  check(nvrtcGetNumSupportedArchs(&count));
+  std::vector<int> ascending(count);
+  check(nvrtcGetSupportedArchs(ascending.data()));
+  const auto newer = std::ranges::upper_bound(ascending, capability);
+  if (newer == ascending.begin()) {
+    throw std::runtime_error(compiler_version() + " cannot compile for a GPU as old as sm_" +
+                             std::to_string(capability));
+  }
+  return *std::prev(newer);
 }
 
 }  // namespace
@@ -42,16 +57,23 @@ std::string compile(const KernelSource& source, int capability) {
                            header_names.data()));
   const auto destroy = c10::make_scope_exit([&] { nvrtcDestroyProgram(&program); });
 
-  const std::string architecture = "--gpu-architecture=sm_" + std::to_string(capability);
-  const std::array options{architecture.c_str(), "--std=c++20", "-default-device"};
+  // Machine code also runs on the later GPUs of its major version. For others the driver compiles
+  // PTX as it loads the kernel.
+  const int nearest = nearest_architecture(capability);
+  const bool is_ptx = nearest / 10 != capability / 10;
+  const std::string architecture =
+      std::string("--gpu-architecture=") + (is_ptx ? "compute_" : "sm_") + std::to_string(nearest);
+  // The stack limit is the whole process's, and a child that the job starts would inherit it.
+  const std::array options{architecture.c_str(), "--std=c++20", "-default-device",
+                           "--modify-stack-limit=false"};
   if (nvrtcCompileProgram(program, options.size(), options.data()) != NVRTC_SUCCESS) {
     throw std::runtime_error("cannot compile " + source.entry + ": " + log_of(program));
   }
   std::size_t size = 0;
-  check(nvrtcGetCUBINSize(program, &size));
-  std::string cubin(size, '\0');
-  check(nvrtcGetCUBIN(program, cubin.data()));
-  return cubin;
+  check((is_ptx ? nvrtcGetPTXSize : nvrtcGetCUBINSize)(program, &size));
+  std::string code(size, '\0');
+  check((is_ptx ? nvrtcGetPTX : nvrtcGetCUBIN)(program, code.data()));
+  return code;
 }
 
 std::string compiler_version() {
