@@ -28,6 +28,7 @@ set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 include(cmake/Dependencies.cmake)
 include(cmake/OptionalCuda.cmake)
 include(cmake/Layers.cmake)
+include(cmake/Fingerprints.cmake)
 include(cmake/Precompile.cmake)
 
 foreach(folder references kernels model cache tuner runtime tools tools/doctor)

@@ -7,7 +7,7 @@ endif()
 
 file(GLOB_RECURSE device_sources CONFIGURE_DEPENDS *.cu *.cuh)
 simmer_embed(simmer_kernels ${device_sources})
-simmer_hash_families(simmer_kernels SHARED cuda)
+simmer_hash_families(simmer_kernels)
 
 # Eigen picks its instructions when it is compiled. Renaming its namespace keeps the linker from
 # mixing this file's templates with the baseline ones of the cost model.
