@@ -5,6 +5,8 @@ import re
 import sys
 from pathlib import Path
 
+import pytest
+
 ROOT = Path(__file__).parents[2]
 
 
@@ -28,6 +30,28 @@ def test_damaged_timings_are_refused_with_their_line(shell, build):
     (shell.folder / "timings").write_text('{"op": "mm"}\n')
     result = shell.run(build / "bin/simmer_costs", "fit", "timings", status=1)
     assert "timings:1: " in result.stderr
+
+
+def test_untouched_timings_count_only_where_they_are_new_and_can_fail(shell, build):
+    if not json.loads((build / "lib/simmer/build.json").read_text())["cuda"]:
+        pytest.skip("the timings are of GPU candidates, which a CPU-only build lacks")
+    lines = (ROOT / "model/timings/matmul.jsonl").read_text().splitlines(keepends=True)
+    (shell.folder / "known").write_text("".join(lines[:30]))
+
+    def evaluate(lines, status):
+        (shell.folder / "new").write_text("".join(lines))
+        command = build / "bin/simmer_costs", "evaluate", "--shipped", "--untouched=new", "known"
+        result = shell.run(*command, status=status)
+        return result.stdout + result.stderr
+
+    def where_stock_is_best(line):
+        timed = json.loads(line)
+        timed["offered"][0][1:3] = 0.1, 0.1
+        return json.dumps(timed) + "\n"
+
+    assert re.search(r"^all +40 \|", evaluate(lines[20:70], 0), re.M)
+    assert "no new case" in evaluate(lines[:30], 1)
+    assert "FAILED: faster than stock" in evaluate(map(where_stock_is_best, lines[30:70]), 1)
 
 
 def test_the_committed_timings_are_of_the_generated_cases(shell):

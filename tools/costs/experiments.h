@@ -16,6 +16,9 @@ void replay(const Timings& timings, Checklist& checklist);
 /// First picks with the shipped prior, which is a fair test only on cases that it was not fitted
 /// on.
 void try_shipped_prior(const Timings& timings, Checklist& checklist);
+/// First picks with the shipped prior, on the cases that are not among the `known` ones: those that
+/// the prior was fitted on, and the model's constants chosen by.
+void try_untouched(const Timings& untouched, const Timings& known, Checklist& checklist);
 /// How long predictions take on this host, for the cases of one family.
 void time_predictions(const Timings& timings, const Cases& cases);
 

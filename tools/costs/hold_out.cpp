@@ -90,19 +90,19 @@ void print_row(const std::string& name, const Outcome& outcome) {
   std::cout << " |" << outcome.search.text() << std::endl;
 }
 
+/// The baseline lies just under what the model does on these timings, on which its constants were
+/// chosen. It catches a regression, and says nothing of how good the model is.
 void judge(const Outcome& outcome, Checklist& checklist) {
   const Score& model = outcome.picks[kModel];
   const SearchScore& search = outcome.search;
-  Checklist::aim("97% of the best candidate's speed", model.of_best() >= 0.97);
-  Checklist::aim("99% of exhaustive search with a quarter of its timings",
-                 search.of_exhaustive() >= 0.99 && search.of_candidates() <= 0.25);
   checklist.require("ahead of the nearest shape and of one best for all",
                     model.of_best() > std::max(outcome.picks[kNearest].of_best(),
                                                outcome.picks[kOneForAll].of_best()));
-  checklist.require("90% of the best candidate's speed", model.of_best() >= 0.9);
-  checklist.require("70% of its gain over stock", model.of_gain() >= 0.7);
-  checklist.require("at most 1% of cases harmed", model.harmed() <= 0.01);
-  checklist.require("99% of exhaustive search with 55% of the alternatives",
+  checklist.require("regression baseline: 90% of the best candidate's speed",
+                    model.of_best() >= 0.9);
+  checklist.require("regression baseline: 70% of its gain over stock", model.of_gain() >= 0.7);
+  checklist.require("regression baseline: at most 1% of cases harmed", model.harmed() <= 0.01);
+  checklist.require("regression baseline: 99% of exhaustive search with 55% of the alternatives",
                     search.of_exhaustive() >= 0.99 && search.of_alternatives() <= 0.55);
 }
 

@@ -2,6 +2,7 @@
 
 #include <CLI/CLI.hpp>
 #include <iostream>
+#include <memory>
 
 #include "tools/costs/experiments.h"
 
@@ -10,7 +11,7 @@ namespace {
 
 constexpr int kUsageError = 2;
 
-int evaluate(const Timings& timings, bool only_shipped) {
+int evaluate(const Timings& timings, const Timings* untouched, bool only_shipped) {
   std::cout
       << "A pick's figures are percentages: of the best candidate's speed, of its gain over "
          "stock, and of cases\nmore than 5% slower than stock. The search's are of exhaustive "
@@ -22,6 +23,9 @@ int evaluate(const Timings& timings, bool only_shipped) {
     replay(timings, checklist);
   }
   try_shipped_prior(timings, checklist);
+  if (untouched != nullptr) {
+    try_untouched(*untouched, timings, checklist);
+  }
   return checklist.is_met() ? 0 : 1;
 }
 
@@ -35,6 +39,9 @@ int run(int argc, char** argv) {
   judge->add_flag("--shipped", only_shipped, "Try only the shipped prior");
   bool only_device = false;
   judge->add_flag("--device-time", only_device, "Rank as if launches took the host no time");
+  std::string untouched_path;
+  judge->add_option("--untouched", untouched_path, "Timings that nothing was fitted or chosen on")
+      ->check(CLI::ExistingFile);
   std::vector<std::string> paths;
   for (CLI::App* command : {fit, judge, speed}) {
     command->add_option("TIMINGS", paths)->required()->check(CLI::ExistingFile);
@@ -45,12 +52,16 @@ int run(int argc, char** argv) {
     return app.exit(error) == 0 ? 0 : kUsageError;
   }
 
-  const Timings timings(paths, only_device ? Clocks::kDevice : Clocks::kDeviceAndHost);
+  const Clocks clocks = only_device ? Clocks::kDevice : Clocks::kDeviceAndHost;
+  const Timings timings(paths, clocks);
   if (timings.families().empty()) {
     throw std::runtime_error("the files hold no timings");
   }
   if (judge->parsed()) {
-    return evaluate(timings, only_shipped);
+    const auto untouched = untouched_path.empty()
+                               ? nullptr
+                               : std::make_unique<Timings>(std::vector{untouched_path}, clocks);
+    return evaluate(timings, untouched.get(), only_shipped);
   }
   for (const auto& [family, cases] : timings.families()) {
     if (fit->parsed()) {

@@ -1,5 +1,8 @@
+#include <array>
 #include <iomanip>
 #include <iostream>
+#include <set>
+#include <stdexcept>
 
 #include "tools/costs/experiments.h"
 #include "tools/costs/pickers.h"
@@ -8,7 +11,7 @@ namespace simmer::costs {
 namespace {
 
 constexpr std::size_t kCasesToLearn = 100;
-constexpr double kRequiredGain = 0.4;
+constexpr double kBaselineGain = 0.4;
 
 /// Fitted on a GPU where every gain over stock is a loss, and every loss a gain. It sees none of
 /// the cases that are the test, or turning it round would give their answers away.
@@ -54,7 +57,6 @@ bool suits_features(const model::Prior& prior, const Timings& timings, const Tim
 void replay(const Timings& timings, Checklist& checklist) {
   std::cout << "\nafter 100 cases      cases |      no prior     |  ..., updates off |"
                "    wrong prior    |  ..., updates off\n";
-  bool reaches_aim = true;
   bool needs_updates = true;
   for (const auto& [family, cases] : timings.families()) {
     if (cases.size() <= kCasesToLearn) {
@@ -65,14 +67,13 @@ void replay(const Timings& timings, Checklist& checklist) {
       const Score learned = after_learning({timings, prior}, cases, true);
       const Score frozen = after_learning({timings, prior}, cases, false);
       std::cout << " |" << learned.text() << " |" << frozen.text();
-      reaches_aim = reaches_aim && learned.of_best() >= 0.95;
       needs_updates =
-          needs_updates && learned.of_gain() >= kRequiredGain && frozen.of_gain() < kRequiredGain;
+          needs_updates && learned.of_gain() >= kBaselineGain && frozen.of_gain() < kBaselineGain;
     }
     std::cout << '\n';
   }
-  Checklist::aim("95% of the best speed after 100 cases", reaches_aim);
-  checklist.require("40% of the best gain with updates, and not without", needs_updates);
+  checklist.require("regression baseline: 40% of the best gain with updates, and not without",
+                    needs_updates);
 }
 
 void try_shipped_prior(const Timings& timings, Checklist& checklist) {
@@ -94,6 +95,48 @@ void try_shipped_prior(const Timings& timings, Checklist& checklist) {
     suits = suits && suits_features(*model::Prior::hopper(), timings, *cases.front());
   }
   checklist.require("the shipped prior suits the features of every family", suits);
+}
+
+void try_untouched(const Timings& untouched, const Timings& known, Checklist& checklist) {
+  std::set<std::string> seen;
+  const std::map<std::string, Cases> known_families = known.families();
+  for (const auto& [family, cases] : known_families) {
+    for (const TimedCase* timed : cases) {
+      seen.insert(timed->c.op->name() + " " + timed->c.text());
+    }
+  }
+  std::cout << "\nuntouched            cases |   shipped prior   |  one best for all\n";
+  std::array<Score, 2> totals;
+  for (const auto& [family, cases] : untouched.families()) {
+    if (!known_families.contains(family)) {
+      continue;  // it has no prior
+    }
+    ModelPicker picker(untouched, model::Prior::hopper());
+    const tuner::Candidate one_for_all = best_for_all(known_families.at(family));
+    std::array<Score, 2> scores;
+    for (const TimedCase* timed : cases) {
+      if (!seen.contains(timed->c.op->name() + " " + timed->c.text())) {
+        picker.trust_defaults(*timed);
+        const std::array picks{picker.pick(*timed), pick_if_timed(one_for_all, *timed)};
+        for (std::size_t i = 0; i < picks.size(); ++i) {
+          scores[i].add(*timed, picks[i]);
+          totals[i].add(*timed, picks[i]);
+        }
+        picker.trust_winners(*timed);
+      }
+    }
+    if (scores[0].cases() > 0) {
+      print_name(family, scores[0].cases());
+      std::cout << " |" << scores[0].text() << " |" << scores[1].text() << '\n';
+    }
+  }
+  if (totals[0].cases() == 0) {
+    throw std::runtime_error("the untouched timings have no new case of a family with a prior");
+  }
+  print_name("all", totals[0].cases());
+  std::cout << " |" << totals[0].text() << " |" << totals[1].text() << '\n';
+  // No figure: one that was set after a look at these timings would spend them.
+  checklist.require("faster than stock on untouched cases", totals[0].speedup() > 1);
 }
 
 }  // namespace simmer::costs

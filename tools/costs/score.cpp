@@ -16,6 +16,8 @@ void Score::add(const TimedCase& timed, std::size_t picked) {
   best_log_speedup_ += std::log(stock_us / timed.cost_us(timed.best(timed.results.size())));
 }
 
+double Score::speedup() const { return std::exp(log_speedup_ / cases_); }
+
 double Score::of_best() const { return std::exp((log_speedup_ - best_log_speedup_) / cases_); }
 
 double Score::of_gain() const {
@@ -36,12 +38,8 @@ std::string percent(double share) {
   return text.str();
 }
 
-void Checklist::aim(const std::string& what, bool is_reached) {
-  std::cout << (is_reached ? "  aim reached:        " : "  aim NOT REACHED:    ") << what << '\n';
-}
-
 void Checklist::require(const std::string& what, bool is_met) {
-  std::cout << (is_met ? "  requirement met:    " : "  requirement FAILED: ") << what << '\n';
+  std::cout << (is_met ? "  ok:     " : "  FAILED: ") << what << '\n';
   is_met_ = is_met_ && is_met;
 }
 

@@ -13,6 +13,8 @@ class Score {
   void add(const TimedCase& timed, std::size_t picked);
 
   int cases() const { return cases_; }
+  /// Of the picks over stock.
+  double speedup() const;
   /// The picks' speed as a share of the best candidates'.
   double of_best() const;
   /// The picks' gain over stock as a share of the best candidates'.
@@ -32,11 +34,9 @@ class Score {
 /// Six characters wide.
 std::string percent(double share);
 
-/// Prints each item with its outcome. Aims say where the model should get to; requirements hold it
-/// to where it has got, and only they can fail a run.
+/// Prints each item with its outcome. One that is not met fails the run.
 class Checklist {
  public:
-  static void aim(const std::string& what, bool is_reached);
   void require(const std::string& what, bool is_met);
   bool is_met() const { return is_met_; }
 
