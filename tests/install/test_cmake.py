@@ -1,6 +1,5 @@
 """`cmake --install`, and the three ways in which a CMake project gets simmer::simmer."""
 
-import os
 import shutil
 import sys
 
@@ -13,6 +12,7 @@ from installing import (
     other_python,
     run_build,
 )
+from reusing_compiler import take_notes
 from shell import PRODUCT_OUTPUT, PYTHON_PRODUCT
 from torch_paths import TORCH_DIR
 
@@ -35,9 +35,11 @@ def consumer(shell):
     assert headers
     (project / "headers.cpp").write_text("".join(f"#include <simmer/{h.name}>\n" for h in headers))
 
-    def configure(way, *options):
+    def configure(way, *options, **variables):
         given = (f"-DWAY={way}", f"-DTORCH_DIR={TORCH_DIR}", *options)
-        run_build("cmake", "-G", "Ninja", "-S", project, "-B", project / "build", *given)
+        run_build(
+            "cmake", "-G", "Ninja", "-S", project, "-B", project / "build", *given, **variables
+        )
         return project / "build"
 
     return configure
@@ -96,11 +98,10 @@ def test_a_subproject_is_optimised_and_leaves_its_parent_alone(consumer, subproj
         assert "CMAKE_BUILD_TYPE:STRING=\n" in (folder / "CMakeCache.txt").read_text()
 
 
-def test_fetch_content_and_add_subdirectory(shell, consumer, subproject_options):
-    if os.environ.get("SIMMER_TEST_SUBPROJECT") != "1":
-        pytest.skip("compiles all of Simmer once more; set SIMMER_TEST_SUBPROJECT=1")
+def test_fetch_content_and_add_subdirectory(shell, build, consumer, subproject_options):
+    reuse = take_notes(build, shell.folder / "notes")
     for way in ("FetchContent", "add_subdirectory"):
-        folder = consumer(way, *subproject_options)
+        folder = consumer(way, *subproject_options, **reuse)
         assert_builds_and_is_served(shell, folder)
         (folder / "train").unlink()
     assert shell.intercepted_calls() == [1, 1]

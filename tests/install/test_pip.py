@@ -15,6 +15,7 @@ from installing import (
     other_python,
     run_build,
 )
+from reusing_compiler import logged, take_notes
 from shell import PRODUCT_OUTPUT, PYTHON_PRODUCT
 from torch_paths import TORCH_PACKAGE
 
@@ -44,11 +45,10 @@ class Environment:
             if not entry.name.startswith(own) and not (self.packages / entry.name).exists():
                 (self.packages / entry.name).symlink_to(entry)
 
-    def pip_install(self, *arguments):
+    def pip_install(self, *arguments, **variables):
         # --no-deps, or a wrong requirement would make pip delete files behind the links.
         command = (self.python, "-m", "pip", "install", "--no-deps", *arguments)
-        # Packaging is what is tested here, and optimising would take much of the build's time.
-        run_build(*command, SKBUILD_CMAKE_BUILD_TYPE="Unoptimised")
+        run_build(*command, **variables)
 
 
 @pytest.fixture(scope="module")
@@ -57,12 +57,14 @@ def folder(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def from_git(folder):
+def from_git(folder, build):
     commit = make_repository(folder / "repository")
     environment = Environment(folder / "first/.venv", TORCH_PACKAGE.parent)
     # pip keeps the wheel that it builds from a fixed commit.
     url = f"git+file://{folder}/repository@{commit}"
-    environment.pip_install(f"--cache-dir={folder}/cache", url)
+    environment.pip_install(
+        f"--cache-dir={folder}/cache", url, **take_notes(build, folder / "notes")
+    )
     shutil.rmtree(folder / "repository")
     return environment
 
@@ -111,6 +113,13 @@ def test_a_wheel_gives_the_command_and_the_package(shell, from_wheel):
     assert_tunes_a_job(shell, from_wheel.simmer, "run", "--", from_wheel.python)
     shutil.rmtree(shell.cache)
     assert_tunes_a_job(shell, from_wheel.python, *IMPORTING)
+
+
+@pytest.mark.usefixtures("wheel")
+def test_a_wheel_is_optimised(folder):
+    ours = [entry for entry in logged(folder / "notes") if entry["name"].startswith("simmer")]
+    assert len(ours) > 100
+    assert [entry["name"] for entry in ours if "-O2" not in entry["options"]] == []
 
 
 def test_a_wheel_serves_a_python_that_it_is_not_installed_in(shell, from_wheel):
