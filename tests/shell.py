@@ -6,6 +6,12 @@ import subprocess
 from pathlib import Path
 
 TIMEOUT_S = 300
+# The settings of Simmer, of the loaders, and of a launcher that may have started the tests.
+HIDDEN = ("SIMMER_", "LD_PRELOAD", "PYTHONPATH", "RANK", "LOCAL_RANK", "WORLD_SIZE")
+HIDDEN += ("SLURM_", "OMPI_COMM_", "MV2_COMM_", "PMI_")
+
+# For SIMMER_PLUGINS. The job then finds its op by `from planted import planted`.
+PLANTED = Path(__file__).with_name("planted.py")
 
 # Both this and programs/product.cpp make one matrix product and print its sum.
 PYTHON_PRODUCT = "print(int(torch.mm(torch.ones(8, 16), torch.ones(16, 4)).sum()))"
@@ -13,19 +19,20 @@ PRODUCT_OUTPUT = "512\n"
 
 
 class Shell:
-    """An environment with an empty cache, and none of the caller's Simmer or loader settings."""
+    """An environment with an empty cache, one thread, and none of the caller's settings."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.cache = folder / "cache"
         self.environment = {
-            name: value
-            for name, value in os.environ.items()
-            if not name.startswith("SIMMER_") and name not in ("LD_PRELOAD", "PYTHONPATH")
+            name: value for name, value in os.environ.items() if not name.startswith(HIDDEN)
         } | {
             "SIMMER_CACHE_DIR": str(self.cache),
             "SIMMER_DEVICES": "cpu",
             "SIMMER_STATS": str(folder / "stats-%p.json"),
+            # A CPU's records are for one number of threads, which the host must not choose.
+            "OMP_NUM_THREADS": "1",
+            "MKL_NUM_THREADS": "1",
         }
 
     def run(

@@ -9,7 +9,6 @@ import torch
 stats = sys.modules["simmer"].stats
 torch.set_num_threads(1)
 torch.manual_seed(0)
-# Stock has no fast 16-bit product on most CPUs.
 model = torch.nn.Sequential(torch.nn.Linear(64, 64), torch.nn.Tanh(), torch.nn.Linear(64, 255))
 model.half()
 optimizer = torch.optim.SGD(model.parameters(), lr=0.1)

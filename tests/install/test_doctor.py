@@ -3,10 +3,10 @@
 import json
 import re
 import sys
-import zlib
 
 import pytest
 import torch
+from bundles import text_of
 from installing import CHECKOUT, assert_tunes_a_job, run_build
 from shell import Shell
 from torch_paths import TORCH_DIR
@@ -44,9 +44,7 @@ def record(simmer, tmp_path_factory):
 
 
 def write_bundle(path, records):
-    texts = [json.dumps(record) for record in records]
-    lines = (f'{{"format":1,"crc32":"{zlib.crc32(t.encode()):08x}","record":{t}}}\n' for t in texts)
-    path.write_text("".join(lines))
+    path.write_text(text_of(records))
     return path
 
 
@@ -142,7 +140,7 @@ def test_a_cache_shows_what_serves_and_what_is_damaged(doctor, shell, record):
         shell.cache / "a.jsonl", [record, other_case(record, 7) | {"torch": "2.0.0"}]
     )
     file.write_text("damaged\n" + file.read_text())
-    checks = doctor(OMP_NUM_THREADS="1")
+    checks = doctor()
     assert "holds 2 records" in facts(checks, "cache")
     assert "50% usable here" in facts(checks, "cache")
     assert "a.jsonl" in facts(checks, "cache", "warning")
@@ -154,11 +152,11 @@ def test_a_bundle_is_held_to_its_threshold(doctor, shell, record):
     bundle = write_bundle(
         shell.folder / "bundle", [record, other_gpu(record), other_case(record, 8), *stale]
     )
-    checks = doctor("--bundle", bundle, status=1, OMP_NUM_THREADS="1")
+    checks = doctor("--bundle", bundle, status=1)
     assert "50% usable here: 2 of 4 cases; that is below 90%" in facts(checks, "bundle", "problem")
     assert "torch 2.0.0" in facts(checks, "bundle", "warning")
     assert "NVIDIA A1" in facts(checks, "bundle", "warning")
-    doctor("--bundle", bundle, "--min-share", "50", OMP_NUM_THREADS="1")
+    doctor("--bundle", bundle, "--min-share", "50")
 
 
 @pytest.mark.parametrize("text", [None, "", "no bundle\n"])

@@ -1,21 +1,11 @@
 """An operator's way: tune once, ship a bundle, and look after the cache."""
 
-import json
-import zlib
-
 import pytest
-
-# A CPU's records are for the number of threads that the job has used.
-ONE_THREAD = {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
+from bundles import planted_products, records_in, text_of
 
 
 def edited(bundle, edit):
-    """The bundle's text, with each record changed and its checksum renewed."""
-    texts = (json.dumps(edit(json.loads(line)["record"])) for line in bundle.splitlines())
-    return "".join(
-        f'{{"format":1,"crc32":"{zlib.crc32(text.encode()):08x}","record":{text}}}\n'
-        for text in texts
-    )
+    return text_of(map(edit, records_in(bundle)))
 
 
 def of_an_older_build(record):
@@ -33,13 +23,12 @@ def bundles():
 
 @pytest.fixture
 def bundle(bundles, device, job, shell, simmer):
-    """The text of a real job's tuned records, made once for each device."""
+    """A real job's records with planted winners, as `cache export` writes them; one a device."""
     if device not in bundles:
-        tuned = shell.folder / "tuned"
-        job("train.py", SIMMER_CACHE_DIR=tuned)
-        shell.run(simmer, "cache", "export", "made", SIMMER_CACHE_DIR=tuned)
-        lines = (shell.folder / "made").read_text().splitlines(keepends=True)
-        bundles[device] = "".join(line for line in lines if '"winner"' in line)
+        job("train.py", SIMMER_CACHE_DIR="tuned")
+        (shell.folder / "planted").write_text(text_of(planted_products(shell, simmer, "tuned")))
+        shell.run(simmer, "cache", "export", "made", SIMMER_CACHE_PATH="planted")
+        bundles[device] = (shell.folder / "made").read_text()
     return bundles[device]
 
 
@@ -47,7 +36,7 @@ def test_a_frozen_job_serves_from_a_bundle_alone(bundle, job, shell):
     (shell.folder / "bundle").write_text(bundle)
     stats, stderr = job("train.py", SIMMER_MODE="frozen", SIMMER_CACHE_PATH="bundle")
     assert stats["cases_from_cache"] == len(bundle.splitlines()) > 0
-    assert stats["trials"] == 0
+    assert (stats["trials"], stats["replaced_calls"] > 0) == (0, True)
     assert "simmer" not in stderr
     assert not shell.cache.exists()
 
@@ -97,7 +86,7 @@ def test_prune_drops_only_what_is_surely_stale_unless_told(bundle, shell, simmer
     shell.run(simmer, "cache", "import", "all")
 
     def prune(*options):
-        output = shell.run(simmer, "cache", "prune", *options, **ONE_THREAD).stdout
+        output = shell.run(simmer, "cache", "prune", *options).stdout
         shell.run(simmer, "cache", "export", "left")
         return output, (shell.folder / "left").read_text()
 

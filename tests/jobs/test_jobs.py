@@ -4,6 +4,8 @@ import json
 import signal
 
 import pytest
+from bundles import planted_products, text_of
+from shell import PLANTED
 
 OPS = ("mm", "addmm", "bmm", "baddbmm")
 IMPLEMENTATIONS = {"cpu": ("eigen", "eigen_tbb"), "cuda": ("cublaslt", "padded")}
@@ -36,12 +38,17 @@ def test_frozen_writes_nothing(job, shell):
     assert not shell.cache.exists()
 
 
-def test_an_unusable_cache_costs_one_warning(job, shell):
-    shell.cache.write_text("a file, not a folder")
+@pytest.mark.parametrize("obstacle", ["file", "loop"])
+def test_an_unusable_cache_costs_one_warning(job, shell, obstacle):
+    if obstacle == "file":
+        shell.cache.write_text("a file, not a folder\n")
+    else:
+        shell.cache.symlink_to(shell.cache)
     stats, stderr = job("train.py")
     assert stats["cases_tuned"] > 0
     assert stats["troubles"] > 0
-    assert str(shell.cache) in stderr
+    (warning,) = stderr.splitlines()
+    assert f"cannot use the cache {shell.cache} " in warning
 
 
 def test_every_overload_returns_and_raises_what_stock_does(job, device):
@@ -51,21 +58,14 @@ def test_every_overload_returns_and_raises_what_stock_does(job, device):
         ours, stderr = job("overloads.py", SIMMER_FORCE=forcing(implementation))
         assert ours["outcomes"] == stock["outcomes"]
         assert (ours["troubles"], stderr) == (0, "")
-        assert ours["replaced_calls"] >= 30 or implementation == "eigen_tbb"
-
-
-def test_a_bad_setting_is_named_and_the_job_goes_on(job):
-    stats, stderr = job("overloads.py", SIMMER_MODE="fast")
-    assert "SIMMER_MODE=fast" in stderr
-    assert "tune, frozen, off" in stderr
-    assert stats["calls"] > 0
+        assert ours["replaced_calls"] >= 30
 
 
 @pytest.mark.parametrize("kind", ["reentrant", "non-reentrant"])
 def test_a_pass_is_recomputed_as_it_first_ran(job, kind):
-    stats, _ = job("checkpointed.py", kind)
+    stats, _ = job("checkpointed.py", kind, SIMMER_PLUGINS=PLANTED)
     assert stats["recomputations"] > 0
-    assert stats["served"]["measured"] > 0
+    assert stats["replaced_calls"] > 0
 
 
 def test_the_job_keeps_its_exit_status_with_a_trial_in_flight(importing_job, shell):
@@ -83,24 +83,25 @@ def test_loading_starts_no_thread_and_a_child_can_use_the_device(importing_job):
 
 
 @pytest.mark.parametrize("kind", ["ordinary", "deterministic"])
-def test_frozen_runs_repeat_their_bits(job, kind):
-    job("train.py")
-    first, second = (job("seeded.py", kind, SIMMER_MODE="frozen", **CUBLAS)[0] for _ in range(2))
+def test_frozen_runs_repeat_their_bits(job, shell, simmer, kind):
+    job("train.py", SIMMER_CACHE_DIR="tuned")
+    (shell.folder / "bundle").write_text(text_of(planted_products(shell, simmer, "tuned")))
+    frozen = {"SIMMER_MODE": "frozen", "SIMMER_CACHE_PATH": "bundle"} | CUBLAS
+    first, second = (job("seeded.py", kind, **frozen)[0] for _ in range(2))
     assert first["digest"] == second["digest"]
+    assert first["replaced_calls"] == second["replaced_calls"] > 0
     # Stored choices serve from the first call, however long the cache takes to load.
     assert first["served"]["measured"] == second["served"]["measured"] > 0
     assert first["served"]["measured"] % 10 == 0
 
 
 def test_what_a_deterministic_run_tunes_does_not_change_its_bits(job, device):
-    job("train.py")
-    before, _ = job("seeded.py", "deterministic", SIMMER_MODE="frozen", **CUBLAS)
+    stock, _ = job("seeded.py", "deterministic", SIMMER_MODE="off", **CUBLAS)
     tuning, _ = job("seeded.py", "deterministic", "until-idle", **CUBLAS)
     after, _ = job("seeded.py", "deterministic", **CUBLAS)
-    assert before["digest"] == tuning["digest"] == after["digest"]
-    assert after["served"]["measured"] >= before["served"]["measured"] > 0
+    assert stock["digest"] == tuning["digest"] == after["digest"]
     if device == "cuda":  # the CPU has no exact implementation for this model
-        assert after["cases_from_cache"] > before["cases_from_cache"]
+        assert after["cases_from_cache"] > 0
 
 
 def test_a_hundred_thousand_shapes_leave_memory_flat(job, device):

@@ -2,7 +2,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from shell import Shell
+from shell import PLANTED, Shell
 
 
 @pytest.fixture(scope="session", params=["cpu", "cuda"])
@@ -13,6 +13,5 @@ def tuned(request, simmer, tmp_path_factory):
     shell = Shell(tmp_path_factory.mktemp("tuned"))
     job = sys.executable, Path(__file__).parent / "product.py", request.param
     settings = {"SIMMER_DEVICES": request.param, "SIMMER_BUDGET": "100", "SIMMER_LOG": "info"}
-    # A CPU's records are for one number of threads.
-    shell.environment["OMP_NUM_THREADS"] = "1"
+    settings["SIMMER_PLUGINS"] = PLANTED
     return shell, shell.run(simmer, "run", "--", *job, **settings).stderr

@@ -1,7 +1,6 @@
 """Caches written from docs/cache.md alone."""
 
-import json
-import zlib
+from bundles import text_of
 
 H100 = {"name": "NVIDIA H100", "capability": 90, "processors": 132}
 A100 = {"name": "NVIDIA A100", "capability": 80, "processors": 108}
@@ -28,8 +27,4 @@ def record(op, case, stock_us, winner="stock", us=None, losers=(), **fields):
 
 def fill_cache(shell, records):
     shell.cache.mkdir(exist_ok=True)
-    with (shell.cache / "made-up.jsonl").open("w") as file:
-        for text in map(json.dumps, records):
-            file.write(
-                f'{{"format":1,"crc32":"{zlib.crc32(text.encode()):08x}","record":{text}}}\n'
-            )
+    (shell.cache / "made-up.jsonl").write_text(text_of(records))

@@ -1,24 +1,30 @@
-"""Repeats two products that Simmer speeds up, until the tuner rests. A third comes only once."""
+"""Repeats two products and two planted ops until the tuner rests. A third product comes once."""
 
 import sys
 import time
 
 import torch
+from planted import planted
 
 import simmer
 
 device = sys.argv[1]
-# Stock has no fast 16-bit product on most CPUs, and none for such a width on a GPU.
 rows, inner, columns = (4096, 512, 8191) if device == "cuda" else (96, 64, 255)
-torch.set_num_threads(1)
 a = torch.randn(rows, inner, device=device, dtype=torch.float16)
 b = torch.randn(inner, columns, device=device, dtype=torch.float16)
 taller = torch.cat([a, a])
+short, long = (torch.randn(size, device=device) for size in (2048, 4096))
+
+
+def step():
+    for result in torch.mm(a, b), torch.mm(taller, b), planted(short), planted(long):
+        result.cpu()
+    time.sleep(0.005)
+
 
 torch.bmm(a[None, :7], b[None])
 deadline = time.monotonic() + 120
-while not ((stats := simmer.stats())["tuning_idle"] and stats["cases_tuned"] >= 2):
+while not ((stats := simmer.stats())["tuning_idle"] and stats["cases_tuned"] >= 4):
     assert time.monotonic() < deadline, stats
-    torch.mm(a, b).cpu()
-    torch.mm(taller, b).cpu()
-    time.sleep(0.005)
+    step()
+step()

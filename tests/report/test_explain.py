@@ -2,6 +2,7 @@
 
 import json
 
+from bundles import with_planted_winner
 from made_up import fill_cache, finding, record
 
 
@@ -10,18 +11,21 @@ def explain(shell, simmer, *arguments):
 
 
 def test_a_tuned_case_is_current_and_has_its_figures(tuned, simmer):
-    # The model predicts from the second case of a class on.
-    _, case = sorted(explain(tuned[0], simmer, "mm"), key=lambda case: case["time"])
+    case = explain(tuned[0], simmer, "mm")[0]
     assert (case["status"], case["why"], case["for_this_machine"]) == ("current", "", True)
     assert case["flops"] > case["bytes"] > case["floor_us"] > 0
-    passed = [one for one in case["findings"][1:] if one["verdict"] == "passed"]
-    assert passed
-    for one in passed:
-        assert min(one["predicted_us"], one["device_us"], one["error_to_limit"]) > 0
+
+
+def test_a_winner_has_its_figures(tuned, simmer):
+    # The model predicts from the second case of a class on.
+    _, case = sorted(explain(tuned[0], simmer, "planted"), key=lambda case: case["time"])
+    _, winner = case["findings"]
+    assert (case["winner"], winner["verdict"]) == ("once", "passed")
+    assert min(winner["predicted_us"], winner["device_us"], winner["error_to_limit"]) > 0
 
 
 def test_stale_and_missing_records_say_why(tuned, shell, simmer):
-    real = explain(tuned[0], simmer, "mm")[0]
+    real = with_planted_winner(explain(tuned[0], simmer, "mm")[0])
     changed = [one | {"fingerprint": "old"} for one in real["findings"]]
     fill_cache(
         shell,

@@ -18,7 +18,7 @@ def test_a_job_says_what_it_saved_and_what_stayed_on_stock(tuned):
     assert all(line.startswith("simmer: ") for line in log.splitlines())
     assert re.search(r"^simmer: tuned \d+ cases?, none waiting; so far it cost ", log, re.M)
     assert re.search(r"^simmer: saved an estimated [\d.]+ [mu]?s ", log, re.M)
-    assert re.search(r" mm +\d+ of \d+ calls by (eigen|padded)", log)
+    assert re.search(r" planted +\d+ of \d+ calls by once", log)
     assert f"of {stats['cases_seen']} cases, {stats['cases_tuned']} tuned in this run" in log
     assert "simmer: rejected no candidate" in log
     assert re.search(r"cases? of .*\bbmm\b.*: called too seldom", log)
@@ -36,6 +36,8 @@ def job(simmer, build):
         ({"RANK": "0", "LOCAL_RANK": "0", "SLURM_PROCID": "3"}, True),
         ({"RANK": "8", "LOCAL_RANK": "0"}, False),
         ({"SLURM_PROCID": "1"}, False),
+        ({"OMPI_COMM_WORLD_RANK": "8", "LOCAL_RANK": "0", "SLURM_PROCID": "0"}, False),
+        ({"PMI_RANK": "1", "SLURM_PROCID": "0"}, False),
         ({"RANK": "1", "SIMMER_LOG": "debug"}, True),
     ],
 )

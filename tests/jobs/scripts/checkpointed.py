@@ -5,6 +5,7 @@ import sys
 
 import torch
 from common import loss_of, make_batch, make_model, repeat, report
+from planted import planted
 from torch.utils.checkpoint import checkpoint
 
 from simmer import stats
@@ -20,12 +21,12 @@ def forward():
     def region(batch):
         global recomputations
         before = stats()["replaced_calls"]
-        logits = model(batch)
+        logits, factor = model(batch), planted(batch[:8].float())
         runs.append((stats()["replaced_calls"] - before, logits.detach().clone()))
         assert runs[0][0] == runs[-1][0], "another implementation recomputed the pass"
         assert torch.equal(runs[0][1], runs[-1][1])
         recomputations += len(runs) - 1
-        return loss_of(logits)
+        return loss_of(logits) + factor.mean()
 
     batch = make_batch().requires_grad_()
     in_flight.append(checkpoint(region, batch, use_reentrant=sys.argv[2] == "reentrant"))

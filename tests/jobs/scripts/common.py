@@ -1,4 +1,4 @@
-"""A small model with a misaligned output layer, which Simmer can speed up on either device."""
+"""A small model whose products have candidates on either device. Any of them may win."""
 
 import json
 import sys
@@ -10,7 +10,6 @@ import simmer
 
 DEVICE = sys.argv[1]
 ROWS, WIDTH, CLASSES = (4096, 512, 8191) if DEVICE == "cuda" else (96, 64, 255)
-# Stock has no fast 16-bit product on most CPUs.
 DTYPE = torch.bfloat16 if DEVICE == "cuda" else torch.float16
 
 if DEVICE == "cpu":

@@ -6,6 +6,7 @@ import torch
 from common import DEVICE, report
 
 torch.manual_seed(0)
+torch.set_num_threads(2)  # eigen_tbb takes no case with fewer
 
 
 def integers(*sizes, dtype):
