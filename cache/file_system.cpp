@@ -113,6 +113,11 @@ void FileSystem::append(const fs::path& file, std::string_view bytes) {
         checked([&] { return ::write(output.descriptor(), bytes.data(), bytes.size()); })));
   }
   output.close();
+  // An NFS client answers from its cache of names until their folder is opened.
+  if (const int folder = ::open(file.parent_path().c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+      folder >= 0) {
+    ::close(folder);
+  }
   checked([&] { return ::access(file.c_str(), F_OK); });
 }
 

@@ -7,6 +7,8 @@
 #include <system_error>
 #include <utility>
 
+#include "cache/wording.h"
+
 namespace simmer::cache {
 namespace {
 
@@ -39,7 +41,7 @@ void Journal::load() {
     }
   } catch (const std::system_error& error) {
     if (!is_missing(error) && !has_code(error, std::errc::not_a_directory)) {
-      on_trouble_("cannot read the notes of earlier trials: " + std::string(error.what()));
+      on_trouble_(unusable_text(folder_.parent_path(), cause_of(error)));
     }
   }
 }
@@ -106,9 +108,7 @@ void Journal::write(const std::string& text, bool is_new) {
     file_system_->append(open_note_, text);
   } catch (const std::system_error& error) {
     remove_if_possible(std::exchange(open_note_, {}));
-    folder_.clear();
-    on_trouble_("trials are not noted, so a candidate that crashes will crash again: " +
-                std::string(error.what()));
+    on_trouble_(unusable_text(std::exchange(folder_, {}).parent_path(), cause_of(error)));
   }
 }
 

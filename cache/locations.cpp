@@ -5,10 +5,11 @@
 #include <cstdlib>
 #include <limits>
 #include <optional>
-#include <sstream>
 #include <stdexcept>
 #include <system_error>
 #include <utility>
+
+#include "cache/environment.h"
 
 namespace simmer::cache {
 namespace {
@@ -18,11 +19,6 @@ namespace fs = std::filesystem;
 constexpr std::string_view kPrefixes = "KMGT";
 constexpr double kLeastLimitBytes = 1024;
 
-std::string variable(const char* name) {
-  const char* value = std::getenv(name);
-  return value == nullptr ? "" : value;
-}
-
 /// The job may change its working folder before the cache is read or written.
 fs::path anchored(const fs::path& path) {
   std::error_code error;
@@ -31,14 +27,16 @@ fs::path anchored(const fs::path& path) {
 }
 
 fs::path writable_location() {
-  if (const fs::path chosen = variable("SIMMER_CACHE_DIR"); !chosen.empty()) {
-    return anchored(chosen);
+  if (const fs::path chosen = typed_path(std::getenv("SIMMER_CACHE_DIR")); !chosen.empty()) {
+    const bool lacks_home =
+        *chosen.begin() == "~" || *chosen.begin() == "$HOME" || *chosen.begin() == "${HOME}";
+    return lacks_home ? fs::path() : anchored(chosen);
   }
   // The XDG specification says to ignore a relative path.
-  if (const fs::path caches = variable("XDG_CACHE_HOME"); caches.is_absolute()) {
+  if (const fs::path caches = typed_path(std::getenv("XDG_CACHE_HOME")); caches.is_absolute()) {
     return caches / "simmer";
   }
-  if (const fs::path home = variable("HOME"); home.is_absolute()) {
+  if (const fs::path home = unquoted(std::getenv("HOME")); home.is_absolute()) {
     return home / ".cache" / "simmer";
   }
   return {};
@@ -73,13 +71,10 @@ std::optional<std::uint64_t> parse_limit(const std::string& given) {
 
 Locations locations_from_environment() {
   Locations locations{.writable = writable_location()};
-  std::istringstream entries(variable("SIMMER_CACHE_PATH"));
-  for (std::string entry; std::getline(entries, entry, ':');) {
-    if (!entry.empty()) {
-      locations.read_only.push_back(anchored(entry));
-    }
+  for (const fs::path& entry : typed_paths(std::getenv("SIMMER_CACHE_PATH"))) {
+    locations.read_only.push_back(anchored(entry));
   }
-  if (const std::string limit = variable("SIMMER_CACHE_LIMIT"); !limit.empty()) {
+  if (const std::string limit(unquoted(std::getenv("SIMMER_CACHE_LIMIT"))); !limit.empty()) {
     const std::optional<std::uint64_t> bytes = parse_limit(limit);
     // The default in place of a mistyped larger limit would evict records.
     locations.limit_bytes = bytes.value_or(std::numeric_limits<std::uint64_t>::max());

@@ -9,6 +9,7 @@
 #include "cache/file_names.h"
 #include "cache/line.h"
 #include "cache/merger.h"
+#include "cache/printable.h"
 #include "cache/untuned.h"
 #include "cache/wording.h"
 
@@ -69,6 +70,11 @@ void Store::read(const fs::path& location, Bookmarks* bookmarks, const RecordHan
   const Visitor visitor{
       [&](const Place&, Record record) { on_record(location, std::move(record)); },
       [&](const Place& place, const std::string& cause) {
+        if (place.file == locations_.writable) {
+          report(Trouble::kUnwritable,
+                 unusable_text(place.file, std::generic_category().message(ENOTDIR)));
+          return;
+        }
         report(Trouble::kDamaged, "skipping damaged cache records, the first at " + place.text() +
                                       " (" + cause + "); `simmer cache verify` names them all");
       },
@@ -78,6 +84,10 @@ void Store::read(const fs::path& location, Bookmarks* bookmarks, const RecordHan
                                           place.text() + "; upgrade Simmer to use them");
       },
       [&](const fs::path& path, const std::string& cause) {
+        if (path == locations_.writable) {
+          report(Trouble::kUnwritable, unusable_text(path, cause));
+          return;
+        }
         report(Trouble::kUnreadable, "cannot read the cache " + path.string() + " (" + cause + ")");
       }};
   try {
@@ -102,9 +112,7 @@ void Store::append(const Record& record) {
     keep_within_limit(line.size());
   } catch (const std::system_error& error) {
     ++failed_writes_in_a_row_;
-    report(Trouble::kUnwritable, "cannot write to the cache " + locations_.writable.string() +
-                                     " (" + cause_of(error) +
-                                     "); set SIMMER_CACHE_DIR to a writable folder with room");
+    report(Trouble::kUnwritable, unusable_text(locations_.writable, cause_of(error)));
   } catch (const std::exception& error) {
     report(Trouble::kUnwritable,
            "cannot store the record of " + record.op + " in the cache: " + error.what());
@@ -160,7 +168,7 @@ void Store::keep_within_limit(std::size_t bytes_added) {
 
 void Store::report(Trouble trouble, const std::string& message) {
   if (reported_.insert(trouble).second && on_trouble_) {
-    on_trouble_(message);
+    on_trouble_(printable(message));
   }
 }
 

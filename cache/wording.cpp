@@ -39,6 +39,11 @@ std::string size_text(std::uint64_t bytes) {
   return text.str();
 }
 
+std::string unusable_text(const std::filesystem::path& cache, const std::string& cause) {
+  return "cannot use the cache " + cache.string() + " (" + cause +
+         "); repair it, or set SIMMER_CACHE_DIR to a writable folder with room";
+}
+
 std::string why_newer_format_is_skipped() {
   return "its format is newer than " + std::to_string(kFormatVersion) + "; upgrade Simmer";
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <filesystem>
 #include <map>
 #include <string>
 
@@ -20,6 +21,9 @@ std::string count_text(std::size_t count, const std::string& noun = "record");
 
 /// For example "1.5 MiB".
 std::string size_text(std::uint64_t bytes);
+
+/// Whoever fails to reach the writable folder says just this, so that the user is warned once.
+std::string unusable_text(const std::filesystem::path& cache, const std::string& cause);
 
 std::string why_newer_format_is_skipped();
 

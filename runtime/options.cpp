@@ -4,13 +4,13 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <cctype>
 #include <charconv>
 #include <cstdlib>
 #include <optional>
 #include <string_view>
 #include <utility>
 
+#include "cache/environment.h"
 #include "references/text.h"
 #include "runtime/rank.h"
 #include "tuner/candidate.h"
@@ -24,11 +24,18 @@ using Expected = std::optional<std::string>;
 struct Variable {
   const char* name;
   std::function<Expected(std::string_view)> apply;
+  /// What stands in for a bad value, where the default might be what the user meant to rule out.
+  const char* fallback = nullptr;
 };
 
+/// `off` and `on` name the choices that 0, false, no and their opposites stand for, if any do.
 template <typename T>
-auto one_of(T& target, std::vector<std::pair<std::string, T>> choices) {
-  return [&target, choices = std::move(choices)](std::string_view value) -> Expected {
+auto one_of(T& target, std::vector<std::pair<std::string, T>> choices, std::string_view off = {},
+            std::string_view on = {}) {
+  return [&target, choices = std::move(choices), off, on](std::string_view value) -> Expected {
+    if (const std::optional<bool> is_on = cache::typed_switch(value)) {
+      value = *is_on ? on : off;
+    }
     std::vector<std::string> names;
     for (const auto& [name, meaning] : choices) {
       if (name == value) {
@@ -42,6 +49,7 @@ auto one_of(T& target, std::vector<std::pair<std::string, T>> choices) {
 }
 
 Expected set_budget(Options& options, std::string_view value) {
+  value.remove_suffix(value.ends_with('%') ? 1 : 0);
   double percent = -1;
   const char* const end = std::from_chars(value.begin(), value.end(), percent).ptr;
   if (end == value.end() && percent >= 0 && percent <= 100) {
@@ -53,7 +61,7 @@ Expected set_budget(Options& options, std::string_view value) {
 
 Expected set_devices(Options& options, std::string_view value) {
   const auto names = split(value, ',');
-  const auto cuda = std::ranges::count(names, "cuda");
+  const auto cuda = std::ranges::count(names, "cuda") + std::ranges::count(names, "gpu");
   const auto cpu = std::ranges::count(names, "cpu");
   if (names.empty() || cuda + cpu != std::ssize(names)) {
     return "cuda, cpu or cuda,cpu";
@@ -76,29 +84,6 @@ Expected set_forced(Options& options, std::string_view value) {
   return expected;
 }
 
-/// The innermost launcher first. These variables are not ours, so a bad value gets no complaint.
-int ranks_in(const Environment& environment) {
-  for (const char* name : {"WORLD_SIZE", "SLURM_STEP_NUM_TASKS", "OMPI_COMM_WORLD_SIZE"}) {
-    const char* const value = environment(name);
-    const std::string_view text = value == nullptr ? "" : value;
-    if (int ranks = 0;
-        std::from_chars(text.begin(), text.end(), ranks).ptr == text.end() && ranks > 0) {
-      return ranks;
-    }
-  }
-  return 1;
-}
-
-std::string normalised(std::string_view value) {
-  std::string text;
-  for (const unsigned char letter : value) {
-    if (std::isspace(letter) == 0) {
-      text += static_cast<char>(std::tolower(letter));
-    }
-  }
-  return text;
-}
-
 }  // namespace
 
 Options read_options(const Environment& environment, const Registry& registry, bool has_gpu) {
@@ -106,42 +91,41 @@ Options read_options(const Environment& environment, const Registry& registry, b
   using tuner::Mode;
   Options options{.registry = &registry, .serve_cpu = !has_gpu};
   tuner::Settings& settings = options.tuner;
+  const auto set_level = one_of(options.log_level,
+                                {{"quiet", Level::kQuiet},
+                                 {"warn", Level::kWarn},
+                                 {"info", Level::kInfo},
+                                 {"debug", Level::kDebug}},
+                                "quiet", "info");
   const std::vector<Variable> variables{
       {"SIMMER_MODE",
        one_of(settings.mode,
-              {{"tune", Mode::kTune}, {"frozen", Mode::kFrozen}, {"off", Mode::kOff}})},
-      {"SIMMER_NUMERICS", one_of(settings.exact, {{"close", false}, {"exact", true}})},
-      {"SIMMER_PREDICT", one_of(settings.predict, {{"1", true},
-                                                   {"on", true},
-                                                   {"true", true},
-                                                   {"yes", true},
-                                                   {"0", false},
-                                                   {"off", false},
-                                                   {"false", false},
-                                                   {"no", false}})},
+              {{"tune", Mode::kTune}, {"frozen", Mode::kFrozen}, {"off", Mode::kOff}}, "off",
+              "tune"),
+       "off"},
+      {"SIMMER_NUMERICS", one_of(settings.exact, {{"close", false}, {"exact", true}}), "exact"},
+      {"SIMMER_PREDICT", one_of(settings.predict, {{"0", false}, {"1", true}}, "0", "1"), "0"},
       {"SIMMER_BUDGET", [&](auto value) { return set_budget(options, value); }},
       {"SIMMER_DEVICES", [&](auto value) { return set_devices(options, value); }},
       {"SIMMER_FORCE", [&](auto value) { return set_forced(options, value); }},
-      {"SIMMER_LOG", one_of(options.log_level, {{"quiet", Level::kQuiet},
-                                                {"warn", Level::kWarn},
-                                                {"info", Level::kInfo},
-                                                {"debug", Level::kDebug}})}};
-  for (const auto& [name, apply] : variables) {
-    const char* const value = environment(name);
-    if (value == nullptr || normalised(value).empty()) {
+      {"SIMMER_LOG", [&](auto value) { return set_level(value == "warning" ? "warn" : value); }}};
+  for (const auto& [name, apply, fallback] : variables) {
+    const std::string words = cache::typed_words(environment(name));
+    const Expected expected = words.empty() ? std::nullopt : apply(words);
+    if (!expected) {
       continue;
     }
-    if (const Expected expected = apply(normalised(value))) {
-      options.complaints.push_back(std::string(name) + "=" + value + " is not valid; expected " +
-                                   *expected + ". The default applies.");
+    if (fallback != nullptr) {
+      apply(fallback);
     }
+    options.complaints.push_back(
+        c10::str(name, "=", environment(name), " is not valid; expected ", *expected, ". ",
+                 fallback != nullptr ? c10::str(name, "=", fallback) : "The default", " applies."));
   }
   if (options.log_level == Level::kInfo && is_later_rank(environment)) {
     options.log_level = Level::kWarn;
   }
-  if (const char* const path = environment("SIMMER_STATS")) {
-    options.stats_path = path;
-  }
+  options.stats_path = cache::typed_path(environment("SIMMER_STATS"));
   settings.ranks = ranks_in(environment);
   return options;
 }

@@ -7,6 +7,7 @@
 #include <cstdlib>
 #include <mutex>
 
+#include "cache/environment.h"
 #include "kernels/cuda/kernel_store.h"
 #include "references/bypass.h"
 #include "runtime/api/entries.h"
@@ -104,9 +105,16 @@ void start_once() {
   for (const std::string& complaint : options.complaints) {
     log::warn(complaint);
   }
+  for (const std::string& complaint : cache::unknown_variables()) {
+    log::warn(complaint);
+  }
   if (const auto cache = cache::locations_from_environment().writable; !cache.empty()) {
     kernels::KernelStore::in_use() = {cache / ("kernels-" + std::to_string(geteuid())),
                                       options.tuner.mode == tuner::Mode::kTune};
+  } else if (options.tuner.mode == tuner::Mode::kTune) {
+    log::warn(
+        "there is no home folder for the cache, so no result is kept; set SIMMER_CACHE_DIR to an "
+        "absolute path");
   }
   const Runtime& runtime = *(instance = new Runtime(std::move(options)));
   guard_this_thread();

@@ -1,10 +1,10 @@
 add_library(simmer_cli STATIC cli/subcommand.cpp)
 target_include_directories(simmer_cli PUBLIC ${PROJECT_SOURCE_DIR})
 target_compile_definitions(simmer_cli PUBLIC SIMMER_VERSION="${PROJECT_VERSION}")
-target_link_libraries(simmer_cli PUBLIC CLI11::CLI11 PRIVATE simmer_warnings)
+target_link_libraries(simmer_cli PUBLIC CLI11::CLI11 PRIVATE simmer_cache simmer_warnings)
 
 file(GLOB sources CONFIGURE_DEPENDS command/*.cpp)
-add_executable(simmer_command cli/main.cpp ${sources})
+add_executable(simmer_command ${sources})
 set_target_properties(simmer_command PROPERTIES OUTPUT_NAME simmer)
 target_link_libraries(simmer_command PRIVATE simmer_cache simmer_cli simmer_warnings)
 

@@ -9,6 +9,7 @@
 #include <mutex>
 #include <set>
 
+#include "cache/printable.h"
 #include "references/text.h"
 
 namespace simmer::log {
@@ -22,7 +23,7 @@ void print(Level level, std::string_view message) {
   if (enabled(level)) {
     std::string lines;
     for (const std::string_view line : split(message, '\n')) {
-      lines += "simmer: " + std::string(line) + "\n";
+      lines += "simmer: " + cache::printable(line) + "\n";
     }
     // One write, so that lines from several ranks do not mix.
     std::fputs(lines.c_str(), stderr);
@@ -36,11 +37,12 @@ void set_level(Level level) { current_level = level; }
 bool enabled(Level level) { return level <= current_level; }
 
 void warn(const std::string& message) {
+  const std::string line = cache::printable(message);  // it may quote a record
   static std::mutex mutex;
   static auto* const seen = new std::set<std::string>;
   const std::scoped_lock lock(mutex);
-  if (seen->size() < kMostWarnings && seen->insert(message).second) {
-    print(Level::kWarn, message);
+  if (seen->size() < kMostWarnings && seen->insert(line).second) {
+    print(Level::kWarn, line);
     if (seen->size() == kMostWarnings) {
       print(Level::kWarn, "further warnings are not shown");
     }
@@ -49,7 +51,7 @@ void warn(const std::string& message) {
 
 void info(std::string_view message) { print(Level::kInfo, message); }
 
-void debug(std::string_view message) { print(Level::kDebug, message); }
+void debug(std::string_view message) { print(Level::kDebug, cache::printable(message)); }
 
 std::string summary(const std::exception& error) {
   const auto* from_torch = dynamic_cast<const c10::Error*>(&error);

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "cache/deadline.h"
+#include "cache/wording.h"
 #include "tuner/log.h"
 
 namespace simmer::tuner {
@@ -113,8 +114,7 @@ void Oversight::read_orders() {
     could_read_ = true;
   } catch (const std::exception& error) {
     if (could_read_) {
-      log::warn("`simmer off` and `simmer ban` cannot reach this job through " + cache_.string() +
-                ": " + cache::cause_of(error));
+      log::warn(cache::unusable_text(cache_, cache::cause_of(error)));
     }
   }
 }

@@ -6,7 +6,7 @@
 #include <cstdlib>
 #include <filesystem>
 
-#include "references/text.h"
+#include "cache/environment.h"
 #include "tuner/log.h"
 
 namespace simmer::runtime {
@@ -22,11 +22,10 @@ void load_plugin(const std::string& path) {
 }
 
 void load_plugins_from_environment() {
-  const char* const paths = std::getenv("SIMMER_PLUGINS");
-  for (const std::string_view path : split(paths == nullptr ? "" : paths, ':')) {
+  for (const std::filesystem::path& path : cache::typed_paths(std::getenv("SIMMER_PLUGINS"))) {
     try {
-      if (!path.ends_with(".py")) {
-        load_plugin(std::string(path));
+      if (path.extension() != ".py") {
+        load_plugin(path);
       }
     } catch (const std::exception& error) {
       log::warn("SIMMER_PLUGINS: " + log::summary(error));

@@ -74,7 +74,7 @@ TEST_F(FaultTest, WritingResumesAfterAPassingFault) {
   disk_->error = 0;
   store.append(sample_record("after"));
   EXPECT_THAT(stored_cases(), ElementsAre("after", "before"));
-  EXPECT_THAT(trouble_, ElementsAre(HasSubstr("cannot write")));
+  EXPECT_THAT(trouble_, ElementsAre(HasSubstr("cannot use")));
 }
 
 TEST_F(FaultTest, StaleHandleOnReadLosesOneFile) {
@@ -162,7 +162,7 @@ TEST_F(HangTest, AFolderThatHangsHoldsUpNeitherBundlesNorEveryWrite) {
   for (int attempt = 0; attempt < 20; ++attempt) {
     store.append(sample_record("b"));
   }
-  EXPECT_THAT(trouble_, ElementsAre(HasSubstr("cannot read"), HasSubstr("cannot write")));
+  EXPECT_THAT(trouble_, ElementsAre(HasSubstr("cannot use")));
   EXPECT_EQ(disk_->hung_calls, 3);
 }
 

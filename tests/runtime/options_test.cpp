@@ -44,12 +44,38 @@ TEST(Options, EachVariableIsReadWhateverItsCaseAndSpacing) {
   EXPECT_EQ(options.stats_path, "/tmp/My Stats.json");
 }
 
-TEST(Options, ABadValueIsNamedWithTheValidOnesAndTheDefaultApplies) {
+TEST(Options, TakesOtherUsualSpellings) {
+  const Options options = options_of({{"SIMMER_MODE", "No"},
+                                      {"SIMMER_NUMERICS", "'exact'"},
+                                      {"SIMMER_BUDGET", "10 %"},
+                                      {"SIMMER_DEVICES", "GPU cpu"},
+                                      {"SIMMER_FORCE", "mm = stock bmm=stock;addmm=stock"},
+                                      {"SIMMER_LOG", "0"}});
+  EXPECT_THAT(options.complaints, ElementsAre());
+  EXPECT_EQ(options.tuner.mode, tuner::Mode::kOff);
+  EXPECT_TRUE(options.tuner.exact);
+  EXPECT_EQ(options.tuner.budget_percent, 10);
+  EXPECT_TRUE(options.serve_cpu && options.serve_cuda);
+  EXPECT_EQ(options.tuner.forced.size(), 3);
+  EXPECT_THAT(options.unknown_forced_names(), ElementsAre());
+  EXPECT_EQ(options.log_level, log::Level::kQuiet);
+  EXPECT_THAT(options_of({{"SIMMER_LOG", "WARNING"}}).complaints, ElementsAre());
+}
+
+TEST(Options, AMistypedRestrictionStillRestricts) {
+  const Options options = options_of({{"SIMMER_NUMERICS", "exakt"}, {"SIMMER_PREDICT", "fasle"}});
+  EXPECT_THAT(options.complaints, ElementsAre(HasSubstr("SIMMER_NUMERICS=exact applies"),
+                                              HasSubstr("SIMMER_PREDICT=0 applies")));
+  EXPECT_TRUE(options.tuner.exact);
+  EXPECT_FALSE(options.tuner.predict);
+}
+
+TEST(Options, ABadValueIsNamedWithTheValidOnes) {
   const Options options = options_of({{"SIMMER_MODE", "fast"}});
   EXPECT_THAT(options.complaints,
               ElementsAre(AllOf(HasSubstr("SIMMER_MODE=fast"), HasSubstr("tune, frozen, off"))));
-  EXPECT_EQ(options.tuner.mode, tuner::Mode::kTune);
-  for (const char* budget : {"-1", "101", "nan", "5x", "lots", "1e999"}) {
+  EXPECT_EQ(options.tuner.mode, tuner::Mode::kOff);
+  for (const char* budget : {"-1", "101", "nan", "5x", "lots", "1e999", "1 0", "%"}) {
     const Options bad = options_of({{"SIMMER_BUDGET", budget}});
     EXPECT_THAT(bad.complaints, ElementsAre(HasSubstr("0 to 100"))) << budget;
     EXPECT_EQ(bad.tuner.budget_percent, 5);
@@ -74,6 +100,9 @@ TEST(Options, ForcedNamesAreCheckedAgainstWhatTheJobHasAddedByThen) {
 TEST(Options, TheInnermostLauncherTellsTheRanks) {
   EXPECT_EQ(options_of({}).tuner.ranks, 1);
   EXPECT_EQ(options_of({{"WORLD_SIZE", "16"}, {"SLURM_STEP_NUM_TASKS", "2"}}).tuner.ranks, 16);
+  for (const char* mpi : {"OMPI_COMM_WORLD_SIZE", "MV2_COMM_WORLD_SIZE", "PMI_SIZE"}) {
+    EXPECT_EQ(options_of({{mpi, "8"}, {"SLURM_STEP_NUM_TASKS", "1"}}).tuner.ranks, 8) << mpi;
+  }
   const Options options = options_of({{"WORLD_SIZE", "0"}, {"OMPI_COMM_WORLD_SIZE", "4"}});
   EXPECT_EQ(options.tuner.ranks, 4);
   EXPECT_THAT(options.complaints, ElementsAre());

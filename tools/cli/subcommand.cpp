@@ -7,6 +7,9 @@
 #include <map>
 #include <string_view>
 
+#include "cache/environment.h"
+#include "cache/printable.h"
+
 namespace simmer::cli {
 namespace {
 
@@ -34,6 +37,12 @@ CLI::App& add_to(CLI::App& program, const std::string& name, const char* summary
   return *parent->add_subcommand(name.substr(space + 1), summary);
 }
 
+/// A shell leaves the `~` of `--option=~/file` alone, and a job file that of any argument.
+std::string with_home(const std::string& argument) {
+  const std::size_t value = argument.starts_with("--") ? argument.find('=') + 1 : 0;
+  return argument.substr(0, value) + cache::with_home(argument.substr(value));
+}
+
 int dispatch(std::span<char*> arguments) {
   // What follows "--" belongs to the job. CLI11 would take "[a,b]" there for a list.
   const auto separator = std::ranges::find(arguments, std::string_view("--"));
@@ -52,8 +61,10 @@ int dispatch(std::span<char*> arguments) {
     }
   }
 
+  std::vector<std::string> reversed(line.own.rbegin(), line.own.rend());  // as CLI11 takes them
+  std::ranges::transform(reversed, reversed.begin(), with_home);
   try {
-    program.parse(static_cast<int>(separator - arguments.begin()), arguments.data());
+    program.parse(reversed);
   } catch (const CLI::ParseError& error) {
     return program.exit(error) == 0 ? 0 : kUsageError;
   }
@@ -73,13 +84,15 @@ Subcommand::Subcommand(const char* name, const char* summary, Define define,
   entries().emplace(name, Entry{summary, define, traits});
 }
 
+void complain(const std::string& text) { std::cerr << "simmer: " + cache::printable(text) + '\n'; }
+
 int run_program(std::span<char*> arguments) {
   try {
     return dispatch(arguments);
   } catch (const std::exception& error) {
-    const std::string_view message = error.what();
+    const std::string message = error.what();
     // torch's errors go on with a backtrace.
-    std::cerr << "simmer: " << message.substr(0, message.find("\nException raised from")) << '\n';
+    complain(message.substr(0, message.find("\nException raised from")));
     return 1;
   }
 }

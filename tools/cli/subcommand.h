@@ -35,6 +35,9 @@ struct Subcommand {
   Subcommand(const char* name, const char* summary, Define define, Traits traits) noexcept;
 };
 
+/// Prints one line to stderr, whatever characters the text holds.
+void complain(const std::string& text);
+
 /// The whole of main(): parses, runs the chosen subcommand, and reports its error.
 int run_program(std::span<char*> arguments);
 

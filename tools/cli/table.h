@@ -29,7 +29,9 @@ class Table {
 
   /// A cell for each column.
   void add(std::vector<std::string> row) {
-    std::ranges::transform(row, row.begin(), cache::printable);
+    for (std::string& cell : row) {
+      cell = cache::printable(cell);
+    }
     rows_.push_back(std::move(row));
   }
 

@@ -20,9 +20,8 @@ std::size_t total_of(const cache::Transfer& transfer) {
 
 void name_skipped(const cache::Transfer& transfer) {
   if (transfer.skipped > 0) {
-    std::cerr << "simmer: left out " << cache::count_text(transfer.skipped, "line")
-              << ", the first at " << transfer.first_skipped
-              << "; `simmer cache verify` names them all\n";
+    cli::complain("left out " + cache::count_text(transfer.skipped, "line") + ", the first at " +
+                  transfer.first_skipped + "; `simmer cache verify` names them all");
   }
 }
 

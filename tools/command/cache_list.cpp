@@ -4,6 +4,7 @@
 #include <sstream>
 #include <stdexcept>
 
+#include "cache/printable.h"
 #include "cache/record_json.h"
 #include "cache/store.h"
 #include "tools/cli/subcommand.h"
@@ -16,7 +17,7 @@ void print_json(const std::vector<cache::Record>& records) {
   std::cout << '[';
   const char* separator = "\n";
   for (const cache::Record& record : records) {
-    std::cout << separator << cache::record_to_json(record);
+    std::cout << separator << cache::printable(cache::record_to_json(record), "\\u00");
     separator = ",\n";
   }
   std::cout << (records.empty() ? "]\n" : "\n]\n");
@@ -36,8 +37,7 @@ void print_table(const std::vector<cache::Record>& records) {
 
 int cache_list(bool as_json) {
   const cache::Locations locations = cache::locations_from_environment();
-  cache::Store store(
-      locations, [](const std::string& trouble) { std::cerr << "simmer: " << trouble << '\n'; });
+  cache::Store store(locations, cli::complain);
   const std::vector<cache::Record> records = store.load();
   if (as_json) {
     print_json(records);

@@ -7,6 +7,7 @@
 #include <iostream>
 #include <stdexcept>
 
+#include "cache/environment.h"
 #include "tools/cli/subcommand.h"
 #include "tools/command/launch.h"
 
@@ -45,8 +46,7 @@ void enable_autoload(const fs::path& folder) {
   ::setenv("SIMMER_AUTOLOAD", "1", /*replace=*/1);
 
   const char* torch_setting = std::getenv("TORCH_DEVICE_BACKEND_AUTOLOAD");
-  if (torch_setting != nullptr && std::strcmp(torch_setting, "1") != 0 &&
-      variable("SIMMER_LOG") != "quiet") {
+  if (torch_setting != nullptr && std::strcmp(torch_setting, "1") != 0 && !cache::is_quiet()) {
     std::cerr << "simmer: TORCH_DEVICE_BACKEND_AUTOLOAD keeps Python from starting Simmer; "
                  "unset it, or add `import simmer` to the job\n";
   }
@@ -68,7 +68,7 @@ cli::Action define(CLI::App& command) {
     preload_shim(folder);
     enable_autoload(folder);
     // Somebody is watching, and wants to know whether it helped.
-    if (variable("SIMMER_LOG").empty() && ::isatty(STDERR_FILENO) != 0) {
+    if (cache::unquoted(std::getenv("SIMMER_LOG")).empty() && ::isatty(STDERR_FILENO) != 0) {
       ::setenv("SIMMER_LOG", "info", /*replace=*/1);
     }
     return become(line.job);

@@ -16,6 +16,7 @@
 #include <nlohmann/json.hpp>
 #include <system_error>
 
+#include "cache/environment.h"
 #include "tools/cli/subcommand.h"
 #include "tools/command/launch.h"
 
@@ -52,8 +53,8 @@ struct Request {
   const Json task{{"op", request.op},         {"file", request.file},
                   {"device", request.device}, {"implementation", request.implementation},
                   {"dtypes", request.dtypes}, {"cases", request.cases}};
-  const char* const python = std::getenv("SIMMER_PYTHON");
-  _exit(become({python != nullptr ? python : "python3", "-m", "simmer._try", std::to_string(pipe),
+  const std::string python = cache::typed_path(std::getenv("SIMMER_PYTHON"));
+  _exit(become({python.empty() ? "python3" : python, "-m", "simmer._try", std::to_string(pipe),
                 task.dump()}));
 }
 

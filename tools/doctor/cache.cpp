@@ -1,10 +1,9 @@
 #include <unistd.h>
 
-#include <algorithm>
-#include <cctype>
 #include <cerrno>
 #include <cstring>
 
+#include "cache/environment.h"
 #include "cache/store.h"
 #include "cache/wording.h"
 #include "tools/doctor/checks.h"
@@ -48,9 +47,8 @@ void check_contents(Checks& checks, const fs::path& location, const std::string&
 
 /// Jobs that keep nothing have no need of a writable cache.
 bool jobs_write() {
-  std::string mode = variable("SIMMER_MODE");
-  std::ranges::transform(mode, mode.begin(), [](unsigned char c) { return std::tolower(c); });
-  return mode.find("frozen") == std::string::npos && mode.find("off") == std::string::npos;
+  const std::string mode = cache::typed_words(std::getenv("SIMMER_MODE"));
+  return mode.empty() || mode == "tune" || cache::typed_switch(mode).value_or(false);
 }
 
 void check_writable(Checks& checks, const fs::path& folder) {

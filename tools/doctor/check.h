@@ -32,7 +32,8 @@ using Checks = std::vector<Check>;
 
 /// Paths and variables need not be UTF-8.
 inline std::string json_of(const Checks& checks) {
-  return nlohmann::json(checks).dump(2, ' ', false, nlohmann::json::error_handler_t::replace);
+  return nlohmann::json(checks).dump(2, ' ', /*ensure_ascii=*/true,
+                                     nlohmann::json::error_handler_t::replace);
 }
 
 /// Empty if it is not set.

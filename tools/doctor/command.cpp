@@ -7,6 +7,7 @@
 #include <iostream>
 #include <memory>
 
+#include "cache/environment.h"
 #include "tools/cli/subcommand.h"
 #include "tools/command/installation.h"
 #include "tools/command/launch.h"
@@ -16,7 +17,7 @@ namespace simmer::doctor {
 namespace {
 
 struct Request {
-  std::string python = variable("SIMMER_PYTHON");
+  std::string python = cache::typed_path(std::getenv("SIMMER_PYTHON"));
   std::optional<std::string> bundle;
   double least_percent = 90;
   bool as_json = false;

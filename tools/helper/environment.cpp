@@ -19,6 +19,11 @@ c10::DeviceType device_type(const std::string& option) {
   }
   const bool has_gpu = gpu_count() > 0;
   const runtime::Options job = runtime::read_options(std::getenv, Registry::built_in(), has_gpu);
+  for (const std::string& complaint : job.complaints) {
+    if (complaint.starts_with("SIMMER_DEVICES=")) {
+      log::warn(complaint);
+    }
+  }
   return job.serve_cuda && (has_gpu || !job.serve_cpu) ? c10::kCUDA : c10::kCPU;
 }
 

@@ -1,14 +1,87 @@
 #include "tools/measure/case_list.h"
 
+#include <c10/util/StringUtil.h>
+
+#include <algorithm>
 #include <set>
-#include <sstream>
 #include <stdexcept>
 
+#include "cache/printable.h"
+#include "cache/utf16.h"
 #include "references/registry.h"
 #include "references/text.h"
 #include "tuner/log.h"
 
 namespace simmer::measure {
+namespace {
+
+using Words = std::vector<std::string>;
+
+/// With one kind of line ending and one kind of blank, whichever editor saved it.
+std::string plain_text(std::string text) {
+  if (auto decoder = cache::Utf16Decoder::for_file(text)) {
+    text = decoder->decode(text);
+  }
+  for (const char* blank : {"\t", "\u00a0", "\ufeff"}) {
+    c10::ReplaceAll(text, blank, " ");
+  }
+  std::ranges::replace(text, '\r', '\n');
+  return text;
+}
+
+/// Blanks inside brackets, or around the `=` of an attribute, part no words.
+Words words_of(std::string_view line) {
+  Words words;
+  for (const std::string_view word : split(line, ' ')) {
+    const std::string last = words.empty() ? "" : words.back();
+    const bool is_open = std::ranges::count(last, '[') > std::ranges::count(last, ']');
+    if (is_open || last.ends_with('=') || (!last.empty() && word.starts_with('='))) {
+      words.back() += word;
+    } else {
+      words.emplace_back(word);
+    }
+  }
+  return words;
+}
+
+bool consists_of(std::string_view text, std::string_view letters) {
+  return !text.empty() && text.find_first_not_of(letters) == std::string_view::npos;
+}
+
+/// After the arrow, "#0" is no comment but a destination: the first input.
+void drop_comment(Words& words) {
+  const auto arrow = std::ranges::find(words, "->");
+  for (auto word = words.begin(); word != words.end(); ++word) {
+    if (word->starts_with('#') && !(word > arrow && consists_of(word->substr(1), "0123456789"))) {
+      words.erase(word, words.end());
+      return;
+    }
+  }
+}
+
+/// A row of `simmer cache list` is DEVICE TORCH OP SPEEDUP WINNER CASE. The device and the winner
+/// may have several words, but no word of a case looks like a speed-up.
+void drop_other_columns(Words& words) {
+  const auto speedup = std::ranges::find_if(words.rbegin(), words.rend(), [](const auto& word) {
+    return word.ends_with('x') && consists_of(word.substr(0, word.size() - 1), "0123456789.");
+  });
+  if (speedup == words.rbegin() || words.rend() - speedup < 2) {
+    return;
+  }
+  const auto winner = speedup.base();
+  const auto operands = std::find_if(winner + 1, words.end(), [](const std::string& word) {
+    return word.find('=') == std::string::npos;
+  });
+  Words kept{speedup[1]};
+  kept.insert(kept.end(), operands, words.end());
+  words = std::move(kept);
+}
+
+bool is_heading(const Words& words) {
+  return !words.empty() && words.back() == "CASE" && std::ranges::count(words, "OP") > 0;
+}
+
+}  // namespace
 
 Case parse_case(std::string_view line, c10::Device device) {
   const auto [name, text] = split_once(line, ' ');
@@ -27,15 +100,18 @@ std::vector<Measurement> read_cases(const std::string& text, c10::Device device)
   constexpr std::string_view kGroup = "# group ";
   std::vector<Measurement> measurements;
   std::string group;
-  std::istringstream input(text);
-  for (std::string line; std::getline(input >> std::ws, line);) {
-    line.erase(line.find_last_not_of(" \t\r") + 1);
-    if (line.starts_with(kGroup)) {
-      group = line.substr(kGroup.size());
+  const std::string plain = plain_text(text);
+  for (const std::string_view typed : split(plain, '\n')) {
+    Words words = words_of(cache::printable(typed));
+    if (const std::string all = c10::Join(" ", words); all.starts_with(kGroup)) {
+      group = all.substr(kGroup.size(), all.find(" #", kGroup.size()) - kGroup.size());
     }
-    if (line.starts_with('#')) {
+    drop_comment(words);
+    if (words.empty() || is_heading(words)) {
       continue;
     }
+    drop_other_columns(words);
+    const std::string line = c10::Join(" ", words);
     Measurement& measurement = measurements.emplace_back(Measurement{group, line});
     try {
       measurement.c = parse_case(line, device);

@@ -11,8 +11,9 @@ namespace simmer::measure {
 /// Reads "OP CASE". Throws std::invalid_argument unless it is a case that its op accepts.
 Case parse_case(std::string_view line, c10::Device device);
 
-/// Reads lines of the form "OP CASE". "# group NAME" labels those that follow; other comments and
-/// blank lines are skipped. A bad line becomes a measurement that has failed.
+/// Reads lines of the form "OP CASE", and rows of `simmer cache list`. "# group NAME" labels those
+/// that follow; other comments and blank lines are skipped. A bad line becomes a measurement that
+/// has failed.
 std::vector<Measurement> read_cases(const std::string& text, c10::Device device);
 
 /// The list that `simmer bench` runs unless it is given another.

@@ -8,6 +8,13 @@ import os
 import sys
 
 
+def warn(message: str) -> None:
+    """Print one line, unless SIMMER_LOG asks for none."""
+    level = os.environ.get("SIMMER_LOG", "").strip(" \t\r\n\"'").lower()
+    if level not in ("quiet", "0", "off", "false", "no"):
+        print(f"simmer: {message}", file=sys.stderr)
+
+
 def autoload() -> None:
     """Start Simmer if this process descends from `simmer run`."""
     if os.environ.get("SIMMER_AUTOLOAD") != "1":
@@ -15,5 +22,4 @@ def autoload() -> None:
     try:
         importlib.import_module("simmer")
     except ImportError as error:  # it would make `import torch` fail
-        if os.environ.get("SIMMER_LOG") != "quiet":
-            print(f"simmer: {error}; the job runs without Simmer", file=sys.stderr)
+        warn(f"{error}; the job runs without Simmer")

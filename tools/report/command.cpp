@@ -52,10 +52,7 @@ void write_page(const std::string& path, const std::string& data) {
 
 int report(const std::string& path) {
   const cache::Locations locations = cache::locations_from_environment();
-  const std::vector<cache::Record> records =
-      cache::Store(locations, [](const std::string& trouble) {
-        std::cerr << "simmer: " << trouble << '\n';
-      }).load();
+  const std::vector<cache::Record> records = cache::Store(locations, cli::complain).load();
   write_page(path, page_data(records));
   std::cout << "Wrote " << path << " with " << records.size() << " tuned case"
             << (records.size() == 1 ? "" : "s") << ".\n";

@@ -14,7 +14,8 @@ def _pythons() -> Iterator[tuple[str, Mapping[str, str]]]:
     # pip isolates a build with these variables, and so hides the torch that it installs beside.
     hiding = ("PYTHONPATH", "PYTHONNOUSERSITE")
     unisolated = {name: value for name, value in os.environ.items() if name not in hiding}
-    if chosen := os.environ.get("SIMMER_PYTHON"):
+    if typed := os.environ.get("SIMMER_PYTHON", "").strip(" \t\r\n\"'"):
+        chosen = str(Path(os.path.expandvars(typed)).expanduser())
         yield chosen, os.environ
         yield chosen, unisolated
         return

@@ -1,10 +1,9 @@
 #include <c10/util/StringUtil.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <array>
-#include <string_view>
 
+#include "cache/environment.h"
 #include "cache/store.h"
 #include "cache/wording.h"
 #include "tools/doctor/in_helper/checks.h"
@@ -50,25 +49,11 @@ std::string origin_of(const std::string& name) {
     return "environment";
   }
   if (name == "SIMMER_CACHE_DIR") {
-    return variable("XDG_CACHE_HOME").starts_with('/') ? "default, from XDG_CACHE_HOME"
-                                                       : "default, from HOME";
+    return cache::typed_path(std::getenv("XDG_CACHE_HOME")).is_absolute()
+               ? "default, from XDG_CACHE_HOME"
+               : "default, from HOME";
   }
   return "default";
-}
-
-void check_for_misspellings(Checks& checks, const std::vector<Setting>& settings) {
-  // Those of `simmer run`, of the build and of the tests.
-  constexpr std::array<std::string_view, 4> kNoSettings{"SIMMER_AUTOLOAD", "SIMMER_PYTHON",
-                                                        "SIMMER_BUILD_DIR", "SIMMER_TEST_"};
-  for (char** entry = environ; *entry != nullptr; ++entry) {
-    const std::string_view text = *entry;
-    const std::string name(text.substr(0, text.find('=')));
-    if (name.starts_with("SIMMER_") && std::ranges::count(settings, name, &Setting::first) == 0 &&
-        std::ranges::none_of(kNoSettings, [&](auto known) { return name.starts_with(known); })) {
-      checks.push_back({"setting", name + " is set, but is no setting of Simmer's",
-                        Status::kWarning, "compare its spelling with those above"});
-    }
-  }
 }
 
 }  // namespace
@@ -91,7 +76,9 @@ void check_settings(Checks& checks, const runtime::Options& options) {
   for (const std::string& complaint : options.unknown_forced_names()) {
     checks.push_back({"setting", complaint, Status::kWarning, "correct or unset SIMMER_FORCE"});
   }
-  check_for_misspellings(checks, settings);
+  for (const std::string& complaint : cache::unknown_variables()) {
+    checks.push_back({"setting", complaint, Status::kWarning, "correct its name, or unset it"});
+  }
 }
 
 }  // namespace simmer::doctor

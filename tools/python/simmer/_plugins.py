@@ -5,6 +5,7 @@ import os
 import sys
 from pathlib import Path
 
+from _simmer_autoload import warn
 from simmer import _core
 
 
@@ -32,10 +33,10 @@ def load_plugin(path: str | os.PathLike[str]) -> None:
 
 def load_from_environment() -> None:
     """The Python files of SIMMER_PLUGINS; the core loads the others. A failure costs a warning."""
-    for path in os.environ.get("SIMMER_PLUGINS", "").split(":"):
+    paths = os.path.expandvars(os.environ.get("SIMMER_PLUGINS", "").strip(" \t\r\n\"'"))
+    for path in map(str.strip, paths.split(":")):
         try:
             if path.endswith(".py"):
-                load_plugin(path)
+                load_plugin(Path(path).expanduser())
         except Exception as error:
-            if os.environ.get("SIMMER_LOG") != "quiet":
-                print(f"simmer: SIMMER_PLUGINS: cannot load {path}: {error!r}", file=sys.stderr)
+            warn(f"SIMMER_PLUGINS: cannot load {path}: {error!r}")
