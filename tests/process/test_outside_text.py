@@ -6,12 +6,12 @@ import re
 import pytest
 from bundles import text_of
 
-STEERING = "\x1b[2J\x9b2J\x7f\nforged"
+STEERING = "\x1b[2J\x9bmarker\x7f\nforged"
 
 
 def assert_is_plain(result):
     text = result.stdout + result.stderr
-    assert "forged" in text
+    assert "marker" in text
     assert not re.search(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]|^(simmer: )?forged", text, re.M), text
 
 

@@ -106,7 +106,7 @@ def test_the_shim_knows_each_word_for_quiet(shell, build, moved, level):
 
 CASES = [
     "mm f32[64,32] f32[32,8]",
-    "addmm f32[8,4] f32[8,2] f32[2,4] -> #0",
+    "addmm f32[8,2] f32[2,4] f32[8,4] -> #2",
     "layer_norm f32[8,32] none none dims=1",
 ]
 

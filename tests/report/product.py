@@ -13,7 +13,7 @@ rows, inner, columns = (4096, 512, 8191) if device == "cuda" else (96, 64, 255)
 a = torch.randn(rows, inner, device=device, dtype=torch.float16)
 b = torch.randn(inner, columns, device=device, dtype=torch.float16)
 taller = torch.cat([a, a])
-short, long = (torch.randn(size, device=device) for size in (2048, 4096))
+short, long = (torch.randn(count, 32, device=device) for count in (72, 88))  # of one class
 
 
 def step():

@@ -21,7 +21,7 @@ def forward():
     def region(batch):
         global recomputations
         before = stats()["replaced_calls"]
-        logits, factor = model(batch), planted(batch[:8].float())
+        logits, factor = model(batch), planted(batch[:8].detach().float())
         runs.append((stats()["replaced_calls"] - before, logits.detach().clone()))
         assert runs[0][0] == runs[-1][0], "another implementation recomputed the pass"
         assert torch.equal(runs[0][1], runs[-1][1])
