@@ -1,5 +1,6 @@
 #include "tuner/usability.h"
 
+#include <ATen/Parallel.h>
 #include <ATen/detail/CUDAHooksInterface.h>
 #include <torch/version.h>
 
@@ -99,7 +100,9 @@ Usability usability_of(const cache::Record& record, const Registry& registry,
   try {
     const Case c = Case::parse(*op, is_cpu ? c10::Device(c10::kCPU) : c10::Device(c10::kCUDA, 0),
                                record.case_text);
-    const bool has_device = is_cpu || !gpus.empty();
+    // Which implementations take a case on a CPU depends on the number of threads.
+    const bool has_device =
+        !gpus.empty() || (is_cpu && record.gpu.processors == at::get_num_threads());
     eligible = has_device ? registry.implementations(c) : those_tried(record, registry, *op);
     if (has_device && eligible.empty()) {
       return {Kind::kBadCase, "no implementation takes its case"};
