@@ -82,8 +82,12 @@ def test_a_varlen_that_runs_out_of_time_is_compared_on_the_steps_that_both_did(t
 
 @needs_models
 @needs_simmer
-def test_a_shipped_bundle_serves_a_frozen_job(tmp_path: Path) -> None:
-    until_idle = ["--tuning-steps=100000", "--tuning-seconds=20"]
+def test_a_shipped_bundle_serves_a_frozen_job(
+    tmp_path: Path, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    # The tuner must come to rest, so that the host's load does not decide what is in the bundle.
+    monkeypatch.setenv("SIMMER_BUDGET", "100")
+    until_idle = ["--tuning-steps=100000", "--tuning-seconds=200", "--timeout=600"]
     arguments = ["--jobs=gpt2", "--variants=cold,shipped", f"--cache-dir={tmp_path}"]
     cold, shipped, _ = bench(tmp_path, *TOY, *until_idle, *arguments)
     assert shipped["counters"]["cases_from_cache"] > 0
