@@ -20,7 +20,7 @@ struct Options {
   bool serve_cpu = false;
   log::Level log_level = log::Level::kWarn;
   std::string stats_path;
-  /// One for each variable that had a bad value and so keeps its default.
+  /// One for each variable that had a bad value.
   std::vector<std::string> complaints;
 };
 

@@ -21,7 +21,8 @@ struct KernelSource {
   std::vector<SourceFile> headers;
 };
 
-/// Machine code for a compute capability such as 90. Needs no GPU. Throws with NVRTC's log.
+/// Machine code for a compute capability such as 90, or PTX if NVRTC is too old to make any that
+/// runs there. Needs no GPU. Throws with NVRTC's log.
 std::string compile(const KernelSource& source, int capability);
 
 /// For fingerprints: "nvrtc 13.0".
