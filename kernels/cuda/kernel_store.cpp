@@ -11,6 +11,8 @@
 #include <sstream>
 #include <thread>
 
+#include "references/blocked_signals.h"
+
 namespace simmer::kernels {
 namespace {
 
@@ -49,7 +51,10 @@ auto unless_hung(std::atomic<bool>& has_hung, Work work) -> decltype(work()) {
   }
   std::packaged_task<decltype(work())()> task(std::move(work));
   auto result = task.get_future();
-  std::thread(std::move(task)).detach();
+  {
+    const BlockedSignals blocked;
+    std::thread(std::move(task)).detach();
+  }
   if (result.wait_for(std::chrono::seconds(10)) == std::future_status::ready) {
     return result.get();
   }
