@@ -75,5 +75,5 @@ def run(options: Options, caches: Path, report: Report) -> None:
         table.row([variant, "identical" if are_identical else "different"], list(figures.values()))
         if result["counters"]:
             print(f"    {describe_counters(result['counters'])}", flush=True)
-        error = None if are_identical else "the ranks ended with different weights"
-        report.add({"variant": variant, "error": error, "figures": figures, **result})
+        fault = None if are_identical else "the ranks ended with different weights"
+        report.add({"variant": variant, "error": fault, "figures": figures, **result})
