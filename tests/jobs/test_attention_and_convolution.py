@@ -53,6 +53,11 @@ def test_the_backward_pass_is_right_in_any_layout(gpu_job, situation, backend):
     assert (stats["replaced_calls"] > 0, stats["troubles"]) == (True, 0)
 
 
+def test_a_checkpoint_may_be_watched_in_one_pass_alone(gpu_job):
+    stats = forced(gpu_job, "watched_checkpoints", "efficient")
+    assert (stats["replaced_calls"] > 1, stats["troubles"]) == (True, 0)
+
+
 def test_another_flash_attention_is_left_to_stock(gpu_job):
     stats = forced(gpu_job, "another_flash", "flash")
     if stats["outcome"] != "ran":

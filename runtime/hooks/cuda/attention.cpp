@@ -1,6 +1,7 @@
 #include "references/attention.h"
 
 #include <ATen/Context.h>
+#include <ATen/SequenceNumber.h>
 #include <ATen/ops/_fused_sdp_choice_cuda_dispatch.h>
 #include <ATen/ops/scaled_dot_product_attention_compositeimplicitautograd_dispatch.h>
 #include <ATen/ops/scaled_dot_product_attention_ops.h>
@@ -8,12 +9,16 @@
 #include <c10/core/InferenceMode.h>
 #include <c10/core/impl/TorchDispatchModeTLS.h>
 #include <torch/csrc/autograd/anomaly_mode.h>
+#include <torch/csrc/autograd/function.h>
 
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <utility>
 
+#include "runtime/autograd_state.h"
 #include "runtime/hooks/hooks.h"
+#include "runtime/node_history.h"
 #include "runtime/runtime.h"
 
 namespace simmer::runtime {
@@ -33,14 +38,35 @@ bool has_default_priorities() {
          std::equal(kCudnnFirst.begin(), kCudnnFirst.end(), order.begin());
 }
 
+/// A recomputation must save what its first run did, so it gets that run's answer: a job may watch
+/// its backward pass alone.
+bool is_watched() {
+  using History = NodeHistory<bool>;
+  thread_local std::shared_ptr<History> history;  // null until this thread is first watched
+  thread_local bool was_watched = false;
+
+  bool answer = c10::impl::dispatch_mode_enabled() || torch::autograd::AnomalyMode::is_enabled();
+  if (const auto node = torch::autograd::get_current_node(); node && hooks_depth() > 0) {
+    const auto first_run = ThreadDirectory<History>::instance().find(node->thread_id());
+    answer = first_run && first_run->at(node->sequence_nr());
+  }
+  if (std::exchange(was_watched, answer) != answer) {
+    if (!history) {
+      history = std::make_shared<History>(false);
+      ThreadDirectory<History>::instance().add(at::RecordFunction::currentThreadId(), history);
+    }
+    history->note(at::sequence_number::peek(), answer);
+  }
+  return answer;
+}
+
 /// Whether the user has made the choice, or is watching the ops that the composite calls.
 bool is_left_to_stock() {
   const at::Context& context = at::globalContext();
   return !has_default_priorities() || context.userEnabledFA3SDP() ||
          Attention::has_overridden_backend() || context.deterministicAlgorithms() ||
-         c10::impl::dispatch_mode_enabled() ||
          c10::impl::tls_is_dispatch_key_included(c10::DispatchKey::FuncTorchDynamicLayerBackMode) ||
-         torch::autograd::AnomalyMode::is_enabled();
+         is_watched();
 }
 
 bool is_plain(const Tensor& tensor, const Tensor& query) {

@@ -2,12 +2,14 @@
 
 import hashlib
 import sys
+from contextlib import nullcontext
 
 import torch
 import torch.nn.functional as F
 from common import DEVICE, report
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.checkpoint import checkpoint
+from torch.utils.flop_counter import FlopCounterMode
 
 torch.manual_seed(0)
 attend = F.scaled_dot_product_attention
@@ -78,6 +80,22 @@ def offloading():
     tensors = [tensor.transpose(1, 2) for tensor in operands(2, 77, 4, 64)]
     mask = torch.rand(2, 1, 77, 77, device=DEVICE) > 0.3
     check(tensors, torch.randn_like(tensors[0]), offloaded, attn_mask=mask)
+
+
+def watched_checkpoints():
+    """Stock serves a call that is watched, and here only one of the two runs is."""
+    tensors = operands(2, 4, 128, 64)
+    incoming = torch.randn_like(tensors[0])
+    expected = torch.stack(gradients(tensors, incoming))
+    for watch in torch.autograd.detect_anomaly, lambda: FlopCounterMode(display=False):
+        for first, second in (watch, nullcontext), (nullcontext, watch):
+            leaves = [tensor.detach().requires_grad_() for tensor in tensors]
+            with first():
+                result = checkpoint(attend, *leaves, use_reentrant=False)
+            with second():
+                result.backward(incoming)
+            found = torch.stack([leaf.grad for leaf in leaves])
+            assert (found - expected).norm() < 0.02 * expected.norm()
 
 
 def another_flash():
