@@ -44,7 +44,8 @@ def pair(family="llama", **settings):
 
 
 def batch(length=19):
-    ids = torch.randint(2, CLASSES, (3, length), generator=torch.Generator().manual_seed(1))
+    generator = torch.Generator().manual_seed(1)
+    ids = torch.randint(2, CLASSES, (3, length), generator=generator, device="cpu")
     mask = torch.ones_like(ids)
     mask[0, -5:] = 0
     tensors = {"input_ids": ids, "attention_mask": mask, "labels": ids.masked_fill(mask == 0, -100)}

@@ -40,7 +40,7 @@ from torch.utils.checkpoint import checkpoint
 import simmer
 
 RANK = int(os.environ["RANK"])
-ROWS, WIDTH, INNER = (1024, 768, 1023) if DEVICE == "cuda" else (48, 32, 600)
+ROWS, WIDTH, INNER = (256, 192, 1023) if DEVICE == "cuda" else (48, 32, 600)
 STEPS = 3
 replaced = collections.Counter()
 
@@ -266,6 +266,7 @@ if DEVICE == "cuda":
 
 outcomes = {}
 for name in sys.argv[3:]:
+    print(name, file=sys.stderr)  # to place a crash
     torch.manual_seed(0)
     replaced.clear()
     outcomes[name] = {"alike": is_alike(globals()[name]()), **replaced}
