@@ -52,11 +52,12 @@ const void* innermost_hooks() {
 }  // namespace
 
 bool Checkpoints::is_repeating() {
-  return torch::autograd::get_current_node() != nullptr && is_recomputing();
+  return torch::autograd::get_current_node() != nullptr && hooks_depth() > 0 &&
+         c10::GradMode::is_enabled();
 }
 
 bool Checkpoints::allows_handover(const Call& call) {
-  return !is_repeating() || hooks_depth() == 0 || !wants_gradient(call) || is_below_autograd();
+  return !is_repeating() || !wants_gradient(call) || is_below_autograd();
 }
 
 Checkpoints::Use& Checkpoints::use_of(const Entry& entry, const Call& call) {

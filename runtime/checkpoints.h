@@ -17,7 +17,7 @@ class Checkpoints {
  public:
   using Entry = tuner::ChoiceHistory::Entry;
 
-  /// Whether a recomputation is making this call.
+  /// Whether the recomputation of a non-reentrant checkpoint is making this call.
   static bool is_repeating();
   /// Whether stock may serve a call whose plan has just thrown. It may not where it would hand a
   /// checkpoint other tensors than the first run saved, which could pass for those.

@@ -49,7 +49,8 @@ class Passes {
       depth_ = 0;
       reductions_at_start_ = gradient_reductions;
       // Without gradients it may be an evaluation that all ranks run on the same data.
-      is_own_ = averages_over_all && !exchanges_activations && c10::GradMode::is_enabled();
+      trains_ = c10::GradMode::is_enabled();
+      is_own_ = trains_ && averages_over_all && !exchanges_activations;
       mark(is_own_, at::sequence_number::peek());
     }
     ++depth_;
@@ -73,8 +74,8 @@ class Passes {
 
   /// What follows an exchange of more than a flat buffer may be the same on all ranks.
   void note_exchange(bool has_graph) {
-    if (!is_current()) {
-      return;
+    if (!is_current() || !trains_) {
+      return;  // between steps, jobs gather their weights and their metrics
     }
     if (depth_ > 0 || has_graph || may_be_checkpointed()) {
       exchanges_activations = true;
@@ -143,6 +144,7 @@ class Passes {
 
   // The latest forward pass.
   int depth_ = 0;
+  bool trains_ = false;
   bool is_own_ = false;
   std::uint64_t reductions_at_start_ = std::numeric_limits<std::uint64_t>::max();
   std::size_t hooks_at_root_ = 0;

@@ -59,8 +59,6 @@ struct CaseState : std::enable_shared_from_this<CaseState> {
   Site& site;
   /// Still to be tuned.
   std::atomic<bool> pending = false;
-  /// It is exact only because other ranks may compute the same.
-  bool is_exact_for_ranks = false;
   /// When its winner is next checked in the running job; 0 for never.
   std::atomic<double> review_us = 0;
   Mailbox<Snapshot> snapshots;
@@ -80,6 +78,8 @@ struct CaseState : std::enable_shared_from_this<CaseState> {
   bool repeatable = false;
   /// Other ranks may compute the same, and count on this one to choose as their bundle says.
   bool follows_bundle = false;
+  /// It is exact only because other ranks may compute the same.
+  bool is_exact_for_ranks = false;
   Borrowing borrowing = Borrowing::kNothing;
   std::string class_text;
   std::shared_ptr<ClassActivity> class_activity;

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <chrono>
 #include <ctime>
+#include <thread>
 
 namespace simmer::tuner {
 
@@ -16,6 +17,7 @@ class Clock {
 
   virtual double now_us() const = 0;
   virtual double stopwatch_us() const = 0;
+  virtual void note_sleep(double us) const = 0;
 
   /// Null for the host's. Set only while no tuner exists.
   static inline std::atomic<const Clock*> in_use = nullptr;
@@ -49,6 +51,14 @@ inline double stopwatch_us() {
 
 inline std::chrono::microseconds as_duration(double us) {
   return std::chrono::microseconds(static_cast<std::int64_t>(us));
+}
+
+/// For a thread of the job. While it waits, the worker's timeouts must still run out.
+inline void sleep_us(double us) {
+  std::this_thread::sleep_for(as_duration(us));
+  if (const Clock* const clock = Clock::in_use.load(std::memory_order_relaxed)) {
+    clock->note_sleep(us);
+  }
 }
 
 }  // namespace simmer::tuner

@@ -5,7 +5,6 @@
 
 #include <fstream>
 #include <iterator>
-#include <thread>
 #include <utility>
 
 #include "references/blocked_signals.h"
@@ -32,7 +31,7 @@ std::string command_line_digest() {
 void wait_for(const Marker& marker) {
   const double deadline = now_us() + kLongestDeviceWaitUs;
   while (!marker.is_reached() && now_us() < deadline) {
-    std::this_thread::sleep_for(as_duration(50));
+    sleep_us(50);
   }
 }
 

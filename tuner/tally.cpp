@@ -17,6 +17,11 @@ std::string last_replacement(const CaseState& state) {
   return entry->choice.candidate.implementation_name();
 }
 
+std::string close_title_of(Case c) {
+  c.exact = false;
+  return c.op->name() + " " + c.text();
+}
+
 double host_saved_us(const CaseState& state) {
   const std::int64_t calls = state.replaced_calls.get();
   const auto past =
@@ -80,9 +85,8 @@ StockReason Tally::why_stock(const CaseState& state, Delay delay) const {
   if (delay == StockReason::kCrashes) {
     return *delay;
   }
-  // Every job of several ranks is taken to compute alike in its first step.
   if (state.is_exact_for_ranks) {
-    return state.is_recurring() ? StockReason::kOtherRanks : StockReason::kSeldom;
+    return delay == StockReason::kSeldom ? *delay : StockReason::kOtherRanks;
   }
   if (serving.choice.evidence == Evidence::kMeasured) {
     return StockReason::kFastest;
@@ -131,7 +135,17 @@ Totals Tally::totals(const Queue& queue) const {
   }
   const std::scoped_lock lock(mutex_);
   Totals totals = closed_;
+  // A data-parallel pass is exact in its first step alone, which is nothing to win back.
+  std::unordered_set<std::string> inexact;
   for (const auto& [state, delay] : open_) {
+    if (!state->c.exact) {
+      inexact.insert(close_title_of(state->c));
+    }
+  }
+  for (auto [state, delay] : open_) {
+    if (state->is_exact_for_ranks && inexact.contains(close_title_of(state->c))) {
+      delay = StockReason::kSeldom;
+    }
     add(*state, !delay && waiting.contains(state) ? StockReason::kWaiting : delay, totals);
     totals.host_saved_us += host_saved_us(*state);
   }

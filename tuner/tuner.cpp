@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
-#include <thread>
 #include <utility>
 
 #include "references/bypass.h"
@@ -277,7 +276,7 @@ void Tuner::pause() {
   const double deadline = now_us() + kLongestPauseWaitUs;
   const auto wait_until = [&](const auto& is_done) {
     while (!is_done() && now_us() < deadline) {
-      std::this_thread::sleep_for(as_duration(200));
+      sleep_us(200);
     }
   };
   if (!worker_.is_asleep()) {

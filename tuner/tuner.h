@@ -51,7 +51,6 @@ class Tuner {
     constexpr std::int64_t kSampledCalls = 16;
     const Activity& activity = state.activity;
     const bool is_watched = state.pending.load(std::memory_order_relaxed) ||
-                            (state.is_exact_for_ranks && !state.is_recurring()) ||
                             state.review_us.load(std::memory_order_relaxed) > 0;
     return (is_watched && (!state.is_recurring() || activity.calls.get() % kSampledCalls == 0)) ||
            state.site.slot().is_wanted() || state.snapshots.has_request();

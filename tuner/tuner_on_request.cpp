@@ -21,7 +21,8 @@ void Tuner::run_now(c10::Device device, const std::function<void(Site&, TrialCon
   });
   worker_.wake();
   // The caller stands in for the job, also for a trial that was under way before.
-  while (done.wait_for(std::chrono::microseconds(100)) != std::future_status::ready) {
+  while (done.wait_for(std::chrono::seconds(0)) != std::future_status::ready) {
+    sleep_us(100);
     for (Site* each : sites()) {
       if (each->slot().is_wanted()) {
         each->slot().grant(kPatienceUs);

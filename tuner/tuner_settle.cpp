@@ -1,7 +1,5 @@
 // The tuner's side of a job that waits until nothing is left to tune.
 
-#include <thread>
-
 #include "tuner/log.h"
 #include "tuner/trial.h"
 #include "tuner/tuner.h"
@@ -14,7 +12,7 @@ bool Tuner::settle(const std::vector<std::shared_ptr<CaseState>>& states, double
   }
   // Waits for the step in progress, and grants the slots that it asks for.
   const auto pass_turn = [&] {
-    std::this_thread::sleep_for(as_duration(kMillisecond));
+    sleep_us(kMillisecond);
     run_now(states.front()->c.device, [](Site&, TrialContext&) {});
   };
   for (bool is_deciding = true; is_deciding;) {
@@ -51,7 +49,7 @@ bool Tuner::settle(const std::vector<std::shared_ptr<CaseState>>& states, double
   last_young_call_us_ = 0;
   // The worker rests in a moment, unless checks of winners are waiting for the budget.
   for (const double until = now_us() + kSecond; !worker_.is_asleep() && now_us() < until;) {
-    std::this_thread::sleep_for(as_duration(kMillisecond));
+    sleep_us(kMillisecond);
   }
   return true;
 }

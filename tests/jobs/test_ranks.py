@@ -65,3 +65,17 @@ def test_a_frozen_bundle_serves_what_ranks_compute_alike(products, ranks, shell)
     outcomes, _ = ranks(2)("replicas.py", "torchrun", "muon", "hand_written_split", **frozen)
     assert parted(outcomes) == []
     assert min(outcomes["muon"]["update"], outcomes["hand_written_split"]["forward"]) > 0
+
+
+def test_the_summary_says_how_to_win_the_rest_back(job):
+    _, stderr = job("train.py", RANK="0", WORLD_SIZE="2", SIMMER_LOG="info")
+    (line,) = [line for line in stderr.splitlines() if "other ranks may compute the same" in line]
+    assert "mm" in line
+    assert "SIMMER_MODE=frozen" in line
+
+
+def test_a_frozen_rank_stops_where_it_would_leave_its_bundle(job, shell):
+    job("crashing.py", "5", "raise")
+    frozen = {"SIMMER_MODE": "frozen", "SIMMER_CACHE_PATH": shell.cache, "WORLD_SIZE": "2"}
+    _, stderr = job("crashing.py", "5", "raise", status=1, **frozen)
+    assert "must follow its bundle, but killer cannot serve tripled" in stderr

@@ -14,7 +14,7 @@ namespace simmer::test {
 
 // An op whose implementations take whatever time the test says, on clocks that only the test moves.
 
-/// The host's time, for as long as it lives. A job's steps move it, and nothing else does.
+/// The host's time, for as long as it lives. Only the job's steps and waits move it.
 class ScriptedClock final : public tuner::Clock {
  public:
   ScriptedClock() { in_use = this; }
@@ -28,6 +28,7 @@ class ScriptedClock final : public tuner::Clock {
 
   double now_us() const override { return now_us_; }
   double stopwatch_us() const override { return spent_us_; }
+  void note_sleep(double us) const override { advance(us); }
 
  private:
   static inline std::atomic<double> now_us_ = 3600 * tuner::kSecond;

@@ -1,6 +1,6 @@
 """A winner that passes every trial, and kills the job from its Nth call of the job's on.
 
-usage: crashing.py DEVICE N, where 0 never kills
+usage: crashing.py DEVICE N [raise], where 0 never kills, and with `raise` it only lacks memory
 """
 
 import os
@@ -24,6 +24,8 @@ def tripled(x: torch.Tensor) -> torch.Tensor:
 
 
 def kill():
+    if "raise" in sys.argv:
+        raise torch.OutOfMemoryError("no room")
     if DEVICE == "cpu":
         os.kill(os.getpid(), signal.SIGKILL)
     nowhere = torch._C._construct_storage_from_data_pointer(256, torch.device("cuda", 0), 4096)

@@ -80,7 +80,7 @@ def train(model, update, seed=RANK):
 
 
 def descend(model):
-    return torch.optim.SGD(model.parameters(), lr=0.1).step
+    return torch.optim.SGD(model.parameters(), lr=0.1, foreach=False).step
 
 
 def with_optimizer(optimizer):
@@ -188,6 +188,12 @@ def fsdp2():
     mesh = init_device_mesh(DEVICE, (2,))
     for module in *model, model:
         fully_shard(module, mesh=mesh)
+    train(model, descend(model))
+    with torch.no_grad():  # an evaluation, and the gathering of weights for a checkpoint
+        model(make_batch(seed=7))
+        if DEVICE == "cpu":  # gloo cannot do this on a GPU
+            model[0][0].weight.full_tensor()
+    replaced.clear()
     train(model, descend(model))
     return [torch.zeros(1)]
 
