@@ -41,7 +41,9 @@ bool has_default_priorities() {
 /// A recomputation must save what its first run did, so it gets that run's answer: a job may watch
 /// its backward pass alone.
 bool is_watched() {
-  using History = NodeHistory<bool>;
+  struct History : NodeHistory<bool> {  // a type of its own gets a directory of its own
+    using NodeHistory::NodeHistory;
+  };
   thread_local std::shared_ptr<History> history;  // null until this thread is first watched
   thread_local bool was_watched = false;
 
