@@ -57,11 +57,6 @@ class NodeHistory {
 template <typename T>
 class ThreadDirectory {
  public:
-  static ThreadDirectory& instance() {
-    static auto* const directory = new ThreadDirectory;
-    return *directory;
-  }
-
   /// The thread holds a reference for as long as it lives.
   void add(std::uint64_t thread, const std::shared_ptr<T>& entry) {
     const std::scoped_lock lock(mutex_);

@@ -32,6 +32,11 @@ std::atomic<int> reduce_scatter_ranks = 1;
 /// Each ends all forward passes, those that an exception has left open too.
 std::atomic<std::uint64_t> gradient_reductions = 0;
 
+ThreadDirectory<OwnNodes>& directory() {
+  static auto* const threads = new ThreadDirectory<OwnNodes>;  // hooks may run during exit
+  return *threads;
+}
+
 bool accumulates_gradient(const Node& node) {
   return node.sequence_nr() == std::numeric_limits<std::uint64_t>::max();
 }
@@ -103,7 +108,7 @@ class Passes {
   }
 
  private:
-  Passes() { ThreadDirectory<OwnNodes>::instance().add(thread_, nodes_); }
+  Passes() { directory().add(thread_, nodes_); }
 
   static std::uint64_t last_node() {
     return std::max<std::uint64_t>(at::sequence_number::peek(), 1) - 1;
@@ -119,7 +124,7 @@ class Passes {
 
   bool owns(const Node& node) {
     if (node.thread_id() != origin_thread_) {
-      origin_ = ThreadDirectory<OwnNodes>::instance().find(node.thread_id());
+      origin_ = directory().find(node.thread_id());
       origin_thread_ = origin_ ? node.thread_id() : 0;
     }
     return origin_ && !accumulates_gradient(node) && origin_->at(node.sequence_nr());

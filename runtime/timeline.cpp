@@ -14,7 +14,10 @@ namespace {
 
 constexpr double kLongestForwardUs = 2 * tuner::kSecond;
 
-using Directory = ThreadDirectory<Timeline>;
+ThreadDirectory<Timeline>& directory() {
+  static auto* const threads = new ThreadDirectory<Timeline>;  // hooks may run during exit
+  return *threads;
+}
 
 /// Whether the call may be inside a custom function, as reentrant checkpoints and compiled graphs
 /// are.
@@ -27,7 +30,7 @@ bool is_without_graph() {
 std::shared_ptr<Timeline> Timeline::create() {
   auto timeline = std::make_shared<Timeline>();
   timeline->thread_ = at::RecordFunction::currentThreadId();
-  Directory::instance().add(timeline->thread_, timeline);
+  directory().add(timeline->thread_, timeline);
   return timeline;
 }
 
@@ -69,7 +72,7 @@ bool Timeline::may_be_recomputed() {
 
 tuner::Epoch Timeline::in_backward(std::uint64_t thread, std::uint64_t sequence_number) {
   if (thread != thread_ && thread != origin_thread_) {
-    origin_ = Directory::instance().find(thread);
+    origin_ = directory().find(thread);
     origin_thread_ = origin_ ? thread : 0;
   }
   Timeline* const origin = thread == thread_ ? this : origin_.get();

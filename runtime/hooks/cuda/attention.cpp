@@ -41,21 +41,20 @@ bool has_default_priorities() {
 /// A recomputation must save what its first run did, so it gets that run's answer: a job may watch
 /// its backward pass alone.
 bool is_watched() {
-  struct History : NodeHistory<bool> {  // a type of its own gets a directory of its own
-    using NodeHistory::NodeHistory;
-  };
+  using History = NodeHistory<bool>;
+  static auto* const directory = new ThreadDirectory<History>;
   thread_local std::shared_ptr<History> history;  // null until this thread is first watched
   thread_local bool was_watched = false;
 
   bool answer = c10::impl::dispatch_mode_enabled() || torch::autograd::AnomalyMode::is_enabled();
   if (const auto node = torch::autograd::get_current_node(); node && hooks_depth() > 0) {
-    const auto first_run = ThreadDirectory<History>::instance().find(node->thread_id());
+    const auto first_run = directory->find(node->thread_id());
     answer = first_run && first_run->at(node->sequence_nr());
   }
   if (std::exchange(was_watched, answer) != answer) {
     if (!history) {
       history = std::make_shared<History>(false);
-      ThreadDirectory<History>::instance().add(at::RecordFunction::currentThreadId(), history);
+      directory->add(at::RecordFunction::currentThreadId(), history);
     }
     history->note(at::sequence_number::peek(), answer);
   }
