@@ -26,9 +26,8 @@ endforeach()
 
 if(SIMMER_CUDA)
   file(GLOB timings CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/model/timings/*.jsonl)
-  file(GLOB untouched CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/model/untouched.jsonl)
-  list(TRANSFORM untouched PREPEND --untouched=)
-  add_test(NAME model_evaluation COMMAND simmer_costs evaluate ${timings} ${untouched})
+  add_test(NAME model_evaluation COMMAND simmer_costs evaluate ${timings}
+    --untouched=${PROJECT_SOURCE_DIR}/model/untouched.jsonl)
 else()
   add_test(NAME model_evaluation COMMAND ${CMAKE_COMMAND} -E echo
     "SKIPPED model_evaluation: the timings are of GPU candidates, which a CPU-only build lacks")
