@@ -62,9 +62,10 @@ class Passes {
   }
 
   void end_forward() {
-    if (depth_ > 0 && --depth_ == 0) {
+    if (depth_ == 1) {
       mark(false, at::sequence_number::peek());
     }
+    depth_ = std::max(depth_ - 1, 0);
   }
 
   /// FSDP2 marks only the modules that hold parameters. One that is checkpointed from outside must

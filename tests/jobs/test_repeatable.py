@@ -16,17 +16,21 @@ def bundles():
 def bundle(bundles, device, job, shell, simmer):
     if device not in bundles:
         job("resumed.py", "ordinary", "0", "1", SIMMER_CACHE_DIR="tuned")
-        bundles[device] = text_of(planted_products(shell, simmer, "tuned"))
+        products = planted_products(shell, simmer, "tuned")
+        # Without the backward pass's, which another cache could then add.
+        bundles[device] = text_of(record for record in products if record["op"] == "addmm")
     (shell.folder / "bundle").write_text(bundles[device])
     return shell.folder / "bundle"
 
 
-def test_a_deterministic_run_has_stocks_bits_whatever_the_cache(bundle, job, shell, simmer):
+def test_a_deterministic_run_has_stocks_bits_whatever_the_cache(bundle, job, shell, simmer, device):
     stock, _ = job("resumed.py", "deterministic", "0", "4", SIMMER_MODE="off", **CUBLAS)
     job("resumed.py", "deterministic", "0", "2", **CUBLAS)
     shell.run(simmer, "cache", "import", bundle)
     resumed, _ = job("resumed.py", "deterministic", "2", "4", **CUBLAS)
     assert resumed["digest"] == stock["digest"]
+    if device == "cpu":  # which has no exact implementation; an inexact one may agree by chance
+        assert resumed["replaced_calls"] == 0
 
 
 @pytest.mark.usefixtures("bundle")

@@ -27,8 +27,9 @@ const char* __asan_default_options() { return "detect_stack_use_after_return=1:d
 
 const char* __ubsan_default_options() { return "print_stacktrace=1"; }
 
-// torch and TBB are not instrumented, so their own atomics would look like races.
-const char* __tsan_default_options() { return "ignore_noninstrumented_modules=1"; }
+// torch and TBB are not instrumented, so their own atomics would look like races. The
+// suppression below matches the earlier access, whose stack a short history would have dropped.
+const char* __tsan_default_options() { return "ignore_noninstrumented_modules=1:history_size=7"; }
 
 // TBB hands a task to its thread inside the library, out of sight.
 const char* __tsan_default_suppressions() { return "race:enqueue_impl"; }
