@@ -262,8 +262,13 @@ void Tuner::watch_first_call(const CaseState& state, const Choice& choice, Proce
     return;
   }
   probation_.watch(state.site.processor(), state.c, choice.candidate, launch);
-  if (settings_.mode == Mode::kTune) {
-    worker_.wake();  // to close the note
+  // The call has been served, so nothing may throw from here on: stock would apply it again.
+  try {
+    if (settings_.mode == Mode::kTune) {
+      worker_.wake();  // to close the note
+    }
+  } catch (const std::exception& error) {
+    report_trouble("cannot reach the tuner: " + log::summary(error));
   }
 }
 
