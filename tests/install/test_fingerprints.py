@@ -3,7 +3,7 @@
 from collections import defaultdict
 
 import pytest
-from installing import make_repository, run_build
+from installing import CHECKOUT, make_repository, run_build
 from torch_paths import TORCH_DIR
 
 
@@ -34,6 +34,8 @@ def test_the_linker_finds_no_code_that_a_fingerprint_lacks(build):
         for folder in build.glob(f"{layer}/CMakeFiles/simmer_{layer}.dir")
         for file in folder.rglob("*.cpp.o")
     }
+    # The object of a source that has moved stays in the build.
+    objects = {source: file for source, file in objects.items() if (CHECKOUT / source).exists()}
     if not objects:
         pytest.skip("needs the whole build tree, not only bin/ and lib/")
     definer, used = {}, defaultdict(set)

@@ -1,9 +1,9 @@
+#include "kernels/attention/platform.h"
+
 #include <ATen/cuda/CUDAContextLight.h>
 #include <ATen/native/transformers/cuda/sdp_utils.h>
 #include <c10/core/InferenceMode.h>
 #include <c10/cuda/CUDAGuard.h>
-
-#include "kernels/attention/platform.h"
 
 namespace simmer::kernels {
 namespace {
