@@ -16,6 +16,12 @@ def device(request):
     return request.param
 
 
+@pytest.fixture(scope="module")
+def by_device():
+    """Holds what a module's fixture makes once for each device."""
+    return {}
+
+
 @pytest.fixture(scope="session")
 def python_path(build):
     """Where `import simmer` finds the package, and tools/dev may have put others."""

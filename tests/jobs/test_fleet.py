@@ -16,20 +16,15 @@ def of_an_older_build(record):
     return record | {"findings": findings}
 
 
-@pytest.fixture(scope="module")
-def bundles():
-    return {}
-
-
 @pytest.fixture
-def bundle(bundles, device, job, shell, simmer):
+def bundle(by_device, device, job, shell, simmer):
     """A real job's records with planted winners, as `cache export` writes them; one a device."""
-    if device not in bundles:
+    if device not in by_device:
         job("train.py", SIMMER_CACHE_DIR="tuned")
         (shell.folder / "planted").write_text(text_of(planted_products(shell, simmer, "tuned")))
         shell.run(simmer, "cache", "export", "made", SIMMER_CACHE_PATH="planted")
-        bundles[device] = (shell.folder / "made").read_text()
-    return bundles[device]
+        by_device[device] = (shell.folder / "made").read_text()
+    return by_device[device]
 
 
 def test_a_frozen_job_serves_from_a_bundle_alone(bundle, job, shell):

@@ -14,20 +14,15 @@ def data_parallel(device):
     return DATA_PARALLEL + (ON_GPU if device == "cuda" else ())
 
 
-@pytest.fixture(scope="module")
-def tuned():
-    return {}
-
-
 @pytest.fixture
-def products(tuned, device, ranks, shell, simmer):
+def products(by_device, device, ranks, shell, simmer):
     """Records of the job's products with planted winners, got as the summary advises."""
-    if device not in tuned:
+    if device not in by_device:
         scenarios = *data_parallel(device), *TENSOR_PARALLEL
         ranks(2)("replicas.py", "torchrun", *scenarios, SIMMER_CACHE_DIR="met")
         shell.run(simmer, "warm", SIMMER_CACHE_DIR="met", SIMMER_DEVICES=device)
-        tuned[device] = planted_products(shell, simmer, "met")
-    return tuned[device]
+        by_device[device] = planted_products(shell, simmer, "met")
+    return by_device[device]
 
 
 @pytest.fixture

@@ -7,19 +7,14 @@ CUBLAS = {"CUBLAS_WORKSPACE_CONFIG": ":4096:8"}  # deterministic mode needs it
 FROZEN = {"SIMMER_MODE": "frozen", "SIMMER_CACHE_PATH": "bundle"}
 
 
-@pytest.fixture(scope="module")
-def bundles():
-    return {}
-
-
 @pytest.fixture
-def bundle(bundles, device, job, shell, simmer):
-    if device not in bundles:
+def bundle(by_device, device, job, shell, simmer):
+    if device not in by_device:
         job("resumed.py", "ordinary", "0", "1", SIMMER_CACHE_DIR="tuned")
         products = planted_products(shell, simmer, "tuned")
         # Without the backward pass's, which another cache could then add.
-        bundles[device] = text_of(record for record in products if record["op"] == "addmm")
-    (shell.folder / "bundle").write_text(bundles[device])
+        by_device[device] = text_of(record for record in products if record["op"] == "addmm")
+    (shell.folder / "bundle").write_text(by_device[device])
     return shell.folder / "bundle"
 
 
