@@ -44,6 +44,12 @@ struct ClassActivity {
   double stock_setup_us = 0;  // in the last of those trials; the worker's alone
 };
 
+/// The same case where any validated implementation may serve.
+inline Case inexact_twin(Case c) {
+  c.exact = false;
+  return c;
+}
+
 /// Which stored winners of the case's inexact twin may serve an exact case.
 enum class Borrowing : std::uint8_t { kNothing, kExactWinners, kAnyWinner };
 

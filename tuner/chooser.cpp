@@ -128,8 +128,7 @@ std::optional<Decision> Chooser::borrowed(const CaseState& state, const Implemen
   if (state.borrowing == Borrowing::kNothing) {
     return std::nullopt;
   }
-  Case close = state.c;
-  close.exact = false;
+  const Case close = inexact_twin(state.c);
   const bool takes_any = state.borrowing == Borrowing::kAnyWinner;
   auto decision =
       recorded(state, close, takes_any ? registry_.implementations(close) : eligible, wait);

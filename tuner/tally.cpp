@@ -4,6 +4,7 @@
 #include <unordered_set>
 
 #include "tuner/site.h"
+#include "tuner/trial.h"
 
 namespace simmer::tuner {
 namespace {
@@ -15,11 +16,6 @@ std::string last_replacement(const CaseState& state) {
     entry = entry->older.get();
   }
   return entry->choice.candidate.implementation_name();
-}
-
-std::string close_title_of(Case c) {
-  c.exact = false;
-  return c.op->name() + " " + c.text();
 }
 
 double host_saved_us(const CaseState& state) {
@@ -139,11 +135,11 @@ Totals Tally::totals(const Queue& queue) const {
   std::unordered_set<std::string> inexact;
   for (const auto& [state, delay] : open_) {
     if (!state->c.exact) {
-      inexact.insert(close_title_of(state->c));
+      inexact.insert(title_of(state->c));
     }
   }
   for (auto [state, delay] : open_) {
-    if (state->is_exact_for_ranks && inexact.contains(close_title_of(state->c))) {
+    if (state->is_exact_for_ranks && inexact.contains(title_of(inexact_twin(state->c)))) {
       delay = StockReason::kSeldom;
     }
     add(*state, !delay && waiting.contains(state) ? StockReason::kWaiting : delay, totals);

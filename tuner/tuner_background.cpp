@@ -77,10 +77,8 @@ void Tuner::store_untuned() {
       append(state->site.untuned_record(*state, state->c));
     }
     // What a bundle would need in order to serve it.
-    Case close = state->c;
-    close.exact = false;
-    if (state->is_exact_for_ranks && !state->site.records().find(close)) {
-      append(state->site.untuned_record(*state, close));
+    if (state->is_exact_for_ranks && !state->site.records().find(inexact_twin(state->c))) {
+      append(state->site.untuned_record(*state, inexact_twin(state->c)));
     }
   }
 }

@@ -79,7 +79,7 @@ bool is_plain(const Tensor& tensor, const Tensor& query) {
 }
 
 /// A reentrant checkpoint runs its first pass without a graph, and that must be the same case as
-/// its second. Custom functions betray it by switching forward-mode AD off.
+/// its second.
 int gradients_of(std::span<const Tensor* const> inputs) {
   const c10::AutogradState& state = c10::AutogradState::get_tls_state();
   const auto needs_one = [&](const Tensor* input) {
@@ -88,8 +88,7 @@ int gradients_of(std::span<const Tensor* const> inputs) {
   if (needs_one(inputs[Attention::kMask])) {
     return 4;
   }
-  const bool in_custom_function = !state.get_fw_grad_mode() && !state.get_inference_mode();
-  return in_custom_function || std::ranges::any_of(inputs, needs_one) ? 3 : 0;
+  return is_in_custom_function() || std::ranges::any_of(inputs, needs_one) ? 3 : 0;
 }
 
 bool served(const Tensor& query, const Tensor& key, const Tensor& value,
