@@ -5,12 +5,12 @@
 #include <cerrno>
 #include <utility>
 
-#include "cache/compaction.h"
-#include "cache/file_names.h"
-#include "cache/line.h"
-#include "cache/merger.h"
+#include "cache/format/line.h"
+#include "cache/io/file_names.h"
 #include "cache/printable.h"
 #include "cache/untuned.h"
+#include "cache/upkeep/compaction.h"
+#include "cache/upkeep/merger.h"
 #include "cache/wording.h"
 
 namespace simmer::cache {

@@ -11,10 +11,10 @@
 #include <string>
 #include <vector>
 
-#include "cache/deadline.h"
+#include "cache/io/deadline.h"
+#include "cache/io/scan.h"
 #include "cache/locations.h"
 #include "cache/record.h"
-#include "cache/scan.h"
 
 namespace simmer::cache {
 

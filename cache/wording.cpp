@@ -3,7 +3,7 @@
 #include <iomanip>
 #include <sstream>
 
-#include "cache/line.h"
+#include "cache/format/line.h"
 #include "cache/printable.h"
 
 namespace simmer::cache {

@@ -18,8 +18,8 @@
 #include <utility>
 #include <vector>
 
-#include "references/bypass.h"
-#include "references/rows.h"
+#include "references/core/bypass.h"
+#include "references/support/rows.h"
 
 namespace simmer::kernels {
 namespace {

@@ -3,8 +3,8 @@
 #include <memory>
 
 #include "kernels/cross_entropy_arguments.cuh"
-#include "references/cross_entropy.h"
-#include "references/implementation.h"
+#include "references/core/implementation.h"
+#include "references/ops/cross_entropy.h"
 
 namespace simmer::kernels {
 

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "references/call.h"
-#include "references/memory.h"
+#include "references/core/call.h"
+#include "references/core/memory.h"
 
 /// For plans whose operands and results may be absent.
 namespace simmer::kernels {

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "references/implementation.h"
-#include "references/product.h"
+#include "references/core/implementation.h"
+#include "references/support/product.h"
 
 namespace simmer::kernels {
 

@@ -69,7 +69,7 @@ class CostModel::State {
  public:
   explicit State(std::shared_ptr<const Prior> prior) : prior_(std::move(prior)) {}
 
-  Inputs inputs_of(const Subject& subject) const {
+  Inputs inputs_of(const Query& subject) const {
     const auto prior = prior_ ? prior_->predict(subject) : std::nullopt;
     const auto features = subject.features.first(std::min(subject.features.size(), kMostFeatures));
     const Spreads* const with_prior = subject.is_absolute ? &kAbsoluteWithPrior : &kWithPrior;
@@ -184,7 +184,7 @@ void CostModel::observe(std::span<const Observation> observations) {
   }
 }
 
-Estimate CostModel::predict(const Subject& subject) const {
+Estimate CostModel::predict(const Query& subject) const {
   const Inputs inputs = state_->inputs_of(subject);
   const auto [mean, deviation] = state_->estimate(subject.groups, inputs);
   return {mean, deviation * std::sqrt(state_->surprise(subject.groups, inputs))};

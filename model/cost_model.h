@@ -4,7 +4,7 @@
 #include <span>
 
 #include "model/prior.h"
-#include "model/subject.h"
+#include "model/query.h"
 
 namespace simmer::model {
 
@@ -27,7 +27,7 @@ class CostModel {
 
   /// Takes in the observations of one case, except those that are not finite.
   void observe(std::span<const Observation> observations);
-  Estimate predict(const Subject& subject) const;
+  Estimate predict(const Query& subject) const;
 
   std::size_t group_count() const;
 

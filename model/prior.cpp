@@ -31,7 +31,7 @@ std::string_view take_paragraph(std::string_view& text) {
   return paragraph;
 }
 
-std::vector<Sample> missed_by(const Line& line, std::vector<Sample> samples) {
+std::vector<Sample> missed_by(const Ridge& line, std::vector<Sample> samples) {
   for (Sample& sample : samples) {
     sample.value -= line.predict(sample.features);
   }
@@ -42,7 +42,7 @@ std::vector<Sample> missed_by(const Line& line, std::vector<Sample> samples) {
 double error_of_lines(std::span<const std::vector<Sample>, 2> halves, double penalty) {
   double error = 0;
   for (const std::size_t half : {0, 1}) {
-    for (const Sample& miss : missed_by(Line::fit(halves[1 - half], penalty), halves[half])) {
+    for (const Sample& miss : missed_by(Ridge::fit(halves[1 - half], penalty), halves[half])) {
       error += miss.value * miss.value;
     }
   }
@@ -59,7 +59,7 @@ Prior::Fit Prior::cross_fit(const Halves& halves) {
   std::vector<Sample> all;
   std::vector<Sample> misses;
   for (const std::size_t half : {0, 1}) {
-    const Line line = Line::fit(halves[1 - half], penalty);
+    const Ridge line = Ridge::fit(halves[1 - half], penalty);
     const auto rest = BoostedTrees::fit(missed_by(line, halves[1 - half]), kMostTrees);
     const std::vector<Sample> unseen = missed_by(line, halves[half]);
     std::ranges::transform(errors, rest.errors_by_size(unseen), errors.begin(), std::plus{});
@@ -71,7 +71,7 @@ Prior::Fit Prior::cross_fit(const Halves& halves) {
   }
   const double enough = std::ranges::min(errors) * kErrorTolerance;
   const auto last = std::ranges::find_if(errors, [&](double error) { return error <= enough; });
-  const Line line = Line::fit(all, penalty);
+  const Ridge line = Ridge::fit(all, penalty);
   return {all.front().features.size(), line,
           BoostedTrees::fit(missed_by(line, all), last - errors.begin() + 1),
           BoostedTrees::fit(misses, std::min(kDeviationTrees, 1 + (all.size() / kSamplesPerTree)))};
@@ -101,7 +101,7 @@ Prior Prior::fit(std::span<const std::vector<Observation>> cases) {
   return prior;
 }
 
-std::optional<Estimate> Prior::predict(const Subject& subject) const {
+std::optional<Estimate> Prior::predict(const Query& subject) const {
   const auto found = fits_.find(subject.groups.front());
   if (found == fits_.end() || found->second.feature_count != subject.features.size()) {
     return std::nullopt;
@@ -129,7 +129,7 @@ Prior Prior::parse(std::string_view text) {
     if (!(heading >> group >> fit.feature_count)) {
       throw std::invalid_argument("the prior lacks a heading");
     }
-    fit.line = Line::parse(take_paragraph(text), fit.feature_count);
+    fit.line = Ridge::parse(take_paragraph(text), fit.feature_count);
     fit.rest = BoostedTrees::parse(take_paragraph(text), fit.feature_count);
     fit.deviation = BoostedTrees::parse(take_paragraph(text), fit.feature_count);
     prior.fits_[group] = std::move(fit);

@@ -6,8 +6,8 @@
 #include <string>
 
 #include "model/boosted_trees.h"
-#include "model/line.h"
-#include "model/subject.h"
+#include "model/query.h"
+#include "model/ridge.h"
 
 namespace simmer::model {
 
@@ -23,13 +23,13 @@ class Prior {
   static std::shared_ptr<const Prior> hopper();
 
   /// Empty for an implementation that is unknown, or was fitted on another number of features.
-  std::optional<Estimate> predict(const Subject& subject) const;
+  std::optional<Estimate> predict(const Query& subject) const;
   std::string text() const;
 
  private:
   struct Fit {
     std::size_t feature_count = 0;
-    Line line;
+    Ridge line;
     BoostedTrees rest;
     BoostedTrees deviation;
   };

@@ -4,7 +4,7 @@
 #include <exception>
 
 #include "runtime/runtime.h"
-#include "tuner/log.h"
+#include "tuner/stats/log.h"
 
 #pragma GCC visibility push(default)
 extern "C" {

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "runtime/memo.h"
 #include "runtime/options.h"
+#include "runtime/serve/memo.h"
 #include "tuner/tuner.h"
 
 namespace simmer::runtime {

@@ -11,9 +11,9 @@
 #include <utility>
 
 #include "cache/environment.h"
-#include "references/text.h"
+#include "references/core/text.h"
 #include "runtime/rank.h"
-#include "tuner/candidate.h"
+#include "tuner/choice/candidate.h"
 
 namespace simmer::runtime {
 namespace {

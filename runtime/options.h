@@ -4,9 +4,9 @@
 #include <string>
 #include <vector>
 
-#include "references/registry.h"
-#include "tuner/log.h"
+#include "references/core/registry.h"
 #include "tuner/settings.h"
+#include "tuner/stats/log.h"
 
 namespace simmer::runtime {
 

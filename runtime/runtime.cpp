@@ -11,21 +11,21 @@
 
 #include "cache/environment.h"
 #include "kernels/cuda/kernel_store.h"
-#include "references/blocked_signals.h"
-#include "references/bypass.h"
-#include "runtime/api/entries.h"
-#include "runtime/api/plugins.h"
-#include "runtime/api/python.h"
+#include "references/core/bypass.h"
+#include "references/support/blocked_signals.h"
+#include "runtime/bridge/entries.h"
+#include "runtime/bridge/python.h"
+#include "runtime/custom/plugins.h"
 #include "runtime/hooks/hooks.h"
 #include "runtime/instance.h"
 #include "runtime/options.h"
 #include "runtime/profiler.h"
-#include "runtime/ranks.h"
-#include "runtime/server.h"
+#include "runtime/serve/call_router.h"
+#include "runtime/serve/ranks.h"
 #include "runtime/stats.h"
 #include "runtime/summary.h"
-#include "tuner/fork_gate.h"
-#include "tuner/unrepeatable.h"
+#include "tuner/choice/unrepeatable.h"
+#include "tuner/device/fork_gate.h"
 
 namespace simmer::runtime {
 namespace {
@@ -54,7 +54,7 @@ std::atomic<Runtime*> instance = nullptr;
 std::atomic<bool> serves_cuda = false;
 std::atomic<bool> serves_cpu = false;
 
-thread_local Server* this_server = nullptr;
+thread_local CallRouter* this_server = nullptr;
 thread_local bool thread_is_ending = false;
 
 /// The worker must stop before the static destructors of the libraries that it calls. Those run in
@@ -91,11 +91,11 @@ void check_forced_names() {
   }
 }
 
-[[gnu::noinline]] Server* start_serving_this_thread() {
+[[gnu::noinline]] CallRouter* start_serving_this_thread() {
   if (!thread_is_ending) {
     check_forced_names();
     guard_this_thread();
-    this_server = new Server(instance.load()->tuner, instance.load()->memo);
+    this_server = new CallRouter(instance.load()->tuner, instance.load()->memo);
   }
   return this_server;
 }
@@ -228,7 +228,7 @@ bool is_job_thread() { return this_server != nullptr || thread_is_ending; }
 }
 
 [[gnu::hot, gnu::flatten]] bool serve(const Op& op, const Call& call, Outputs& outputs) {
-  Server* const server = this_server != nullptr ? this_server : start_serving_this_thread();
+  CallRouter* const server = this_server != nullptr ? this_server : start_serving_this_thread();
   return server != nullptr && server->serve(op, call, outputs);
 }
 

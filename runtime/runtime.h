@@ -4,8 +4,8 @@
 
 #include <string>
 
-#include "references/call.h"
-#include "references/op.h"
+#include "references/core/call.h"
+#include "references/core/op.h"
 
 /// Simmer in this process. Everything here is thread-safe.
 namespace simmer::runtime {

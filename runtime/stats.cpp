@@ -9,7 +9,7 @@
 #include <nlohmann/json.hpp>
 #include <system_error>
 
-#include "tuner/log.h"
+#include "tuner/stats/log.h"
 
 namespace simmer::runtime {
 namespace {

@@ -4,7 +4,7 @@
 #include <optional>
 #include <string>
 
-#include "tuner/counters.h"
+#include "tuner/stats/counters.h"
 
 namespace simmer::runtime {
 

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "cache/printable.h"
-#include "tuner/phrases.h"
+#include "tuner/stats/phrases.h"
 
 namespace simmer::runtime {
 namespace {

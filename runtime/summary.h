@@ -2,8 +2,8 @@
 
 #include <string>
 
-#include "tuner/counters.h"
-#include "tuner/tally.h"
+#include "tuner/stats/case_stats.h"
+#include "tuner/stats/counters.h"
 
 namespace simmer::runtime {
 

@@ -7,9 +7,9 @@
 #include <cmath>
 #include <utility>
 
-#include "references/bypass.h"
-#include "tuner/log.h"
-#include "tuner/unrepeatable.h"
+#include "references/core/bypass.h"
+#include "tuner/choice/unrepeatable.h"
+#include "tuner/stats/log.h"
 #include "tuner/validation/snapshot.h"
 
 namespace simmer::tuner {
@@ -38,13 +38,13 @@ void Tuner::report_trouble(const std::string& message) {
   log::warn(message);
 }
 
-Site& Tuner::site_of(c10::Device device) {
+DeviceState& Tuner::site_of(c10::Device device) {
   const std::scoped_lock lock(sites_mutex_);
   const std::pair key(device.type(), device.index());
   if (!sites_.contains(key)) {
-    sites_.emplace(key, std::make_unique<Site>(make_processor_(device), registry_));
+    sites_.emplace(key, std::make_unique<DeviceState>(make_processor_(device), registry_));
   }
-  Site& site = *sites_.at(key);
+  DeviceState& site = *sites_.at(key);
   if (!site.is_loaded()) {
     worker_.wake();
   }
@@ -53,7 +53,8 @@ Site& Tuner::site_of(c10::Device device) {
 
 /// Bits that must not depend on the cache or on timing are stock's, so their case is exact. A
 /// forced implementation depends on neither, and a bundle is the same for all ranks.
-std::shared_ptr<CaseState> Tuner::make_state(Case c, Demands demands, Site& site, double now) {
+std::shared_ptr<CaseState> Tuner::make_state(Case c, Demands demands, DeviceState& site,
+                                             double now) {
   const auto implementations = registry_.implementations(c);
   const bool is_free = !settings_.exact && !chooser_.is_forced(*c.op);
   const bool for_runs = is_free && demands.deterministic;
@@ -78,7 +79,7 @@ std::shared_ptr<CaseState> Tuner::make_state(Case c, Demands demands, Site& site
   return state;
 }
 
-void Tuner::await_cache(Site& site) {
+void Tuner::await_cache(DeviceState& site) {
   const std::string overdue = "the cache did not load in 30 s";
   if (!cache_is_overdue_ && !site.await_load(kLongestCacheWaitUs)) {
     if (has_bundle_) {
@@ -95,7 +96,7 @@ void Tuner::await_cache(Site& site) {
 std::shared_ptr<CaseState> Tuner::admit(Case c, Demands demands) {
   const Bypass bypass;
   const double now = coarse_now_us();
-  Site& site = site_of(c.device);
+  DeviceState& site = site_of(c.device);
   const auto state = make_state(std::move(c), demands, site, now);
   counters_.cases_seen.add();
   if (!state->class_activity) {
@@ -117,7 +118,7 @@ std::shared_ptr<CaseState> Tuner::admit(Case c, Demands demands) {
   } else {
     state->choices.publish({});
     if (!state->repeatable) {
-      enqueue(Chore::kDecide, state);
+      enqueue(TaskKind::kDecide, state);
     }
   }
   return state;
@@ -152,9 +153,9 @@ void Tuner::apply(const std::shared_ptr<CaseState>& state, Wait wait) {
     note_untuned(state);
   }
   if (decision.may_improve_with_wait) {
-    enqueue(Chore::kDecide, state);
+    enqueue(TaskKind::kDecide, state);
   } else if (needs_validation) {
-    enqueue(Chore::kValidate, state);
+    enqueue(TaskKind::kValidate, state);
   }
 }
 
@@ -180,7 +181,7 @@ void Tuner::explore(const std::shared_ptr<CaseState>& state) {
       static_cast<double>(activity.explored.get()) < wanted) {
     activity.explored.add();
     note_untuned(state);
-    enqueue(Chore::kTune, state);
+    enqueue(TaskKind::kTune, state);
   }
 }
 
@@ -190,9 +191,9 @@ void Tuner::note_untuned(std::shared_ptr<CaseState> state) {
   }
 }
 
-void Tuner::enqueue(Chore chore, std::shared_ptr<CaseState> state) {
+void Tuner::enqueue(TaskKind chore, std::shared_ptr<CaseState> state) {
   const auto dropped = queue_.add(chore, std::move(state));
-  if (dropped && (chore == Chore::kDecide || chore == Chore::kValidate)) {
+  if (dropped && (chore == TaskKind::kDecide || chore == TaskKind::kValidate)) {
     // It must not go on unvalidated or undecided. If it comes back, it starts afresh.
     dropped->retired = true;
   }
@@ -205,7 +206,7 @@ void Tuner::watch(CaseState& state) {
   const std::int64_t ticks = state.activity.tick(now);
   if (const double due = state.review_us; due > 0 && now > due) {
     state.review_us = now + std::min(2 * state.activity.age_us(now), kLongestReviewGapUs);
-    enqueue(Chore::kReview, state.shared_from_this());
+    enqueue(TaskKind::kReview, state.shared_from_this());
   }
   if (!state.pending) {
     return;
@@ -220,7 +221,7 @@ void Tuner::watch(CaseState& state) {
   // Again now and then, in case it was not worth a trial or its trial was interrupted.
   if (ticks >= kRecurringTicks && (std::has_single_bit(static_cast<std::uint64_t>(ticks)) ||
                                    ticks % kTicksBetweenOffers == 0)) {
-    enqueue(Chore::kTune, state.shared_from_this());
+    enqueue(TaskKind::kTune, state.shared_from_this());
   }
 }
 
@@ -301,8 +302,8 @@ void Tuner::resume() {
 }
 
 void Tuner::note_ending() {
-  const bool has_failed =
-      std::ranges::any_of(sites(), [](Site* site) { return site->processor().has_failed(); });
+  const bool has_failed = std::ranges::any_of(
+      sites(), [](DeviceState* site) { return site->processor().has_failed(); });
   probation_.conclude(has_failed, counters_.calls().replaced > 0);
 }
 

@@ -7,20 +7,20 @@
 #include <mutex>
 #include <vector>
 
-#include "cache/journal.h"
+#include "cache/control/crash_log.h"
 #include "cache/store.h"
-#include "tuner/chooser.h"
-#include "tuner/counters.h"
-#include "tuner/errands.h"
-#include "tuner/met_cases.h"
-#include "tuner/oversight.h"
-#include "tuner/precompiler.h"
-#include "tuner/progress.h"
-#include "tuner/scheduler.h"
-#include "tuner/site.h"
-#include "tuner/tally.h"
-#include "tuner/trial.h"
-#include "tuner/worker.h"
+#include "tuner/choice/chooser.h"
+#include "tuner/choice/oversight.h"
+#include "tuner/history/device_state.h"
+#include "tuner/history/untuned_cases.h"
+#include "tuner/schedule/precompiler.h"
+#include "tuner/schedule/request_queue.h"
+#include "tuner/schedule/scheduler.h"
+#include "tuner/schedule/worker.h"
+#include "tuner/stats/case_stats.h"
+#include "tuner/stats/counters.h"
+#include "tuner/stats/progress.h"
+#include "tuner/trial/trial.h"
 
 namespace simmer::tuner {
 
@@ -67,7 +67,7 @@ class Tuner {
 
   // For a caller that waits. These ignore the budget, and throw what the trial throws.
   /// Runs `body` as a trial on the worker, and meanwhile grants the slots that it asks for.
-  void run_now(c10::Device device, const std::function<void(Site&, TrialContext&)>& body);
+  void run_now(c10::Device device, const std::function<void(DeviceState&, TrialContext&)>& body);
   /// Tunes the case on generated data and stores its record. Its settings must hold.
   cache::Record tune_now(const Case& c);
   /// Tunes those of the job's cases that are pending. False if the deadline passed first.
@@ -93,30 +93,30 @@ class Tuner {
 
  private:
   // On the job's threads.
-  Site& site_of(c10::Device device);
-  std::shared_ptr<CaseState> make_state(Case c, Demands demands, Site& site, double now);
-  void await_cache(Site& site);
+  DeviceState& site_of(c10::Device device);
+  std::shared_ptr<CaseState> make_state(Case c, Demands demands, DeviceState& site, double now);
+  void await_cache(DeviceState& site);
   void watch(CaseState& state);
   void publish(CaseState& state, Choice choice);
   void explore(const std::shared_ptr<CaseState>& state);
   void apply(const std::shared_ptr<CaseState>& state, Wait wait);
   void note_untuned(std::shared_ptr<CaseState> state);
-  void enqueue(Chore chore, std::shared_ptr<CaseState> state);
+  void enqueue(TaskKind chore, std::shared_ptr<CaseState> state);
 
   // On the worker's thread.
   Worker::Next step();
-  std::vector<Site*> sites() const;
-  void load(Site& site);
+  std::vector<DeviceState*> sites() const;
+  void load(DeviceState& site);
   void append(const cache::Record& record);
   void store_untuned();
   void show_progress();
   void rest();
   /// Takes over what other ranks have stored meanwhile.
-  void catch_up(Site& site);
+  void catch_up(DeviceState& site);
   /// Whether the case needs no trial, now that its record is applied if it has a whole one.
   bool adopt_record(const std::shared_ptr<CaseState>& state);
   std::optional<Task> next_task();
-  Ledger ledger() const;
+  Budget ledger() const;
   void run_task(const Task& task);
   void run_trial(const Task& task, TrialContext& context);
   void on_largest_that_fits(CaseState& state, Trial::Data data, TrialContext& context,
@@ -136,17 +136,17 @@ class Tuner {
   const bool has_bundle_;
   const double started_us_ = now_us();
   Counters counters_;
-  Tally tally_{settings_};  // before all that holds a case
+  CaseStats tally_{settings_};  // before all that holds a case
   Progress progress_{counters_};
-  ServingProbation probation_;
+  ServingCrashGuard probation_;
   Chooser chooser_{settings_, registry_, probation_};
   Queue queue_;
   Scheduler scheduler_{queue_, registry_};
-  Bursts bursts_{settings_.ranks};
-  Errands errands_;
-  MetCases met_;
+  RankSchedule bursts_{settings_.ranks};
+  RequestQueue errands_;
+  UntunedCases met_;
   Oversight oversight_;
-  cache::Journal journal_;
+  cache::CrashLog journal_;
   cache::Store store_;
   std::atomic<bool> in_store_ = false;
   std::atomic<bool> cache_is_overdue_ = false;
@@ -154,7 +154,7 @@ class Tuner {
   std::atomic<double> last_young_call_us_ = 0;
 
   mutable std::mutex sites_mutex_;
-  std::map<std::pair<c10::DeviceType, c10::DeviceIndex>, std::unique_ptr<Site>> sites_;
+  std::map<std::pair<c10::DeviceType, c10::DeviceIndex>, std::unique_ptr<DeviceState>> sites_;
 
   Precompiler precompiler_{registry_};
   Worker worker_{[this] { return step(); }};  // last, so that it stops first

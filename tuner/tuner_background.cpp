@@ -3,12 +3,12 @@
 #include <chrono>
 #include <utility>
 
-#include "tuner/fork_gate.h"
-#include "tuner/log.h"
-#include "tuner/profile_range.h"
-#include "tuner/quiet_thread.h"
+#include "tuner/device/fork_gate.h"
+#include "tuner/device/quiet_thread.h"
 #include "tuner/raised.h"
-#include "tuner/trial.h"
+#include "tuner/stats/log.h"
+#include "tuner/stats/profile_range.h"
+#include "tuner/trial/trial.h"
 #include "tuner/tuner.h"
 
 namespace simmer::tuner {
@@ -21,9 +21,9 @@ double time_of_day_us() {
 
 }  // namespace
 
-std::vector<Site*> Tuner::sites() const {
+std::vector<DeviceState*> Tuner::sites() const {
   const std::scoped_lock lock(sites_mutex_);
-  std::vector<Site*> all;
+  std::vector<DeviceState*> all;
   all.reserve(sites_.size());
   for (const auto& [device, site] : sites_) {
     all.push_back(site.get());
@@ -31,14 +31,14 @@ std::vector<Site*> Tuner::sites() const {
   return all;
 }
 
-Ledger Tuner::ledger() const {
+Budget Tuner::ledger() const {
   return {.percent = settings_.budget_percent,
           .elapsed_us = now_us() - started_us_,
           .saved_us = static_cast<double>(counters_.calls().saved_ns) / 1e3,
           .spent_us = static_cast<double>(counters_.spent_ns.get()) / 1e3};
 }
 
-void Tuner::load(Site& site) {
+void Tuner::load(DeviceState& site) {
   if (!site.is_loaded()) {
     const auto in_store = raised(in_store_);
     probation_.load();
@@ -54,13 +54,13 @@ bool Tuner::adopt_record(const std::shared_ptr<CaseState>& state) {
   return !state->pending;
 }
 
-void Tuner::catch_up(Site& site) {
+void Tuner::catch_up(DeviceState& site) {
   if (const auto in_store = raised(in_store_); !site.catch_up(store_, worker_.stopping())) {
     return;
   }
   withdraw_untrusted();
   // Here, since the scheduler holds back a case whose trial the job cannot afford.
-  for (const auto& state : queue_.items(Chore::kTune)) {
+  for (const auto& state : queue_.items(TaskKind::kTune)) {
     adopt_record(state);
   }
 }
@@ -87,13 +87,13 @@ void Tuner::show_progress() {
   if (!log::enabled(log::Level::kInfo)) {
     return;
   }
-  if (const auto line = progress_.line(queue_.items(Chore::kTune).size(), now_us())) {
+  if (const auto line = progress_.line(queue_.items(TaskKind::kTune).size(), now_us())) {
     log::info(*line);
   }
 }
 
 void Tuner::rest() {
-  for (Site* site : sites()) {
+  for (DeviceState* site : sites()) {
     site->processor().rest();
   }
 }
@@ -101,7 +101,7 @@ void Tuner::rest() {
 std::optional<Task> Tuner::next_task() {
   const double now = time_of_day_us();
   const bool is_paused = bursts_.is_paused(now);
-  Ledger budget = ledger();
+  Budget budget = ledger();
   if (is_paused) {
     budget.spent_us += budget.balance_us();
   }
@@ -120,7 +120,7 @@ Worker::Next Tuner::step() try {
     const auto in_store = raised(in_store_);
     oversight_.attend();  // before the records, so that no stored choice serves against an order
   }
-  for (Site* site : sites()) {
+  for (DeviceState* site : sites()) {
     load(*site);
   }
   store_untuned();
@@ -131,7 +131,7 @@ Worker::Next Tuner::step() try {
   if (pauses_ > 0) {
     return Worker::Next::kWhenWoken;
   }
-  for (Site* site : sites()) {
+  for (DeviceState* site : sites()) {
     catch_up(*site);
   }
   const bool has_open_calls = probation_.collect();
@@ -144,7 +144,7 @@ Worker::Next Tuner::step() try {
                ? Worker::Next::kLater
                : Worker::Next::kWhenWoken;
   }
-  if (task->chore == Chore::kDecide) {
+  if (task->chore == TaskKind::kDecide) {
     load(task->state->site);
     apply(task->state, Wait::kYes);
   } else {
@@ -160,14 +160,14 @@ Worker::Next Tuner::step() try {
 void Tuner::run_task(const Task& task) {
   CaseState& state = *task.state;
   const ChoiceHistory::Entry& serving = state.choices.newest();
-  const bool is_validation = task.chore == Chore::kValidate;
-  const bool is_review = task.chore == Chore::kReview;
+  const bool is_validation = task.chore == TaskKind::kValidate;
+  const bool is_review = task.chore == TaskKind::kReview;
   if (state.retired || (is_validation && serving.validated) ||
       (is_review && (!serving.choice.plan || serving.withdrawn))) {
     return;
   }
   // Since it was queued, a request or another rank may have settled it.
-  if (task.chore == Chore::kTune && adopt_record(task.state)) {
+  if (task.chore == TaskKind::kTune && adopt_record(task.state)) {
     return;
   }
   if (const auto past = is_review ? state.site.records().find(state.c) : std::nullopt;

@@ -3,17 +3,18 @@
 #include <chrono>
 #include <stdexcept>
 
-#include "references/bypass.h"
-#include "tuner/profile_range.h"
-#include "tuner/trial.h"
+#include "references/core/bypass.h"
+#include "tuner/stats/profile_range.h"
+#include "tuner/trial/trial.h"
 #include "tuner/tuner.h"
 
 namespace simmer::tuner {
 
-void Tuner::run_now(c10::Device device, const std::function<void(Site&, TrialContext&)>& body) {
+void Tuner::run_now(c10::Device device,
+                    const std::function<void(DeviceState&, TrialContext&)>& body) {
   constexpr double kPatienceUs = 5 * kSecond;
   const Bypass bypass;
-  Site& site = site_of(device);
+  DeviceState& site = site_of(device);
   std::future<void> done = errands_.add([&] {
     load(site);
     TrialContext context(site.processor(), worker_.stopping());
@@ -23,7 +24,7 @@ void Tuner::run_now(c10::Device device, const std::function<void(Site&, TrialCon
   // The caller stands in for the job, also for a trial that was under way before.
   while (done.wait_for(std::chrono::seconds(0)) != std::future_status::ready) {
     sleep_us(100);
-    for (Site* each : sites()) {
+    for (DeviceState* each : sites()) {
       if (each->slot().is_wanted()) {
         each->slot().grant(kPatienceUs);
       }
@@ -41,7 +42,7 @@ cache::Record Tuner::tune_now(const Case& c) {
     throw std::invalid_argument(c.op->name() + " does not accept the case " + c.text());
   }
   cache::Record record;
-  run_now(c.device, [&](Site& site, TrialContext& context) {
+  run_now(c.device, [&](DeviceState& site, TrialContext& context) {
     const ProfileRange range("trial " + title_of(c));
     CaseState state(c, site, coarse_now_us());
     state.class_text = c.op->class_of(c);

@@ -1,7 +1,7 @@
 // The tuner's side of a job that waits until nothing is left to tune.
 
-#include "tuner/log.h"
-#include "tuner/trial.h"
+#include "tuner/stats/log.h"
+#include "tuner/trial/trial.h"
 #include "tuner/tuner.h"
 
 namespace simmer::tuner {
@@ -13,10 +13,10 @@ bool Tuner::settle(const std::vector<std::shared_ptr<CaseState>>& states, double
   // Waits for the step in progress, and grants the slots that it asks for.
   const auto pass_turn = [&] {
     sleep_us(kMillisecond);
-    run_now(states.front()->c.device, [](Site&, TrialContext&) {});
+    run_now(states.front()->c.device, [](DeviceState&, TrialContext&) {});
   };
   for (bool is_deciding = true; is_deciding;) {
-    is_deciding = !queue_.items(Chore::kDecide).empty();
+    is_deciding = !queue_.items(TaskKind::kDecide).empty();
     pass_turn();
     if (is_deciding && now_us() > deadline_us) {
       return false;
@@ -31,7 +31,7 @@ bool Tuner::settle(const std::vector<std::shared_ptr<CaseState>>& states, double
       return false;
     }
     try {
-      run_now(state->c.device, [&](Site& /*site*/, TrialContext& context) {
+      run_now(state->c.device, [&](DeviceState& /*site*/, TrialContext& context) {
         if (state->pending) {
           counters_.trials.add();
           on_largest_that_fits(*state, Trial::Data::kGenerated, context,

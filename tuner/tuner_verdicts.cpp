@@ -2,9 +2,9 @@
 
 #include <utility>
 
-#include "tuner/live_timer.h"
-#include "tuner/log.h"
-#include "tuner/smaller_case.h"
+#include "tuner/stats/log.h"
+#include "tuner/trial/live_timer.h"
+#include "tuner/trial/smaller_case.h"
 #include "tuner/tuner.h"
 
 namespace simmer::tuner {
@@ -22,9 +22,9 @@ void log_findings(const cache::Record& record) {
 
 /// What is on record for the case: stock's finding first, and the candidate's second.
 std::vector<cache::Finding> findings_with(const CaseState& state, const Candidate& second) {
-  std::vector<cache::Finding> findings{Contender{}.finding(), Contender{second}.finding()};
+  std::vector<cache::Finding> findings{TrialEntry{}.finding(), TrialEntry{second}.finding()};
   for (const auto& [candidate, finding] :
-       state.site.records().find(state.c).value_or(Recollection{}).results) {
+       state.site.records().find(state.c).value_or(ResolvedRecord{}).results) {
     (candidate.is_stock()  ? findings[0]
      : candidate == second ? findings[1]
                            : findings.emplace_back()) = finding;
@@ -36,12 +36,12 @@ std::vector<cache::Finding> findings_with(const CaseState& state, const Candidat
 
 void Tuner::run_trial(const Task& task, TrialContext& context) {
   CaseState& state = *task.state;
-  if (task.chore == Chore::kReview) {
+  if (task.chore == TaskKind::kReview) {
     if (!state.was_timed_live && !survives_live_timing(state, context)) {
       return;
     }
     // No stand-in: it has none of the job's data, which is all that a review adds.
-    Probation probation(journal_, in_store_, {state.c, state.class_text}, context.processor());
+    CrashGuard probation(journal_, in_store_, {state.c, state.class_text}, context.processor());
     Trial trial(state, state.c, Trial::Data::kAlsoTheJobs, context, probation);
     validate(state, trial);
     return;
@@ -50,7 +50,7 @@ void Tuner::run_trial(const Task& task, TrialContext& context) {
   const bool comes_again = !task.is_one_off || !state.class_activity->is_changing();
   const auto data = comes_again ? Trial::Data::kAlsoTheJobs : Trial::Data::kGenerated;
   on_largest_that_fits(state, data, context, [&](Trial& trial) {
-    if (task.chore == Chore::kTune) {
+    if (task.chore == TaskKind::kTune) {
       tune(state, trial);
     } else {
       validate(state, trial);
@@ -62,7 +62,7 @@ void Tuner::on_largest_that_fits(CaseState& state, Trial::Data data, TrialContex
                                  c10::function_ref<void(Trial&)> body) {
   for (Case tried = state.c;;) {
     try {
-      Probation probation(journal_, in_store_, {tried, state.class_text}, context.processor());
+      CrashGuard probation(journal_, in_store_, {tried, state.class_text}, context.processor());
       Trial trial(state, tried, tried == state.c ? data : Trial::Data::kGenerated, context,
                   probation);
       body(trial);
@@ -124,7 +124,7 @@ void Tuner::return_to_stock(CaseState& state, std::vector<cache::Finding> findin
 cache::Record Tuner::tune(CaseState& state, Trial& trial) {
   std::size_t winner = trial.run(registry_.implementations(state.c));
   require_settings(state.c);
-  const std::vector<Contender>& contenders = trial.contenders();
+  const std::vector<TrialEntry>& contenders = trial.contenders();
   std::shared_ptr<const Plan> plan;
   if (const auto& [implementation, configuration] = contenders[winner].candidate; winner != 0) {
     plan = implementation->prepare(state.c, configuration, Wait::kYes);
@@ -137,7 +137,7 @@ cache::Record Tuner::tune(CaseState& state, Trial& trial) {
 
   std::vector<cache::Finding> findings;
   std::size_t winning_finding = 0;
-  for (const Contender& contender : contenders) {
+  for (const TrialEntry& contender : contenders) {
     if (&contender == &contenders[winner]) {
       winning_finding = findings.size();
     }
@@ -177,7 +177,7 @@ cache::Record Tuner::conclude(const CaseState& state, std::vector<cache::Finding
 }
 
 void Tuner::withdraw_untrusted() {
-  for (const auto& state : queue_.items(Chore::kValidate)) {
+  for (const auto& state : queue_.items(TaskKind::kValidate)) {
     const ChoiceHistory::Entry& serving = state->choices.newest();
     if (!serving.validated &&
         !state->site.predictor().trusts({state->c, state->class_text}, serving.choice.candidate)) {

@@ -1,6 +1,6 @@
 // Launches the kernel of the fused activations.
 
-#include "references/activation.h"
+#include "references/ops/activation.h"
 
 #include <algorithm>
 #include <array>
@@ -12,7 +12,7 @@
 #include "kernels/cuda/prelude.h"
 #include "kernels/integer_math.h"
 #include "kernels/optional_tensors.h"
-#include "references/registry.h"
+#include "references/core/registry.h"
 
 namespace simmer::kernels {
 namespace {

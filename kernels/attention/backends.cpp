@@ -12,8 +12,8 @@
 
 #include "kernels/attention/math_result.h"
 #include "kernels/attention/platform.h"
-#include "references/attention.h"
-#include "references/registry.h"
+#include "references/core/registry.h"
+#include "references/ops/attention.h"
 
 namespace simmer::kernels {
 namespace {

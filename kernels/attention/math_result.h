@@ -1,6 +1,6 @@
 #pragma once
 
-#include "references/attention.h"
+#include "references/ops/attention.h"
 
 namespace simmer::kernels {
 

@@ -5,7 +5,7 @@
 #include <functional>
 #include <optional>
 
-#include "references/attention_case.h"
+#include "references/ops/attention_case.h"
 
 namespace simmer::kernels {
 

@@ -5,8 +5,8 @@
 #include "kernels/channel_norm/tiles.h"
 #include "kernels/cuda/kernel.h"
 #include "kernels/optional_tensors.h"
-#include "references/batch_norm.h"
-#include "references/normalization.h"
+#include "references/ops/batch_norm.h"
+#include "references/support/normalization.h"
 
 namespace simmer::kernels {
 

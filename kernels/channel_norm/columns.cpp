@@ -7,7 +7,7 @@
 #include "kernels/channel_norm/batch_norm_plan.h"
 #include "kernels/channel_norm/sources.h"
 #include "kernels/integer_math.h"
-#include "references/registry.h"
+#include "references/core/registry.h"
 
 namespace simmer::kernels {
 namespace {

@@ -9,8 +9,8 @@
 #include "kernels/cuda/kernel.h"
 #include "kernels/integer_math.h"
 #include "kernels/optional_tensors.h"
-#include "references/normalization.h"
-#include "references/registry.h"
+#include "references/core/registry.h"
+#include "references/support/normalization.h"
 
 namespace simmer::kernels {
 namespace {

@@ -4,7 +4,7 @@
 
 #include "kernels/channel_norm/batch_norm_plan.h"
 #include "kernels/channel_norm/sources.h"
-#include "references/registry.h"
+#include "references/core/registry.h"
 
 namespace simmer::kernels {
 namespace {

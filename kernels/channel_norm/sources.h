@@ -3,8 +3,8 @@
 #include <string>
 
 #include "kernels/cuda/compiler.h"
-#include "references/batch_norm.h"
-#include "references/group_norm.h"
+#include "references/ops/batch_norm.h"
+#include "references/ops/group_norm.h"
 
 namespace simmer::kernels {
 

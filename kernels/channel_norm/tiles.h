@@ -7,7 +7,7 @@
 #include <optional>
 
 #include "kernels/channel_norm/arguments.cuh"
-#include "references/configuration.h"
+#include "references/core/configuration.h"
 
 namespace simmer::kernels {
 

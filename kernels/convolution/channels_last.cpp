@@ -10,7 +10,7 @@
 #include "kernels/convolution/route.h"
 #include "kernels/integer_math.h"
 #include "kernels/stencil/tiling.h"
-#include "references/registry.h"
+#include "references/core/registry.h"
 
 namespace simmer::kernels {
 namespace {

@@ -4,7 +4,7 @@
 
 #include "kernels/convolution/route.h"
 #include "kernels/stencil/tiling.h"
-#include "references/registry.h"
+#include "references/core/registry.h"
 
 namespace at::native {
 

@@ -3,7 +3,7 @@
 #include <ATen/ops/mm.h>
 
 #include "kernels/convolution/route.h"
-#include "references/registry.h"
+#include "references/core/registry.h"
 
 namespace simmer::kernels {
 namespace {

@@ -6,8 +6,8 @@
 #include <utility>
 
 #include "kernels/cuda/kernel.h"
-#include "references/convolution.h"
-#include "references/implementation.h"
+#include "references/core/implementation.h"
+#include "references/ops/convolution.h"
 
 namespace simmer::kernels {
 

@@ -8,7 +8,7 @@
 #include <limits>
 
 #include "kernels/cross_entropy_plan.h"
-#include "references/registry.h"
+#include "references/core/registry.h"
 
 namespace simmer::kernels {
 namespace {

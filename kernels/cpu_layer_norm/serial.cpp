@@ -5,9 +5,9 @@
 #include <utility>
 
 #include "kernels/optional_tensors.h"
-#include "references/layer_norm.h"
-#include "references/normalization.h"
-#include "references/registry.h"
+#include "references/core/registry.h"
+#include "references/ops/layer_norm.h"
+#include "references/support/normalization.h"
 
 namespace simmer::kernels {
 namespace {

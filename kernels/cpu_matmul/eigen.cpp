@@ -15,9 +15,9 @@
 #include "kernels/cpu_matmul/eigen_gemm.h"
 #include "kernels/integer_math.h"
 #include "kernels/product_call.h"
-#include "references/blocked_signals.h"
-#include "references/matmul.h"
-#include "references/registry.h"
+#include "references/core/registry.h"
+#include "references/ops/matmul.h"
+#include "references/support/blocked_signals.h"
 
 namespace simmer::kernels {
 namespace {

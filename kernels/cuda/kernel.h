@@ -10,7 +10,7 @@
 
 #include "kernels/cuda/compiler.h"
 #include "kernels/target.h"
-#include "references/implementation.h"
+#include "references/core/implementation.h"
 
 namespace simmer::kernels {
 

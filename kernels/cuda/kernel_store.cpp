@@ -11,7 +11,7 @@
 #include <sstream>
 #include <thread>
 
-#include "references/blocked_signals.h"
+#include "references/support/blocked_signals.h"
 
 namespace simmer::kernels {
 namespace {

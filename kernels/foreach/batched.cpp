@@ -7,8 +7,8 @@
 #include "kernels/cuda/prelude.h"
 #include "kernels/foreach/arguments.cuh"
 #include "kernels/integer_math.h"
-#include "references/foreach.h"
-#include "references/registry.h"
+#include "references/core/registry.h"
+#include "references/ops/foreach.h"
 
 namespace simmer::kernels {
 namespace {

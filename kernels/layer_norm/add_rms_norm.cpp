@@ -1,6 +1,6 @@
 // Launches the kernels of add_rms_norm, which hold rows as those of the plain norms do.
 
-#include "references/add_rms_norm.h"
+#include "references/ops/add_rms_norm.h"
 
 #include <algorithm>
 #include <cmath>
@@ -12,7 +12,7 @@
 #include "kernels/layer_norm/sources.h"
 #include "kernels/layer_norm/tiling.h"
 #include "kernels/optional_tensors.h"
-#include "references/registry.h"
+#include "references/core/registry.h"
 
 namespace simmer::kernels {
 namespace {

@@ -11,8 +11,8 @@
 #include "kernels/layer_norm/sources.h"
 #include "kernels/layer_norm/tiling.h"
 #include "kernels/optional_tensors.h"
-#include "references/normalization.h"
-#include "references/registry.h"
+#include "references/core/registry.h"
+#include "references/support/normalization.h"
 
 namespace simmer::kernels {
 namespace {

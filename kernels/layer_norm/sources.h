@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "kernels/cuda/compiler.h"
-#include "references/layer_norm.h"
+#include "references/ops/layer_norm.h"
 
 namespace simmer::kernels {
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "kernels/integer_math.h"
-#include "references/layer_norm.h"
+#include "references/ops/layer_norm.h"
 
 namespace simmer::kernels {
 

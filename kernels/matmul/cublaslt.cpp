@@ -6,8 +6,8 @@
 #include "kernels/matmul/lt_features.h"
 #include "kernels/matmul/lt_product.h"
 #include "kernels/product_call.h"
-#include "references/matmul.h"
-#include "references/registry.h"
+#include "references/core/registry.h"
+#include "references/ops/matmul.h"
 
 namespace simmer::kernels {
 namespace {

@@ -4,7 +4,7 @@
 
 #include <optional>
 
-#include "references/configuration.h"
+#include "references/core/configuration.h"
 
 namespace simmer::kernels {
 

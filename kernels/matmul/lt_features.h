@@ -1,8 +1,8 @@
 #pragma once
 
-#include "references/configuration.h"
-#include "references/op.h"
-#include "references/product.h"
+#include "references/core/configuration.h"
+#include "references/core/op.h"
+#include "references/support/product.h"
 
 namespace simmer::kernels {
 

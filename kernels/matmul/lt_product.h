@@ -10,8 +10,8 @@
 #include <string>
 #include <vector>
 
-#include "references/configuration.h"
-#include "references/product.h"
+#include "references/core/configuration.h"
+#include "references/support/product.h"
 
 namespace simmer::kernels {
 

@@ -13,9 +13,9 @@
 #include "kernels/matmul/padding.h"
 #include "kernels/matmul/repitch.h"
 #include "kernels/product_call.h"
-#include "references/matmul.h"
-#include "references/product_effort.h"
-#include "references/registry.h"
+#include "references/core/registry.h"
+#include "references/ops/matmul.h"
+#include "references/support/product_effort.h"
 
 namespace simmer::kernels {
 namespace {

@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <optional>
 
-#include "references/product.h"
+#include "references/support/product.h"
 
 namespace simmer::kernels {
 

@@ -4,7 +4,7 @@
 
 #include "kernels/cuda/kernel.h"
 #include "kernels/matmul/repitch_shape.cuh"
-#include "references/product.h"
+#include "references/support/product.h"
 
 namespace simmer::kernels {
 

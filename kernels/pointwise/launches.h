@@ -5,8 +5,8 @@
 
 #include "kernels/cuda/compiler.h"
 #include "kernels/pointwise/arguments.cuh"
-#include "references/configuration.h"
-#include "references/mapping.h"
+#include "references/core/configuration.h"
+#include "references/support/mapping.h"
 
 namespace simmer::kernels {
 

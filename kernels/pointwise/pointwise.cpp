@@ -8,9 +8,9 @@
 
 #include "kernels/cuda/kernel.h"
 #include "kernels/pointwise/launches.h"
-#include "references/elementwise.h"
-#include "references/rearrangement.h"
-#include "references/registry.h"
+#include "references/core/registry.h"
+#include "references/ops/elementwise.h"
+#include "references/ops/rearrangement.h"
 
 namespace simmer::kernels {
 namespace {

@@ -9,8 +9,8 @@
 #include "kernels/cuda/prelude.h"
 #include "kernels/integer_math.h"
 #include "kernels/pooling/gather_shape.cuh"
-#include "references/pooling.h"
-#include "references/registry.h"
+#include "references/core/registry.h"
+#include "references/ops/pooling.h"
 
 namespace simmer::kernels {
 namespace {

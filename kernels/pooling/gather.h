@@ -1,7 +1,7 @@
 #pragma once
 
 #include "kernels/cuda/compiler.h"
-#include "references/case.h"
+#include "references/core/case.h"
 
 namespace simmer::kernels {
 

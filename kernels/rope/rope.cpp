@@ -1,6 +1,6 @@
 // Launches the kernel of the rotary position embedding.
 
-#include "references/rope.h"
+#include "references/ops/rope.h"
 
 #include <limits>
 
@@ -9,7 +9,7 @@
 #include "kernels/integer_math.h"
 #include "kernels/optional_tensors.h"
 #include "kernels/rope/arguments.cuh"
-#include "references/registry.h"
+#include "references/core/registry.h"
 
 namespace simmer::kernels {
 namespace {

@@ -6,8 +6,8 @@
 #include "kernels/cross_entropy_plan.h"
 #include "kernels/rows/sources.h"
 #include "kernels/rows/tiling.h"
-#include "references/registry.h"
-#include "references/rows.h"
+#include "references/core/registry.h"
+#include "references/support/rows.h"
 
 namespace simmer::kernels {
 namespace {

@@ -1,7 +1,7 @@
 // An embedding's gradient: embedding_sort.cu or stock sorts the indices, and embedding_backward.cu
 // does the rest.
 
-#include "references/embedding.h"
+#include "references/ops/embedding.h"
 
 #include <algorithm>
 #include <numeric>
@@ -12,7 +12,7 @@
 #include "kernels/rows/embedding_arguments.cuh"
 #include "kernels/rows/sources.h"
 #include "kernels/rows/tiling.h"
-#include "references/registry.h"
+#include "references/core/registry.h"
 
 namespace simmer::kernels {
 namespace {

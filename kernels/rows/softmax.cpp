@@ -1,13 +1,13 @@
 // Softmax, log-softmax and their gradients, with each row held in the registers of a team.
 
-#include "references/softmax.h"
+#include "references/ops/softmax.h"
 
 #include <algorithm>
 
 #include "kernels/rows/sources.h"
 #include "kernels/rows/tiling.h"
-#include "references/registry.h"
-#include "references/rows.h"
+#include "references/core/registry.h"
+#include "references/support/rows.h"
 
 namespace simmer::kernels {
 namespace {

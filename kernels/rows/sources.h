@@ -3,8 +3,8 @@
 #include <vector>
 
 #include "kernels/cuda/compiler.h"
-#include "references/case.h"
-#include "references/configuration.h"
+#include "references/core/case.h"
+#include "references/core/configuration.h"
 
 /// The kernels that a case runs in a configuration, in order; none if the configuration is invalid.
 /// These need no GPU.

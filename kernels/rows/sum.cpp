@@ -1,7 +1,7 @@
 // Sums and means. A long sum is split among blocks, whose fp32 partial sums a second kernel adds
 // in a fixed order.
 
-#include "references/sum.h"
+#include "references/ops/sum.h"
 
 #include <algorithm>
 #include <bit>
@@ -13,7 +13,7 @@
 #include "kernels/rows/sources.h"
 #include "kernels/rows/sum_shapes.cuh"
 #include "kernels/rows/tiling.h"
-#include "references/registry.h"
+#include "references/core/registry.h"
 
 namespace simmer::kernels {
 namespace {

@@ -8,7 +8,7 @@
 #include "kernels/integer_math.h"
 #include "kernels/optional_tensors.h"
 #include "kernels/stencil/tiling.h"
-#include "references/registry.h"
+#include "references/core/registry.h"
 
 namespace simmer::kernels {
 namespace {

@@ -6,8 +6,8 @@
 
 #include "kernels/cuda/compiler.h"
 #include "kernels/stencil/shape.cuh"
-#include "references/configuration.h"
-#include "references/convolution.h"
+#include "references/core/configuration.h"
+#include "references/ops/convolution.h"
 
 namespace simmer::kernels {
 

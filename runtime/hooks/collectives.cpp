@@ -6,7 +6,7 @@
 
 #include "runtime/hooks/hooks.h"
 #include "runtime/instance.h"
-#include "runtime/ranks.h"
+#include "runtime/serve/ranks.h"
 
 namespace simmer::runtime {
 namespace {

@@ -1,4 +1,4 @@
-#include "references/convolution.h"
+#include "references/ops/convolution.h"
 
 #include <ATen/ops/convolution_backward_ops.h>
 #include <ATen/ops/convolution_ops.h>

@@ -1,4 +1,4 @@
-#include "references/cross_entropy.h"
+#include "references/ops/cross_entropy.h"
 
 #include <ATen/TensorSubclassLikeUtils.h>
 #include <ATen/ops/cross_entropy_loss_compositeimplicitautograd_dispatch.h>

@@ -1,4 +1,4 @@
-#include "references/embedding.h"
+#include "references/ops/embedding.h"
 
 #include <ATen/ops/embedding_dense_backward_ops.h>
 

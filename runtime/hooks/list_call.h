@@ -5,7 +5,7 @@
 #include <cstddef>
 #include <vector>
 
-#include "references/foreach.h"
+#include "references/ops/foreach.h"
 
 namespace simmer::runtime {
 

@@ -1,4 +1,4 @@
-#include "references/matmul.h"
+#include "references/ops/matmul.h"
 
 #include <ATen/ops/addmm_ops.h>
 #include <ATen/ops/baddbmm_ops.h>
@@ -9,7 +9,7 @@
 #include <cmath>
 #include <limits>
 
-#include "references/overrides.h"
+#include "references/support/overrides.h"
 #include "runtime/hooks/hooks.h"
 #include "runtime/runtime.h"
 

@@ -16,9 +16,9 @@
 #include <limits>
 #include <tuple>
 
-#include "references/batch_norm.h"
-#include "references/group_norm.h"
-#include "references/layer_norm.h"
+#include "references/ops/batch_norm.h"
+#include "references/ops/group_norm.h"
+#include "references/ops/layer_norm.h"
 #include "runtime/hooks/hooks.h"
 #include "runtime/runtime.h"
 

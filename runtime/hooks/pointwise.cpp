@@ -26,8 +26,8 @@
 #include <limits>
 #include <optional>
 
-#include "references/elementwise.h"
-#include "references/rearrangement.h"
+#include "references/ops/elementwise.h"
+#include "references/ops/rearrangement.h"
 #include "runtime/hooks/hooks.h"
 #include "runtime/runtime.h"
 

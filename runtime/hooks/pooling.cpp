@@ -1,4 +1,4 @@
-#include "references/pooling.h"
+#include "references/ops/pooling.h"
 
 #include <ATen/ops/avg_pool2d_backward_ops.h>
 #include <ATen/ops/max_pool2d_with_indices_backward_ops.h>

@@ -1,4 +1,4 @@
-#include "references/softmax.h"
+#include "references/ops/softmax.h"
 
 #include <ATen/ops/_log_softmax_backward_data_ops.h>
 #include <ATen/ops/_log_softmax_ops.h>

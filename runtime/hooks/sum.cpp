@@ -1,4 +1,4 @@
-#include "references/sum.h"
+#include "references/ops/sum.h"
 
 #include <ATen/ops/mean_ops.h>
 #include <ATen/ops/sum_ops.h>

@@ -1,4 +1,4 @@
-#include "cache/choice_log.h"
+#include "cache/control/choice_log.h"
 
 #include <gtest/gtest.h>
 #include <unistd.h>

@@ -1,4 +1,4 @@
-#include "cache/compaction.h"
+#include "cache/upkeep/compaction.h"
 
 #include <fcntl.h>
 #include <sys/stat.h>
@@ -8,8 +8,8 @@
 #include <ctime>
 #include <functional>
 
-#include "cache/file_names.h"
-#include "cache/line.h"
+#include "cache/format/line.h"
+#include "cache/io/file_names.h"
 #include "fixture.h"
 
 namespace simmer::cache {

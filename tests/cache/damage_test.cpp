@@ -1,7 +1,7 @@
-#include "cache/checksum.h"
-#include "cache/line.h"
-#include "cache/reader.h"
-#include "cache/record_json.h"
+#include "cache/format/checksum.h"
+#include "cache/format/line.h"
+#include "cache/format/reader.h"
+#include "cache/format/record_json.h"
 #include "fixture.h"
 
 namespace simmer::cache {

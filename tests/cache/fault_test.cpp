@@ -3,7 +3,7 @@
 #include <future>
 #include <system_error>
 
-#include "cache/line.h"
+#include "cache/format/line.h"
 #include "fixture.h"
 
 namespace simmer::cache {

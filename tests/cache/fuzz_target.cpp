@@ -6,11 +6,11 @@
 #include <stdexcept>
 #include <vector>
 
-#include "cache/line.h"
-#include "cache/merger.h"
-#include "cache/plain_json.h"
-#include "cache/reader.h"
-#include "cache/record_json.h"
+#include "cache/format/line.h"
+#include "cache/format/plain_json.h"
+#include "cache/format/reader.h"
+#include "cache/format/record_json.h"
+#include "cache/upkeep/merger.h"
 
 namespace simmer::cache {
 namespace {

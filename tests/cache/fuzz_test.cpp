@@ -1,9 +1,9 @@
 #include <array>
 #include <random>
 
-#include "cache/line.h"
-#include "cache/plain_json.h"
-#include "cache/record_json.h"
+#include "cache/format/line.h"
+#include "cache/format/plain_json.h"
+#include "cache/format/record_json.h"
 #include "fixture.h"
 #include "fuzz_target.h"
 

@@ -1,10 +1,10 @@
-#include "cache/merger.h"
+#include "cache/upkeep/merger.h"
 
 #include <algorithm>
 #include <numeric>
 #include <random>
 
-#include "cache/sample.h"
+#include "cache/upkeep/sample.h"
 #include "fixture.h"
 
 namespace simmer::cache {

@@ -2,9 +2,9 @@
 
 #include <limits>
 
-#include "cache/checksum.h"
-#include "cache/line.h"
-#include "cache/rounding.h"
+#include "cache/format/checksum.h"
+#include "cache/format/line.h"
+#include "cache/format/rounding.h"
 #include "fixture.h"
 
 namespace simmer::cache {

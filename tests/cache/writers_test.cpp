@@ -11,7 +11,7 @@
 #include <random>
 #include <set>
 
-#include "cache/compaction.h"
+#include "cache/upkeep/compaction.h"
 #include "fixture.h"
 #include "quiet_fork.h"
 

@@ -10,13 +10,13 @@
 
 #include "cache/store.h"
 #include "kernels/target.h"
-#include "references/matmul.h"
-#include "references/registry.h"
+#include "references/core/registry.h"
+#include "references/ops/matmul.h"
 #include "tests/support/planted.h"
 #include "tools/cli/subcommand.h"
 #include "tools/measure/case_list.h"
-#include "tuner/contender.h"
-#include "tuner/log.h"
+#include "tuner/stats/log.h"
+#include "tuner/trial/trial_entry.h"
 
 namespace simmer::test {
 namespace {
@@ -54,14 +54,14 @@ void add_findings(const std::string& line, cache::Record& record) {
   kernels::assumed_target() =
       kernels::Target::of_kind(record.gpu.capability, record.gpu.processors);
   const Case c = measure::parse_case(line, {c10::kCUDA, 0});
-  record.findings.push_back(tuner::Contender{.verdict = cache::Verdict::kPassed}.finding());
+  record.findings.push_back(tuner::TrialEntry{.verdict = cache::Verdict::kPassed}.finding());
   for (const Implementation* implementation : Registry::built_in().implementations(c)) {
     // Only cuBLASLt on a GPU can list those of a product.
     const Configuration first = c.op->family() == "matmul"
                                     ? Configuration{{"extend", 1}}
                                     : implementation->configurations(c).at(0);
     record.findings.push_back(
-        tuner::Contender{.candidate = {implementation, first}, .verdict = cache::Verdict::kPassed}
+        tuner::TrialEntry{.candidate = {implementation, first}, .verdict = cache::Verdict::kPassed}
             .finding());
   }
   record.winner = cache::candidate_name(record.findings.back());

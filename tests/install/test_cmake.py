@@ -87,7 +87,7 @@ def test_a_subproject_is_optimised_and_leaves_its_parent_alone(consumer, subproj
     for way in ("FetchContent", "add_subdirectory"):
         folder = consumer(way, *subproject_options)
         commands = run_build("ninja", "-C", folder, "-t", "commands").splitlines()
-        (ours,) = (line for line in commands if line.endswith("runtime/server.cpp"))
+        (ours,) = (line for line in commands if line.endswith("runtime/serve/call_router.cpp"))
         (theirs,) = (line for line in commands if line.endswith("consumer/headers.cpp"))
         (link,) = (line for line in commands if " -o train " in line)
         assert "-O2" in ours

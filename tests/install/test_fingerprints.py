@@ -18,7 +18,7 @@ def test_an_edit_stales_the_families_that_run_it_and_no_other(tmp_path):
         return {file.parent.name: file.read_text() for file in files}
 
     before = hashes()
-    for name in "references/loop.cpp", "references/cross_entropy.cpp":
+    for name in "references/support/loop.cpp", "references/ops/cross_entropy.cpp":
         with (source / name).open("a") as file:
             file.write("// edited\n")
     staled = {family for family, _ in hashes().items() - before.items()}

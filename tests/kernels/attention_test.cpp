@@ -1,4 +1,4 @@
-#include "references/attention.h"
+#include "references/ops/attention.h"
 
 #include <ATen/Context.h>
 #include <ATen/ops/_fused_sdp_choice.h>

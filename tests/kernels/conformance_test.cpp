@@ -4,8 +4,8 @@
 
 #include <gmock/gmock.h>
 
-#include "references/attention.h"
-#include "references/matmul.h"
+#include "references/ops/attention.h"
+#include "references/ops/matmul.h"
 #include "support/devices.h"
 #include "support/planted.h"
 

@@ -1,4 +1,4 @@
-#include "references/convolution.h"
+#include "references/ops/convolution.h"
 
 #include <random>
 

@@ -9,8 +9,8 @@
 #include <string>
 
 #include "kernels/target.h"
-#include "references/registry.h"
-#include "references/text.h"
+#include "references/core/registry.h"
+#include "references/core/text.h"
 #include "support/devices.h"
 #include "tuner/validation/validator.h"
 

@@ -1,4 +1,4 @@
-#include "references/foreach.h"
+#include "references/ops/foreach.h"
 
 #include <c10/util/ScopeExit.h>
 

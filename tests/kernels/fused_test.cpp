@@ -1,9 +1,9 @@
 #include <c10/util/ScopeExit.h>
 
 #include "kernels/target.h"
-#include "references/activation.h"
-#include "references/add_rms_norm.h"
-#include "references/rope.h"
+#include "references/ops/activation.h"
+#include "references/ops/add_rms_norm.h"
+#include "references/ops/rope.h"
 #include "support/conformance.h"
 #include "support/devices.h"
 #include "support/planted.h"

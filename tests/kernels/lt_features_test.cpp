@@ -4,7 +4,7 @@
 
 #include <cmath>
 
-#include "references/matmul.h"
+#include "references/ops/matmul.h"
 
 namespace simmer::kernels {
 namespace {

@@ -1,4 +1,4 @@
-#include "references/matmul.h"
+#include "references/ops/matmul.h"
 
 #include <ATen/Context.h>
 #include <ATen/ops/randn.h>
@@ -9,7 +9,7 @@
 #include <random>
 
 #include "kernels/cpu_matmul/eigen_gemm.h"
-#include "references/registry.h"
+#include "references/core/registry.h"
 #include "support/conformance.h"
 #include "support/devices.h"
 #include "support/planted.h"

@@ -2,9 +2,9 @@
 
 #include <random>
 
-#include "references/batch_norm.h"
-#include "references/group_norm.h"
-#include "references/layer_norm.h"
+#include "references/ops/batch_norm.h"
+#include "references/ops/group_norm.h"
+#include "references/ops/layer_norm.h"
 #include "support/conformance.h"
 #include "support/devices.h"
 

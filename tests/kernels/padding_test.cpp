@@ -4,7 +4,7 @@
 
 #include "kernels/matmul/lt_product.h"
 #include "kernels/matmul/repitch.h"
-#include "references/matmul.h"
+#include "references/ops/matmul.h"
 
 namespace simmer::kernels {
 namespace {

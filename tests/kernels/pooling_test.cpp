@@ -1,4 +1,4 @@
-#include "references/pooling.h"
+#include "references/ops/pooling.h"
 
 #include <ATen/CPUGeneratorImpl.h>
 #include <ATen/native/Pool.h>

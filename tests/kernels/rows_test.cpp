@@ -5,10 +5,10 @@
 #include <string>
 #include <vector>
 
-#include "references/cross_entropy.h"
-#include "references/embedding.h"
-#include "references/softmax.h"
-#include "references/sum.h"
+#include "references/ops/cross_entropy.h"
+#include "references/ops/embedding.h"
+#include "references/ops/softmax.h"
+#include "references/ops/sum.h"
 #include "support/conformance.h"
 #include "support/devices.h"
 

@@ -8,8 +8,8 @@
 #include <filesystem>
 #include <fstream>
 
-#include "references/registry.h"
-#include "references/text.h"
+#include "references/core/registry.h"
+#include "references/core/text.h"
 
 namespace simmer::test {
 namespace {
@@ -18,9 +18,9 @@ namespace {
 std::string stored_texts_of(const Case& c) {
   const Op& op = *c.op;
   const Work work = op.work(c);
-  std::string line = c10::str(c.device.type(), " ", op.name(), " ", c.text(), " | ", op.family(),
-                              " | ", op.class_of(c), " | ", work.flops, " ", work.bytes, " ",
-                              work.tensor_cores, " |");
+  std::string line =
+      c10::str(c.device.type(), " ", op.name(), " ", c.text(), " | ", op.family(), " | ",
+               op.class_of(c), " | ", work.flops, " ", work.bytes, " ", work.tensor_cores, " |");
   for (const float feature : op.features(c)) {
     line += c10::str(" ", std::lround(feature * 1000));
   }

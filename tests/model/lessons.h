@@ -4,7 +4,7 @@
 #include <random>
 #include <vector>
 
-#include "model/subject.h"
+#include "model/query.h"
 
 namespace simmer::model {
 

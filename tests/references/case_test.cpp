@@ -1,4 +1,4 @@
-#include "references/case.h"
+#include "references/core/case.h"
 
 #include <ATen/ops/_efficientzerotensor.h>
 #include <ATen/ops/_neg_view.h>
@@ -8,9 +8,9 @@
 #include <optional>
 #include <set>
 
-#include "references/case_hash.h"
-#include "references/case_key.h"
-#include "references/matmul.h"
+#include "references/core/case_hash.h"
+#include "references/core/case_key.h"
+#include "references/ops/matmul.h"
 
 namespace simmer {
 namespace {

@@ -5,11 +5,11 @@
 #include <gtest/gtest.h>
 #include <torch/library.h>
 
-#include "references/attention.h"
-#include "references/convolution.h"
-#include "references/matmul.h"
-#include "references/overrides.h"
-#include "references/precision.h"
+#include "references/ops/attention.h"
+#include "references/ops/convolution.h"
+#include "references/ops/matmul.h"
+#include "references/support/overrides.h"
+#include "references/support/precision.h"
 
 namespace simmer {
 namespace {

@@ -1,6 +1,6 @@
 // The truth of an op whose reference is in C++.
 
-#include "runtime/api/defined_op.h"
+#include "runtime/custom/defined_op.h"
 
 #include <ATen/ops/linspace.h>
 #include <ATen/ops/ones.h>

@@ -6,8 +6,8 @@
 
 #include "runtime/job.h"
 #include "runtime/scripted.h"
-#include "tuner/unrepeatable.h"
-#include "tuner/usability.h"
+#include "tuner/choice/unrepeatable.h"
+#include "tuner/history/record_status.h"
 
 namespace simmer::test {
 namespace {
@@ -15,7 +15,7 @@ namespace {
 using cache::Record;
 using cache::Verdict;
 using testing::HasSubstr;
-using Kind = tuner::Usability::Kind;
+using Kind = tuner::RecordStatus::Kind;
 
 at::Tensor right(const at::Tensor& x) { return x.add(x); }
 
@@ -69,7 +69,7 @@ class Fleet : public testing::Test {
     return call(job, size);
   }
 
-  tuner::Usability usability(const Record& record) const {
+  tuner::RecordStatus usability(const Record& record) const {
     const cache::Gpu gpu = ScriptedCpu().identity();
     return tuner::usability_of(record, registry, {&gpu, 1});
   }
@@ -103,7 +103,7 @@ TEST_F(Fleet, TimingsFromElsewhereInformTheModel) {
   const Case c = Case::parse(op, c10::kCPU, "f32[2000]");
   const std::string class_text = "any";
   const auto hope = [&] {
-    tuner::Site site(ScriptedCpu::make(c10::kCPU), registry);
+    tuner::DeviceState site(ScriptedCpu::make(c10::kCPU), registry);
     site.load(other_rank, false);
     EXPECT_FALSE(site.predictor().knows({c, class_text}));
     return site.predictor().hope({c, class_text}, {registry.implementations(op).front()}, 1);
@@ -162,15 +162,15 @@ TEST_F(Fleet, AnotherRanksRejectionWithdrawsAWinner) {
 }
 
 TEST_F(Fleet, OnlyARejectionUnseatsAStoredWinner) {
-  tuner::RecordBook book(registry);
+  tuner::RecordIndex book(registry);
   book.add_stored(won());
   EXPECT_FALSE(book.add_shared(op, lost(2000, Verdict::kPassed, 2)));
-  EXPECT_TRUE(book.find(op, "f32[2000]").value_or(tuner::Recollection{}).is_stored);
+  EXPECT_TRUE(book.find(op, "f32[2000]").value_or(tuner::ResolvedRecord{}).is_stored);
 
   EXPECT_TRUE(book.add_shared(op, won(3000)));
   EXPECT_TRUE(book.add_shared(op, lost(2000, Verdict::kRejected)));
   for (const char* text : {"f32[2000]", "f32[3000]"}) {
-    EXPECT_FALSE(book.find(op, text).value_or(tuner::Recollection{.is_stored = true}).is_stored);
+    EXPECT_FALSE(book.find(op, text).value_or(tuner::ResolvedRecord{.is_stored = true}).is_stored);
   }
 }
 

@@ -8,7 +8,7 @@
 #include <thread>
 
 #include "runtime/scripted.h"
-#include "runtime/server.h"
+#include "runtime/serve/call_router.h"
 
 namespace simmer::test {
 
@@ -86,7 +86,7 @@ class Job {
 
   tuner::Tuner tuner_;
   runtime::SharedMemo memo_;
-  runtime::Server server_{tuner_, memo_};
+  runtime::CallRouter server_{tuner_, memo_};
 };
 
 }  // namespace simmer::test

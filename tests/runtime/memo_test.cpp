@@ -1,10 +1,10 @@
-#include "runtime/memo.h"
+#include "runtime/serve/memo.h"
 
 #include <ATen/ops/empty.h>
 #include <gtest/gtest.h>
 
-#include "references/matmul.h"
-#include "tuner/site.h"
+#include "references/ops/matmul.h"
+#include "tuner/history/device_state.h"
 
 namespace simmer::runtime {
 namespace {
@@ -26,7 +26,7 @@ class Memo : public testing::Test {
     return entry;
   }
 
-  tuner::Site site{tuner::make_processor(c10::kCPU), Registry::built_in()};
+  tuner::DeviceState site{tuner::make_processor(c10::kCPU), Registry::built_in()};
   SharedMemo shared{16};
 };
 

@@ -1,7 +1,7 @@
 #include <ATen/ops/mm.h>
 #include <ATen/ops/randint.h>
 
-#include "references/matmul.h"
+#include "references/ops/matmul.h"
 #include "runtime/job.h"
 #include "support/devices.h"
 #include "support/planted.h"

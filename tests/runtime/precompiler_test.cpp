@@ -1,4 +1,4 @@
-#include "tuner/precompiler.h"
+#include "tuner/schedule/precompiler.h"
 
 #include <gtest/gtest.h>
 
@@ -7,7 +7,7 @@
 #include <stdexcept>
 
 #include "runtime/tuning.h"
-#include "tuner/site.h"
+#include "tuner/history/device_state.h"
 
 namespace simmer::test {
 namespace {
@@ -71,7 +71,7 @@ class Precompiling : public Tuning {
 
   std::shared_ptr<Compiling> compiling = std::make_shared<Compiling>(true);
   std::shared_ptr<Compiling> calling = std::make_shared<Compiling>(false);
-  tuner::Site site{ScriptedCpu::make(c10::kCPU), registry};
+  tuner::DeviceState site{ScriptedCpu::make(c10::kCPU), registry};
 };
 
 TEST_F(Precompiling, EachConfigurationOfAWaitingCaseIsCompiledOnce) {

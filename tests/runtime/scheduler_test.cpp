@@ -1,4 +1,4 @@
-#include "tuner/scheduler.h"
+#include "tuner/schedule/scheduler.h"
 
 #include <gtest/gtest.h>
 
@@ -24,23 +24,23 @@ class Scheduling : public Tuning {
     state->class_activity = std::make_shared<tuner::ClassActivity>(now);
     state->class_activity->cases.add(calls);
     state->class_activity->arrivals.calls.add(calls);
-    queue.add(tuner::Chore::kTune, state);
+    queue.add(tuner::TaskKind::kTune, state);
     return state;
   }
 
-  tuner::Queue::Item next(const tuner::Ledger& ledger = {}) {
+  tuner::Queue::Item next(const tuner::Budget& ledger = {}) {
     const auto task = scheduler.next(ledger);
     return task ? task->state : nullptr;
   }
 
-  tuner::Site site{ScriptedCpu::make(c10::kCPU), registry};
+  tuner::DeviceState site{ScriptedCpu::make(c10::kCPU), registry};
   tuner::Queue queue;
   tuner::Scheduler scheduler{queue, registry};
 };
 
 TEST_F(Scheduling, WinningsPayForCasesThatRecurButNotForOneOffs) {
-  scheduler.note_cost({tuner::Chore::kTune, nullptr, true}, kSecond);
-  const tuner::Ledger rich{.percent = 5, .saved_us = 100 * kSecond, .spent_us = kSecond};
+  scheduler.note_cost({tuner::TaskKind::kTune, nullptr, true}, kSecond);
+  const tuner::Budget rich{.percent = 5, .saved_us = 100 * kSecond, .spent_us = kSecond};
   const auto one_off = queue_case(false, 10000);
   const auto recurring = queue_case(true);
   EXPECT_EQ(next(rich), recurring);

@@ -7,8 +7,8 @@
 #include <utility>
 
 #include "support/planted.h"
-#include "tuner/clock.h"
-#include "tuner/processor.h"
+#include "tuner/device/clock.h"
+#include "tuner/device/processor.h"
 
 namespace simmer::test {
 
@@ -105,7 +105,7 @@ class ScriptedCpu final : public tuner::Processor {
   double floor_us(const Work& /*work*/) const override { return kStockUs / 4; }
   double host_share() const override { return 0; }
   bool has_failed() const override { return scripted_device_failure; }
-  std::unique_ptr<tuner::Marker> make_marker() const override { return std::make_unique<Tick>(); }
+  std::unique_ptr<tuner::Event> make_marker() const override { return std::make_unique<Tick>(); }
   at::Generator make_generator(std::uint64_t seed) const override {
     return real_->make_generator(seed);
   }
@@ -116,7 +116,7 @@ class ScriptedCpu final : public tuner::Processor {
  private:
   /// Slots begin on the job's thread and end on the tuner's, whose clocks differ; they cost
   /// nothing.
-  struct Tick final : tuner::Marker {
+  struct Tick final : tuner::Event {
     void place() override {
       TORCH_CHECK(!scripted_device_failure, "an illegal memory access was encountered");
       us = scripted_clock_us;
@@ -130,7 +130,7 @@ class ScriptedCpu final : public tuner::Processor {
       held_for_us = 0;
       return true;
     }
-    double us_since(const Marker& earlier) const override {
+    double us_since(const Event& earlier) const override {
       const auto& other = dynamic_cast<const Tick&>(earlier);
       return other.clock == clock ? us - other.us : 0;
     }

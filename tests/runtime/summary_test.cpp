@@ -78,7 +78,7 @@ TEST_F(Summary, CountsCasesThatTheMemoHasDropped) {
   Job job = start();
   {
     runtime::SharedMemo memo(4);
-    runtime::Server server(job.tuner(), memo);
+    runtime::CallRouter server(job.tuner(), memo);
     for (int size = 1; size <= kCases; ++size) {
       Operands operands;
       operands.inputs = {at::randn({size})};

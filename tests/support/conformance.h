@@ -7,8 +7,8 @@
 #include <string>
 #include <string_view>
 
-#include "references/attention_case.h"
-#include "references/registry.h"
+#include "references/core/registry.h"
+#include "references/ops/attention_case.h"
 #include "tuner/validation/validator.h"
 
 namespace simmer::test {

@@ -7,9 +7,9 @@
 #include <memory>
 #include <string>
 
-#include "tuner/processor.h"
-#include "tuner/quiet_thread.h"
-#include "tuner/trial_context.h"
+#include "tuner/device/processor.h"
+#include "tuner/device/quiet_thread.h"
+#include "tuner/trial/trial_context.h"
 
 namespace simmer::test {
 

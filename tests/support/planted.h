@@ -5,7 +5,7 @@
 #include <string>
 #include <utility>
 
-#include "references/implementation.h"
+#include "references/core/implementation.h"
 
 namespace simmer::test {
 

@@ -7,7 +7,7 @@
 #include <cmath>
 #include <functional>
 
-#include "references/matmul.h"
+#include "references/ops/matmul.h"
 #include "support/devices.h"
 #include "tuner/validation/validator.h"
 

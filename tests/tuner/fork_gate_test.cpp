@@ -1,4 +1,4 @@
-#include "tuner/fork_gate.h"
+#include "tuner/device/fork_gate.h"
 
 #include <gtest/gtest.h>
 

@@ -1,4 +1,4 @@
-#include "tuner/predictor.h"
+#include "tuner/history/predictor.h"
 
 #include <gmock/gmock.h>
 

@@ -1,4 +1,4 @@
-#include "tuner/progress.h"
+#include "tuner/stats/progress.h"
 
 #include <gmock/gmock.h>
 

@@ -1,8 +1,8 @@
-#include "tuner/smaller_case.h"
+#include "tuner/trial/smaller_case.h"
 
 #include <gtest/gtest.h>
 
-#include "references/matmul.h"
+#include "references/ops/matmul.h"
 
 namespace simmer::tuner {
 namespace {

@@ -1,4 +1,4 @@
-#include "tuner/timing.h"
+#include "tuner/trial/timing.h"
 
 #include <gtest/gtest.h>
 

@@ -5,14 +5,14 @@
 #include <cstdlib>
 #include <set>
 
-#include "tuner/block_cache.h"
+#include "tuner/device/block_cache.h"
 
 #ifndef SIMMER_CPU_ONLY
 #include <ATen/ops/full.h>
 #include <c10/cuda/CUDACachingAllocator.h>
 #include <c10/cuda/CUDAGuard.h>
 
-#include "tuner/cuda/trial_pool.h"
+#include "tuner/device/cuda/trial_pool.h"
 #endif
 
 namespace simmer::tuner {

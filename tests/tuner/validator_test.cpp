@@ -2,7 +2,7 @@
 
 #include <gmock/gmock.h>
 
-#include "references/matmul.h"
+#include "references/ops/matmul.h"
 #include "support/devices.h"
 #include "support/planted.h"
 

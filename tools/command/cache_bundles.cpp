@@ -4,7 +4,7 @@
 #include <numeric>
 #include <stdexcept>
 
-#include "cache/bundle.h"
+#include "cache/upkeep/bundle.h"
 #include "cache/wording.h"
 #include "tools/cli/subcommand.h"
 

@@ -4,8 +4,8 @@
 #include <sstream>
 #include <stdexcept>
 
+#include "cache/format/record_json.h"
 #include "cache/printable.h"
-#include "cache/record_json.h"
 #include "cache/store.h"
 #include "tools/cli/subcommand.h"
 #include "tools/cli/table.h"

@@ -1,6 +1,6 @@
 // `simmer off`, `simmer on` and `simmer ban`.
 
-#include "cache/orders.h"
+#include "cache/control/orders.h"
 
 #include <CLI/CLI.hpp>
 #include <algorithm>

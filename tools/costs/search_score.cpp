@@ -5,12 +5,12 @@
 #include <vector>
 
 #include "tools/costs/score.h"
-#include "tuner/search.h"
+#include "tuner/trial/search.h"
 
 namespace simmer::costs {
 
 void SearchScore::add(const TimedCase& timed, const tuner::Predictor& predictor) {
-  std::vector<tuner::Contender> contenders;
+  std::vector<tuner::TrialEntry> contenders;
   double best_us = timed.cost_us(0);
   for (std::size_t i = 0; i < timed.offered; ++i) {
     const auto& [candidate, finding] = timed.results[i];

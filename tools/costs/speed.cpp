@@ -3,8 +3,8 @@
 
 #include "tools/costs/experiments.h"
 #include "tools/costs/pickers.h"
-#include "tuner/clock.h"
-#include "tuner/timing.h"
+#include "tuner/device/clock.h"
+#include "tuner/trial/timing.h"
 
 namespace simmer::costs {
 

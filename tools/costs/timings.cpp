@@ -5,9 +5,9 @@
 #include <nlohmann/json.hpp>
 #include <stdexcept>
 
-#include "references/registry.h"
-#include "references/text.h"
-#include "tuner/timing.h"
+#include "references/core/registry.h"
+#include "references/core/text.h"
+#include "tuner/trial/timing.h"
 
 namespace simmer::costs {
 namespace {

@@ -4,20 +4,20 @@
 #include <memory>
 #include <span>
 
-#include "cache/compaction.h"
 #include "cache/locations.h"
 #include "cache/printable.h"
-#include "cache/verification.h"
+#include "cache/upkeep/compaction.h"
+#include "cache/upkeep/verification.h"
 #include "cache/wording.h"
 #include "tools/cli/subcommand.h"
-#include "tuner/record_book.h"
-#include "tuner/usability.h"
+#include "tuner/history/record_index.h"
+#include "tuner/history/record_status.h"
 
 namespace simmer::helper {
 namespace {
 
 namespace fs = std::filesystem;
-using Kind = tuner::Usability::Kind;
+using Kind = tuner::RecordStatus::Kind;
 using Tally = std::map<std::string, std::size_t>;
 
 void print(const std::string& heading, const Tally& tally) {
@@ -39,7 +39,7 @@ int verify(const std::vector<std::string>& names) {
   // Being for another GPU is no fault.
   const auto why_stale = [&](const cache::Record& record) {
     const auto gpu = std::ranges::find(here, record.gpu);
-    const tuner::Usability usability = tuner::usability_of(
+    const tuner::RecordStatus usability = tuner::usability_of(
         record, Registry::built_in(), std::span(gpu, gpu == here.end() ? 0 : 1));
     return usability.kind == Kind::kUntuned ? "" : usability.why;
   };
@@ -113,7 +113,7 @@ class Sieve {
 
   bool drops_others_;
   const Registry& registry_ = Registry::built_in();
-  tuner::RecordBook book_{registry_};
+  tuner::RecordIndex book_{registry_};
   std::vector<cache::Gpu> here_ = tuner::local_gpus();
 };
 

@@ -8,9 +8,9 @@
 #include <array>
 #include <stdexcept>
 
-#include "references/attention_case.h"
-#include "references/convolution.h"
-#include "references/product.h"
+#include "references/ops/attention_case.h"
+#include "references/ops/convolution.h"
+#include "references/support/product.h"
 
 namespace simmer::helper {
 namespace {

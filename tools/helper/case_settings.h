@@ -1,6 +1,6 @@
 #pragma once
 
-#include "references/case.h"
+#include "references/core/case.h"
 
 namespace simmer::helper {
 

@@ -13,8 +13,8 @@
 #include "cache/untuned.h"
 #include "tools/cli/subcommand.h"
 #include "tools/helper/explanation.h"
-#include "tuner/log.h"
-#include "tuner/usability.h"
+#include "tuner/history/record_status.h"
+#include "tuner/stats/log.h"
 
 namespace simmer::helper {
 namespace {

@@ -8,14 +8,14 @@
 #include <tuple>
 #include <vector>
 
+#include "cache/format/record_json.h"
 #include "cache/printable.h"
-#include "cache/record_json.h"
 #include "cache/untuned.h"
 #include "tools/cli/table.h"
-#include "tuner/candidate.h"
-#include "tuner/log.h"
-#include "tuner/timing.h"
-#include "tuner/usability.h"
+#include "tuner/choice/candidate.h"
+#include "tuner/history/record_status.h"
+#include "tuner/stats/log.h"
+#include "tuner/trial/timing.h"
 
 namespace simmer::helper {
 namespace {
@@ -106,12 +106,12 @@ Explanation::Explanation(const Record& record, const Registry& registry,
                          std::span<const cache::Gpu> local)
     : record_(record), is_for_this_machine_(std::ranges::count(local, record.gpu) > 0) {
   // Another machine's record is judged as it would be there, so that a laptop can check a fleet's.
-  const tuner::Usability usability =
+  const tuner::RecordStatus usability =
       tuner::usability_of(record, registry, local.first(is_for_this_machine_ ? local.size() : 0));
   why_ = usability.why;
   if (!cache::is_tuned(record)) {
     status_ = "missing";
-    if (usability.kind == tuner::Usability::Kind::kUntuned) {
+    if (usability.kind == tuner::RecordStatus::Kind::kUntuned) {
       why_ = "a job met this case, but ended before its trial or had too little to gain from one";
     }
   } else if (!usability.is_usable()) {

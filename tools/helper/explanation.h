@@ -5,7 +5,7 @@
 #include <string>
 
 #include "cache/record.h"
-#include "references/registry.h"
+#include "references/core/registry.h"
 
 namespace simmer::helper {
 

@@ -6,7 +6,7 @@
 #include <sstream>
 
 #include "kernels/target.h"
-#include "references/registry.h"
+#include "references/core/registry.h"
 #include "tools/helper/case_settings.h"
 #include "tools/helper/environment.h"
 #include "tools/measure/case_list.h"
@@ -14,8 +14,8 @@
 #include "tools/measure/report.h"
 #include "tools/measure/stopwatch.h"
 #include "tools/measure/timings_file.h"
-#include "tuner/log.h"
-#include "tuner/quiet_thread.h"
+#include "tuner/device/quiet_thread.h"
+#include "tuner/stats/log.h"
 
 namespace simmer::measure {
 namespace {

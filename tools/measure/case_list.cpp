@@ -6,11 +6,11 @@
 #include <set>
 #include <stdexcept>
 
+#include "cache/format/utf16.h"
 #include "cache/printable.h"
-#include "cache/utf16.h"
-#include "references/registry.h"
-#include "references/text.h"
-#include "tuner/log.h"
+#include "references/core/registry.h"
+#include "references/core/text.h"
+#include "tuner/stats/log.h"
 
 namespace simmer::measure {
 namespace {

@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "references/case.h"
-#include "tuner/contender.h"
+#include "references/core/case.h"
+#include "tuner/trial/trial_entry.h"
 
 namespace simmer::measure {
 
@@ -17,7 +17,7 @@ struct Measurement {
   std::optional<Case> c;  // absent if the line is not a case that its op accepts
   std::string failure;
   /// Stock, the configurations that the implementations offer, then those carried from other cases.
-  std::vector<tuner::Contender> contenders;
+  std::vector<tuner::TrialEntry> contenders;
   std::size_t offered = 0;
   /// What the implementations took to list their configurations.
   double listing_us = 0;

@@ -21,7 +21,7 @@ double stock_us(const Measurement& measurement) {
   return measurement.contenders.front().timing.device_us();
 }
 
-const tuner::Contender* ours(const Measurement& measurement) {
+const tuner::TrialEntry* ours(const Measurement& measurement) {
   const auto ranking = measurement.ranking();
   return ranking.empty() ? nullptr : &measurement.contenders[ranking.front()];
 }
@@ -33,7 +33,7 @@ Work work_of(const Measurement& measurement) {
 
 Json rejections(const Measurement& measurement) {
   Json all = Json::array();
-  for (const tuner::Contender& contender : measurement.contenders) {
+  for (const tuner::TrialEntry& contender : measurement.contenders) {
     if (contender.verdict == cache::Verdict::kRejected) {
       all.push_back({{"candidate", contender.candidate.name()}, {"reason", contender.reason}});
     }
@@ -94,7 +94,7 @@ std::string Report::table(const Measurement& measurement, bool all_candidates) c
   if (measurement.sound_case() == nullptr) {
     return text + "  FAILED: " + measurement.failure + '\n';
   }
-  const auto add = [&](const tuner::Contender& contender) {
+  const auto add = [&](const tuner::TrialEntry& contender) {
     const bool is_checked =
         contender.candidate.is_stock() || contender.verdict == cache::Verdict::kPassed;
     text += row(measurement, contender.timing.device_us(), contender.timing.host_us(),
@@ -110,7 +110,7 @@ std::string Report::table(const Measurement& measurement, bool all_candidates) c
       break;
     }
   }
-  for (const tuner::Contender& contender : measurement.contenders) {
+  for (const tuner::TrialEntry& contender : measurement.contenders) {
     if (contender.verdict == cache::Verdict::kRejected) {
       text += "  REJECTED " + contender.candidate.name() + ": " + contender.reason + '\n';
     }
@@ -130,7 +130,7 @@ std::vector<Report::Family> Report::families(std::span<const Measurement> measur
     if (family == all.end() || family->name != name) {
       family = all.insert(family, {name});
     }
-    const tuner::Contender* const best = ours(measurement);
+    const tuner::TrialEntry* const best = ours(measurement);
     const double us = best != nullptr ? best->timing.device_us() : stock_us(measurement);
     ++family->cases;
     family->log_speedup += std::log(stock_us(measurement) / us);
@@ -180,7 +180,7 @@ std::string Report::json(std::span<const Measurement> measurements) const {
                   {"share_of_copy", share_of_copy(work, us)},
                   {"tflops", tflops(work, us)}};
     };
-    const auto result_of = [&](const tuner::Contender& contender) {
+    const auto result_of = [&](const tuner::TrialEntry& contender) {
       Json found = result(contender.timing.device_us());
       found["host_us"] = contender.timing.host_us();
       return found;
@@ -195,7 +195,7 @@ std::string Report::json(std::span<const Measurement> measurements) const {
          {"compiled", measurement.compiled_us > 0 ? result(measurement.compiled_us) : Json()},
          {"ours", Json()},
          {"rejected", rejections(measurement)}});
-    if (const tuner::Contender* const best = ours(measurement)) {
+    if (const tuner::TrialEntry* const best = ours(measurement)) {
       entry["ours"] = result_of(*best);
       entry["ours"].update({{"candidate", best->candidate.name()},
                             {"validated", best->verdict == cache::Verdict::kPassed}});

@@ -4,7 +4,7 @@
 #include <string>
 
 #include "tools/measure/measurement.h"
-#include "tuner/processor.h"
+#include "tuner/device/processor.h"
 
 namespace simmer::measure {
 

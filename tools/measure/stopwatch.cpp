@@ -6,18 +6,18 @@
 #include <cmath>
 #include <limits>
 
-#include "references/registry.h"
+#include "references/core/registry.h"
 #include "tools/helper/case_settings.h"
-#include "tuner/clock.h"
-#include "tuner/log.h"
-#include "tuner/quiet_thread.h"
+#include "tuner/device/clock.h"
+#include "tuner/device/quiet_thread.h"
+#include "tuner/stats/log.h"
 #include "tuner/validation/validator.h"
 
 namespace simmer::measure {
 namespace {
 
-using tuner::Contender;
 using tuner::now_us;
+using tuner::TrialEntry;
 
 constexpr int kFewestLaps = 5;
 constexpr int kMostLaps = 31;
@@ -37,14 +37,14 @@ std::string failure_of(c10::function_ref<void()> body) {
   }
 }
 
-void launch(const Case& c, const Call& call, const Contender& contender) {
+void launch(const Case& c, const Call& call, const TrialEntry& contender) {
   TorchMemory memory(c.device);
   c.op->exercise(call, [&](const Call& inner) {
     return contender.plan ? contender.plan->run(inner, memory) : c.op->stock(inner);
   });
 }
 
-void list_candidates(const Case& c, std::vector<Contender>& contenders) {
+void list_candidates(const Case& c, std::vector<TrialEntry>& contenders) {
   contenders.push_back({.is_default = true});
   for (const Implementation* implementation : Registry::built_in().implementations(c)) {
     const std::size_t first = contenders.size();
@@ -54,16 +54,16 @@ void list_candidates(const Case& c, std::vector<Contender>& contenders) {
       }
     });
     if (!failure.empty()) {
-      contenders.emplace_back(Contender{{implementation}}).reject(failure);
+      contenders.emplace_back(TrialEntry{{implementation}}).reject(failure);
     }
   }
 }
 
 /// How long to stall the device so that it never waits for the host, which would read as its time.
-double lead_in_us(std::span<Contender* const> order) {
+double lead_in_us(std::span<TrialEntry* const> order) {
   double ahead_us = 0;
   double most_behind_us = 0;
-  for (const Contender* contender : order) {
+  for (const TrialEntry* contender : order) {
     const tuner::Timing& timing = contender->timing;
     ahead_us -= kMarkerHostUs + (timing.empty() ? kUsualHostUs : 1.5 * timing.host_us());
     most_behind_us = std::max(most_behind_us, -ahead_us);
@@ -72,13 +72,13 @@ double lead_in_us(std::span<Contender* const> order) {
   return most_behind_us + kUsualHostUs;
 }
 
-double cost_us(const Contender* contender) { return contender->timing.cost_us(); }
+double cost_us(const TrialEntry* contender) { return contender->timing.cost_us(); }
 
 std::string class_key(const Case& c) { return c.op->family() + " " + c.op->class_of(c); }
 
 }  // namespace
 
-tuner::Marker& Stopwatch::marker(std::size_t index) {
+tuner::Event& Stopwatch::marker(std::size_t index) {
   while (markers_.size() <= index) {
     markers_.push_back(processor_.make_marker());
   }
@@ -125,7 +125,7 @@ void Stopwatch::enlist(std::span<Measurement> measurements) const {
       measurement.listing_us = now_us() - before;
     });
     measurement.offered = measurement.contenders.size();
-    for (const Contender& contender : measurement.contenders) {
+    for (const TrialEntry& contender : measurement.contenders) {
       if (!contender.candidate.is_stock()) {
         wanted.emplace_back(&c, &contender.candidate);
       }
@@ -154,8 +154,8 @@ void Stopwatch::time(Measurement& measurement) {
     at::Generator generator = processor_.make_generator(0);
     c.op->generate(c, 0, data.operands(), generator);
     const Call call = data.operands().call();
-    std::vector<Contender*> running;
-    for (Contender& contender : measurement.contenders) {
+    std::vector<TrialEntry*> running;
+    for (TrialEntry& contender : measurement.contenders) {
       if (contender.reason.empty()) {
         set_up(c, call, contender);
       }
@@ -163,7 +163,7 @@ void Stopwatch::time(Measurement& measurement) {
         running.push_back(&contender);
       }
     }
-    if (const Contender& stock = measurement.contenders.front(); !stock.reason.empty()) {
+    if (const TrialEntry& stock = measurement.contenders.front(); !stock.reason.empty()) {
       throw std::runtime_error("stock failed: " + stock.reason);
     }
     race(c, call, running);
@@ -172,7 +172,7 @@ void Stopwatch::time(Measurement& measurement) {
   if (options_.validate && measurement.failure.empty()) {
     measurement.failure = failure_of([&] { validate_best(c, measurement); });
   }
-  for (Contender& contender : measurement.contenders) {
+  for (TrialEntry& contender : measurement.contenders) {
     contender.plan.reset();
   }
 }
@@ -183,7 +183,7 @@ void Stopwatch::validate_best(const Case& c, Measurement& measurement) {
   processor_.run_trial([&] {
     tuner::Validator validator(c, context, random_());
     for (const std::size_t index : measurement.ranking()) {
-      Contender& contender = measurement.contenders[index];
+      TrialEntry& contender = measurement.contenders[index];
       const bool exact = contender.candidate.implementation->traits().exact;
       const auto breach = validator.on_generated_data(*contender.plan, exact);
       if (!breach) {
@@ -196,23 +196,23 @@ void Stopwatch::validate_best(const Case& c, Measurement& measurement) {
   });
 }
 
-void Stopwatch::add_carried(const Case& c, std::vector<Contender>& contenders) {
+void Stopwatch::add_carried(const Case& c, std::vector<TrialEntry>& contenders) {
   const auto eligible = Registry::built_in().implementations(c);
   const auto& winners = winners_by_class_[class_key(c)];
   for (const Winner& winner :
        std::span(winners).first(std::min(winners.size(), options_.carried))) {
     if (std::ranges::count(eligible, winner.candidate.implementation) > 0 &&
-        std::ranges::count(contenders, winner.candidate, &Contender::candidate) == 0) {
+        std::ranges::count(contenders, winner.candidate, &TrialEntry::candidate) == 0) {
       contenders.push_back({winner.candidate});
     }
   }
 }
 
-void Stopwatch::note_winner(const Case& c, std::span<const Contender> contenders) {
+void Stopwatch::note_winner(const Case& c, std::span<const TrialEntry> contenders) {
   // By the device's time alone, because the host's hardly depends on the configuration.
-  const Contender* best = nullptr;
+  const TrialEntry* best = nullptr;
   double defaults_us = std::numeric_limits<double>::infinity();
-  for (const Contender& contender : contenders) {
+  for (const TrialEntry& contender : contenders) {
     if (contender.timing.empty()) {
       continue;
     }
@@ -238,7 +238,7 @@ void Stopwatch::note_winner(const Case& c, std::span<const Contender> contenders
   std::ranges::stable_sort(winners, std::greater{}, &Winner::log_gain);
 }
 
-void Stopwatch::set_up(const Case& c, const Call& call, Contender& contender) {
+void Stopwatch::set_up(const Case& c, const Call& call, TrialEntry& contender) {
   const std::string failure = failure_of([&] {
     const tuner::Candidate& candidate = contender.candidate;
     const double before = now_us();
@@ -260,7 +260,7 @@ void Stopwatch::set_up(const Case& c, const Call& call, Contender& contender) {
   }
 }
 
-void Stopwatch::race(const Case& c, const Call& call, std::vector<Contender*> running) {
+void Stopwatch::race(const Case& c, const Call& call, std::vector<TrialEntry*> running) {
   const double deadline = now_us() + (options_.case_ms * tuner::kMillisecond);
   for (int lap = 1; !running.empty() && lap <= kMostLaps; ++lap) {
     // A fixed order biases readings by about 3%.
@@ -269,7 +269,7 @@ void Stopwatch::race(const Case& c, const Call& call, std::vector<Contender*> ru
     if (lap == kLapsOfTheHopeless) {
       const double limit = kHopelessFactor * cost_us(std::ranges::min(running, {}, cost_us));
       // Two readings of the host's time are too few to go by.
-      std::erase_if(running, [&](const Contender* one) {
+      std::erase_if(running, [&](const TrialEntry* one) {
         return !one->candidate.is_stock() && one->timing.device_us() > limit;
       });
     }
@@ -279,7 +279,7 @@ void Stopwatch::race(const Case& c, const Call& call, std::vector<Contender*> ru
   }
 }
 
-void Stopwatch::run_lap(const Case& c, const Call& call, std::span<Contender* const> order) {
+void Stopwatch::run_lap(const Case& c, const Call& call, std::span<TrialEntry* const> order) {
   marker(order.size());  // makes them all before the clock runs
   std::vector<double> host_us(order.size());
   processor_.stall(lead_in_us(order));

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "tools/measure/measurement.h"
-#include "tuner/processor.h"
+#include "tuner/device/processor.h"
 
 namespace simmer::measure {
 
@@ -41,18 +41,18 @@ class Stopwatch {
   };
 
   void validate_best(const Case& c, Measurement& measurement);
-  void add_carried(const Case& c, std::vector<tuner::Contender>& contenders);
-  void note_winner(const Case& c, std::span<const tuner::Contender> contenders);
-  void set_up(const Case& c, const Call& call, tuner::Contender& contender);
-  void race(const Case& c, const Call& call, std::vector<tuner::Contender*> running);
-  void run_lap(const Case& c, const Call& call, std::span<tuner::Contender* const> order);
-  tuner::Marker& marker(std::size_t index);
+  void add_carried(const Case& c, std::vector<tuner::TrialEntry>& contenders);
+  void note_winner(const Case& c, std::span<const tuner::TrialEntry> contenders);
+  void set_up(const Case& c, const Call& call, tuner::TrialEntry& contender);
+  void race(const Case& c, const Call& call, std::vector<tuner::TrialEntry*> running);
+  void run_lap(const Case& c, const Call& call, std::span<tuner::TrialEntry* const> order);
+  tuner::Event& marker(std::size_t index);
   void finish();
 
   tuner::Processor& processor_;
   Options options_;
   std::mt19937_64 random_{std::random_device{}()};
-  std::vector<std::unique_ptr<tuner::Marker>> markers_;
+  std::vector<std::unique_ptr<tuner::Event>> markers_;
   std::map<std::string, std::vector<Winner>> winners_by_class_;
 };
 

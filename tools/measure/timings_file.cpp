@@ -24,7 +24,7 @@ std::string timings_line(const Measurement& measurement, const tuner::Processor&
     line["listing_us"] = std::lround(measurement.listing_us);
     line["laps"] = measurement.contenders.front().timing.count();
     for (std::size_t i = 0; i < measurement.contenders.size(); ++i) {
-      const tuner::Contender& contender = measurement.contenders[i];
+      const tuner::TrialEntry& contender = measurement.contenders[i];
       if (contender.timing.empty()) {
         line["refused"].push_back(contender.candidate.name());
         continue;

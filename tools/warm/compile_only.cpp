@@ -13,10 +13,10 @@
 #include "tools/warm/progress.h"
 #include "tools/warm/sources.h"
 #include "tools/warm/warm.h"
-#include "tuner/log.h"
-#include "tuner/quiet_thread.h"
-#include "tuner/record_book.h"
-#include "tuner/usability.h"
+#include "tuner/device/quiet_thread.h"
+#include "tuner/history/record_index.h"
+#include "tuner/history/record_status.h"
+#include "tuner/stats/log.h"
 
 namespace simmer::warm {
 namespace {
@@ -26,7 +26,7 @@ void compile(const cache::Record& record) {
   const tuner::QuietThread quiet;
   const Case c = measure::parse_case(record.op + " " + record.case_text, {c10::kCUDA, 0});
   const auto eligible = Registry::built_in().implementations(c);
-  const auto past = tuner::RecordBook(Registry::built_in()).add(*c.op, record, true);
+  const auto past = tuner::RecordIndex(Registry::built_in()).add(*c.op, record, true);
   for (const auto& [candidate, finding] : past.results) {
     // The others only call libraries, and cannot even be prepared without their GPU.
     const bool is_compiled =
@@ -79,7 +79,7 @@ int compile_only(const Options& options) {
   }
   std::string why;
   const std::size_t stale = std::erase_if(records, [&](const cache::Record& record) {
-    const tuner::Usability usability = tuner::usability_of(record, Registry::built_in());
+    const tuner::RecordStatus usability = tuner::usability_of(record, Registry::built_in());
     why = usability.why;
     return !usability.is_usable();
   });

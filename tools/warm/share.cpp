@@ -5,7 +5,7 @@
 #include <stdexcept>
 #include <string>
 
-#include "cache/checksum.h"
+#include "cache/format/checksum.h"
 
 namespace simmer::warm {
 namespace {

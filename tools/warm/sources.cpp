@@ -7,7 +7,7 @@
 #include <stdexcept>
 
 #include "cache/store.h"
-#include "tuner/log.h"
+#include "tuner/stats/log.h"
 
 namespace simmer::warm {
 

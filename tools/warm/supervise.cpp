@@ -7,14 +7,14 @@
 #include <map>
 #include <set>
 
-#include "cache/journal.h"
+#include "cache/control/crash_log.h"
 #include "cache/store.h"
 #include "tools/warm/child.h"
 #include "tools/warm/progress.h"
 #include "tools/warm/share.h"
 #include "tools/warm/sources.h"
 #include "tools/warm/warm.h"
-#include "tuner/log.h"
+#include "tuner/stats/log.h"
 
 namespace simmer::warm {
 namespace {
@@ -22,7 +22,7 @@ namespace {
 using enum Message::Kind;
 
 /// The journal quarantines a candidate after three deaths, or after six if it never ran alone.
-constexpr int kMostDeaths = 2 * cache::Journal::kQuarantineScore;
+constexpr int kMostDeaths = 2 * cache::CrashLog::kQuarantineScore;
 constexpr int kMostTimeouts = 3;
 
 volatile std::sig_atomic_t stop_signal = 0;

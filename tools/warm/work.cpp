@@ -11,8 +11,8 @@
 #include "tools/warm/child.h"
 #include "tools/warm/share.h"
 #include "tools/warm/warm.h"
-#include "tuner/log.h"
-#include "tuner/quiet_thread.h"
+#include "tuner/device/quiet_thread.h"
+#include "tuner/stats/log.h"
 #include "tuner/tuner.h"
 
 namespace simmer::warm {
@@ -47,7 +47,7 @@ class Worker {
       return {kUnfit, "only stock can serve it here"};
     }
     bool is_known = false;
-    tuner_.run_now(c.device, [&](tuner::Site& site, tuner::TrialContext& /*context*/) {
+    tuner_.run_now(c.device, [&](tuner::DeviceState& site, tuner::TrialContext& /*context*/) {
       const auto past = site.records().find(c);
       is_known = past && past->covers(implementations);
     });

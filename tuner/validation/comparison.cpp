@@ -10,9 +10,9 @@
 #include <iterator>
 #include <limits>
 
-#include "references/totals.h"
-#include "references/transfer.h"
-#include "tuner/log.h"
+#include "references/core/totals.h"
+#include "references/support/transfer.h"
+#include "tuner/stats/log.h"
 #include "tuner/validation/piece.h"
 
 namespace simmer::tuner {

@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "references/op.h"
-#include "tuner/trial_context.h"
+#include "references/core/op.h"
+#include "tuner/trial/trial_context.h"
 #include "tuner/validation/error_rule.h"
 
 namespace simmer::tuner {

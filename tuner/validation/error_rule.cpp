@@ -5,7 +5,7 @@
 #include <cmath>
 #include <limits>
 
-#include "tuner/log.h"
+#include "tuner/stats/log.h"
 
 namespace simmer::tuner {
 namespace {

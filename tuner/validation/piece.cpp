@@ -5,7 +5,7 @@
 
 #include <algorithm>
 
-#include "references/transfer.h"
+#include "references/support/transfer.h"
 
 namespace simmer::tuner {
 namespace {

@@ -4,7 +4,7 @@
 #include <random>
 #include <vector>
 
-#include "references/op.h"
+#include "references/core/op.h"
 
 namespace simmer::tuner {
 

@@ -5,7 +5,7 @@
 
 #include <algorithm>
 
-#include "tuner/clock.h"
+#include "tuner/device/clock.h"
 
 namespace simmer::tuner {
 namespace {

@@ -4,9 +4,9 @@
 #include <string>
 #include <vector>
 
-#include "references/case.h"
-#include "references/memory.h"
-#include "references/operands.h"
+#include "references/core/case.h"
+#include "references/core/memory.h"
+#include "references/core/operands.h"
 
 namespace simmer::tuner {
 

@@ -1,6 +1,6 @@
 #include "tuner/validation/snapshot.h"
 
-#include "tuner/log.h"
+#include "tuner/stats/log.h"
 
 namespace simmer::tuner {
 

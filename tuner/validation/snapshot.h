@@ -2,8 +2,8 @@
 
 #include <memory>
 
-#include "tuner/case_state.h"
-#include "tuner/trial_context.h"
+#include "tuner/choice/case_state.h"
+#include "tuner/trial/trial_context.h"
 #include "tuner/validation/shadow.h"
 
 namespace simmer::tuner {
@@ -28,7 +28,7 @@ class Snapshot {
   CaseState& state_;
   TrialContext& context_;
   Shadow shadow_;
-  std::unique_ptr<Marker> copied_;
+  std::unique_ptr<Event> copied_;
   bool is_filled_ = false;
 };
 

@@ -1,8 +1,8 @@
 #include "tuner/validation/validator.h"
 
-#include "references/transfer.h"
-#include "tuner/clock.h"
-#include "tuner/log.h"
+#include "references/support/transfer.h"
+#include "tuner/device/clock.h"
+#include "tuner/stats/log.h"
 #include "tuner/validation/snapshot.h"
 
 namespace simmer::tuner {

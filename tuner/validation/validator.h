@@ -9,9 +9,9 @@
 #include <utility>
 #include <vector>
 
-#include "references/implementation.h"
-#include "tuner/case_state.h"
-#include "tuner/trial_context.h"
+#include "references/core/implementation.h"
+#include "tuner/choice/case_state.h"
+#include "tuner/trial/trial_context.h"
 #include "tuner/validation/comparison.h"
 #include "tuner/validation/shadow.h"
 

@@ -1,4 +1,4 @@
-#include "references/attention.h"
+#include "references/ops/attention.h"
 
 #include <ATen/Context.h>
 #include <ATen/SequenceNumber.h>
@@ -16,10 +16,10 @@
 #include <cmath>
 #include <utility>
 
-#include "runtime/autograd_state.h"
 #include "runtime/hooks/hooks.h"
-#include "runtime/node_history.h"
 #include "runtime/runtime.h"
+#include "runtime/serve/autograd_state.h"
+#include "runtime/serve/node_history.h"
 
 namespace simmer::runtime {
 namespace {

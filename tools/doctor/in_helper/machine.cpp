@@ -6,7 +6,7 @@
 
 #include "kernels/cuda/compiler.h"
 #include "tools/doctor/in_helper/checks.h"
-#include "tuner/usability.h"
+#include "tuner/history/record_status.h"
 
 namespace simmer::doctor {
 namespace {

@@ -7,12 +7,12 @@
 #include "cache/store.h"
 #include "cache/wording.h"
 #include "tools/doctor/in_helper/checks.h"
-#include "tuner/usability.h"
+#include "tuner/history/record_status.h"
 
 namespace simmer::doctor {
 namespace {
 
-using tuner::Usability;
+using tuner::RecordStatus;
 
 /// Counts cases rather than records, so that a bundle loses nothing by also serving other GPUs.
 struct Share {
@@ -23,7 +23,7 @@ struct Share {
 
   std::size_t cases = 0;
   std::size_t usable = 0;
-  std::map<Usability::Kind, Loss> losses;
+  std::map<RecordStatus::Kind, Loss> losses;
 
   double percent() const {
     return 100.0 * static_cast<double>(usable) / static_cast<double>(cases);
@@ -47,12 +47,13 @@ std::vector<cache::Gpu> served_processors(const runtime::Options& options) {
 Share share_of(const std::vector<cache::Record>& records, const runtime::Options& options) {
   const std::vector<cache::Gpu> gpus = served_processors(options);
   // Of a case's records, the one that came closest to serving speaks for it.
-  std::map<std::string, Usability> cases;
+  std::map<std::string, RecordStatus> cases;
   for (const cache::Record& record : records) {
-    const Usability found =
-        gpus.empty() ? Usability{Usability::Kind::kOtherGpu, "no device here is in SIMMER_DEVICES"}
-                     : tuner::usability_of(record, Registry::built_in(), gpus);
-    Usability& best = cases.try_emplace(record.op + " " + record.case_text, found).first->second;
+    const RecordStatus found =
+        gpus.empty()
+            ? RecordStatus{RecordStatus::Kind::kOtherGpu, "no device here is in SIMMER_DEVICES"}
+            : tuner::usability_of(record, Registry::built_in(), gpus);
+    RecordStatus& best = cases.try_emplace(record.op + " " + record.case_text, found).first->second;
     if (found.is_usable() || (!best.is_usable() && found.kind > best.kind)) {
       best = found;
     }

@@ -1,4 +1,4 @@
-"""Lets the core call Python, also from its worker. runtime/api/python.h is the other side."""
+"""Lets the core call Python, also from its worker. runtime/bridge/python.h is the other side."""
 
 import contextlib
 import ctypes

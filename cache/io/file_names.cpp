@@ -1,0 +1,64 @@
+#include "cache/io/file_names.h"
+
+#include <unistd.h>
+
+#include <cstdint>
+#include <random>
+#include <string>
+#include <string_view>
+
+namespace simmer::cache {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr const char* kRecordExtension = ".jsonl";
+constexpr const char* kDraftExtension = ".draft";
+constexpr std::size_t kRandomDigits = 20;
+constexpr std::size_t kDigestDigits = 40;
+
+std::string new_stem() {
+  std::random_device source;
+  const std::string number = std::to_string(std::uniform_int_distribution<std::uint64_t>()(source));
+  return std::string(kRandomDigits - number.size(), '0') + number + "-" +
+         std::to_string(::getpid());
+}
+
+bool is_number(std::string_view text) {
+  return !text.empty() && text.find_first_not_of("0123456789") == std::string_view::npos;
+}
+
+bool has_own_stem(const fs::path& file) {
+  const std::string stem = file.stem();
+  return stem.find('-') == kRandomDigits && is_number(stem.substr(0, kRandomDigits)) &&
+         is_number(stem.substr(kRandomDigits + 1));
+}
+
+}  // namespace
+
+fs::path new_record_file(const fs::path& folder) {
+  return folder / (new_stem() + kRecordExtension);
+}
+
+bool is_own_record_file(const fs::path& file) { return is_record_file(file) && has_own_stem(file); }
+
+bool is_record_file(const fs::path& file) { return file.extension() == kRecordExtension; }
+
+fs::path new_draft(const fs::path& folder) { return folder / (new_stem() + kDraftExtension); }
+
+bool is_draft(const fs::path& file) {
+  return file.extension() == kDraftExtension && has_own_stem(file);
+}
+
+fs::path kernel_folder(const fs::path& cache) {
+  return cache / ("kernels-" + std::to_string(::geteuid()));
+}
+
+bool is_kernel_file(const fs::path& file) {
+  const std::string name = file.filename();
+  return name.starts_with("draft-") ||
+         (name.size() == kDigestDigits &&
+          name.find_first_not_of("0123456789abcdef") == std::string::npos);
+}
+
+}  // namespace simmer::cache

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "references/core/op.h"
+#include "references/ops/attention_backend.h"
+#include "references/ops/attention_case.h"
+
+namespace simmer {
+
+/// scaled_dot_product_attention. It runs above autograd, so its plans record a graph.
+const Op& attention_op();
+
+}  // namespace simmer

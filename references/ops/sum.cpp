@@ -1,0 +1,219 @@
+#include "references/ops/sum.h"
+
+#include <ATen/TensorOperators.h>
+#include <ATen/ops/mean.h>
+#include <ATen/ops/sum.h>
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <numeric>
+#include <utility>
+
+#include "references/support/rows.h"
+
+namespace simmer {
+namespace {
+
+enum ProbeKind : std::uint8_t { kNormal, kCancelling, kNonFinite, kOneSign };
+
+constexpr int kMostDims = 16;
+
+bool has_bit(std::int64_t mask, std::int64_t dim) { return (mask >> dim & 1) != 0; }
+
+c10::DimVector dims_of(std::int64_t mask) {
+  c10::DimVector dims;
+  for (int dim = 0; dim < kMostDims; ++dim) {
+    if (has_bit(mask, dim)) {
+      dims.push_back(dim);
+    }
+  }
+  return dims;
+}
+
+/// Small integers whose partial sums grow and then cancel: a dropped term or a partial sum kept in
+/// 16 bits shows as an error where there may be none.
+void fill_cancelling(const at::Tensor& input, c10::IntArrayRef dims, std::int64_t terms,
+                     at::Generator& random) {
+  if (terms >= (1 << 21)) {
+    input.random_(-1, 2, random);  // partial sums that grew would pass 2^24
+    return;
+  }
+  input.random_(1, 8, random);
+  const std::int64_t dim = std::ranges::max(dims, {}, [&](auto one) { return input.size(one); });
+  const std::int64_t half = input.size(dim) / 2;
+  input.slice(dim, input.size(dim) - half).copy_(input.slice(dim, 0, half).neg());
+  input.select(dim, -1).sub_(1);
+}
+
+class SumOp final : public Op {
+ public:
+  SumOp(std::string name, bool is_mean)
+      : Op(std::move(name), {"dims", "keepdim", "to_float"}), is_mean_(is_mean) {}
+
+  std::string family() const override { return "sum"; }
+
+  bool accepts(const Case& c) const override {
+    if (c.inputs.size() != 1 || !c.destinations.empty()) {
+      return false;
+    }
+    const TensorSpec& input = c.inputs[0];
+    const std::int64_t dims = c.attributes[Reduction::kDims];
+    return rows::is_training_dtype(input.dtype) && input.dim() <= kMostDims && dims > 0 &&
+           dims >> input.dim() == 0 && !input.may_overlap_itself() && Reduction(c).is_regular;
+  }
+
+  std::string class_of(const Case& c) const override {
+    const Reduction problem(c);
+    const auto& [outer, middle, inner] = problem.extents;
+    const auto alignment = [&](std::int64_t elements) {
+      return " " +
+             std::to_string(std::gcd(elements * problem.input.element_size(), kFullAlignment));
+    };
+    return (problem.is_along_rows ? "along " + rows::class_of(problem.input, inner.size)
+                                  : "down " + std::string(dtype_name(problem.input.dtype))) +
+           " to " + std::string(dtype_name(problem.result.dtype)) + " @" +
+           std::to_string(problem.input.alignment) + alignment(outer.stride) +
+           alignment(middle.stride) + alignment(inner.size) + (outer.size > 1 ? " stacked" : "") +
+           (middle.stride == inner.size ? "" : " gaps") + (problem.is_long() ? " long" : "") +
+           (problem.input.span() > std::numeric_limits<std::int32_t>::max() ? " huge" : "");
+  }
+
+  Work work(const Case& c) const override {
+    const Reduction problem(c);
+    const auto bytes = [](const TensorSpec& spec) {
+      return static_cast<double>(spec.numel() * spec.element_size());
+    };
+    return {static_cast<double>(problem.input.numel()),
+            bytes(problem.input) + bytes(problem.result)};
+  }
+
+  Features features(const Case& c) const override {
+    const Reduction problem(c);
+    const std::int64_t columns = problem.extents.back().size;
+    Features features = rows::features(problem.input.numel() / columns, columns);
+    features.push_back(problem.is_along_rows ? 1 : 0);
+    return features;
+  }
+
+  Outputs stock(const Call& call) const override {
+    const c10::DimVector dims = dims_of(call.attributes[Reduction::kDims]);
+    const bool keepdim = call.attributes[Reduction::kKeepDim] != 0;
+    const auto dtype =
+        call.attributes[Reduction::kToFloat] != 0 ? std::optional(at::kFloat) : std::nullopt;
+    return {(is_mean_ ? at::_ops::mean_dim::call : at::_ops::sum_dim_IntList::call)(
+        *call.inputs[0], c10::IntArrayRef(dims), keepdim, dtype)};
+  }
+
+  std::vector<Probe> probes(const Case& /*c*/) const override {
+    return {{"normal data"},
+            {"cancelling integers", !is_mean_},
+            {"NaN and infinity"},
+            {"data of one sign"}};
+  }
+
+  void generate(const Case& c, int probe, Operands& operands,
+                at::Generator& random) const override {
+    const at::Tensor& input = operands.inputs[0];
+    if (probe == kCancelling) {
+      fill_cancelling(input, dims_of(c.attributes[Reduction::kDims]), Reduction(c).terms(), random);
+    } else if (probe == kOneSign) {
+      // Partial sums keep growing, and so do their roundings. The total stays in fp16's range.
+      input.uniform_(0, 1 / std::sqrt(static_cast<double>(Reduction(c).terms())), random);
+    } else {
+      input.normal_(0, 1, random);
+    }
+    if (probe == kNonFinite) {
+      const at::Tensor memory = input.as_strided({c.inputs[0].span()}, {1});
+      memory.select(0, 0).fill_(std::numeric_limits<double>::infinity());
+      memory.select(0, -1).fill_(std::numeric_limits<double>::quiet_NaN());
+    }
+  }
+
+  std::vector<Axis> axes(const Case& c) const override {
+    std::vector<Axis> axes;
+    for (int dim = 0; dim < c.inputs[0].dim(); ++dim) {
+      if (!has_bit(c.attributes[Reduction::kDims], dim)) {
+        const bool keepdim = c.attributes[Reduction::kKeepDim] != 0;
+        const int result_dim = keepdim ? dim : static_cast<int>(axes.size());
+        axes.push_back({c.inputs[0].sizes[dim], {dim}, {result_dim}});
+      }
+    }
+    return axes;
+  }
+
+  std::vector<Truth> reference(const Case& c, const Operands& operands) const override {
+    const c10::DimVector dims = dims_of(c.attributes[Reduction::kDims]);
+    const bool keepdim = c.attributes[Reduction::kKeepDim] != 0;
+    const auto divisor = static_cast<double>(is_mean_ ? Reduction(c).terms() : 1);
+    const at::Tensor& input = operands.inputs[0];
+    return {{input.sum(c10::IntArrayRef(dims), keepdim) / divisor,
+             input.norm(2, c10::IntArrayRef(dims), keepdim) / divisor}};
+  }
+
+ private:
+  bool is_mean_;
+};
+
+}  // namespace
+
+Reduction::Reduction(const Case& c) : input(c.inputs[0]), is_mean(c.op == &mean_op()) {
+  const auto is_reduced = [&](std::int64_t dim) { return has_bit(c.attributes[kDims], dim); };
+  c10::DimVector sizes;
+  c10::DimVector order;
+  for (int dim = input.dim() - 1; dim >= 0; --dim) {
+    if (!is_reduced(dim) || c.attributes[kKeepDim] != 0) {
+      sizes.insert(sizes.begin(), is_reduced(dim) ? 1 : input.sizes[dim]);
+    }
+    if (input.sizes[dim] > 1) {
+      order.push_back(dim);
+    }
+  }
+  result = TensorSpec::contiguous(c.attributes[kToFloat] != 0 ? at::kFloat : input.dtype, sizes);
+
+  // From the innermost dimension outwards, runs of kept and of reduced dimensions alternate.
+  std::ranges::sort(order, {}, [&](std::int64_t dim) { return input.strides[dim]; });
+  if (terms() == 1 || input.strides[order[0]] != 1) {
+    return;
+  }
+  is_along_rows = is_reduced(order[0]);
+  int slot = 2;
+  std::int64_t last_kept = input.dim();
+  for (const std::int64_t dim : order) {
+    const Extent extent{input.sizes[dim], input.strides[dim]};
+    const auto joins = [&](int index) {
+      const Extent& run = extents[index];
+      return is_reduced(dim) == (is_along_rows == (index != 1)) &&
+             (run.size == 1 || run.size * run.stride == extent.stride);
+    };
+    while (slot >= 0 && !joins(slot)) {
+      --slot;
+    }
+    // The result is contiguous, so the kept dimensions must lie in its order.
+    if (slot < 0 || (!is_reduced(dim) && std::exchange(last_kept, dim) < dim)) {
+      return;
+    }
+    Extent& run = extents[slot];
+    run = {run.size * extent.size, run.size == 1 ? extent.stride : run.stride};
+  }
+  is_regular = extents[2].size <= rows::kMostColumns;
+}
+
+bool Reduction::is_long() const {
+  return is_along_rows ? terms() > 8192 && (result.numel() < 2048 || extents[0].size > 1)
+                       : terms() > 256;
+}
+
+const Op& sum_op() {
+  static const auto* const op = new SumOp("sum", false);
+  return *op;
+}
+
+const Op& mean_op() {
+  static const auto* const op = new SumOp("mean", true);
+  return *op;
+}
+
+std::vector<const Op*> sum_ops() { return {&sum_op(), &mean_op()}; }
+
+}  // namespace simmer

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <vector>
+
+#include "references/core/op.h"
+
+namespace simmer {
+
+const Op& sum_op();
+const Op& mean_op();
+
+std::vector<const Op*> sum_ops();
+
+/// A case of one of those ops, with the dimensions that are adjacent in memory merged.
+struct Reduction {
+  /// `dims` has a bit for each reduced dimension.
+  enum Attribute : std::uint8_t { kDims, kKeepDim, kToFloat };
+
+  struct Extent {
+    std::int64_t size = 1;
+    std::int64_t stride = 0;
+  };
+
+  explicit Reduction(const Case& c);
+
+  std::int64_t terms() const { return input.numel() / result.numel(); }
+  /// Whether each sum needs several blocks, for the GPU to be busy or for its precision.
+  bool is_long() const;
+
+  TensorSpec input;
+  TensorSpec result;
+  bool is_mean;
+  /// Whether the dimensions merge into `extents`. The last is contiguous.
+  bool is_regular = false;
+  /// If so the first and last extents are reduced; if not, the middle one.
+  bool is_along_rows = false;
+  std::array<Extent, 3> extents;
+};
+
+}  // namespace simmer

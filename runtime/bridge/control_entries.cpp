@@ -1,0 +1,179 @@
+// The core's side of simmer/control.h and of the Python package's controls.
+
+#include <algorithm>
+#include <array>
+#include <nlohmann/json.hpp>
+
+#include "runtime/bridge/entries.h"
+#include "runtime/bridge/examination.h"
+#include "runtime/custom/added_implementation.h"
+#include "runtime/instance.h"
+#include "runtime/runtime.h"
+#include "runtime/serve/ranks.h"
+#include "runtime/serve/scope.h"
+
+namespace simmer::runtime {
+namespace {
+
+Instance required_instance(const std::string& action) {
+  const auto instance = active_instance();
+  TORCH_CHECK(instance, "simmer: cannot ", action, ": ",
+              is_forked_child() ? "a forked child runs on stock" : "SIMMER_MODE is off");
+  return *instance;
+}
+
+std::string unavailability_of(const Implementation& implementation) {
+  const auto* const added = dynamic_cast<const AddedImplementation*>(&implementation);
+  return added != nullptr ? added->definition().unavailable : "";
+}
+
+const Implementation& implementation_named(const Op& op, const std::string& name) {
+  std::string names(tuner::kStock);
+  for (const Implementation* implementation : Registry::built_in().implementations(op)) {
+    if (implementation->name() == name) {
+      return *implementation;
+    }
+    names += ", " + implementation->name();
+  }
+  TORCH_CHECK_VALUE(false, op.name(), " has no implementation '", name, "'; expected one of ",
+                    names);
+}
+
+const Implementation& forceable(const Op& op, const std::string& name) {
+  const std::string action = "force " + op.name() + "=" + name;
+  const Options& options = required_instance(action).options;
+  const Implementation& implementation = implementation_named(op, name);
+  const std::string unavailable = unavailability_of(implementation);
+  TORCH_CHECK(unavailable.empty(), "simmer: cannot ", action, ": ", unavailable);
+  const c10::DeviceType device = implementation.traits().device;
+  TORCH_CHECK(
+      (device != c10::kCUDA || options.serve_cuda) && (device != c10::kCPU || options.serve_cpu),
+      "simmer: cannot ", action, ": it runs on ", c10::DeviceTypeName(device, true),
+      ", which SIMMER_DEVICES leaves out");
+  return implementation;
+}
+
+/// A forked child may have inherited any lock, and needs no scope in order to run on stock.
+constexpr std::int64_t kNoScope = 0;
+
+c10::IValue force(Values in) {
+  auto scope = std::make_shared<Scope>();
+  for (const auto& choice : in[0].toGenericDict()) {
+    const std::string& name = choice.value().toStringRef();
+    if (is_forked_child()) {
+      TORCH_CHECK(name == tuner::kStock, "simmer: a forked child runs on stock, not on ", name);
+      continue;
+    }
+    const Op& op = op_named(choice.key().toStringRef());
+    scope->forced[&op] = name == tuner::kStock ? nullptr : &forceable(op, name);
+  }
+  return is_forked_child() ? kNoScope : Scope::open(std::move(scope));
+}
+
+c10::IValue record(Values /*in*/) {
+  required_instance("validate or benchmark");
+  auto scope = std::make_shared<Scope>();
+  scope->recorder = std::make_shared<Recorder>();
+  return Scope::open(std::move(scope));
+}
+
+c10::IValue close(Values in) {
+  if (!is_forked_child()) {
+    if (const auto recorder = Scope::find(in[0].toInt())->recorder) {
+      recorder->take();  // the scope itself stays, for graphs that were made in it
+    }
+    Scope::close(in[0].toInt());
+  }
+  return {};
+}
+
+c10::IValue examine_recorded(Values in) {
+  tuner::Tuner& tuner = required_instance("validate or benchmark").tuner;
+  const std::string& only_op = in[2].toStringRef();
+  c10::impl::GenericList rows = no_rows();
+  for (const auto& sample : Scope::find(in[0].toInt())->recorder->take()) {
+    const Case& c = sample->c;
+    if (!only_op.empty() && c.op->name() != only_op) {
+      continue;
+    }
+    for (const auto& [contender, objection] :
+         examine(tuner, *sample, in[1].toBool(), in[3].toStringRef())) {
+      const char* const verdict =
+          contender.verdict == cache::Verdict::kPassed ? "passed" : "failed";
+      rows.push_back(row_of({{"op", c.op->name()},
+                             {"case", c.text()},
+                             {"implementation", contender.candidate.implementation_name()},
+                             {"configuration", contender.candidate.configuration.text()},
+                             {"verdict", objection.empty() ? verdict : "unsupported"},
+                             {"reason", objection.empty() ? contender.reason : objection},
+                             {"device_us", contender.timing.device_us()},
+                             {"host_us", contender.timing.host_us()}}));
+    }
+  }
+  return rows;
+}
+
+c10::IValue implementations(Values in) {
+  const Registry& registry = Registry::built_in();
+  const std::string& name = in[0].toStringRef();
+  c10::impl::GenericList rows = no_rows();
+  for (const Op* op : name.empty() ? registry.ops() : std::vector{&op_named(name)}) {
+    const bool is_backward = op->name().ends_with("_backward");
+    for (const Implementation* implementation : registry.implementations(*op)) {
+      const auto* const added = dynamic_cast<const AddedImplementation*>(implementation);
+      const bool has_gradients =
+          gradient_attribute(*op) && (added == nullptr || added->definition().backward);
+      const auto& traits = implementation->traits();
+      rows.push_back(
+          row_of({{"op", op->name()},
+                  {"name", traits.name},
+                  {"device",
+                   traits.device == kAnyDevice ? "any" : c10::DeviceTypeName(traits.device, true)},
+                  {"forward", !is_backward},
+                  {"backward", is_backward || has_gradients},
+                  {"exact", traits.exact},
+                  {"deterministic", traits.deterministic},
+                  {"unavailable", unavailability_of(*implementation)}}));
+    }
+  }
+  return rows;
+}
+
+c10::IValue settle(Values in) {
+  const auto instance = active_instance();
+  return !instance || instance->tuner.settle(instance->memo.states(),
+                                             tuner::now_us() + (in[0].toDouble() * tuner::kSecond));
+}
+
+c10::IValue counter(Values in) {
+  const std::string& name = in[0].toStringRef();
+  const nlohmann::json all = nlohmann::json::parse(stats()).flatten();
+  const auto found = all.find("/" + name);
+  if (is_forked_child()) {
+    return 0.0;
+  }
+  TORCH_CHECK_VALUE(found != all.end() && (found->is_number() || found->is_boolean()),
+                    "there is no counter '", name, "'");
+  return found->is_number() ? found->get<double>() : static_cast<double>(found->get<bool>());
+}
+
+c10::IValue note_group(Values in) {
+  if (active_instance()) {
+    Ranks::note_group(static_cast<int>(in[0].toInt()));
+  }
+  return {};
+}
+
+const std::array kEntries{
+    Entry("force(Dict(str, str) implementation_by_op) -> int", force),
+    Entry("record() -> int", record),
+    Entry("close(int scope) -> ()", close),
+    Entry("examine(int scope, bool timed, str op, str implementation) -> Dict(str, Any)[]",
+          examine_recorded),
+    Entry("implementations(str op) -> Dict(str, Any)[]", implementations),
+    Entry("settle(float seconds) -> bool", settle),
+    Entry("note_group(int ranks) -> ()", note_group),
+    Entry("counter(str name) -> float", counter)};
+
+}  // namespace
+}  // namespace simmer::runtime

@@ -1,0 +1,122 @@
+// The core's side of simmer/custom.h and of the Python package's ops and implementations.
+
+#include <torch/csrc/jit/frontend/function_schema_parser.h>
+
+#include <algorithm>
+#include <array>
+
+#include "runtime/bridge/entries.h"
+#include "runtime/bridge/python.h"
+#include "runtime/custom/added_implementation.h"
+#include "runtime/custom/defined_op.h"
+#include "runtime/custom/plugins.h"
+#include "runtime/instance.h"
+#include "runtime/serve/scope.h"
+
+namespace simmer::runtime {
+namespace {
+
+std::int64_t handle_of(const DefinedOp* op) { return reinterpret_cast<std::intptr_t>(op); }
+
+const DefinedOp& op_of(const c10::IValue& handle) {
+  return *reinterpret_cast<const DefinedOp*>(handle.toInt());  // NOLINT(performance-no-int-to-ptr)
+}
+
+c10::IValue list_of(const Outputs& outputs) {
+  return c10::List<at::Tensor>(at::TensorList(outputs));
+}
+
+c10::FunctionSchema parse_schema(const std::string& text) try {
+  return torch::jit::parseSchema(text, /*allow_typevars=*/false);
+} catch (const std::exception&) {
+  TORCH_CHECK_VALUE(false, "'", text,
+                    "' is no schema; expected one like 'scale(Tensor x, float factor) -> Tensor'");
+}
+
+c10::IValue define(Values in) {
+  auto op = std::make_unique<DefinedOp>(DefinedOp::Definition{
+      parse_schema(in[0].toStringRef()), UserFunction(in[1]), UserFunction(in[2]),
+      UserFunction(in[3]), in[4].toStringRef(), in[5].toStringRef()});
+  if (!is_forked_child()) {
+    const Op* const earlier = Registry::built_in().find_op(op->name());
+    TORCH_CHECK_VALUE(earlier == nullptr || dynamic_cast<const DefinedOp*>(earlier) != nullptr, "'",
+                      op->name(), "' is one of Simmer's own ops; choose another name, or add an ",
+                      "implementation to that op");
+    Registry::built_in().add(*op);
+  }
+  return handle_of(op.release());  // an op lives as long as the process
+}
+
+c10::IValue implement(Values in) {
+  if (is_forked_child()) {
+    return {};
+  }
+  const Op& op = op_named(in[0].toStringRef());
+  const std::string& name = in[1].toStringRef();
+  const std::string& device = in[4].toStringRef();
+  TORCH_CHECK_VALUE(device.empty() || device == "cuda" || device == "cpu", op.name(),
+                    ": the device of '", name, "' is '", device, "'; expected cuda or cpu");
+  for (const Implementation* other : Registry::built_in().implementations(op)) {
+    TORCH_CHECK_VALUE(
+        other->name() != name || dynamic_cast<const AddedImplementation*>(other) != nullptr,
+        op.name(), ": '", name, "' is one of Simmer's own implementations; choose another name");
+  }
+  Registry::built_in().add(
+      op,
+      std::make_shared<AddedImplementation>(
+          op,
+          Implementation::Traits{name, device.empty() ? kAnyDevice : c10::Device(device).type(),
+                                 in[6].toBool(), in[7].toBool()},
+          AddedImplementation::Definition{UserFunction(in[2]), UserFunction(in[3]), in[5].toBool(),
+                                          in[8].toStringRef(), in[9].toStringRef()}));
+  if (const auto instance = active_instance()) {
+    instance->memo.retire(op);
+  }
+  return {};
+}
+
+c10::IValue describe(Values in) {
+  const Op& op = op_named(in[0].toStringRef());
+  const Signature& signature = required_signature(op);
+  return row_of({{"schema", c10::str(signature.parsed_schema())},
+                 {"entry", signature.entry},
+                 {"example", signature.example},
+                 {"records_graph", signature.records_graph},
+                 {"handle", handle_of(dynamic_cast<const DefinedOp*>(&op))}});
+}
+
+template <void (*kAction)()>
+c10::IValue perform(Values /*in*/) {
+  kAction();
+  return {};
+}
+
+const std::array kEntries{
+    Entry("define(str schema, Any reference, Any truth, Any constrain, str example, "
+          "str fingerprint) -> int",
+          define),
+    Entry("implement(str op, str name, Any function, Any supports, str device, bool backward, "
+          "bool exact, bool deterministic, str fingerprint, str unavailable) -> ()",
+          implement),
+    Entry("describe(str op) -> Dict(str, Any)", describe),
+    Entry("call(int op, Any[] arguments) -> Tensor[]",
+          [](Values in) { return list_of(op_of(in[0]).call(in[1].toListRef())); }),
+    Entry("call_reference(int op, Any[] arguments) -> Tensor[]",
+          [](Values in) { return list_of(op_of(in[0]).call_reference(in[1].toListRef().vec())); }),
+    Entry("refuse_if_forced(int op) -> ()",
+          [](Values in) {
+            refuse_if_forced(op_of(in[0]), DefinedOp::kWatched);
+            return c10::IValue();
+          }),
+    Entry("load_plugin(str path) -> ()",
+          [](Values in) {
+            load_plugin(in[0].toStringRef());
+            return c10::IValue();
+          }),
+    Entry("before_fork() -> ()", perform<python::before_fork>),
+    Entry("after_fork() -> ()", perform<python::after_fork>),
+    Entry("close_python() -> ()", perform<python::close>),
+    Entry("abandon_worker() -> int", [](Values) { return c10::IValue(python::abandon_worker()); })};
+
+}  // namespace
+}  // namespace simmer::runtime

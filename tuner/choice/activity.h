@@ -1,0 +1,53 @@
+#pragma once
+
+#include <algorithm>
+#include <atomic>
+#include <cstdint>
+
+#include "tuner/device/clock.h"
+#include "tuner/stats/counters.h"
+
+namespace simmer::tuner {
+
+/// When and how often something is called. Thread-safe, and approximate under a race.
+///
+/// Calls come in bursts, one for each layer of a model, so their number does not say whether a case
+/// will come back. Its ticks do: the separate moments at which it was called.
+class Activity {
+ public:
+  static constexpr double kTickUs = 50 * kMillisecond;
+
+  explicit Activity(double now) : first_us_(now), last_tick_us_(now - kTickUs) {}
+
+  /// The new number of ticks if this moment is a tick, else 0.
+  std::int64_t tick(double now) {
+    if (now - last_tick_us() < kTickUs) {
+      return 0;
+    }
+    last_tick_us_.store(now, std::memory_order_relaxed);
+    ticks.add();
+    return ticks.get();
+  }
+
+  double last_tick_us() const { return last_tick_us_.load(std::memory_order_relaxed); }
+  double age_us(double now) const { return std::max(now - first_us_, kTickUs); }
+  double calls_per_us(double now) const { return static_cast<double>(calls.get()) / age_us(now); }
+
+  /// How long the next call is worth waiting for: a few of the usual gaps. Negative once it is
+  /// overdue.
+  double patience_us(double now) const {
+    const double idle_us = now - last_tick_us();
+    const double gap_us =
+        (age_us(now) - idle_us) / static_cast<double>(std::max<std::int64_t>(1, ticks.get()));
+    return std::min((300 * kMillisecond) + (4 * gap_us) - idle_us, 10 * kSecond);
+  }
+
+  Counter calls;
+  Counter ticks;
+
+ private:
+  double first_us_;
+  std::atomic<double> last_tick_us_;
+};
+
+}  // namespace simmer::tuner

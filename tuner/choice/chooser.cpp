@@ -1,0 +1,194 @@
+#include "tuner/choice/chooser.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "references/core/cold_plan.h"
+#include "tuner/choice/unrepeatable.h"
+#include "tuner/history/device_state.h"
+#include "tuner/stats/log.h"
+#include "tuner/validation/shadow.h"
+
+namespace simmer::tuner {
+namespace {
+
+std::shared_ptr<const Plan> prepare(const CaseState& state, const Candidate& candidate, Wait wait) {
+  std::shared_ptr<const Plan> plan;
+  state.site.processor().with_device(
+      [&] { plan = candidate.implementation->prepare(state.c, candidate.configuration, wait); });
+  return plan;
+}
+
+void warm_up(const CaseState& state, const Plan& plan) try {
+  const Case& c = state.c;
+  Processor& processor = state.site.processor();
+  processor.run_trial([&] {
+    Shadow data(c);
+    at::Generator random = processor.make_generator(0);
+    c.op->generate(c, 0, data.operands(), random);
+    TorchMemory memory(c.device);
+    c.op->exercise(data.operands().call(),
+                   [&](const Call& call) { return plan.run(call, memory); });
+  });
+} catch (const c10::OutOfMemoryError&) {
+  log::debug(state.c.op->name() + " " + state.c.text() + ": no room to compile ahead of the job");
+}
+
+/// A plan that the job need not wait for, unless it waits for everything in order to be repeatable.
+std::shared_ptr<const Plan> prepare_warm(const CaseState& state, const Candidate& candidate,
+                                         Wait wait) {
+  auto plan = prepare(state, candidate, wait);
+  const auto* const cold = dynamic_cast<const ColdPlan*>(plan.get());
+  if (cold != nullptr && cold->is_cold() && !state.repeatable) {
+    if (wait == Wait::kNo) {
+      return nullptr;
+    }
+    warm_up(state, *plan);
+  }
+  return plan;
+}
+
+std::int64_t as_ns(double us) { return static_cast<std::int64_t>(us * 1e3); }
+
+/// How many calls a new case of the class is likely to get.
+double expected_calls(const CaseState& state) {
+  const ClassActivity& activity = *state.class_activity;
+  if (state.repeatable || !activity.is_changing()) {
+    return std::numeric_limits<double>::infinity();
+  }
+  return activity.calls_per_case();
+}
+
+/// How long the job's device would stand idle for a set-up of stock's that a trial has timed.
+double wait_us(const CaseState& state, double setup_us) {
+  // A trial also waits for the job's locks and kernels. The job's own reading does not, but it
+  // lacks the backward pass, which is taken to need no more.
+  if (const double in_job_us = state.class_activity->stock_first_call_us; in_job_us > 0) {
+    setup_us = std::min(setup_us, 2 * in_job_us);
+  }
+  return std::max(0.0, setup_us - state.site.slot().backlog_us());
+}
+
+}  // namespace
+
+bool Chooser::may_serve(const CaseState& state, const Candidate& candidate,
+                        const Implementations& eligible) const {
+  return std::ranges::count(eligible, candidate.implementation) > 0 &&
+         (!state.repeatable || candidate.implementation->traits().deterministic) &&
+         !probation_.is_quarantined(state.site.processor(), *state.c.op, candidate);
+}
+
+bool Chooser::is_forced(const Op& op) const {
+  const auto found = settings_.forced.find(op.name());
+  return found != settings_.forced.end() &&
+         (found->second == kStock || std::ranges::count(registry_.implementations(op),
+                                                        found->second, &Implementation::name) > 0);
+}
+
+Decision Chooser::decide(const CaseState& state, Wait wait) const {
+  const Implementations eligible = registry_.implementations(state.c);
+  if (is_forced(*state.c.op)) {
+    return forced(state, eligible);
+  }
+  if (probation_.keeps_run_on_stock()) {
+    return {.is_final = true};
+  }
+  if (auto decision = borrowed(state, eligible, wait)) {
+    return *decision;
+  }
+  if (eligible.empty()) {
+    return {.is_final = true};
+  }
+  if (auto decision = recorded(state, state.c, eligible, wait)) {
+    return *decision;
+  }
+  return settings_.predict ? predicted(state, eligible, wait) : Decision{};
+}
+
+Decision Chooser::forced(const CaseState& state, const Implementations& eligible) const {
+  const auto found =
+      std::ranges::find(eligible, settings_.forced.at(state.c.op->name()), &Implementation::name);
+  if (found == eligible.end()) {
+    return {.is_final = true};
+  }
+  std::vector<Configuration> configurations;
+  state.site.processor().with_device([&] { configurations = (*found)->configurations(state.c); });
+  for (const Configuration& configuration : configurations) {
+    const Candidate candidate{*found, configuration};
+    if (auto plan = prepare(state, candidate, Wait::kYes)) {
+      return {{candidate, std::move(plan), Evidence::kNone, false}, true};
+    }
+  }
+  return {.is_final = true};
+}
+
+std::optional<Decision> Chooser::borrowed(const CaseState& state, const Implementations& eligible,
+                                          Wait wait) const {
+  if (state.borrowing == Borrowing::kNothing) {
+    return std::nullopt;
+  }
+  const Case close = inexact_twin(state.c);
+  const bool takes_any = state.borrowing == Borrowing::kAnyWinner;
+  auto decision =
+      recorded(state, close, takes_any ? registry_.implementations(close) : eligible, wait);
+  if (!decision || !(decision->choice.plan || decision->may_improve_with_wait)) {
+    return std::nullopt;
+  }
+  decision->is_final = decision->choice.plan != nullptr;
+  return decision;
+}
+
+std::optional<Decision> Chooser::recorded(const CaseState& state, const Case& c,
+                                          const Implementations& eligible, Wait wait) const {
+  const auto past = state.site.records().find(c);
+  if (!past) {
+    return std::nullopt;
+  }
+  Decision decision{.choice = {.evidence = Evidence::kMeasured},
+                    .is_final = past->covers(eligible),
+                    .is_stored = past->is_stored};
+  if (past->winner.is_stock()) {
+    return decision.is_final ? std::optional(decision) : std::nullopt;
+  }
+  if (!may_serve(state, past->winner, eligible)) {
+    return std::nullopt;
+  }
+  if (auto plan = prepare_warm(state, past->winner, wait)) {
+    decision.choice = {past->winner, std::move(plan),        Evidence::kMeasured,
+                       true,         as_ns(past->saving_us), past->stock_us};
+    return decision;
+  }
+  if (state.repeatable) {
+    const std::string cause =
+        "the stored winner " + past->winner.name() + " of " + c.op->name() + " cannot run here";
+    if (state.follows_bundle) {
+      throw Unrepeatable(cause);
+    }
+    log::warn(cause + ", so results may differ from those of other runs");
+  }
+  return Decision{.may_improve_with_wait = wait == Wait::kNo};
+}
+
+Decision Chooser::predicted(const CaseState& state, const Implementations& eligible,
+                            Wait wait) const {
+  const Classified subject{state.c, state.class_text};
+  const Predictor& predictor = state.site.predictor();
+  const double calls = expected_calls(state);
+  for (const auto& [candidate, saving_us, setup_saving_us] : predictor.picks(subject, calls)) {
+    if (!may_serve(state, candidate, eligible)) {
+      continue;
+    }
+    if (auto plan = prepare_warm(state, candidate, wait)) {
+      Choice choice{candidate, std::move(plan), Evidence::kPredicted, false, as_ns(saving_us)};
+      choice.setup_saving_ns = std::isfinite(calls) ? as_ns(wait_us(state, setup_saving_us)) : 0;
+      return {std::move(choice)};
+    }
+    if (wait == Wait::kNo) {
+      return {.may_improve_with_wait = true};
+    }
+  }
+  return {{.evidence = predictor.knows(subject) ? Evidence::kPredicted : Evidence::kNone}};
+}
+
+}  // namespace simmer::tuner

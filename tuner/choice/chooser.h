@@ -1,0 +1,51 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "references/core/registry.h"
+#include "tuner/choice/case_state.h"
+#include "tuner/choice/serving_crash_guard.h"
+#include "tuner/history/record_index.h"
+#include "tuner/settings.h"
+
+namespace simmer::tuner {
+
+/// How a case is to be served on what is known now.
+struct Decision {
+  Choice choice;
+  bool is_final = false;   // a trial would add nothing
+  bool is_stored = false;  // the choice comes from an earlier run
+  bool may_improve_with_wait = false;
+};
+
+/// Chooses without a trial: the user's forced implementation, else a recorded winner, else the
+/// model's pick, else stock. Thread-safe.
+class Chooser {
+ public:
+  Chooser(const Settings& settings, const Registry& registry, ServingCrashGuard& probation)
+      : settings_(settings), registry_(registry), probation_(probation) {}
+
+  /// False while the forced implementation has not been added.
+  bool is_forced(const Op& op) const;
+  /// Only outside a trial, since a plan may have to be warmed up in one.
+  Decision decide(const CaseState& state, Wait wait) const;
+
+ private:
+  using Implementations = std::vector<const Implementation*>;
+
+  bool may_serve(const CaseState& state, const Candidate& candidate,
+                 const Implementations& eligible) const;
+  Decision forced(const CaseState& state, const Implementations& eligible) const;
+  std::optional<Decision> borrowed(const CaseState& state, const Implementations& eligible,
+                                   Wait wait) const;
+  std::optional<Decision> recorded(const CaseState& state, const Case& c,
+                                   const Implementations& eligible, Wait wait) const;
+  Decision predicted(const CaseState& state, const Implementations& eligible, Wait wait) const;
+
+  const Settings& settings_;
+  const Registry& registry_;
+  ServingCrashGuard& probation_;
+};
+
+}  // namespace simmer::tuner

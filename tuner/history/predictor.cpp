@@ -1,0 +1,200 @@
+#include "tuner/history/predictor.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+
+namespace simmer::tuner {
+namespace {
+
+constexpr int kHopper = 90;
+/// A pick must still gain if it turns out this many deviations slower than expected.
+constexpr double kBadLuck = 1;
+/// Picks are ranked with some caution too, or the least known configuration would often lead.
+constexpr double kCaution = 0.5;
+/// The share of the best time that timing one more candidate must be expected to win.
+constexpr double kLeastExpectedGain = 0.01;
+/// Each costs a prediction on the job's thread.
+constexpr std::size_t kMostTrustedPerClass = 4;
+constexpr std::size_t kRecentSetups = 5;
+
+std::string class_key(const Classified& subject) {
+  return subject.c.op->family() + " " + subject.class_text;
+}
+
+/// The mean of what the candidate wins over `best_us`, where a loss counts as nothing.
+double expected_gain_us(const Forecast& forecast, const Pace& stock, double best_us,
+                        bool host_computes) {
+  // A configuration hardly changes the time of a launch, so a little doubt about that is only
+  // noise.
+  constexpr double kRealDoubt = 0.7;
+  const double host_us = forecast.beside(stock).host_us;
+  const bool doubts_host =
+      host_computes || forecast.beside(stock, -1).host_us < host_us * kRealDoubt;
+  // A normal distribution, in steps of half a deviation.
+  constexpr double kStep = 0.5;
+  constexpr int kSteps = 6;
+  double gain_us = 0;
+  for (int step = -kSteps; step <= kSteps; ++step) {
+    const double deviations = step * kStep;
+    const double chance =
+        kStep * std::exp(-deviations * deviations / 2) / std::sqrt(2 * std::numbers::pi);
+    Pace pace = forecast.beside(stock, deviations);
+    pace.host_us = doubts_host ? pace.host_us : host_us;
+    gain_us += chance * std::max(0.0, best_us - pace.cost_us());
+  }
+  return gain_us;
+}
+
+}  // namespace
+
+Predictor::Predictor(const Processor& processor)
+    : Predictor(processor,
+                processor.identity().capability == kHopper ? model::Prior::hopper() : nullptr) {}
+
+Predictor::Predictor(const Processor& processor, std::shared_ptr<const model::Prior> prior)
+    : processor_(processor), model_(std::move(prior)) {}
+
+void Predictor::Class::note_pass(const Candidate& candidate) {
+  auto found = std::ranges::find(trusted, candidate, &Trusted::candidate);
+  if (found == trusted.end()) {
+    // The newest of those that have passed least often makes room, so that the first one stays.
+    if (trusted.size() >= kMostTrustedPerClass) {
+      trusted.pop_back();
+    }
+    found = trusted.insert(trusted.end(), {candidate});
+  }
+  ++found->passes;
+  std::ranges::stable_sort(trusted, std::greater{}, &Trusted::passes);
+}
+
+const Predictor::Class* Predictor::find(const Classified& subject) const {
+  const auto found = classes_.find(class_key(subject));
+  return found == classes_.end() ? nullptr : &found->second;
+}
+
+void Predictor::learn(const Classified& subject, const std::vector<Result>& results) {
+  const auto observations = CostQuery(subject, processor_).observations(results);
+  const std::scoped_lock lock(mutex_);
+  model_.observe(observations);
+  Class& known = classes_[class_key(subject)];
+  known.is_timed = known.is_timed || !observations.empty();
+  for (const auto& [candidate, finding] : results) {
+    if (finding.verdict == cache::Verdict::kRejected) {
+      known.failed.insert(candidate.implementation);
+      continue;
+    }
+    if (finding.verdict == cache::Verdict::kPassed && !candidate.is_stock() &&
+        candidate.implementation->transfers(candidate.configuration)) {
+      known.note_pass(candidate);
+    }
+    if (!observations.empty() && finding.device_us > 0) {
+      auto& setups = known.recent_setups_us[candidate.implementation];
+      setups.insert(setups.begin(), finding.setup_us);
+      setups.resize(std::min(setups.size(), kRecentSetups));
+    }
+  }
+}
+
+void Predictor::advise(const Classified& subject, const std::vector<Result>& results) {
+  auto observations = CostQuery(subject, processor_).observations(results);
+  std::erase_if(observations, [](const model::Observation& seen) { return seen.is_absolute; });
+  const std::scoped_lock lock(mutex_);
+  model_.observe(observations);
+}
+
+double Predictor::stock_us(const Classified& subject) const {
+  const CostQuery query(subject, processor_);
+  const std::scoped_lock lock(mutex_);
+  return std::max(query.floor_us(), query.stock(model_).cost_us());
+}
+
+double Predictor::expected_us(const Classified& subject, const Candidate& candidate) const {
+  if (!knows(subject)) {
+    return 0;
+  }
+  const CostQuery query(subject, processor_);
+  const std::scoped_lock lock(mutex_);
+  const Pace stock = query.stock(model_);
+  return (candidate.is_stock() ? stock : query.forecast(model_, candidate).beside(stock)).cost_us();
+}
+
+double Predictor::hope(const Classified& subject, const Candidate& candidate, double luck) const {
+  const CostQuery query(subject, processor_);
+  const std::scoped_lock lock(mutex_);
+  const Pace stock = query.stock(model_);
+  return query.forecast(model_, candidate).beside(stock, -luck).cost_us() / stock.cost_us();
+}
+
+bool Predictor::knows(const Classified& subject) const {
+  const std::scoped_lock lock(mutex_);
+  const Class* const known = find(subject);
+  return known != nullptr && known->is_timed;
+}
+
+bool Predictor::trusts(const Classified& subject, const Candidate& candidate) const {
+  const std::scoped_lock lock(mutex_);
+  const Class* const known = find(subject);
+  return known != nullptr && !known->failed.contains(candidate.implementation) &&
+         std::ranges::count(known->trusted, candidate, &Trusted::candidate) > 0;
+}
+
+std::vector<Predictor::Pick> Predictor::picks(const Classified& subject, double calls) const {
+  const std::scoped_lock lock(mutex_);
+  const Class* const known = find(subject);
+  if (known == nullptr || known->trusted.empty()) {
+    return {};
+  }
+  // The least of them, because the first case also loads libraries and kernels.
+  const auto setup_us = [&](const Candidate& candidate) {
+    const auto found = known->recent_setups_us.find(candidate.implementation);
+    return found == known->recent_setups_us.end() || found->second.size() < 2
+               ? 0
+               : std::ranges::min(found->second);
+  };
+  const CostQuery query(subject, processor_);
+  const Pace stock = query.stock(model_);
+  const double stock_setup_us = setup_us({});
+  std::multimap<double, Pick, std::greater<>> by_cautious_saving;
+  for (const auto& [candidate, passes] : known->trusted) {
+    if (known->failed.contains(candidate.implementation)) {
+      continue;
+    }
+    const Forecast forecast = query.forecast(model_, candidate);
+    const double setup_saving_us = stock_setup_us - setup_us(candidate);
+    const auto saving_us = [&](double deviations) {
+      return stock.cost_us() - forecast.beside(stock, deviations).cost_us() +
+             (setup_saving_us / calls);
+    };
+    if (saving_us(kBadLuck) > 0) {
+      const double device_saving_us = stock.device_us - forecast.beside(stock).device_us;
+      by_cautious_saving.emplace(saving_us(kCaution),
+                                 Pick{candidate, device_saving_us, setup_saving_us});
+    }
+  }
+  std::vector<Pick> picks;
+  for (const auto& [cautious_saving_us, pick] : by_cautious_saving) {
+    picks.push_back(pick);
+  }
+  return picks;
+}
+
+std::vector<std::size_t> Predictor::worth_timing(const Classified& subject,
+                                                 std::span<const Candidate> untimed,
+                                                 const Pace& stock, double best_us) const {
+  const CostQuery query(subject, processor_);
+  std::vector<double> gains_us;
+  std::vector<std::size_t> worthwhile;
+  const std::scoped_lock lock(mutex_);
+  for (std::size_t i = 0; i < untimed.size(); ++i) {
+    gains_us.push_back(expected_gain_us(query.forecast(model_, untimed[i]), stock, best_us,
+                                        processor_.device().is_cpu()));
+    if (gains_us.back() > kLeastExpectedGain * best_us) {
+      worthwhile.push_back(i);
+    }
+  }
+  std::ranges::stable_sort(worthwhile, std::greater{}, [&](std::size_t i) { return gains_us[i]; });
+  return worthwhile;
+}
+
+}  // namespace simmer::tuner

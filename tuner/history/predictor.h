@@ -1,0 +1,75 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <mutex>
+#include <set>
+#include <span>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "tuner/history/cost_query.h"
+
+namespace simmer::tuner {
+
+/// What one processor's trials say about cases that have had none: how fast each candidate will be,
+/// and which are trusted. Thread-safe.
+class Predictor {
+ public:
+  struct Pick {
+    Candidate candidate;
+    double saving_us = 0;        // the likeliest, of the device's time per call
+    double setup_saving_us = 0;  // once per case
+  };
+
+  /// Starts from the shipped prior on the GPUs that it was measured on, and elsewhere from none.
+  explicit Predictor(const Processor& processor);
+  /// A prior gives speeds, never trust.
+  Predictor(const Processor& processor, std::shared_ptr<const model::Prior> prior);
+
+  void learn(const Classified& subject, const std::vector<Result>& results);
+  /// Takes in timings from another GPU or version: only how the candidates compare with stock.
+  /// Gives no trust.
+  void advise(const Classified& subject, const std::vector<Result>& results);
+
+  double stock_us(const Classified& subject) const;
+  /// The likeliest cost of a call; 0 while the model knows nothing of the class.
+  double expected_us(const Classified& subject, const Candidate& candidate) const;
+  /// The candidate's time as a share of stock's, if it is `luck` deviations faster than expected.
+  double hope(const Classified& subject, const Candidate& candidate, double luck) const;
+  /// Whether any case of the class has been timed.
+  bool knows(const Classified& subject) const;
+  bool trusts(const Classified& subject, const Candidate& candidate) const;
+  /// The trusted candidates that are confidently faster than stock over `calls` calls, set-up
+  /// included, best first.
+  std::vector<Pick> picks(const Classified& subject, double calls) const;
+  /// The indices of those of `untimed` that may well beat the best so far, most promising first.
+  /// The less sure the model is, the more they are.
+  std::vector<std::size_t> worth_timing(const Classified& subject,
+                                        std::span<const Candidate> untimed, const Pace& stock,
+                                        double best_us) const;
+
+ private:
+  struct Trusted {
+    Candidate candidate;
+    int passes = 0;
+  };
+  struct Class {
+    bool is_timed = false;
+    std::vector<Trusted> trusted;
+    std::set<const Implementation*> failed;
+    std::map<const Implementation*, std::vector<double>> recent_setups_us;
+
+    void note_pass(const Candidate& candidate);
+  };
+
+  const Class* find(const Classified& subject) const;
+
+  const Processor& processor_;
+  mutable std::mutex mutex_;
+  model::CostModel model_;
+  std::unordered_map<std::string, Class> classes_;
+};
+
+}  // namespace simmer::tuner

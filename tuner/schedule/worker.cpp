@@ -1,0 +1,73 @@
+#include "tuner/schedule/worker.h"
+
+#include <tbb/global_control.h>
+#include <tbb/info.h>
+#include <tbb/task_arena.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "references/support/blocked_signals.h"
+#include "tuner/device/clock.h"
+
+namespace simmer::tuner {
+
+struct Worker::Arena {
+  /// One thread runs the steps; the others help to compile.
+  tbb::task_arena arena{std::clamp(tbb::info::default_concurrency() / 4, 1, 4), 0};
+  /// The step mostly waits, so its thread should not count against the cores that TBB fills.
+  tbb::global_control one_more{tbb::global_control::max_allowed_parallelism,
+                               static_cast<std::size_t>(tbb::info::default_concurrency() + 1)};
+};
+
+Worker::Worker(std::function<Next()> step) : step_(std::move(step)) {}
+
+Worker::~Worker() {
+  while (!stop(kSecond)) {
+  }
+}
+
+void Worker::wake() {
+  const std::scoped_lock lock(mutex_);
+  woken_ = true;
+  changed_.notify_all();
+  if (running_ || stopping_) {
+    return;
+  }
+  const BlockedSignals blocked;
+  if (!arena_) {
+    arena_ = std::make_unique<Arena>();
+  }
+  arena_->arena.enqueue([this] { run(); });
+  running_ = true;
+}
+
+bool Worker::is_asleep() const {
+  const std::scoped_lock lock(mutex_);
+  return !running_;
+}
+
+bool Worker::stop(double timeout_us) {
+  std::unique_lock lock(mutex_);
+  stopping_ = true;
+  changed_.notify_all();
+  return changed_.wait_for(lock, as_duration(timeout_us), [&] { return !running_; });
+}
+
+void Worker::run() {
+  std::unique_lock lock(mutex_);
+  Next next = Next::kAgain;
+  while (!stopping_ && (woken_ || next != Next::kWhenWoken)) {
+    woken_ = false;
+    lock.unlock();
+    next = step_();
+    lock.lock();
+    if (next == Next::kLater) {
+      changed_.wait_for(lock, as_duration(100 * kMillisecond), [&] { return woken_ || stopping_; });
+    }
+  }
+  running_ = false;
+  changed_.notify_all();
+}
+
+}  // namespace simmer::tuner

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <memory>
+
+#include "tuner/choice/case_state.h"
+#include "tuner/trial/timing.h"
+#include "tuner/trial/trial_context.h"
+
+namespace simmer::tuner {
+
+/// Times real calls of a case, on the job's own stream, with markers that the worker reads later.
+class LiveTimer {
+ public:
+  LiveTimer(CaseState& state, TrialContext& context);
+  ~LiveTimer() { state_.timers.withdraw(); }
+  LiveTimer(const LiveTimer&) = delete;
+  LiveTimer& operator=(const LiveTimer&) = delete;
+
+  /// On the job's thread: runs the plan, between markers if the worker has asked for that.
+  static Outputs run(CaseState& state, const Plan& plan, const Call& call, Memory& memory);
+
+  /// Readings of the next few calls that `plan` serves. Throws Interrupted if none comes in time.
+  Timing measure(const Plan& plan, double patience_us);
+
+ private:
+  CaseState& state_;
+  TrialContext& context_;
+  std::unique_ptr<Event> start_;
+  std::unique_ptr<Event> end_;
+  const Plan* timed_ = nullptr;
+};
+
+/// Device times in the running job, where caches, clocks and other streams differ from a trial's.
+struct LiveReadings {
+  double winner_us = 0;
+  double stock_us = 0;  // 0 if the winner's lead was plain without it
+  bool stock_wins = false;
+};
+
+/// Times the case's winner. Stock may serve for a few calls, and goes on serving if it wins.
+LiveReadings time_live(CaseState& state, TrialContext& context);
+
+}  // namespace simmer::tuner
