@@ -30,9 +30,13 @@ include(cmake/OptionalCuda.cmake)
 include(cmake/Layers.cmake)
 include(cmake/Fingerprints.cmake)
 include(cmake/Precompile.cmake)
+include(cmake/Unity.cmake)
 
 foreach(folder references kernels model cache tuner runtime tools tools/doctor)
   add_subdirectory(${folder})
+endforeach()
+foreach(target command helper costs)
+  simmer_unity(simmer_${target})
 endforeach()
 include(cmake/Install.cmake)
 

@@ -14,6 +14,15 @@ endif()
 
 include(${CMAKE_CURRENT_LIST_DIR}/LibTorch.cmake)
 
+# torch's own copy of {fmt}, so that a source sees only one. The link shows it to the layers that
+# may not see torch.
+file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/layers/fmt)
+file(CREATE_LINK ${SIMMER_TORCH_DIR}/include/fmt ${PROJECT_BINARY_DIR}/layers/fmt/fmt SYMBOLIC)
+add_library(simmer_fmt INTERFACE)
+target_include_directories(simmer_fmt SYSTEM INTERFACE ${PROJECT_BINARY_DIR}/layers/fmt)
+target_compile_definitions(simmer_fmt INTERFACE FMT_HEADER_ONLY)
+target_link_libraries(simmer_torch INTERFACE simmer_fmt)
+
 find_package(Threads REQUIRED)
 if(NOT TARGET TBB::tbb)
   find_package(TBB QUIET COMPONENTS tbb)

@@ -3,11 +3,11 @@ simmer_layer(runtime USES simmer_tuner simmer_kernels EXCLUDE "/shim/|/core\\.cp
 file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/include/simmer
      ${PROJECT_BINARY_DIR}/layers/runtime/simmer SYMBOLIC)
 
-# simmer_link_runtime(TARGET): hooks and kernels register themselves, so nothing refers to them.
+# simmer_link_runtime(TARGET): ops, hooks and kernels register themselves, so nothing refers to them.
 function(simmer_link_runtime target)
   target_link_libraries(${target} PRIVATE simmer_runtime)
   set_target_properties(${target} PROPERTIES
-    LINK_LIBRARY_OVERRIDE "WHOLE_ARCHIVE,simmer_runtime,simmer_kernels")
+    LINK_LIBRARY_OVERRIDE "WHOLE_ARCHIVE,simmer_runtime,simmer_kernels,simmer_references")
 endfunction()
 
 add_library(simmer_core SHARED core.cpp)
@@ -18,3 +18,5 @@ target_link_options(simmer_core PRIVATE LINKER:-z,nodelete LINKER:--exclude-libs
 set_target_properties(simmer_core PROPERTIES BUILD_RPATH $ORIGIN)
 
 add_subdirectory(shim)
+file(GLOB hooks hooks/*.cpp)
+set_source_files_properties(${hooks} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

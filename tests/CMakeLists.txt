@@ -9,6 +9,7 @@ function(simmer_test folder)
   target_link_libraries(${folder}_test PRIVATE ${ARGN} GTest::gmock GTest::gtest_main simmer_warnings)
   # libtorch_cuda registers its kernels as it loads, whether or not a test names its symbols.
   target_link_options(${folder}_test PRIVATE LINKER:--no-as-needed)
+  simmer_unity(${folder}_test)
   add_test(NAME ${folder} COMMAND ${folder}_test)
 endfunction()
 

@@ -1,7 +1,7 @@
 add_library(simmer_cli STATIC cli/subcommand.cpp)
 target_include_directories(simmer_cli PUBLIC ${PROJECT_SOURCE_DIR})
 target_compile_definitions(simmer_cli PUBLIC SIMMER_VERSION="${PROJECT_VERSION}")
-target_link_libraries(simmer_cli PUBLIC CLI11::CLI11 PRIVATE simmer_cache simmer_warnings)
+target_link_libraries(simmer_cli PUBLIC CLI11::CLI11 simmer_fmt PRIVATE simmer_cache simmer_warnings)
 
 file(GLOB sources CONFIGURE_DEPENDS command/*.cpp)
 add_executable(simmer_command ${sources})

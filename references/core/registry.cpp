@@ -10,6 +10,12 @@ namespace {
 /// Never held while an op or an implementation runs: a predicate may wait for Python's lock.
 constinit std::mutex mutex;
 
+void insert(std::vector<const Implementation*>& all, const Implementation* implementation) {
+  std::erase_if(all, [&](const auto* other) { return other->name() == implementation->name(); });
+  all.push_back(implementation);
+  std::ranges::sort(all, {}, &Implementation::name);
+}
+
 }  // namespace
 
 Registry& Registry::built_in() {
@@ -25,6 +31,9 @@ Registry::Entry& Registry::revise(const Op& op) {
   } else if (entry->op != &op) {
     *entry = {&op};
   }
+  while (auto early = early_.extract(op.name())) {
+    insert(entry->implementations, early.mapped());
+  }
   entry->revision = ++revision_;
   return *entry;
 }
@@ -36,10 +45,16 @@ void Registry::add(const Op& op) {
 
 void Registry::add(const Op& op, std::shared_ptr<const Implementation> implementation) {
   const std::scoped_lock lock(mutex);
-  auto& all = revise(op).implementations;
-  std::erase_if(all, [&](const auto* other) { return other->name() == implementation->name(); });
-  all.push_back(owned_.emplace_back(std::move(implementation)).get());
-  std::ranges::sort(all, {}, &Implementation::name);
+  insert(revise(op).implementations, owned_.emplace_back(std::move(implementation)).get());
+}
+
+void Registry::add(std::string_view op, std::shared_ptr<const Implementation> implementation) {
+  if (const Op* const found = find_op(op)) {
+    add(*found, std::move(implementation));
+    return;
+  }
+  const std::scoped_lock lock(mutex);
+  early_.emplace(op, owned_.emplace_back(std::move(implementation)).get());
 }
 
 std::uint64_t Registry::revision() const {

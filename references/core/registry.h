@@ -1,7 +1,10 @@
 #pragma once
 
 #include <cstdint>
+#include <initializer_list>
+#include <map>
 #include <memory>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -22,6 +25,8 @@ class Registry {
   /// Each takes the place of any other of its name, which stays alive for those that hold it.
   void add(const Op& op);
   void add(const Op& op, std::shared_ptr<const Implementation> implementation);
+  /// For the op of that name, which may be added later.
+  void add(std::string_view op, std::shared_ptr<const Implementation> implementation);
 
   /// Rises with each addition, and is never 0.
   std::uint64_t revision() const;
@@ -46,6 +51,7 @@ class Registry {
 
   std::vector<Entry> entries_;
   std::vector<std::shared_ptr<const Implementation>> owned_;
+  std::multimap<std::string, const Implementation*, std::less<>> early_;  // ahead of their ops
   std::uint64_t revision_ = 1;
 };
 
@@ -54,6 +60,13 @@ template <typename T>
 struct Registered {
   explicit Registered(const Op& (*op)()) noexcept {
     Registry::built_in().add(op(), std::make_shared<const T>());
+  }
+
+  explicit Registered(std::initializer_list<const char*> ops) noexcept {
+    const auto implementation = std::make_shared<const T>();
+    for (const char* op : ops) {
+      Registry::built_in().add(op, implementation);
+    }
   }
 
   explicit Registered(std::vector<const Op*> (*ops)()) noexcept {

@@ -7,6 +7,7 @@
 #include <limits>
 #include <utility>
 
+#include "references/core/registry.h"
 #include "references/support/packs.h"
 #include "references/support/rows.h"
 
@@ -131,5 +132,12 @@ const Op& rope_backward_op() {
 }
 
 std::vector<const Op*> rope_ops() { return {&rope_op(), &rope_backward_op()}; }
+
+const bool kHasRope = [] {
+  for (const Op* op : rope_ops()) {
+    Registry::built_in().add(*op);
+  }
+  return true;
+}();
 
 }  // namespace simmer

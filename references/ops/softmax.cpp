@@ -10,6 +10,7 @@
 #include <limits>
 #include <utility>
 
+#include "references/core/registry.h"
 #include "references/support/rows.h"
 
 namespace simmer {
@@ -174,5 +175,12 @@ const Op& log_softmax_backward_op() {
 std::vector<const Op*> softmax_ops() {
   return {&softmax_op(), &log_softmax_op(), &softmax_backward_op(), &log_softmax_backward_op()};
 }
+
+const bool kHasSoftmax = [] {
+  for (const Op* op : softmax_ops()) {
+    Registry::built_in().add(*op);
+  }
+  return true;
+}();
 
 }  // namespace simmer
