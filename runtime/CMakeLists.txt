@@ -18,5 +18,3 @@ target_link_options(simmer_core PRIVATE LINKER:-z,nodelete LINKER:--exclude-libs
 set_target_properties(simmer_core PROPERTIES BUILD_RPATH $ORIGIN)
 
 add_subdirectory(shim)
-file(GLOB hooks hooks/*.cpp)
-set_source_files_properties(${hooks} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

@@ -123,7 +123,7 @@ class FusedActivation final : public Implementation {
   }
 };
 
-const Registered<FusedActivation> kRegistered(activation_ops);
+const Registered<FusedActivation> kRegistered({"activation"});
 
 }  // namespace
 }  // namespace simmer::kernels

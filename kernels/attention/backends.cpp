@@ -275,10 +275,10 @@ class Math final : public BackendImplementation {
   }
 };
 
-const Registered<Cudnn> kCudnn(attention_op);
-const Registered<Flash> kFlash(attention_op);
-const Registered<Efficient> kEfficient(attention_op);
-const Registered<Math> kMath(attention_op);
+const Registered<Cudnn> kCudnn({"scaled_dot_product_attention"});
+const Registered<Flash> kFlash({"scaled_dot_product_attention"});
+const Registered<Efficient> kEfficient({"scaled_dot_product_attention"});
+const Registered<Math> kMath({"scaled_dot_product_attention"});
 
 }  // namespace
 }  // namespace simmer::kernels

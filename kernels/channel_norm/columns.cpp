@@ -70,7 +70,7 @@ class Columns final : public Implementation {
   }
 };
 
-const Registered<Columns> kRegistered(batch_norm_ops);
+const Registered<Columns> kRegistered({"batch_norm", "batch_norm_backward"});
 
 }  // namespace
 }  // namespace simmer::kernels

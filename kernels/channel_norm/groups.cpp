@@ -155,7 +155,7 @@ class Groups final : public Implementation {
   }
 };
 
-const Registered<Groups> kRegistered(group_norm_ops);
+const Registered<Groups> kRegistered({"group_norm", "group_norm_backward"});
 
 }  // namespace
 }  // namespace simmer::kernels

@@ -79,7 +79,7 @@ class Planes final : public Implementation {
   }
 };
 
-const Registered<Planes> kRegistered(batch_norm_ops);
+const Registered<Planes> kRegistered({"batch_norm", "batch_norm_backward"});
 
 }  // namespace
 }  // namespace simmer::kernels

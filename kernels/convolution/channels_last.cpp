@@ -99,8 +99,8 @@ class PaddedChannels final : public RouteImplementation {
   }
 };
 
-const Registered<ChannelsLast> kChannelsLast(convolution_ops);
-const Registered<PaddedChannels> kPadded(convolution_ops);
+const Registered<ChannelsLast> kChannelsLast({"convolution"});
+const Registered<PaddedChannels> kPadded({"convolution"});
 
 }  // namespace
 }  // namespace simmer::kernels

@@ -59,7 +59,7 @@ class Depthwise final : public RouteImplementation {
   }
 };
 
-const Registered<Depthwise> kRegistered(convolution_ops);
+const Registered<Depthwise> kRegistered({"convolution"});
 
 }  // namespace
 }  // namespace simmer::kernels

@@ -96,7 +96,7 @@ class AsProduct final : public RouteImplementation {
   }
 };
 
-const Registered<AsProduct> kRegistered(convolution_ops);
+const Registered<AsProduct> kRegistered({"convolution"});
 
 }  // namespace
 }  // namespace simmer::kernels

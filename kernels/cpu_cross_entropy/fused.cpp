@@ -159,7 +159,7 @@ class FusedOnCpu final : public Implementation {
   }
 };
 
-const Registered<FusedOnCpu> kRegistered(cross_entropy_op);
+const Registered<FusedOnCpu> kRegistered({"cross_entropy_loss"});
 
 }  // namespace
 }  // namespace simmer::kernels

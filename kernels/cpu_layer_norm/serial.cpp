@@ -123,8 +123,8 @@ class Serial final : public Implementation {
   }
 };
 
-const Registered<Serial> kForward(layer_norm_op);
-const Registered<Serial> kBackward(layer_norm_backward_op);
+const Registered<Serial> kForward({"layer_norm"});
+const Registered<Serial> kBackward({"layer_norm_backward"});
 
 }  // namespace
 }  // namespace simmer::kernels

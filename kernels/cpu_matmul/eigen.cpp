@@ -16,8 +16,8 @@
 #include "kernels/integer_math.h"
 #include "kernels/product_call.h"
 #include "references/core/registry.h"
-#include "references/ops/matmul.h"
 #include "references/support/blocked_signals.h"
+#include "references/support/product.h"
 
 namespace simmer::kernels {
 namespace {
@@ -162,8 +162,8 @@ class EigenProduct final : public Implementation {
   }
 };
 
-const Registered<EigenProduct<false>> kSerial(matmul_ops);
-const Registered<EigenProduct<true>> kBanded(matmul_ops);
+const Registered<EigenProduct<false>> kSerial({"matmul"});
+const Registered<EigenProduct<true>> kBanded({"matmul"});
 
 }  // namespace
 }  // namespace simmer::kernels

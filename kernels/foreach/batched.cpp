@@ -41,7 +41,7 @@ class BatchedPlan final : public Plan {
       }
       scalar = static_cast<float>(call.scalars[i]);
     }
-    if (batch_.which == Foreach::kMulByTensor) {
+    if (batch_.has_factor) {
       arguments.factor = call.inputs.back()->const_data_ptr();
     }
     kernel_.launch({.grid = dim3(ceil_div(packs_, std::int64_t{kThreads} * kUnroll), batch_.places),
@@ -101,7 +101,7 @@ class Batched final : public Implementation {
   }
 };
 
-const Registered<Batched> kRegistered(foreach_ops);
+const Registered<Batched> kRegistered({"foreach"});
 
 }  // namespace
 }  // namespace simmer::kernels

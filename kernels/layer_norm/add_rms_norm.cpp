@@ -22,7 +22,8 @@ constexpr int kWarp = 32;
 /// The plain RMS norm whose tiling the case takes.
 LayerNorm as_plain_norm(const Case& c) {
   const AddRmsNorm norm(c);
-  LayerNorm plain(Case{.op = &rms_norm_op(), .inputs = {norm.x, {}, {}}, .attributes = {1, 0}});
+  LayerNorm plain(
+      Case{.op = &op_named("rms_norm"), .inputs = {norm.x, {}, {}}, .attributes = {1, 0}});
   plain.backward = norm.backward;
   plain.width = norm.width;
   return plain;
@@ -200,7 +201,7 @@ class FusedNorm final : public Implementation {
   }
 };
 
-const Registered<FusedNorm> kRegistered(add_rms_norm_ops);
+const Registered<FusedNorm> kRegistered({"add_rms_norm", "add_rms_norm_backward"});
 
 }  // namespace
 }  // namespace simmer::kernels

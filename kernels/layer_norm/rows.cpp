@@ -166,7 +166,8 @@ class Rows final : public Implementation {
   }
 };
 
-const Registered<Rows> kRegistered(layer_norm_ops);
+const Registered<Rows> kRegistered({"layer_norm", "layer_norm_backward", "rms_norm",
+                                    "rms_norm_backward"});
 
 }  // namespace
 

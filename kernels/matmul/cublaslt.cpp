@@ -7,7 +7,7 @@
 #include "kernels/matmul/lt_product.h"
 #include "kernels/product_call.h"
 #include "references/core/registry.h"
-#include "references/ops/matmul.h"
+#include "references/support/product.h"
 
 namespace simmer::kernels {
 namespace {
@@ -71,7 +71,7 @@ class CublasLt final : public Implementation {
   }
 };
 
-const Registered<CublasLt> kRegistered(matmul_ops);
+const Registered<CublasLt> kRegistered({"matmul"});
 
 }  // namespace
 }  // namespace simmer::kernels

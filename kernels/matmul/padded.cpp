@@ -14,7 +14,7 @@
 #include "kernels/matmul/repitch.h"
 #include "kernels/product_call.h"
 #include "references/core/registry.h"
-#include "references/ops/matmul.h"
+#include "references/support/product.h"
 #include "references/support/product_effort.h"
 
 namespace simmer::kernels {
@@ -169,7 +169,7 @@ class Padded final : public Implementation {
   }
 };
 
-const Registered<Padded> kRegistered(matmul_ops);
+const Registered<Padded> kRegistered({"matmul"});
 
 }  // namespace
 }  // namespace simmer::kernels

@@ -1,5 +1,5 @@
-// What each op computes for one element, with stock's operations in stock's order, so that both
-// round alike. The prelude defines Common and Result.
+// What the elementwise ops' expressions are made of, with stock's operations in stock's order, so
+// that both round alike. The prelude defines Common, Result, FORMULA and CURVE.
 
 #pragma once
 
@@ -82,57 +82,7 @@ inline float curve_of_gelu_backward_by_tanh(float x) {
   return fmaf(0.5f, 1.0f + t, 0.5f * x * fmaf(-t, t, 1.0f) * slope);
 }
 
-Result copy(auto x, auto, auto) { return cast<Result>(x); }
-
-Result add(auto a, auto b, auto alpha) { return out(fmaf(wide(alpha), wide(b), wide(a))); }
-
-Result sub(auto a, auto b, auto alpha) { return out(fmaf(-wide(alpha), wide(b), wide(a))); }
-
-Result mul(auto a, auto b, auto) { return out(wide(a) * wide(b)); }
-
-Result div(auto a, auto b, auto) { return out(wide(a) / wide(b)); }
-
-Result where(auto condition, auto a, auto b) { return condition.byte != 0 ? out(a) : out(b); }
-
-Result masked_fill(auto x, auto mask, auto value) { return where(mask, value, x); }
-
-Result neg(auto x, auto, auto) { return out(-wide(x)); }
-
-Result relu(auto x, auto, auto) { return isnan(wide(x)) ? out(x) : out(fmaxf(wide(x), 0.0f)); }
-
-Result gelu(auto x, auto, auto) { return out(curve_of_gelu(wide(x))); }
-
-Result gelu_by_tanh(auto x, auto, auto) { return out(curve_of_gelu_by_tanh(wide(x))); }
-
-Result silu(auto x, auto, auto) { return out(wide(x) / (1.0f + expf(-wide(x)))); }
-
-Result tanh(auto x, auto, auto) { return out(tanhf(wide(x))); }
-
-Result sigmoid(auto x, auto, auto) { return out(logistic(wide(x))); }
-
-Result threshold_backward(auto x, auto gradient, auto) {
-  return wide(x) <= 0.0f ? decltype(out(x)){} : out(gradient);
-}
-
-Result gelu_backward(auto gradient, auto x, auto) {
-  return out(wide(gradient) * curve_of_gelu_backward(wide(x)));
-}
-
-Result gelu_backward_by_tanh(auto gradient, auto x, auto) {
-  return out(wide(gradient) * curve_of_gelu_backward_by_tanh(wide(x)));
-}
-
-Result silu_backward(auto gradient, auto x, auto) {
-  const float gate = logistic(wide(x));
-  return out(wide(gradient) * gate * fmaf(wide(x), 1.0f - gate, 1.0f));
-}
-
-Result tanh_backward(auto gradient, auto y, auto) {
-  return out(wide(gradient) * rounded(1.0f - rounded(wide(y) * wide(y))));
-}
-
-Result sigmoid_backward(auto gradient, auto y, auto) {
-  return out(rounded(wide(gradient) * rounded(1.0f - wide(y))) * wide(y));
-}
+// An op's row in references/ops/elementwise.cpp gives the expression.
+Result apply(auto a, auto b, auto c) { return FORMULA; }
 
 }  // namespace formulas

@@ -69,7 +69,8 @@ void define_type(Prelude& prelude, const std::string& name, at::ScalarType dtype
 std::string prelude_of(const Mapping& mapping, const Loop& loop, std::size_t parts,
                        const Shape& shape) {
   Prelude prelude;
-  prelude.code("#define FORMULA " + mapping.formula)
+  prelude.code("#define FORMULA " + std::string(mapping.expression))
+      .code("#define CURVE curve_of_" + mapping.formula)
       .code(loop.is_huge() ? "using Index = unsigned long long;" : "using Index = unsigned;")
       .constant("kParts", static_cast<int>(parts))
       .constant("kRank", loop.rank())
@@ -82,9 +83,6 @@ std::string prelude_of(const Mapping& mapping, const Loop& loop, std::size_t par
         .constant("kRows", shape.rows());
   } else {
     prelude.constant("kUnroll", shape.unroll).constant("kTail", loop.has_tail() ? 1 : 0);
-  }
-  if (shape.tables != 0) {
-    prelude.code("#define CURVE curve_of_" + mapping.formula);
   }
   define_type(prelude, "Common", mapping.common);
   define_type(prelude, "Result", mapping.result.dtype);

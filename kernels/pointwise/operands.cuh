@@ -109,7 +109,7 @@ Pack<Result, kCount> compute(const Pack<TypeA, kCount>& a, const Pack<TypeB, kCo
   Pack<Result, kCount> results;
 #pragma unroll
   for (int i = 0; i < kCount; ++i) {
-    results[i] = formulas::FORMULA(a[i], b[i], c[i]);
+    results[i] = formulas::apply(a[i], b[i], c[i]);
   }
   return results;
 }

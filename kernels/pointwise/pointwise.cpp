@@ -9,8 +9,6 @@
 #include "kernels/cuda/kernel.h"
 #include "kernels/pointwise/launches.h"
 #include "references/core/registry.h"
-#include "references/ops/elementwise.h"
-#include "references/ops/rearrangement.h"
 
 namespace simmer::kernels {
 namespace {
@@ -106,8 +104,7 @@ class Pointwise final : public Implementation {
   }
 };
 
-const Registered<Pointwise> kForElementwise(elementwise_ops);
-const Registered<Pointwise> kForRearrangements(rearrangement_ops);
+const Registered<Pointwise> kPointwise({"pointwise"});
 
 }  // namespace
 }  // namespace simmer::kernels

@@ -112,7 +112,7 @@ class Gather final : public Implementation {
   }
 };
 
-const Registered<Gather> kRegistered(pooling_ops);
+const Registered<Gather> kRegistered({"pooling"});
 
 }  // namespace
 

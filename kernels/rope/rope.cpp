@@ -1,7 +1,5 @@
 // Launches the kernel of the rotary position embedding.
 
-#include "references/ops/rope.h"
-
 #include <limits>
 
 #include "kernels/cuda/kernel.h"
@@ -98,7 +96,7 @@ class FusedRope final : public Implementation {
   }
 };
 
-const Registered<FusedRope> kRegistered(rope_ops);
+const Registered<FusedRope> kRegistered({"rope"});
 
 }  // namespace
 }  // namespace simmer::kernels

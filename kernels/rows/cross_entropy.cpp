@@ -126,7 +126,7 @@ class Fused final : public Implementation {
   }
 };
 
-const Registered<Fused> kRegistered(cross_entropy_op);
+const Registered<Fused> kRegistered({"cross_entropy_loss"});
 
 }  // namespace
 

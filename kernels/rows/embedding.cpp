@@ -132,7 +132,7 @@ class Sorted final : public Implementation {
   }
 };
 
-const Registered<Sorted> kRegistered(embedding_backward_op);
+const Registered<Sorted> kRegistered({"embedding_backward"});
 
 }  // namespace
 

@@ -1,7 +1,5 @@
 // Softmax, log-softmax and their gradients, with each row held in the registers of a team.
 
-#include "references/ops/softmax.h"
-
 #include <algorithm>
 
 #include "kernels/rows/sources.h"
@@ -103,7 +101,7 @@ class TiledSoftmax final : public Implementation {
   }
 };
 
-const Registered<TiledSoftmax> kRegistered(softmax_ops);
+const Registered<TiledSoftmax> kRegistered({"softmax"});
 
 }  // namespace
 

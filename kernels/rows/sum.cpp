@@ -225,7 +225,7 @@ class SplitSum final : public Implementation {
   }
 };
 
-const Registered<SplitSum> kRegistered(sum_ops);
+const Registered<SplitSum> kRegistered({"sum"});
 
 }  // namespace
 

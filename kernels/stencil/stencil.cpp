@@ -118,7 +118,7 @@ class Stencil final : public Implementation {
   }
 };
 
-const Registered<Stencil> kRegistered(convolution_ops);
+const Registered<Stencil> kRegistered({"convolution"});
 
 }  // namespace
 }  // namespace simmer::kernels

@@ -31,9 +31,6 @@ Registry::Entry& Registry::revise(const Op& op) {
   } else if (entry->op != &op) {
     *entry = {&op};
   }
-  while (auto early = early_.extract(op.name())) {
-    insert(entry->implementations, early.mapped());
-  }
   entry->revision = ++revision_;
   return *entry;
 }
@@ -48,13 +45,25 @@ void Registry::add(const Op& op, std::shared_ptr<const Implementation> implement
   insert(revise(op).implementations, owned_.emplace_back(std::move(implementation)).get());
 }
 
-void Registry::add(std::string_view op, std::shared_ptr<const Implementation> implementation) {
-  if (const Op* const found = find_op(op)) {
-    add(*found, std::move(implementation));
-    return;
-  }
+void Registry::add_own(const Op& op) {
   const std::scoped_lock lock(mutex);
-  early_.emplace(op, owned_.emplace_back(std::move(implementation)).get());
+  Entry& entry = revise(op);
+  for (const auto& [name, implementation] : own_) {
+    if (name == op.name() || name == op.family()) {
+      insert(entry.implementations, implementation);
+    }
+  }
+}
+
+void Registry::add_own(std::string op_or_family,
+                       std::shared_ptr<const Implementation> implementation) {
+  const std::scoped_lock lock(mutex);
+  for (Entry& entry : entries_) {
+    if (op_or_family == entry.op->name() || op_or_family == entry.op->family()) {
+      insert(entry.implementations, implementation.get());
+    }
+  }
+  own_.emplace_back(std::move(op_or_family), owned_.emplace_back(std::move(implementation)).get());
 }
 
 std::uint64_t Registry::revision() const {

@@ -2,10 +2,10 @@
 
 #include <cstdint>
 #include <initializer_list>
-#include <map>
 #include <memory>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "references/core/implementation.h"
@@ -25,8 +25,10 @@ class Registry {
   /// Each takes the place of any other of its name, which stays alive for those that hold it.
   void add(const Op& op);
   void add(const Op& op, std::shared_ptr<const Implementation> implementation);
-  /// For the op of that name, which may be added later.
-  void add(std::string_view op, std::shared_ptr<const Implementation> implementation);
+  /// Simmer's own ops and implementations find one another by the op's name or family, whichever is
+  /// added first.
+  void add_own(const Op& op);
+  void add_own(std::string op_or_family, std::shared_ptr<const Implementation> implementation);
 
   /// Rises with each addition, and is never 0.
   std::uint64_t revision() const;
@@ -51,28 +53,18 @@ class Registry {
 
   std::vector<Entry> entries_;
   std::vector<std::shared_ptr<const Implementation>> owned_;
-  std::multimap<std::string, const Implementation*, std::less<>> early_;  // ahead of their ops
+  std::vector<std::pair<std::string, const Implementation*>> own_;
   std::uint64_t revision_ = 1;
 };
 
-/// At namespace scope, adds an implementation of some ops to the built-in registry.
+/// At namespace scope, adds an implementation of some ops, or families of ops, to the built-in
+/// registry.
 template <typename T>
 struct Registered {
-  explicit Registered(const Op& (*op)()) noexcept {
-    Registry::built_in().add(op(), std::make_shared<const T>());
-  }
-
   explicit Registered(std::initializer_list<const char*> ops) noexcept {
     const auto implementation = std::make_shared<const T>();
     for (const char* op : ops) {
-      Registry::built_in().add(op, implementation);
-    }
-  }
-
-  explicit Registered(std::vector<const Op*> (*ops)()) noexcept {
-    const auto implementation = std::make_shared<const T>();
-    for (const Op* op : ops()) {
-      Registry::built_in().add(*op, implementation);
+      Registry::built_in().add_own(op, implementation);
     }
   }
 };

@@ -4,6 +4,7 @@
 #include <c10/util/DimVector.h>
 
 #include <cstdint>
+#include <limits>
 #include <string>
 #include <string_view>
 
@@ -30,6 +31,9 @@ struct TensorSpec {
   std::int64_t numel() const;
   /// Elements from the first to the last, gaps included.
   std::int64_t span() const;
+  std::int64_t bytes() const { return defined() ? numel() * element_size() : 0; }
+  /// Whether an offset within it needs more than 32 bits.
+  bool is_huge() const { return span() > std::numeric_limits<std::int32_t>::max(); }
   bool is_contiguous() const;
   /// False only where it is certain that no two elements share an address.
   bool may_overlap_itself() const;
@@ -50,6 +54,11 @@ inline std::int64_t span_of(c10::IntArrayRef sizes, c10::IntArrayRef strides) {
     span += (sizes[i] - 1) * strides[i];
   }
   return span;
+}
+
+/// fp32, bf16 or fp16: those that Simmer's kernels take, and for which stock computes in fp32.
+inline bool is_training_dtype(at::ScalarType dtype) {
+  return dtype == at::kFloat || dtype == at::kBFloat16 || dtype == at::kHalf;
 }
 
 /// "f32", "bf16", "i64"; empty for a dtype that Simmer leaves to stock.

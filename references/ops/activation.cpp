@@ -11,15 +11,18 @@
 #include <limits>
 #include <utility>
 
+#include "references/core/fused_operator.h"
+#include "references/support/argument_check.h"
 #include "references/support/packs.h"
 #include "references/support/rows.h"
 
 namespace simmer {
 namespace {
 
+using at::Tensor;
+using torch::autograd::AutogradContext;
+using torch::autograd::variable_list;
 using Kind = Activation::Kind;
-
-enum ProbeKind : std::uint8_t { kNormal, kWide, kNonFinite };
 
 at::Tensor silu_gradient(const at::Tensor& grad, const at::Tensor& x) {
   if (!c10::GradMode::is_enabled() || !(grad.requires_grad() || x.requires_grad())) {
@@ -31,22 +34,19 @@ at::Tensor silu_gradient(const at::Tensor& grad, const at::Tensor& x) {
 
 class ActivationOp final : public Op {
  public:
-  ActivationOp(const std::string& name, Kind kind, bool backward)
-      : Op(backward ? name + "_backward" : name,
-           kind == Kind::kSwiglu ? std::vector<std::string>() : std::vector<std::string>{"tanh"}),
-        kind_(kind),
-        backward_(backward) {}
+  enum Probes : std::uint8_t { kNormal, kWide, kNonFinite };
+
+  ActivationOp(Declaration declaration, Kind kind)
+      : Op(std::move(declaration)), kind_(kind), backward_(this->declaration().inputs == 3) {}
 
   Kind kind() const { return kind_; }
-  std::string family() const override { return "activation"; }
-
   bool accepts(const Case& c) const override {
-    if (std::ssize(c.inputs) != (backward_ ? 3 : 2) || !c.destinations.empty()) {
+    if (!is_functional(c)) {
       return false;
     }
     const TensorSpec& x = c.inputs[Activation::kX];
     const TensorSpec& other = c.inputs[Activation::kOther];
-    if (!rows::is_training_dtype(x.dtype) || x.dim() != 2) {
+    if (!is_training_dtype(x.dtype) || x.dim() != 2) {
       return false;
     }
     const auto is_like_x = [&](const TensorSpec& spec) {
@@ -54,7 +54,7 @@ class ActivationOp final : public Op {
              !spec.may_overlap_itself();
     };
     const bool is_bias =
-        !other.defined() || (rows::is_training_dtype(other.dtype) && other.dim() == 1 &&
+        !other.defined() || (is_training_dtype(other.dtype) && other.dim() == 1 &&
                              other.sizes[0] == x.sizes[1] && other.is_contiguous());
     return is_like_x(x) && (is_gated() ? is_like_x(other) : is_bias) &&
            (!backward_ || is_like_x(c.inputs[Activation::kGrad]));
@@ -62,9 +62,7 @@ class ActivationOp final : public Op {
 
   std::string class_of(const Case& c) const override {
     const Activation problem(c);
-    const bool is_huge = std::ranges::any_of(c.inputs, [](const TensorSpec& spec) {
-      return spec.span() > std::numeric_limits<std::int32_t>::max();
-    });
+    const bool is_huge = std::ranges::any_of(c.inputs, &TensorSpec::is_huge);
     return c10::str(dtype_name(problem.result.dtype), " with ",
                     dtype_name(c.inputs[Activation::kOther].dtype), " width", problem.width,
                     std::ranges::all_of(c.inputs, &TensorSpec::is_contiguous) ? "" : " view",
@@ -102,10 +100,6 @@ class ActivationOp final : public Op {
     return {kind_ == Kind::kSwiglu ? silu_gradient(grad * other, input)
                                    : at::gelu_backward(grad * other, input, approximate),
             grad * value()};
-  }
-
-  std::vector<Probe> probes(const Case& /*c*/) const override {
-    return {{"normal data"}, {"data far into both tails"}, {"NaN and infinity"}};
   }
 
   void generate(const Case& /*c*/, int probe, Operands& operands,
@@ -168,6 +162,120 @@ class ActivationOp final : public Op {
   bool backward_;
 };
 
+struct ActivationPasses {
+  const Op& forward;
+  const Op& backward;
+};
+
+ActivationPasses declare_activation(Kind kind, const std::string& name) {
+  const bool is_gated = kind != Kind::kBiasGelu;
+  const bool has_tanh = kind != Kind::kSwiglu;
+  const std::string tensors = is_gated ? "(Tensor gate, Tensor up" : "(Tensor x, Tensor? bias";
+  const std::string tanh = has_tanh ? ", bool tanh) -> " : ") -> ";
+  const std::string operands = is_gated ? "[m,n] [m,n]" : "[m,n] [n]";
+  const Declaration op{
+      .name = name,
+      .family = "activation",
+      .inputs = 2,
+      .attributes = std::vector<std::string>(has_tanh ? 1 : 0, "tanh"),
+      .overloads = {fused(name + tensors + tanh + "Tensor", Layouts::kDenseRows, like_first)},
+      .probes = {{"normal data"}, {"data far into both tails"}, {"NaN and infinity"}},
+      .typical = operands,
+      .entry = "simmer::" + name,
+      .example = operands + (has_tanh ? " tanh" : "")};
+  const auto backward = fused(name + "_backward" + tensors + ", Tensor grad" + tanh +
+                                  (is_gated ? "(Tensor, Tensor)" : "Tensor"),
+                              Layouts::kDenseRows, is_gated ? like_first<2> : like_first<1>);
+  return {declare<ActivationOp>(op, kind),
+          declare<ActivationOp>(op.backward(3, {backward}, operands + " [m,n]"), kind)};
+}
+
+/// In the order of Kind.
+const std::array kActivations{declare_activation(Kind::kSwiglu, "swiglu"),
+                              declare_activation(Kind::kGeglu, "geglu"),
+                              declare_activation(Kind::kBiasGelu, "bias_gelu")};
+
+template <Kind kKind>
+struct FusedActivation : torch::autograd::Function<FusedActivation<kKind>> {
+  static constexpr const ActivationPasses& kOwn = kActivations[static_cast<std::size_t>(kKind)];
+
+  static Call call_of(std::span<const Tensor* const> inputs, const std::int64_t& tanh) {
+    return {inputs, {}, std::span(&tanh, kKind == Kind::kSwiglu ? 0 : 1), {}};
+  }
+
+  static Tensor of(const Tensor& x, const Tensor& other, std::int64_t tanh) {
+    const Tensor matrix = as_matrix(x);
+    const std::array inputs{&matrix, &other};
+    const Tensor result = is_transformed(inputs)
+                              ? run_plainly(kOwn.forward, call_of(inputs, tanh))[0]
+                              : FusedActivation::apply(matrix, as_optional(other), tanh);
+    return result.view_symint(x.sym_sizes());
+  }
+
+  static Tensor forward(AutogradContext* context, const Tensor& x,
+                        const std::optional<Tensor>& optional_other, std::int64_t tanh) {
+    const Tensor other = optional_other.value_or(Tensor());
+    context->save_for_backward({x, other});
+    context->saved_data["tanh"] = tanh;
+    return run_pass(kOwn.forward, call_of(std::array{&x, &other}, tanh))[0];
+  }
+
+  static variable_list backward(AutogradContext* context, const variable_list& grads) {
+    const variable_list saved = context->get_saved_variables();
+    const Tensor& other = saved[Activation::kOther];
+    const Outputs results =
+        run_pass(kOwn.backward, call_of(std::array{saved.data(), &other, grads.data()},
+                                        context->saved_data["tanh"].toInt()));
+    if (kKind != Kind::kBiasGelu) {
+      return {results[0], results[1], {}};
+    }
+    const bool wants_bias = other.defined() && context->needs_input_grad(Activation::kOther);
+    return {results[0],
+            wants_bias ? results[0].sum(0, false, widened(other.scalar_type())) : Tensor(),
+            {}};
+  }
+};
+
+bool is_tanh(const ArgumentCheck& check, std::string_view approximate) {
+  check.expect(approximate == "none" || approximate == "tanh", "approximate",
+               R"(be "none" or "tanh")", approximate);
+  return approximate == "tanh";
+}
+
+template <Kind kKind>
+Tensor gated(const char* op, const Tensor& gate, const Tensor& up, std::string_view approximate) {
+  const ArgumentCheck check(op, "gate", gate);
+  check.like_first("up", up);
+  const at::ScalarType dtype = c10::promoteTypes(gate.scalar_type(), up.scalar_type());
+  // For the gradient of up alone, the plain definition saves neither operand.
+  const bool copies = c10::GradMode::is_enabled() && up.requires_grad() && !gate.requires_grad();
+  return FusedActivation<kKind>::of(gate.to(dtype, false, copies),
+                                    as_matrix(up.to(dtype, false, copies)),
+                                    is_tanh(check, approximate));
+}
+
+Tensor swiglu(const Tensor& gate, const Tensor& up) {
+  return gated<Kind::kSwiglu>("swiglu", gate, up, "none");
+}
+
+Tensor geglu(const Tensor& gate, const Tensor& up, std::string_view approximate) {
+  return gated<Kind::kGeglu>("geglu", gate, up, approximate);
+}
+
+Tensor bias_gelu(const Tensor& x, const std::optional<Tensor>& optional_bias,
+                 std::string_view approximate) {
+  const Tensor bias = optional_bias.value_or(Tensor());
+  const ArgumentCheck check("bias_gelu", "x", x);
+  check.optional_row("bias", bias);
+  return FusedActivation<Kind::kBiasGelu>::of(x, bias, is_tanh(check, approximate));
+}
+
+const PublicOperator kPublicSwiglu("swiglu(Tensor gate, Tensor up) -> Tensor", swiglu);
+const PublicOperator kPublicGeglu("geglu(Tensor gate, Tensor up, str approximate='none') -> Tensor",
+                                  geglu);
+const PublicOperator kPublicBiasGelu(
+    "bias_gelu(Tensor x, Tensor? bias=None, str approximate='none') -> Tensor", bias_gelu);
+
 }  // namespace
 
 Activation::Activation(const Case& c)
@@ -178,24 +286,5 @@ Activation::Activation(const Case& c)
       rows(result.sizes[0]),
       columns(result.sizes[1]),
       width(common_pack_width(result.dtype, columns, c.inputs)) {}
-
-const Op& activation_op(Kind kind, bool backward) {
-  const auto both = [](const char* name, Kind of) {
-    return std::array<const Op*, 2>{new ActivationOp(name, of, false),
-                                    new ActivationOp(name, of, true)};
-  };
-  static const std::array ops{both("swiglu", Kind::kSwiglu), both("geglu", Kind::kGeglu),
-                              both("bias_gelu", Kind::kBiasGelu)};
-  return *ops.at(static_cast<std::size_t>(kind))[backward ? 1 : 0];
-}
-
-std::vector<const Op*> activation_ops() {
-  std::vector<const Op*> ops;
-  for (const Kind kind : {Kind::kSwiglu, Kind::kGeglu, Kind::kBiasGelu}) {
-    ops.push_back(&activation_op(kind, false));
-    ops.push_back(&activation_op(kind, true));
-  }
-  return ops;
-}
 
 }  // namespace simmer

@@ -1,9 +1,8 @@
 #pragma once
 
 #include <cstdint>
-#include <vector>
 
-#include "references/core/op.h"
+#include "references/core/case.h"
 
 namespace simmer {
 
@@ -30,10 +29,5 @@ struct Activation {
   std::int64_t columns;
   int width;  // of a pack
 };
-
-/// Its stock() takes any floating dtype, and is differentiable.
-const Op& activation_op(Activation::Kind kind, bool backward);
-/// All six.
-std::vector<const Op*> activation_ops();
 
 }  // namespace simmer

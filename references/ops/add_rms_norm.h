@@ -1,23 +1,18 @@
 #pragma once
 
 #include <cstdint>
-#include <vector>
 
-#include "references/core/op.h"
+#include "references/core/case.h"
 
 namespace simmer {
 
-/// RMS norm of the rows of x + addend, where each tensor may have its own dtype. The sum is rounded
-/// to that of x first. Returns the output, the sum unless the addend is absent, and the reciprocal
-/// deviations. Scalar: eps. Its stock() takes any floating dtype, and is differentiable.
-const Op& add_rms_norm_op();
-/// Takes that sum as x. Returns the gradient of x, that of the weight, and that of x again in the
-/// addend's dtype if there is one.
-const Op& add_rms_norm_backward_op();
-/// The two above.
-std::vector<const Op*> add_rms_norm_ops();
-
-/// A case of either. All its tensors are contiguous, and the weight may be absent.
+/// A case of add_rms_norm or its backward op. All its tensors are contiguous, each may have its own
+/// dtype, and the weight may be absent.
+///
+/// The forward op is RMS norm of the rows of x + addend, which is rounded to the dtype of x first.
+/// It returns the output, that sum unless the addend is absent, and the reciprocal deviations; its
+/// scalar is eps. The backward op takes the sum as x. It returns the gradient of x, that of the
+/// weight, and that of x again in the addend's dtype if there is one.
 struct AddRmsNorm {
   /// Forward: the first three. The addend of a backward pass is the gradient that the sum has from
   /// its other uses, in the dtype of x.

@@ -9,6 +9,7 @@
 #include <cmath>
 #include <limits>
 
+#include "references/core/aten.h"
 #include "references/ops/attention_truth.h"
 #include "references/support/gradients.h"
 
@@ -17,7 +18,6 @@ namespace {
 
 using Backend = Attention::Backend;
 
-constexpr double kInfinity = std::numeric_limits<double>::infinity();
 constexpr std::int64_t kLargestOffset = std::numeric_limits<std::int32_t>::max();
 
 constexpr const char* kNormal = "normal data";
@@ -123,19 +123,14 @@ std::string mask_text(const Attention& attention) {
 
 class AttentionOp final : public Op {
  public:
-  AttentionOp()
-      : Op("scaled_dot_product_attention",
-           {"causal", "dropout", "gradients", "stock", "disabled", "math_mode"}) {}
-
-  std::string family() const override { return "attention"; }
+  using Op::Op;
 
   bool accepts(const Case& c) const override {
     const auto is_operand = [&](const TensorSpec& spec) {
       return spec.dtype == c.inputs[0].dtype && spec.dim() == 4 && spec.sizes.back() > 1 &&
              spec.sizes.front() == c.inputs[0].sizes.front() && spec.span() <= kLargestOffset;
     };
-    if (c.inputs.size() != 4 || !c.destinations.empty() ||
-        !std::ranges::all_of(std::span(c.inputs).first(3), is_operand)) {
+    if (!is_functional(c) || !std::ranges::all_of(std::span(c.inputs).first(3), is_operand)) {
       return false;
     }
     const Attention attention(c);
@@ -156,6 +151,17 @@ class AttentionOp final : public Op {
   bool settings_hold(const Case& c) const override {
     return c.attributes[Attention::kMathMode] == Attention::math_mode() &&
            !Attention::has_overridden_backend() && !torch::autograd::AnomalyMode::is_enabled();
+  }
+
+  void apply_settings(const Case& c) const override {
+    const Attention attention(c);
+    at::Context& context = at::globalContext();
+    context.setSDPUseMath(attention.allows(Backend::math));
+    context.setSDPUseFlash(attention.allows(Backend::flash_attention));
+    context.setSDPUseMemEfficient(attention.allows(Backend::efficient_attention));
+    context.setSDPUseCuDNN(attention.allows(Backend::cudnn_attention));
+    context.setAllowTF32CuBLAS((c.attributes[Attention::kMathMode] & 1) != 0);
+    context.setAllowFP16BF16ReductionMathSDP((c.attributes[Attention::kMathMode] & 2) != 0);
   }
 
   // Every backend takes ragged lengths in its stride, and jobs change them from step to step.
@@ -346,11 +352,33 @@ class AttentionOp final : public Op {
   }
 };
 
+/// Only stock serves a call with dropout, whose mask a recomputation must draw again.
+struct NoDropout : role::Role {
+  static double give(const Call& /*call*/) { return 0; }
+  static bool is_open(const Case& c) { return c.attributes[Attention::kDropout] == 0; }
+};
+
+struct GroupsHeads : role::Role {
+  static bool give(const Call& call) {
+    return call.inputs[Attention::kQuery]->size(Attention::kHeads) !=
+           call.inputs[Attention::kKey]->size(Attention::kHeads);
+  }
+};
+
 }  // namespace
 
-const Op& attention_op() {
-  static const auto* const op = new AttentionOp;
-  return *op;
-}
+const Op& kAttention = declare<AttentionOp>(
+    {.name = "scaled_dot_product_attention",
+     .family = "attention",
+     .inputs = 4,
+     .attributes = {"causal", "dropout", "gradients", "stock", "disabled", "math_mode"},
+     .overloads =
+         {overload<aten::scaled_dot_product_attention, role::Input<0>, role::Input<1>,
+                   role::Input<2>, role::Input<3>, NoDropout, role::Flag<Attention::kCausal>,
+                   role::Real<Attention::kScale>, GroupsHeads>()},
+     .records_graph = true,
+     .typical = "[2,4,m,64] [2,4,m,64] [2,4,m,64] none gradients=3 stock=2",
+     .example = "[2,4,m,64] [2,4,n,64] [2,4,n,64]",
+     .opinfo = {"nn.functional.scaled_dot_product_attention"}});
 
 }  // namespace simmer

@@ -7,6 +7,6 @@
 namespace simmer {
 
 /// scaled_dot_product_attention. It runs above autograd, so its plans record a graph.
-const Op& attention_op();
+extern const Op& kAttention;
 
 }  // namespace simmer

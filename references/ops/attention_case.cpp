@@ -20,7 +20,7 @@
 #include <limits>
 #include <utility>
 
-#include "references/support/overrides.h"
+#include "references/core/overrides.h"
 #include "references/support/precision.h"
 
 namespace simmer {

@@ -1,14 +1,10 @@
 #include "references/ops/batch_norm.h"
 
-#include <ATen/ops/cudnn_batch_norm.h>
-#include <ATen/ops/cudnn_batch_norm_backward.h>
-#include <ATen/ops/native_batch_norm.h>
-#include <ATen/ops/native_batch_norm_backward.h>
-
 #include <algorithm>
 #include <bit>
 #include <limits>
 
+#include "references/core/aten.h"
 #include "references/support/normalization.h"
 
 namespace simmer {
@@ -19,7 +15,7 @@ using namespace normalization;
 constexpr int kInputs = 5;
 constexpr std::int64_t kAllGradients = kOfInput | kOfWeight | kOfBias;
 
-bool is_channels_last(TensorSpec spec) {
+bool has_channels_last(TensorSpec spec) {
   if (spec.dim() != 4 && spec.dim() != 5) {
     return false;
   }
@@ -48,15 +44,18 @@ at::Tensor spread(const at::Tensor& vector, const at::Tensor& x) {
 
 class BatchNormOp : public Op {
  public:
-  explicit BatchNormOp(std::string name) : Op(std::move(name), {"cudnn", "mask"}) {}
+  using Op::Op;
+
+  /// An eps that is not positive is for stock to judge: its backends differ on it.
+  bool admit(BoundCall& call) const final { return call.scalars[0] > 0; }
 
   bool accepts(const Case& c) const final {
     if (c.inputs.size() != kInputs) {
       return false;
     }
     const TensorSpec& x = c.inputs[BatchNorm::kX];
-    if (!is_float(x.dtype) || x.dim() < 2 || x.numel() == x.sizes[1] ||
-        (!x.is_contiguous() && !is_channels_last(x))) {
+    if (!is_training_dtype(x.dtype) || x.dim() < 2 || x.numel() == x.sizes[1] ||
+        (!x.is_contiguous() && !has_channels_last(x))) {
       return false;
     }
     const BatchNorm norm(c);
@@ -97,26 +96,13 @@ class BatchNormOp : public Op {
             norm.cudnn ? 1.0F : 0.0F};
   }
 
-  std::vector<Probe> probes(const Case& /*c*/) const final { return normalization::probes(); }
-
  private:
   virtual bool accepts_the_rest(const Case& c, const BatchNorm& norm) const = 0;
 };
 
-class Forward final : public BatchNormOp {
+class BatchNormForward final : public BatchNormOp {
  public:
-  Forward() : BatchNormOp("batch_norm") {}
-
-  Outputs stock(const Call& call) const override {
-    const auto run = [&](auto op) {
-      const auto& in = call.inputs;
-      return outputs_of(op(*in[BatchNorm::kX], *in[BatchNorm::kWeight], *in[BatchNorm::kBias],
-                           *in[BatchNorm::kRunningMean], *in[BatchNorm::kRunningVariance], true,
-                           call.scalars[1], call.scalars[0]));
-    };
-    return call.attributes[BatchNorm::kCudnn] != 0 ? run(at::cudnn_batch_norm)
-                                                   : run(at::native_batch_norm);
-  }
+  using BatchNormOp::BatchNormOp;
 
   void generate(const Case& /*c*/, int probe, Operands& operands,
                 at::Generator& random) const override {
@@ -182,24 +168,9 @@ class Forward final : public BatchNormOp {
   }
 };
 
-class Backward final : public BatchNormOp {
+class BatchNormBackward final : public BatchNormOp {
  public:
-  Backward() : BatchNormOp("batch_norm_backward") {}
-
-  Outputs stock(const Call& call) const override {
-    const at::Tensor& x = *call.inputs[BatchNorm::kX];
-    const at::Tensor& weight = *call.inputs[BatchNorm::kWeight];
-    const at::Tensor& grad = *call.inputs[BatchNorm::kGrad];
-    const at::Tensor& mean = *call.inputs[BatchNorm::kMean];
-    const at::Tensor& rstd = *call.inputs[BatchNorm::kRstd];
-    const double eps = call.scalars[0];
-    const bool all = call.attributes[BatchNorm::kMask] == kAllGradients;
-    return outputs_of(call.attributes[BatchNorm::kCudnn] != 0
-                          ? at::cudnn_batch_norm_backward(x, grad, weight, {}, {}, mean, rstd, eps,
-                                                          x.new_empty({0}, at::kByte))
-                          : at::native_batch_norm_backward(grad, x, weight, {}, {}, mean, rstd,
-                                                           true, eps, {true, all, all}));
-  }
+  using BatchNormOp::BatchNormOp;
 
   void generate(const Case& /*c*/, int probe, Operands& operands,
                 at::Generator& random) const override {
@@ -227,8 +198,9 @@ class Backward final : public BatchNormOp {
  private:
   bool accepts_the_rest(const Case& c, const BatchNorm& norm) const override {
     const TensorSpec& grad = c.inputs[BatchNorm::kGrad];
-    const bool is_like_x = grad.dtype == norm.x.dtype && grad.sizes == norm.x.sizes &&
-                           (norm.x.is_contiguous() ? grad.is_contiguous() : is_channels_last(grad));
+    const bool is_like_x =
+        grad.dtype == norm.x.dtype && grad.sizes == norm.x.sizes &&
+        (norm.x.is_contiguous() ? grad.is_contiguous() : has_channels_last(grad));
     // On its other paths, stock returns tensors for gradients that were not asked for.
     const bool obeys_mask = !norm.cudnn && norm.plane > 1 && norm.channels > 1 && !is_huge(norm.x);
     return is_like_x && c.destinations.empty() &&
@@ -248,10 +220,86 @@ at::ScalarType parameter_dtype_of(const Case& c, bool backward) {
   return at::kFloat;
 }
 
+/// A running statistic, which the forward op updates if it is there.
+template <int kIndex>
+struct Running : role::Input<kIndex> {
+  static constexpr role::Writes kWrites = role::Writes::kPerhaps;
+
+  static bool take(const auto& argument, BoundCall& call) {
+    role::Input<kIndex>::take(argument, call);
+    if (call.input(kIndex).defined()) {
+      call.add_destination(call.input(kIndex));
+    }
+    return true;
+  }
+};
+
+/// The backward op does not read them in training, but stock looks at their dtype.
+struct UnreadRunning : role::Role {
+  static bool take(const std::optional<at::Tensor>& running, BoundCall& call) {
+    const at::Tensor& weight = call.input(BatchNorm::kWeight);
+    return !running || !running->defined() || !weight.defined() ||
+           running->dtype() == weight.dtype();
+  }
+  static at::Tensor give(const Call& /*call*/) { return {}; }
+};
+
+struct EmptyReserve : role::Role {
+  static bool take(const at::Tensor& reserve, BoundCall& /*call*/) {
+    return reserve.defined() && reserve.sym_numel() == 0;
+  }
+  static at::Tensor give(const Call& call) { return call.inputs[0]->new_empty({0}, at::kByte); }
+};
+
+const bool kHasBatchNorm = [] {
+  using namespace role;
+  using X = Input<BatchNorm::kX>;
+  using Weight = Input<BatchNorm::kWeight>;
+  using Bias = Input<BatchNorm::kBias>;
+  using Means = Running<BatchNorm::kRunningMean>;
+  using Variances = Running<BatchNorm::kRunningVariance>;
+  using Grad = Input<BatchNorm::kGrad>;
+  using Mean = Input<BatchNorm::kMean>;
+  using Rstd = Input<BatchNorm::kRstd>;
+  using Training = Only<true>;
+  using Eps = Real<0>;
+  using Momentum = Real<1>;
+  const Implied native{{BatchNorm::kCudnn, 0}};
+  const Declaration op{
+      .name = "batch_norm",
+      .inputs = kInputs,
+      .attributes = {"cudnn", "mask"},
+      .overloads =
+          {hook<aten::native_batch_norm, X, Weight, Bias, Means, Variances, Training, Momentum,
+                Eps>(native),
+           hook<aten::cudnn_batch_norm, X, Weight, Bias, Means, Variances, Training, Momentum, Eps>(
+               {{BatchNorm::kCudnn, 1}}),
+           hook<aten::_native_batch_norm_legit, X, Weight, Bias, Means, Variances, Training,
+                Momentum, Eps>(native),
+           hook<aten::_native_batch_norm_legit_no_stats, X, Weight, Bias, Training, Momentum, Eps>(
+               native)},
+      .fewest_elements = normalization::kFewestElements,
+      .on_cpu = true,
+      .probes = normalization::probes(),
+      .typical = "[m,k,n] f32[k] f32[k] f32[k] f32[k] -> #3 #4",
+      .example = "[m,k,n] [k] [k] none none true 0.1 1e-5",
+      .opinfo = {"native_batch_norm", "_native_batch_norm_legit", "nn.functional.instance_norm",
+                 "nn.functional.batch_norm", "nn.functional.batch_norm.without_cudnn"}};
+  declare<BatchNormForward>(op);
+  declare<BatchNormBackward>(op.backward(
+      kInputs,
+      {hook<aten::native_batch_norm_backward, Grad, X, Weight, UnreadRunning, UnreadRunning, Mean,
+            Rstd, Training, Eps, Mask<BatchNorm::kMask, 3>>(native),
+       hook<aten::cudnn_batch_norm_backward, X, Grad, Weight, UnreadRunning, UnreadRunning, Mean,
+            Rstd, Eps, EmptyReserve>({{BatchNorm::kCudnn, 1}, {BatchNorm::kMask, kAllGradients}})},
+      "[m,k,n] f32[k] [m,k,n] f32[k] f32[k] mask=7"));
+  return true;
+}();
+
 }  // namespace
 
 BatchNorm::BatchNorm(const Case& c)
-    : backward(c.op == &batch_norm_backward_op()),
+    : backward(c.op->name() == "batch_norm_backward"),
       cudnn(c.attributes[kCudnn] != 0),
       mask(c.attributes[kMask]),
       x(c.inputs[kX]),
@@ -261,17 +309,5 @@ BatchNorm::BatchNorm(const Case& c)
       outer(x.numel() / channels / plane),
       plane_width(pack_width(plane, {&x, backward ? &c.inputs[kGrad] : &x})),
       row_width(pack_width(channels * plane, {&x, backward ? &c.inputs[kGrad] : &x})) {}
-
-[[gnu::hot]] const Op& batch_norm_op() {
-  static const auto* const op = new Forward;
-  return *op;
-}
-
-[[gnu::hot]] const Op& batch_norm_backward_op() {
-  static const auto* const op = new Backward;
-  return *op;
-}
-
-std::vector<const Op*> batch_norm_ops() { return {&batch_norm_op(), &batch_norm_backward_op()}; }
 
 }  // namespace simmer

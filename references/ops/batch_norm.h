@@ -1,21 +1,15 @@
 #pragma once
 
 #include <cstdint>
-#include <vector>
 
-#include "references/core/op.h"
+#include "references/core/case.h"
 
 namespace simmer {
 
-/// In training. Returns the output, the mean and the reciprocal deviation, and for cuDNN an empty
-/// reserve. The running statistics, if any, are also its destinations. Scalars: eps, momentum.
-const Op& batch_norm_op();
-/// In training. Returns the gradients of input, weight and bias. Scalar: eps.
-const Op& batch_norm_backward_op();
-std::vector<const Op*> batch_norm_ops();
-
-/// A case of either, with its data seen as a dense [outer, channels, plane]. Channels-last data has
-/// planes of one element.
+/// A case of batch_norm or its backward op in training, with its data seen as a dense [outer,
+/// channels, plane]. Channels-last data has planes of one element. Results are as for LayerNorm,
+/// with an empty reserve after them for cuDNN. The running statistics, if any, are also the forward
+/// op's destinations. The scalars are eps and momentum.
 struct BatchNorm {
   enum Input : std::uint8_t { kX, kWeight };
   enum ForwardInput : std::uint8_t { kBias = 2, kRunningMean, kRunningVariance };

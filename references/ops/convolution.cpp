@@ -10,23 +10,17 @@
 #include <limits>
 #include <numeric>
 
-#include "references/support/overrides.h"
+#include "references/core/aten.h"
 #include "references/support/precision.h"
 
 namespace simmer {
 namespace {
 
-constexpr const char* kNormal = "normal data";
-constexpr const char* kIntegers = "small integers";
-constexpr const char* kNan = "NaN";
-
-constexpr std::int64_t kLargestOffset = std::numeric_limits<std::int32_t>::max();
-
 bool is_channels_last(const TensorSpec& spec) {
   return c10::is_channels_last_strides_2d<std::int64_t>(spec.sizes, spec.strides);
 }
 
-std::string layout_text(const TensorSpec& spec) {
+std::string format_text(const TensorSpec& spec) {
   const bool last = is_channels_last(spec);
   const bool is_dense = spec.span() == spec.numel() && !spec.may_overlap_itself();
   return std::string(last ? " last" : " first") + (is_dense ? "" : "-strided") +
@@ -56,19 +50,52 @@ bool has_valid_attributes(const Case& c) {
   return true;
 }
 
+/// False if the user has chosen the kernels or an arithmetic that no case names, has left the
+/// choice to cuDNN's benchmark, or has let cuBLAS sum in fp16.
+bool may_be_tuned() {
+  const at::Context& context = at::globalContext();
+  return context.userEnabledCuDNN() && !context.benchmarkCuDNN() &&
+         !context.allowFP16AccumulationCuBLAS() && !names_depthwise_kernels(context) &&
+         is_known_precision(
+             context.float32Precision(at::Float32Backend::CUDA, at::Float32Op::CONV)) &&
+         !is_overridden<aten::convolution>(c10::DispatchKey::CUDA) &&
+         !is_overridden<aten::convolution_backward>(c10::DispatchKey::CUDA);
+}
+
+void read_settings(at::ScalarType dtype, std::span<std::int64_t> attributes) {
+  using enum Convolution::Attribute;
+  const at::Context& context = at::globalContext();
+  attributes[kTf32] =
+      static_cast<int>(dtype == at::kFloat && context.allowTF32CuDNN(at::Float32Op::CONV));
+  attributes[kDeterministic] =
+      static_cast<int>(context.deterministicCuDNN() || context.deterministicAlgorithms());
+  if (dtype != at::kFloat) {
+    attributes[kReduction] =
+        static_cast<int>(dtype == at::kHalf ? context.allowFP16ReductionCuBLAS()
+                                            : context.allowBF16ReductionCuBLAS());
+  } else {
+    attributes[kReduction] = 0;
+  }
+}
+
 class ConvolutionOp final : public Op {
  public:
-  ConvolutionOp(std::string name, bool is_backward)
-      : Op(std::move(name),
-           {"stride_h", "stride_w", "padding_h", "padding_w", "dilation_h", "dilation_w", "groups",
-            "wanted", "tf32", "deterministic", "reduction"}),
-        is_backward_(is_backward) {}
+  static constexpr const char* kNormal = "normal data";
+  static constexpr const char* kIntegers = "small integers";
+  static constexpr const char* kNan = "NaN";
 
-  std::string family() const override { return "convolution"; }
+  ConvolutionOp(Declaration declaration, bool is_backward)
+      : Op(std::move(declaration)), is_backward_(is_backward) {}
+
+  bool admit(BoundCall& call) const override {
+    const at::Tensor& input = call.input(Convolution::kInput);
+    read_settings(input.scalar_type(), call.attributes);
+    return input.dim() == 4 && may_be_tuned();
+  }
 
   bool accepts(const Case& c) const override {
-    if (c.inputs.size() != 3 || !c.destinations.empty() || c.inputs[0].dim() != 4 ||
-        c.inputs[1].dim() != 4 || !has_valid_attributes(c)) {
+    if (!is_functional(c) || c.inputs[0].dim() != 4 || c.inputs[1].dim() != 4 ||
+        !has_valid_attributes(c)) {
       return false;
     }
     const Convolution conv(c);
@@ -76,32 +103,38 @@ class ConvolutionOp final : public Op {
     // Beyond 32-bit offsets, stock splits the batch or changes its backend and its layout.
     const auto is_usual = [&](const TensorSpec& spec) {
       return !spec.defined() ||
-             (spec.dtype == dtype && std::max(spec.span(), spec.numel()) <= kLargestOffset);
+             (spec.dtype == dtype &&
+              std::max(spec.span(), spec.numel()) <= std::numeric_limits<std::int32_t>::max());
     };
     const TensorSpec& third = c.inputs[2];
     const bool third_fits = is_backward_
                                 ? third.sizes == conv.output_sizes
                                 : !third.defined() || third.sizes == c10::DimVector{conv.filters()};
-    return (dtype == at::kFloat || dtype == at::kBFloat16 || dtype == at::kHalf) && third_fits &&
-           std::ranges::all_of(c.inputs, is_usual) && conv.is_backward() == is_backward_ &&
+    return is_training_dtype(dtype) && third_fits && std::ranges::all_of(c.inputs, is_usual) &&
+           conv.is_backward() == is_backward_ &&
            conv.channels() == conv.weight.sizes[1] * conv.groups &&
            conv.filters() % conv.groups == 0 && conv.output_sizes[2] > 0 &&
-           conv.output_sizes[3] > 0 && outputs(conv) <= kLargestOffset;
+           conv.output_sizes[3] > 0 && outputs(conv) <= std::numeric_limits<std::int32_t>::max();
   }
 
   bool settings_hold(const Case& c) const override {
-    Convolution::Attributes now{};
-    Convolution::read_settings(c.inputs[0].dtype, now);
-    return Convolution::may_be_tuned() && std::equal(now.begin() + Convolution::kTf32, now.end(),
-                                                     c.attributes.begin() + Convolution::kTf32);
+    std::vector<std::int64_t> now = c.attributes;
+    read_settings(c.inputs[0].dtype, now);
+    return may_be_tuned() && now == c.attributes;
+  }
+
+  void apply_settings(const Case& c) const override {
+    at::globalContext().setAllowTF32CuDNN(c.attributes[Convolution::kTf32] != 0);
+    at::globalContext().setDeterministicCuDNN(c.attributes[Convolution::kDeterministic] != 0);
+    set_cublas_reduction(c.attributes[Convolution::kReduction]);
   }
 
   std::string class_of(const Case& c) const override {
     const Convolution conv(c);
     std::string text(dtype_name(conv.input.dtype));
-    text += layout_text(conv.input) + layout_text(conv.weight);
+    text += format_text(conv.input) + format_text(conv.weight);
     if (is_backward_) {
-      text += layout_text(c.inputs[Convolution::kGradient]);
+      text += format_text(c.inputs[Convolution::kGradient]);
     } else if (c.inputs[Convolution::kBias].defined()) {
       text += " bias";
     }
@@ -151,11 +184,6 @@ class ConvolutionOp final : public Op {
             static_cast<float>(conv.channels() * conv.input.element_size() % kFullAlignment != 0),
             static_cast<float>(conv.is_depthwise() && !conv.channels_last),
             static_cast<float>(std::log2(needed.flops / needed.bytes) - 6) / 4};
-  }
-
-  Outputs stock(const Call& call) const override {
-    return compute(Convolution(Case::of(*this, call)), *call.inputs[0], *call.inputs[1],
-                   *call.inputs[2]);
   }
 
   std::vector<Probe> probes(const Case& c) const override {
@@ -239,42 +267,50 @@ class ConvolutionOp final : public Op {
   bool is_backward_;
 };
 
-}  // namespace
-
-const Op& convolution_op() {
-  static const auto* const op = new ConvolutionOp("convolution", false);
-  return *op;
-}
-
-const Op& convolution_backward_op() {
-  static const auto* const op = new ConvolutionOp("convolution_backward", true);
-  return *op;
-}
-
-std::vector<const Op*> convolution_ops() { return {&convolution_op(), &convolution_backward_op()}; }
-
-bool Convolution::may_be_tuned() {
-  const at::Context& context = at::globalContext();
-  return context.userEnabledCuDNN() && !context.benchmarkCuDNN() &&
-         !context.allowFP16AccumulationCuBLAS() && !names_depthwise_kernels(context) &&
-         is_known_precision(
-             context.float32Precision(at::Float32Backend::CUDA, at::Float32Op::CONV)) &&
-         !is_overridden<at::_ops::convolution>(c10::DispatchKey::CUDA) &&
-         !is_overridden<at::_ops::convolution_backward>(c10::DispatchKey::CUDA);
-}
-
-void Convolution::read_settings(at::ScalarType dtype, Attributes& attributes) {
-  const at::Context& context = at::globalContext();
-  attributes[kTf32] =
-      static_cast<int>(dtype == at::kFloat && context.allowTF32CuDNN(at::Float32Op::CONV));
-  attributes[kDeterministic] =
-      static_cast<int>(context.deterministicCuDNN() || context.deterministicAlgorithms());
-  if (dtype != at::kFloat) {
-    attributes[kReduction] =
-        static_cast<int>(dtype == at::kHalf ? context.allowFP16ReductionCuBLAS()
-                                            : context.allowBF16ReductionCuBLAS());
+/// Stock needs them only in order to sum the bias's gradient.
+struct BiasSizes : role::Role {
+  static bool take(at::OptionalSymIntArrayRef /*sizes*/, BoundCall& /*call*/) { return true; }
+  static c10::SymIntArrayRef give(const Call& call) {
+    return call.inputs[Convolution::kWeight]->sym_sizes().slice(0, 1);
   }
-}
+};
+
+const bool kHasConvolution = [] {
+  using namespace role;
+  using X = Input<Convolution::kInput>;
+  using Weight = Input<Convolution::kWeight>;
+  using Third = Input<Convolution::kBias>;
+  using Stride = Pair<Convolution::kStrideH>;
+  using Padding = Pair<Convolution::kPaddingH>;
+  using Dilation = Pair<Convolution::kDilationH>;
+  using Transposed = Hidden<Only<false>>;
+  using OutputPadding = Hidden<OnlyPair<0>>;
+  using Groups = Integer<Convolution::kGroups>;
+  const std::string window = " stride_h=1 stride_w=1 dilation_h=1 dilation_w=1 groups=1";
+  const Declaration op{
+      .name = "convolution",
+      .family = "convolution",
+      .inputs = 3,
+      .attributes = {"stride_h", "stride_w", "padding_h", "padding_w", "dilation_h", "dilation_w",
+                     "groups", "wanted", "tf32", "deterministic", "reduction"},
+      .overloads = {hook<aten::convolution, X, Weight, Third, Stride, Padding, Dilation, Transposed,
+                         OutputPadding, Groups>()},
+      .typical = "[2,k,14,14] [n,k,3,3] none" + window,
+      .entry = "aten::conv2d",
+      .example = "[2,m,14,14] [n,m,3,3]",
+      .opinfo = {"nn.functional.conv2d"}};
+  declare<ConvolutionOp>(op, false);
+  declare<ConvolutionOp>(
+      op.backward(
+          3,
+          {hook<aten::convolution_backward, Third, X, Weight, Hidden<BiasSizes>, Stride, Padding,
+                Dilation, Transposed, OutputPadding, Groups, Mask<Convolution::kWanted, 3>>()},
+          "[2,k,14,14] [n,k,3,3] [2,n,12,12] wanted=3" + window),
+      true);
+  return true;
+}();
+
+}  // namespace
 
 TensorSpec Convolution::dense(at::ScalarType dtype, c10::IntArrayRef sizes, bool channels_last) {
   TensorSpec spec = TensorSpec::contiguous(dtype, sizes);

@@ -2,17 +2,10 @@
 
 #include <array>
 #include <cstdint>
-#include <vector>
 
-#include "references/core/op.h"
+#include "references/core/case.h"
 
 namespace simmer {
-
-const Op& convolution_op();
-const Op& convolution_backward_op();
-
-/// The two above.
-std::vector<const Op*> convolution_ops();
 
 /// A case of a two-dimensional convolution or of its backward pass. The forward pass has one
 /// result; the backward pass has a gradient for input, weight and bias, undefined unless wanted.
@@ -31,14 +24,8 @@ struct Convolution {
     kDeterministic,  //
     kReduction       // how cuBLAS may add up 16-bit products, which some routes call it for
   };
-  using Attributes = std::array<std::int64_t, kReduction + 1>;
   using Pair = std::array<std::int64_t, 2>;
 
-  /// False if the user has chosen the kernels or an arithmetic that no case names, has left the
-  /// choice to cuDNN's benchmark, or has let cuBLAS sum in fp16.
-  static bool may_be_tuned();
-  /// Fills in the user's present settings.
-  static void read_settings(at::ScalarType dtype, Attributes& attributes);
   static TensorSpec dense(at::ScalarType dtype, c10::IntArrayRef sizes, bool channels_last);
 
   explicit Convolution(const Case& c);

@@ -11,6 +11,7 @@
 #include <array>
 #include <limits>
 
+#include "references/core/aten.h"
 #include "references/core/totals.h"
 #include "references/support/gradients.h"
 #include "references/support/rows.h"
@@ -18,9 +19,14 @@
 namespace simmer {
 namespace {
 
-enum ProbeKind : std::uint8_t { kNormal, kHeavyEnds, kNonFinite, kAllIgnored, kMasked, kGivenUp };
-
-constexpr double kInfinity = std::numeric_limits<double>::infinity();
+enum LossProbe : std::uint8_t {
+  kNormalLogits,
+  kHeavyEnds,
+  kNonFinite,
+  kAllIgnored,
+  kMasked,
+  kGivenUp
+};
 
 /// In fp64, and ones if the case has no weights.
 at::Tensor class_weights_of(const Operands& operands) {
@@ -94,11 +100,10 @@ at::Tensor row_losses(const CrossEntropy& problem, const Operands& operands) {
 
 class CrossEntropyOp final : public Op, public WithTotals {
  public:
-  CrossEntropyOp()
-      : Op("cross_entropy_loss", {"reduction", "ignore", "smoothed", "autocast", "grad"}) {}
+  using Op::Op;
 
   bool accepts(const Case& c) const override {
-    if (c.inputs.size() != 3 || !c.destinations.empty()) {
+    if (!is_functional(c)) {
       return false;
     }
     const TensorSpec& logits = c.inputs[CrossEntropy::kLogits];
@@ -106,7 +111,7 @@ class CrossEntropyOp final : public Op, public WithTotals {
     const TensorSpec& weight = c.inputs[CrossEntropy::kWeight];
     const std::int64_t reduction = c.attributes[CrossEntropy::kReduction];
     const bool autocast = c.attributes[CrossEntropy::kAutocast] != 0;
-    if (!rows::is_training_dtype(logits.dtype) || logits.dim() != 2 || logits.strides[1] != 1 ||
+    if (!is_training_dtype(logits.dtype) || logits.dim() != 2 || logits.strides[1] != 1 ||
         logits.may_overlap_itself() || logits.sizes[1] > rows::kMostColumns ||
         target.dtype != at::kLong || target.dim() != 1 || target.sizes[0] != logits.sizes[0] ||
         target.may_overlap_itself() || reduction < 0 || reduction >= at::Reduction::END ||
@@ -119,7 +124,7 @@ class CrossEntropyOp final : public Op, public WithTotals {
     }
     return !weight.defined() ||
            (weight.dim() == 1 && weight.sizes[0] == logits.sizes[1] && weight.is_contiguous() &&
-            (autocast ? rows::is_training_dtype(weight.dtype) : weight.dtype == logits.dtype));
+            (autocast ? is_training_dtype(weight.dtype) : weight.dtype == logits.dtype));
   }
 
   // Anomaly detection has every new autograd node call into Python.
@@ -268,7 +273,27 @@ class CrossEntropyOp final : public Op, public WithTotals {
   }
 };
 
+struct Smoothing : role::Role {
+  static double give(const Call& call) {
+    return call.attributes[CrossEntropy::kSmoothed] != 0 ? call.scalars[0] : 0;
+  }
+  /// Autocast rounds inside the op, which the arguments do not tell.
+  static bool is_open(const Case& c) { return c.attributes[CrossEntropy::kAutocast] == 0; }
+};
+
 }  // namespace
+
+const Op& kCrossEntropy = declare<CrossEntropyOp>(
+    {.name = "cross_entropy_loss",
+     .inputs = 3,
+     .attributes = {"reduction", "ignore", "smoothed", "autocast", "grad"},
+     .overloads = {overload<aten::cross_entropy_loss, role::Input<0>, role::Input<1>,
+                            role::Input<2>, role::Integer<CrossEntropy::kReduction>,
+                            role::Integer<CrossEntropy::kIgnore>, Smoothing>()},
+     .records_graph = true,
+     .typical = "[m,n] i64[m] none reduction=1 ignore=-100 grad=1",
+     .example = "[m,n] i64[m]",
+     .opinfo = {"nn.functional.cross_entropy"}});
 
 CrossEntropy::CrossEntropy(const Case& c)
     : logits(c.inputs[kLogits]),
@@ -280,11 +305,6 @@ CrossEntropy::CrossEntropy(const Case& c)
       has_gradient(c.attributes[kGrad] != 0) {
   loss = TensorSpec::contiguous(c.attributes[kAutocast] != 0 ? at::kFloat : logits.dtype,
                                 is_reduced() ? c10::IntArrayRef() : target.sizes);
-}
-
-const Op& cross_entropy_op() {
-  static const auto* const op = new CrossEntropyOp;
-  return *op;
 }
 
 }  // namespace simmer

@@ -11,7 +11,7 @@
 namespace simmer {
 
 /// `cross_entropy_loss` of a matrix of logits and a class index for each row, with its gradient.
-const Op& cross_entropy_op();
+extern const Op& kCrossEntropy;
 
 /// A case of that op.
 struct CrossEntropy {

@@ -1,61 +1,21 @@
-#include "references/ops/elementwise.h"
+// Copies and elementwise ops. The table at the end has a row for each.
 
 #include <ATen/ExpandUtils.h>
 #include <ATen/ScalarOps.h>
-#include <ATen/TensorOperators.h>
-#include <ATen/ops/add.h>
-#include <ATen/ops/div.h>
-#include <ATen/ops/gelu.h>
-#include <ATen/ops/gelu_backward.h>
-#include <ATen/ops/mul.h>
-#include <ATen/ops/sigmoid_backward.h>
-#include <ATen/ops/silu.h>
-#include <ATen/ops/silu_backward.h>
-#include <ATen/ops/sub.h>
-#include <ATen/ops/tanh_backward.h>
-#include <ATen/ops/threshold_backward.h>
-#include <ATen/ops/where.h>
+#include <ATen/TensorIterator.h>
 
 #include <algorithm>
 #include <array>
 #include <limits>
-#include <numbers>
 #include <optional>
 
+#include "references/core/aten.h"
 #include "references/support/mapping.h"
 #include "references/support/meta_query.h"
+#include "references/support/rows.h"
 
 namespace simmer {
 namespace {
-
-using at::Tensor;
-using enum Elementwise;
-
-struct Signature {
-  const char* name;
-  int tensors;
-  const char* attribute = nullptr;
-};
-
-/// In the order of Elementwise.
-constexpr auto kSignatures = std::to_array<Signature>({{"copy", 1},
-                                                       {"add", 2, "scaled"},
-                                                       {"sub", 2, "scaled"},
-                                                       {"mul", 2},
-                                                       {"div", 2},
-                                                       {"where", 3},
-                                                       {"masked_fill", 2},
-                                                       {"neg", 1},
-                                                       {"relu", 1},
-                                                       {"gelu", 1, "tanh"},
-                                                       {"silu", 1},
-                                                       {"tanh", 1},
-                                                       {"sigmoid", 1},
-                                                       {"threshold_backward", 2},
-                                                       {"gelu_backward", 2, "tanh"},
-                                                       {"silu_backward", 2},
-                                                       {"tanh_backward", 2},
-                                                       {"sigmoid_backward", 2}});
 
 /// Empty if the inputs do not broadcast.
 std::optional<c10::DimVector> broadcast_sizes(const std::vector<TensorSpec>& inputs) {
@@ -72,7 +32,7 @@ std::optional<c10::DimVector> broadcast_sizes(const std::vector<TensorSpec>& inp
 /// The result that TensorIterator makes for these inputs, which has their promoted dtype.
 TensorSpec iterated(const std::vector<TensorSpec>& inputs) {
   at::TensorIteratorConfig config;
-  config.promote_inputs_to_common_dtype(true).add_owned_output(Tensor());
+  config.promote_inputs_to_common_dtype(true).add_owned_output(at::Tensor());
   for (const TensorSpec& input : inputs) {
     config.add_owned_const_input(stand_in(input));
   }
@@ -81,53 +41,37 @@ TensorSpec iterated(const std::vector<TensorSpec>& inputs) {
   return query.result();
 }
 
-/// The normal distribution function that gelu multiplies by, and its derivative.
-std::pair<Tensor, Tensor> gelu_gate(const Tensor& x, bool by_tanh) {
-  constexpr double kScale = std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
-  if (!by_tanh) {
-    return {(1 + (x / std::numbers::sqrt2).erf()) / 2, (x.square() / -2).exp() * (kScale / 2)};
-  }
-  constexpr double kCubic = 0.044715;
-  const Tensor t = (kScale * (x + kCubic * x.pow(3))).tanh();
-  return {(1 + t) / 2, (1 - t.square()) * (1 + 3 * kCubic * x.square()) * (kScale / 2)};
-}
-
-class ElementwiseOp final : public MappingOp {
+/// An op of floating tensors of one dtype. The inputs are in the order in which stock lets them
+/// decide the result's strides.
+class Elementwise : public MappingOp {
  public:
-  ElementwiseOp(Elementwise which, const Signature& signature)
-      : MappingOp(signature.name, signature.attribute != nullptr
-                                      ? std::vector<std::string>{signature.attribute}
-                                      : std::vector<std::string>{}),
-        which_(which),
-        tensors_(signature.tensors) {}
+  Elementwise(Declaration declaration, const char* expression)
+      : MappingOp(std::move(declaration)), expression_(expression) {}
+
+  /// On dense tensors of one layout and dtype, stock already runs at the memory's limit.
+  bool admit(BoundCall& bound) const override {
+    const at::Tensor& first = bound.input(0);
+    const auto is_like_first = [&](const at::Tensor* other) {
+      return other->dtype() == first.dtype() && other->sizes() == first.sizes() &&
+             (first.is_contiguous() ? other->is_contiguous() : other->strides() == first.strides());
+    };
+    const Call call = bound.call();
+    return is_extended() || !first.is_non_overlapping_and_dense() ||
+           !std::ranges::all_of(call.inputs, is_like_first) ||
+           !std::ranges::all_of(call.destinations, is_like_first);
+  }
 
   bool accepts(const Case& c) const override {
-    const auto sizes = broadcast_sizes(c.inputs);
-    if (!sizes || (std::ssize(c.inputs) != tensors_ && !has_number(c.inputs.size())) ||
-        c.destinations.size() > 1) {
-      return false;
-    }
-    if (which_ == kCopy) {
-      return !c.destinations.empty() && accepts_copy(c.inputs[0], c.destinations[0]);
-    }
-    const auto is_writable = [&](const Destination& out) {
-      return (is_arithmetic() || (which_ == kMaskedFill && out.alias == 0)) &&
-             computes_in_fp32(out.spec.dtype) && out.spec.sizes == *sizes;
-    };
-    return std::ranges::all_of(c.destinations, is_writable) && accepts_dtypes(c.inputs);
+    return is_functional(c) && computes_in_float(c) &&
+           std::ranges::count(c.inputs, iterated(c.inputs).dtype, &TensorSpec::dtype) ==
+               std::ssize(c.inputs);
   }
 
   Mapping mapping(const Case& c) const override {
-    Mapping map{.formula = name(), .result = new_result(c)};
+    Mapping map{.formula = name(), .expression = expression_, .result = new_result(c)};
     map.common = map.result.dtype;
     if (!c.destinations.empty()) {
       map.result = c.destinations[0].spec;
-    }
-    if (which_ == kDiv && has_number(c.inputs.size())) {
-      map.formula = "mul";  // as stock does on the GPU, though it may round differently
-      map.inverts_scalar = true;
-    } else if (by_tanh(c.attributes)) {
-      map.formula += "_by_tanh";
     }
     const int dim = map.result.dim();
     Loop::Operands operands{{Loop::Operand::kResult, map.result, dim}};
@@ -138,16 +82,11 @@ class ElementwiseOp final : public MappingOp {
     return map;
   }
 
-  Outputs stock(const Call& call) const override {
-    if (call.destinations.empty()) {
-      return {stock_result(call)};
-    }
-    write_stock_result(call, *call.destinations[0]);
-    return {};
-  }
-
+  /// These ops are exact, so stock itself defines them.
   std::vector<Truth> reference(const Case& c, const Operands& operands) const override {
-    const Tensor value = definition(operands);
+    Operands wide = operands;
+    wide.destinations.clear();
+    const at::Tensor value = value_of(wide.call());
     // A copy also broadcasts to its destination. The other dimensions may have been cut.
     c10::DimVector sizes = mapping(c).result.sizes;
     for (std::int64_t i = 1; i <= value.dim(); ++i) {
@@ -158,177 +97,268 @@ class ElementwiseOp final : public MappingOp {
     return {{value.expand(sizes)}};
   }
 
+ protected:
+  /// Whether the inputs broadcast, and promote to a dtype for which stock computes in fp32.
+  static bool computes_in_float(const Case& c) {
+    return broadcast_sizes(c.inputs) && is_training_dtype(iterated(c.inputs).dtype);
+  }
+
+  static bool can_hold_result(const Case& c, const Destination& out) {
+    return is_training_dtype(out.spec.dtype) && out.spec.sizes == broadcast_sizes(c.inputs);
+  }
+
  private:
-  bool is_arithmetic() const { return which_ >= kAdd && which_ <= kDiv; }
-  bool has_number(std::size_t inputs) const { return is_arithmetic() && inputs == 1; }
+  virtual TensorSpec new_result(const Case& c) const { return iterated(c.inputs); }
+  virtual at::Tensor value_of(const Call& call) const { return stock(call).front(); }
 
-  bool by_tanh(std::span<const std::int64_t> attributes) const {
-    return (which_ == kGelu || which_ == kGeluBackward) && attributes[0] != 0;
-  }
+  const char* expression_;
+};
 
-  static bool accepts_copy(const TensorSpec& source, const Destination& out) {
-    return out.alias == Destination::kSeparate && out.spec.defined() &&
-           at::is_expandable_to(source.sizes, out.spec.sizes) &&
-           (source.dtype == out.spec.dtype || computes_in_fp32(out.spec.dtype));
-  }
+class Copy final : public Elementwise {
+ public:
+  /// Within one device, which is all that is served, non_blocking means nothing.
+  struct NonBlocking : role::Only<false> {
+    static bool take(bool /*value*/, BoundCall& call) {
+      return call.input(0).device() == call.destinations[0]->device();
+    }
+  };
 
-  bool accepts_dtypes(const std::vector<TensorSpec>& inputs) const {
-    const at::ScalarType common = iterated(inputs).dtype;
-    const auto is_common = [&](const TensorSpec& input) { return input.dtype == common; };
-    const auto is_bool = [](const TensorSpec& input) { return input.dtype == at::kBool; };
-    if (!computes_in_fp32(common)) {
+  using Elementwise::Elementwise;
+
+  bool accepts(const Case& c) const override {
+    if (c.inputs.size() != 1 || !c.inputs[0].defined() || c.destinations.size() != 1) {
       return false;
     }
-    switch (which_) {
-      case kSub:
-        return std::ranges::none_of(inputs, is_bool);
-      case kWhere:
-        // Stock casts first, and the strides of such a copy would decide those of the result.
-        return is_bool(inputs[0]) &&
-               std::all_of(inputs.begin() + 1, inputs.end(), [&](const TensorSpec& input) {
-                 return is_common(input) || input.is_contiguous();
-               });
-      case kMaskedFill:
-        return is_bool(inputs[1]);
-      default:
-        return is_arithmetic() || std::ranges::all_of(inputs, is_common);
-    }
+    const auto& [out, alias] = c.destinations[0];
+    return alias == Destination::kSeparate && out.defined() &&
+           at::is_expandable_to(c.inputs[0].sizes, out.sizes) &&
+           (c.inputs[0].dtype == out.dtype || is_training_dtype(out.dtype));
   }
 
-  TensorSpec new_result(const Case& c) const {
-    if (which_ == kCopy) {
-      return c.destinations[0].spec;
+ private:
+  TensorSpec new_result(const Case& c) const override { return c.destinations[0].spec; }
+  at::Tensor value_of(const Call& call) const override { return *call.inputs[0]; }
+};
+
+/// add, sub, mul and div, whose operands may differ in dtype. A number in place of the second
+/// tensor is the first scalar. The last one is alpha, and the attribute says that it is not 1.
+class Arithmetic final : public Elementwise {
+ public:
+  struct Other : role::Role {
+    static bool take(const at::Tensor& other, BoundCall& call) {
+      if (!other.unsafeGetTensorImpl()->is_wrapped_number()) {
+        return role::Input<1>::take(other, call);
+      }
+      constexpr double kLargest = std::numeric_limits<double>::max();
+      std::optional<double> number;
+      if (other.is_cpu() && other.scalar_type() == at::kDouble) {
+        number = role::real_of(*other.const_data_ptr<double>(), kLargest);
+      } else if (other.is_cpu() && other.scalar_type() == at::kLong) {
+        number = role::real_of(*other.const_data_ptr<std::int64_t>(), kLargest);
+      }
+      call.set_scalar(0, number.value_or(0));
+      return number.has_value();
     }
-    if (has_number(c.inputs.size())) {
-      return iterated({c.inputs[0], TensorSpec::contiguous(c.inputs[0].dtype, {})});
+    static at::Tensor give(const Call& call) {
+      return call.inputs.size() == 1 ? at::native::wrapped_scalar_tensor(call.scalars[0])
+                                     : *call.inputs[1];
     }
-    const TensorSpec result = iterated(c.inputs);
-    return which_ == kMaskedFill ? TensorSpec::contiguous(result.dtype, result.sizes) : result;
+  };
+
+  struct Alpha : role::Role {
+    static bool take(const at::Scalar& alpha, BoundCall& call) {
+      const double value = role::real_of(alpha, std::numeric_limits<float>::max()).value_or(0);
+      call.set_scalar(call.scalar_count, value);
+      call.attributes[0] = value != 1 ? 1 : 0;
+      return value != 0;  // the sign that sub gives a zero depends on whether it was an integer
+    }
+    static double give(const Call& call) {
+      return call.attributes[0] != 0 ? call.scalars[call.inputs.size() == 1 ? 1 : 0] : 1;
+    }
+  };
+
+  using Elementwise::Elementwise;
+
+  template <typename Fresh, typename Into, typename InPlace, typename... Scale>
+  static Overloads forms() {
+    return {hook<Fresh, role::Input<0>, Other, Scale...>(),
+            hook<Into, role::Input<0>, Other, Scale..., role::Output>(),
+            hook<InPlace, role::InPlace<0>, Other, Scale...>()};
+  }
+
+  bool accepts(const Case& c) const override {
+    return (c.inputs.size() == 1 || c.inputs.size() == 2) && computes_in_float(c) &&
+           (c.destinations.empty() ||
+            (c.destinations.size() == 1 && can_hold_result(c, c.destinations[0]))) &&
+           (name() != "sub" || std::ranges::count(c.inputs, at::kBool, &TensorSpec::dtype) == 0);
+  }
+
+  Mapping mapping(const Case& c) const override {
+    Mapping map = Elementwise::mapping(c);
+    if (name() == "div" && c.inputs.size() == 1) {
+      map.formula = "mul";  // as stock does on the GPU, though it may round differently
+      map.expression = kProduct;
+      map.inverts_scalar = true;
+    }
+    return map;
+  }
+
+  static constexpr const char* kProduct = "out(wide(a) * wide(b))";
+
+ private:
+  TensorSpec new_result(const Case& c) const override {
+    const TensorSpec number = TensorSpec::contiguous(c.inputs[0].dtype, {});
+    return iterated({c.inputs[0], c.inputs.size() == 1 ? number : c.inputs[1]});
   }
 
   std::vector<double> probe_scalars(const Case& c, int probe) const override {
     // No dtype holds these exactly, and their reciprocals depend on when they are rounded to fp32.
     constexpr std::array kNumbers{0.044715, -1.7, 0.001};
-    constexpr std::array kFillings{-0.1, -std::numeric_limits<double>::infinity(), 65504.0};
-    std::vector<double> scalars;
-    if (has_number(c.inputs.size())) {
-      scalars.push_back(kNumbers.at(probe));
-    }
-    if (which_ == kAdd || which_ == kSub) {
+    std::vector<double> scalars(c.inputs.size() == 1 ? 1 : 0, kNumbers.at(probe));
+    if (!c.attributes.empty()) {
       scalars.push_back(c.attributes[0] != 0 ? -0.3 : 1);
-    } else if (which_ == kMaskedFill) {
-      scalars.push_back(kFillings.at(probe));
     }
     return scalars;
   }
-
-  Tensor second_of(const Call& call) const {
-    return has_number(call.inputs.size()) ? at::native::wrapped_scalar_tensor(call.scalars[0])
-                                          : *call.inputs[std::min(1, tensors_ - 1)];
-  }
-
-  void write_stock_result(const Call& call, Tensor out) const {
-    const Tensor& a = *call.inputs[0];
-    const Tensor b = second_of(call);
-    switch (which_) {
-      case kAdd:
-        at::add_out(out, a, b, call.scalars.back());
-        break;
-      case kSub:
-        at::sub_out(out, a, b, call.scalars.back());
-        break;
-      case kMul:
-        at::mul_out(out, a, b);
-        break;
-      case kDiv:
-        at::div_out(out, a, b);
-        break;
-      case kMaskedFill:
-        out.masked_fill_(b, call.scalars[0]);
-        break;
-      default:
-        out.copy_(a);
-    }
-  }
-
-  Tensor stock_result(const Call& call) const {
-    const Tensor& a = *call.inputs[0];
-    const Tensor b = second_of(call);
-    const char* const approximation = by_tanh(call.attributes) ? "tanh" : "none";
-    // clang-format off
-    switch (which_) {
-      case kAdd: return at::add(a, b, call.scalars.back());
-      case kSub: return at::sub(a, b, call.scalars.back());
-      case kMul: return at::mul(a, b);
-      case kDiv: return at::div(a, b);
-      case kWhere: return at::where(a, b, *call.inputs[2]);
-      case kMaskedFill: return a.masked_fill(b, call.scalars[0]);
-      case kNeg: return a.neg();
-      case kRelu: return a.relu();
-      case kGelu: return at::gelu(a, approximation);
-      case kSilu: return at::silu(a);
-      case kTanh: return a.tanh();
-      case kSigmoid: return a.sigmoid();
-      case kThresholdBackward: return at::threshold_backward(b, a, 0);
-      case kGeluBackward: return at::gelu_backward(a, b, approximation);
-      case kSiluBackward: return at::silu_backward(a, b);
-      case kTanhBackward: return at::tanh_backward(a, b);
-      case kSigmoidBackward: return at::sigmoid_backward(a, b);
-      default: return a.clone();
-    }
-    // clang-format on
-  }
-
-  Tensor definition(Operands operands) const {
-    const Tensor& a = operands.inputs[0];
-    const Tensor b = second_of(operands.call());
-    const auto logistic = [](const Tensor& x) { return 1 / (1 + (-x).exp()); };
-    const auto gate = [&](const Tensor& x) { return gelu_gate(x, by_tanh(operands.attributes)); };
-    // clang-format off
-    switch (which_) {
-      case kAdd: return a + b.to(at::kDouble) * operands.scalars.back();
-      case kSub: return a - b.to(at::kDouble) * operands.scalars.back();
-      case kMul: return a * b;
-      case kDiv: return a / b;
-      case kWhere: return at::where(a, b, operands.inputs[2]);
-      case kMaskedFill: return at::where(b, operands.scalars[0], a);
-      case kNeg: return -a;
-      case kRelu: return at::where(a < 0, 0, a);
-      case kGelu: return a * gate(a).first;
-      case kSilu: return a * logistic(a);
-      case kTanh: return a.tanh();
-      case kSigmoid: return logistic(a);
-      case kThresholdBackward: return at::where(a <= 0, 0, b);
-      case kGeluBackward: return a * (gate(b).first + b * gate(b).second);
-      case kSiluBackward: return a * logistic(b) * (1 + b * logistic(-b));
-      case kTanhBackward: return a * (1 - b * b);
-      case kSigmoidBackward: return a * b * (1 - b);
-      default: return a;
-    }
-    // clang-format on
-  }
-
-  Elementwise which_;
-  int tensors_;
 };
 
-const std::vector<const Op*>& all_ops() {
-  static const auto* const ops = [] {
-    auto* const made = new std::vector<const Op*>;
-    for (const Signature& signature : kSignatures) {
-      made->push_back(new ElementwiseOp(static_cast<Elementwise>(made->size()), signature));
+class Where final : public Elementwise {
+ public:
+  using Elementwise::Elementwise;
+
+  bool accepts(const Case& c) const override {
+    // Stock casts first, and the strides of such a copy would decide those of the result.
+    const auto keeps_its_strides = [&](const TensorSpec& input) {
+      return input.dtype == iterated(c.inputs).dtype || input.is_contiguous();
+    };
+    return is_functional(c) && computes_in_float(c) && c.inputs[0].dtype == at::kBool &&
+           keeps_its_strides(c.inputs[1]) && keeps_its_strides(c.inputs[2]);
+  }
+};
+
+class MaskedFill final : public Elementwise {
+ public:
+  struct Filling : role::Real<0> {
+    static bool take(const at::Scalar& value, BoundCall& call) {
+      const auto filling = role::real_of(value, -rows::lowest_of(call.input(0).scalar_type()));
+      return filling && Real::take(*filling, call);
     }
-    return made;
-  }();
-  return *ops;
+  };
+
+  using Elementwise::Elementwise;
+
+  bool accepts(const Case& c) const override {
+    return c.inputs.size() == 2 && computes_in_float(c) && c.inputs[1].dtype == at::kBool &&
+           (c.destinations.empty() || (c.destinations.size() == 1 && c.destinations[0].alias == 0 &&
+                                       can_hold_result(c, c.destinations[0])));
+  }
+
+ private:
+  TensorSpec new_result(const Case& c) const override {
+    const TensorSpec result = iterated(c.inputs);
+    return TensorSpec::contiguous(result.dtype, result.sizes);
+  }
+
+  std::vector<double> probe_scalars(const Case& /*c*/, int probe) const override {
+    return {std::array{-0.1, -kInfinity, 65504.0}.at(probe)};
+  }
+};
+
+/// GELU or its gradient. The attribute selects the tanh approximation.
+class Gelu final : public Elementwise {
+ public:
+  struct Approximation : role::Role {
+    static bool take(std::string_view name, BoundCall& call) {
+      call.attributes[0] = name == "tanh" ? 1 : 0;
+      return name == "tanh" || name == "none";
+    }
+    static std::string_view give(const Call& call) {
+      return call.attributes[0] != 0 ? "tanh" : "none";
+    }
+  };
+
+  using Elementwise::Elementwise;
+
+  /// On 16-bit data, stock is bound by its arithmetic whatever the layout.
+  bool admit(BoundCall& call) const override {
+    return call.input(0).element_size() == 2 || Elementwise::admit(call);
+  }
+
+  Mapping mapping(const Case& c) const override {
+    Mapping map = Elementwise::mapping(c);
+    map.formula += c.attributes[0] != 0 ? "_by_tanh" : "";
+    return map;
+  }
+};
+
+/// Only the threshold that ReLU's gradient has.
+struct ZeroThreshold : role::Only<0> {
+  static bool take(const at::Scalar& threshold, BoundCall& /*call*/) {
+    return role::real_of(threshold, 0) == 0.0;
+  }
+};
+
+/// `expression` is what the GPU computes for the elements a, b and c, with stock's operations in
+/// stock's order, so that both round alike. kernels/pointwise/formulas.cuh has its functions.
+template <typename Kind = Elementwise>
+const Op* row(const char* name, int inputs, const char* expression, Declaration op) {
+  op.name = name;
+  op.inputs = inputs;
+  if (op.typical.empty()) {
+    op.typical = inputs == 1 ? "[m,n]:[1,m]" : "[m,n] [m,n]:[1,m]";
+  }
+  return &declare<Kind>(std::move(op), expression);
 }
+
+/// For an op that takes nothing but tensors.
+template <typename Stock>
+const Op* row(const char* name, const char* expression, const char* opinfo) {
+  return row(name, kArity<Stock>, expression, {.overloads = {hook<Stock>()}, .opinfo = {opinfo}});
+}
+
+using role::Input;
+
+// clang-format off
+const std::array kElementwiseOps{
+    row<aten::neg>("neg", "out(-wide(a))", "neg"),
+    row<aten::relu>("relu", "isnan(wide(a)) ? out(a) : out(fmaxf(wide(a), 0.0f))", "nn.functional.relu"),
+    row<aten::silu>("silu", "out(wide(a) / (1.0f + expf(-wide(a))))", "nn.functional.silu"),
+    row<aten::tanh>("tanh", "out(tanhf(wide(a)))", "tanh"),
+    row<aten::sigmoid>("sigmoid", "out(logistic(wide(a)))", "sigmoid"),
+    row<aten::silu_backward>("silu_backward", "out(wide(a) * logistic(wide(b)) * fmaf(wide(b), 1.0f - logistic(wide(b)), 1.0f))", "nn.functional.silu"),
+    row<aten::tanh_backward>("tanh_backward", "out(wide(a) * rounded(1.0f - rounded(wide(b) * wide(b))))", "tanh"),
+    row<aten::sigmoid_backward>("sigmoid_backward", "out(rounded(wide(a) * rounded(1.0f - wide(b))) * wide(b))", "sigmoid"),
+
+    row("threshold_backward", 2, "wide(a) <= 0.0f ? decltype(out(a)){} : out(b)",
+        {.overloads = {hook<aten::threshold_backward, Input<1>, Input<0>, ZeroThreshold>()},
+         .entry = "aten::relu", .example = "[m,n]", .opinfo = {"nn.functional.relu"}}),
+    row<Gelu>("gelu", 1, "out(CURVE(wide(a)))",
+        {.attributes = {"tanh"}, .overloads = {hook<aten::gelu, Input<0>, Gelu::Approximation>()},
+         .opinfo = {"nn.functional.gelu"}}),
+    row<Gelu>("gelu_backward", 2, "out(wide(a) * CURVE(wide(b)))",
+        {.attributes = {"tanh"}, .overloads = {hook<aten::gelu_backward, Input<0>, Input<1>, Gelu::Approximation>()},
+         .opinfo = {"nn.functional.gelu"}}),
+    row<Arithmetic>("add", 0, "out(fmaf(wide(c), wide(b), wide(a)))",
+        {.attributes = {"scaled"}, .overloads = Arithmetic::forms<aten::add_Tensor, aten::add_out, aten::add__Tensor, Arithmetic::Alpha>(),
+         .opinfo = {"add"}}),
+    row<Arithmetic>("sub", 0, "out(fmaf(-wide(c), wide(b), wide(a)))",
+        {.attributes = {"scaled"}, .overloads = Arithmetic::forms<aten::sub_Tensor, aten::sub_out, aten::sub__Tensor, Arithmetic::Alpha>(),
+         .opinfo = {"sub"}}),
+    row<Arithmetic>("mul", 0, Arithmetic::kProduct,
+        {.overloads = Arithmetic::forms<aten::mul_Tensor, aten::mul_out, aten::mul__Tensor>(), .opinfo = {"mul"}}),
+    row<Arithmetic>("div", 0, "out(wide(a) / wide(b))",
+        {.overloads = Arithmetic::forms<aten::div_Tensor, aten::div_out, aten::div__Tensor>(), .opinfo = {"div.no_rounding_mode"}}),
+    row<Where>("where", 3, "a.byte != 0 ? out(b) : out(c)",
+        {.overloads = {hook<aten::where_self>()}, .typical = "bool[m,1] [m,n] [m,n]",
+         .example = "bool[m,n] [m,n] [m,n]", .opinfo = {"where"}}),
+    row<MaskedFill>("masked_fill", 2, "b.byte != 0 ? out(c) : out(a)",
+        {.overloads = {hook<aten::masked_fill_Scalar, Input<0>, Input<1>, MaskedFill::Filling>(),
+                       hook<aten::masked_fill__Scalar, role::InPlace<0>, Input<1>, MaskedFill::Filling>()},
+         .typical = "[m,n] bool[n]", .example = "[m,n] bool[m,n] 0.5", .opinfo = {"masked_fill"}}),
+    row<Copy>("copy", 1, Mapping::kCopy,
+        {.overloads = {hook<aten::copy_, role::Output, Input<0>, Copy::NonBlocking>()},
+         .typical = "[m,n]:[1,m] -> [m,n]", .opinfo = {"clone", "contiguous", "to", "half", "bfloat16", "float"}})};
+// clang-format on
 
 }  // namespace
-
-[[gnu::hot]] const Op& elementwise_op(Elementwise which) {
-  return *all_ops()[static_cast<std::size_t>(which)];
-}
-
-std::vector<const Op*> elementwise_ops() { return all_ops(); }
-
 }  // namespace simmer

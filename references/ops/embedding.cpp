@@ -1,23 +1,25 @@
 #include "references/ops/embedding.h"
 
-#include <ATen/ops/embedding_dense_backward.h>
-
 #include <algorithm>
 #include <limits>
 
+#include "references/core/aten.h"
 #include "references/support/rows.h"
 
 namespace simmer {
 namespace {
 
-enum ProbeKind : std::uint8_t { kNormal, kRepeated, kNonFinite };
-
 class EmbeddingBackwardOp final : public Op {
  public:
-  EmbeddingBackwardOp() : Op("embedding_backward", {"rows", "padding"}) {}
+  enum Probes : std::uint8_t { kNormal, kRepeated, kNonFinite };
+
+  using Op::Op;
+
+  /// Stock needs no sort for few tokens.
+  bool admit(BoundCall& call) const override { return has_enough(call.input(1).numel(), 2048); }
 
   bool accepts(const Case& c) const override {
-    if (c.inputs.size() != 2 || !c.destinations.empty()) {
+    if (!is_functional(c)) {
       return false;
     }
     constexpr std::int64_t kMostExtent = 1 << 30;
@@ -26,7 +28,7 @@ class EmbeddingBackwardOp final : public Op {
     const TensorSpec& indices = c.inputs[1];
     const std::int64_t rows = c.attributes[EmbeddingBackward::kRows];
     const std::int64_t padding = c.attributes[EmbeddingBackward::kPadding];
-    return rows::is_training_dtype(cotangent.dtype) && cotangent.is_contiguous() &&
+    return is_training_dtype(cotangent.dtype) && cotangent.is_contiguous() &&
            (indices.dtype == at::kLong || indices.dtype == at::kInt) &&
            cotangent.dim() == indices.dim() + 1 &&
            std::equal(indices.sizes.begin(), indices.sizes.end(), cotangent.sizes.begin()) &&
@@ -52,16 +54,6 @@ class EmbeddingBackwardOp final : public Op {
     Features features = rows::features(problem.tokens, problem.columns);
     features.push_back(rows::features(problem.rows, problem.columns).front());
     return features;
-  }
-
-  Outputs stock(const Call& call) const override {
-    return {at::embedding_dense_backward(*call.inputs[0], *call.inputs[1],
-                                         call.attributes[EmbeddingBackward::kRows],
-                                         call.attributes[EmbeddingBackward::kPadding], false)};
-  }
-
-  std::vector<Probe> probes(const Case& /*c*/) const override {
-    return {{"normal data"}, {"integers on repeated indices", true}, {"NaN and infinity"}};
   }
 
   void generate(const Case& c, int probe, Operands& operands,
@@ -106,11 +98,21 @@ class EmbeddingBackwardOp final : public Op {
   }
 };
 
-}  // namespace
+const Op& kEmbeddingBackward = declare<EmbeddingBackwardOp>(
+    {.name = "embedding_backward",
+     .inputs = 2,
+     .attributes = {"rows", "padding"},
+     .overloads =
+         {hook<aten::embedding_dense_backward, role::Input<0>, role::Input<1>,
+               role::Integer<EmbeddingBackward::kRows>, role::Integer<EmbeddingBackward::kPadding>,
+               role::Hidden<role::Only<false>>>()},
+     .fewest_elements = 1,
+     .probes = {{"normal data"}, {"integers on repeated indices", true}, {"NaN and infinity"}},
+     .typical = "[m,n] i64[m] rows=1000 padding=-1",
+     .entry = "aten::embedding",
+     .example = "[m,n] i64[4099]",
+     .opinfo = {"nn.functional.embedding"}});
 
-const Op& embedding_backward_op() {
-  static const auto* const op = new EmbeddingBackwardOp;
-  return *op;
-}
+}  // namespace
 
 }  // namespace simmer

@@ -2,14 +2,12 @@
 
 #include <cstdint>
 
-#include "references/core/op.h"
+#include "references/core/case.h"
 
 namespace simmer {
 
-/// `embedding_dense_backward` without scaling by frequency. It takes the cotangent and the indices.
-const Op& embedding_backward_op();
-
-/// A case of that op.
+/// A case of embedding_backward, which takes the cotangent and the indices, and does not scale by
+/// frequency.
 struct EmbeddingBackward {
   enum Attribute : std::uint8_t { kRows, kPadding };
 

@@ -1,59 +1,33 @@
 #include "references/ops/foreach.h"
 
-#include <ATen/TensorOperators.h>
-#include <ATen/ops/_foreach_add.h>
-#include <ATen/ops/_foreach_addcdiv.h>
-#include <ATen/ops/_foreach_addcmul.h>
-#include <ATen/ops/_foreach_div.h>
-#include <ATen/ops/_foreach_lerp.h>
-#include <ATen/ops/_foreach_mul.h>
-#include <ATen/ops/_foreach_sqrt.h>
-
 #include <algorithm>
 #include <array>
 #include <cmath>
 
+#include "references/core/aten.h"
 #include "references/support/exact_probes.h"
-#include "references/support/mapping.h"
+#include "references/support/list_call.h"
 
 namespace simmer {
 namespace {
 
 using at::Tensor;
-using enum Foreach;
-
-struct Signature {
-  const char* name;
-  int lists;
-};
-
-/// In the order of Foreach.
-constexpr auto kSignatures = std::to_array<Signature>({{"foreach_add", 1},
-                                                       {"foreach_add_list", 2},
-                                                       {"foreach_mul", 1},
-                                                       {"foreach_mul_by_tensor", 1},
-                                                       {"foreach_div", 1},
-                                                       {"foreach_lerp", 2},
-                                                       {"foreach_addcmul", 3},
-                                                       {"foreach_addcdiv", 3},
-                                                       {"foreach_sqrt", 1}});
 
 class ForeachOp final : public Op {
  public:
-  ForeachOp(Foreach which, const Signature& signature)
-      : Op(signature.name, {}), which_(which), lists_(signature.lists) {}
+  /// `varies` says that each place has a scalar of its own.
+  ForeachOp(Declaration declaration, int lists, bool has_factor, bool varies)
+      : Op(std::move(declaration)), lists_(lists), has_factor_(has_factor), varies_(varies) {}
 
-  Foreach which() const { return which_; }
   int lists() const { return lists_; }
+  int factors() const { return has_factor_ ? 1 : 0; }
   int places(std::size_t inputs) const { return (static_cast<int>(inputs) - factors()) / lists_; }
-
-  std::string family() const override { return "foreach"; }
 
   bool accepts(const Case& c) const override {
     const int count = places(c.inputs.size());
     if (count < 1 || count > ForeachBatch::kMostPlaces ||
         std::ssize(c.inputs) != (count * lists_) + factors() ||
-        std::ssize(c.destinations) != (which_ == kSqrt ? 0 : count)) {
+        std::ssize(c.destinations) != (declaration().overloads[0]->fits({}, true) ? count : 0)) {
       return false;
     }
     const TensorSpec& first = c.inputs.front();
@@ -62,7 +36,7 @@ class ForeachOp final : public Op {
         return false;
       }
     }
-    return computes_in_fp32(first.dtype) && first.dim() > 0 && first.is_contiguous() &&
+    return is_training_dtype(first.dtype) && first.dim() > 0 && first.is_contiguous() &&
            first.alignment == kFullAlignment && first.numel() % ForeachBatch::kPack == 0 &&
            std::ranges::count(c.inputs, first) == std::int64_t{count} * lists_ &&
            (factors() == 0 || (c.inputs.back().dim() == 0 && c.inputs.back().dtype == first.dtype));
@@ -84,35 +58,9 @@ class ForeachOp final : public Op {
             static_cast<float>(lists_ - 1), static_cast<float>(batch.tensor.element_size() == 2)};
   }
 
-  /// Through the overloads that are hooked, since others round differently.
-  Outputs stock(const Call& call) const override {
-    const int count = places(call.inputs.size());
-    std::array<std::vector<Tensor>, ForeachBatch::kMostLists> lists;
-    for (int i = 0; i < count * lists_; ++i) {
-      lists.at(i / count).push_back(*call.inputs[i]);
-    }
-    const auto& [x, y, z] = lists;
-    const std::vector<at::Scalar> scalars(call.scalars.begin(), call.scalars.end());
-    // clang-format off
-    switch (which_) {
-      case kAdd: at::_foreach_add_(x, scalars.at(0)); return {};
-      case kAddList: at::_foreach_add_(x, y, scalars.at(0)); return {};
-      case kMul: at::_foreach_mul_(x, scalars.at(0)); return {};
-      case kMulByTensor: at::_foreach_mul_(x, *call.inputs.back()); return {};
-      case kDiv: at::_foreach_div_(x, scalars); return {};
-      case kLerp: at::_foreach_lerp_(x, y, scalars.at(0)); return {};
-      case kAddcmul: at::_foreach_addcmul_(x, y, z, scalars.at(0)); return {};
-      case kAddcdiv: at::_foreach_addcdiv_(x, y, z, scalars); return {};
-      default: break;
-    }
-    // clang-format on
-    const std::vector<Tensor> roots = at::_foreach_sqrt(x);
-    return {roots.begin(), roots.end()};
-  }
-
   std::vector<Probe> probes(const Case& /*c*/) const override {
     std::vector<Probe> probes = exact_probes();
-    if (which_ == kAddcmul) {
+    if (name() == "foreach_addcmul") {
       probes.push_back({"normal data, unscaled"});  // stock then rounds once less
     }
     return probes;
@@ -125,8 +73,7 @@ class ForeachOp final : public Op {
     fill_for_exact_probe(probe % static_cast<int>(exact_probes().size()), operands, random);
     operands.scalars.clear();
     for (int place = 0; place < places(c.inputs.size()); ++place) {
-      const bool varies = which_ == kDiv || which_ == kAddcdiv;
-      operands.scalars.push_back(kScalars.at(probe) * (varies ? 1 + place : 1));
+      operands.scalars.push_back(kScalars.at(probe) * (varies_ ? 1 + place : 1));
     }
   }
 
@@ -137,64 +84,188 @@ class ForeachOp final : public Op {
     return {axis};
   }
 
+  /// These ops are exact, so stock itself defines them.
   std::vector<Truth> reference(const Case& c, const Operands& operands) const override {
-    const int count = places(c.inputs.size());
+    Operands wide = operands;
+    wide.destinations.clear();
+    for (std::size_t place = 0; place < c.destinations.size(); ++place) {
+      wide.destinations.push_back(wide.inputs[place] = wide.inputs[place].clone());
+    }
     std::vector<Truth> truths;
-    truths.reserve(count);
-    for (int place = 0; place < count; ++place) {
-      const auto of_list = [&](int list) -> const Tensor& {
-        return operands.inputs[(std::min(list, lists_ - 1) * count) + place];
-      };
-      truths.push_back({definition(of_list(0), factors() == 0 ? of_list(1) : operands.inputs.back(),
-                                   of_list(2), operands.scalars[place])});
+    Outputs results = stock(wide.call());
+    results.append(wide.destinations.begin(), wide.destinations.end());
+    for (const Tensor& result : results) {
+      truths.push_back({result});
     }
     return truths;
   }
 
  private:
-  int factors() const { return which_ == kMulByTensor ? 1 : 0; }
-
-  Tensor definition(const Tensor& x, const Tensor& y, const Tensor& z, double scalar) const {
-    // clang-format off
-    switch (which_) {
-      case kAdd: return x + scalar;
-      case kAddList: return x + scalar * y;
-      case kMul: return x * scalar;
-      case kMulByTensor: return x * y;
-      case kDiv: return x / scalar;
-      case kLerp: return x + scalar * (y - x);
-      case kAddcmul: return x + scalar * y * z;
-      case kAddcdiv: return x + scalar * y / z;
-      default: return x.sqrt();
-    }
-    // clang-format on
-  }
-
-  Foreach which_;
   int lists_;
+  bool has_factor_;
+  bool varies_;
 };
 
-const std::vector<const Op*>& all_ops() {
-  static const auto* const ops = [] {
-    auto* const made = new std::vector<const Op*>;
-    for (const Signature& signature : kSignatures) {
-      made->push_back(new ForeachOp(static_cast<Foreach>(made->size()), signature));
+using Scalars = c10::ArrayRef<at::Scalar>;
+
+/// Those of `items` whose place is not done.
+template <typename Item>
+std::vector<Item> rest_of(c10::ArrayRef<Item> items, const std::vector<bool>& done) {
+  std::vector<Item> rest;
+  for (std::size_t place = 0; place < items.size(); ++place) {
+    if (!done[place]) {
+      rest.push_back(items[place]);
     }
-    return made;
-  }();
-  return *ops;
+  }
+  return rest;
 }
+
+/// An argument that is no list goes to stock as it is.
+template <typename Argument>
+Argument rest_of(const Argument& argument, const std::vector<bool>& /*done*/) {
+  return argument;
+}
+
+/// The arguments are lists, followed by a scalar, a list of scalars or a factor. Other overloads
+/// than the one that is hooked round differently.
+template <typename Stock, typename Schema = typename Stock::schema>
+class ListOverload;
+
+template <typename Stock, typename Result, typename... Parameters>
+class ListOverload<Stock, Result(Parameters...)> final : public detail::AtenOverloadBase {
+ public:
+  static constexpr bool kWrites = std::is_void_v<Result>;
+  static constexpr int kLists = (int{std::is_same_v<Parameters, at::TensorList>} + ...);
+  static constexpr bool kHasFactor = (std::is_same_v<Parameters, const Tensor&> || ...);
+  static constexpr bool kVaries = (std::is_same_v<Parameters, Scalars> || ...);
+
+  ListOverload()
+      : AtenOverloadBase(Stock::name, Stock::overload_name,
+                         std::vector(sizeof...(Parameters), true),
+                         kWrites ? role::Writes::kAlways : role::Writes::kNever, {}) {}
+
+  Arguments arguments(const Call& call) const override {
+    return {parameters_of(call).lists[0]};  // only an op of one list is functional
+  }
+
+  Outputs call(const Call& call) const override {
+    const Owned owned = parameters_of(call);
+    const auto run = [&]<std::size_t... kIndex>(std::index_sequence<kIndex...>) {
+      return Stock::call(owned.template get<Parameters, kIndex>()...);
+    };
+    if constexpr (kWrites) {
+      run(std::index_sequence_for<Parameters...>());
+      return {};
+    } else {
+      const std::vector<Tensor> results = run(std::index_sequence_for<Parameters...>());
+      return {results.begin(), results.end()};
+    }
+  }
+
+  bool is_overridden(c10::DispatchKey backend) const override {
+    return simmer::is_overridden<Stock>(backend);
+  }
+
+  void intercept(const Op& op, torch::Library& backend_select) const override {
+    backend_select.impl(name().c_str(), [&op](c10::DispatchKeySet keys, Parameters... arguments) {
+      return serve(op, below_hook(keys), arguments...);
+    });
+  }
+
+ private:
+  struct Owned {
+    template <typename Parameter, std::size_t kIndex>
+    Parameter get() const {
+      if constexpr (kIndex < kLists) {
+        return lists[kIndex];
+      } else if constexpr (kHasFactor) {
+        return factor;
+      } else if constexpr (kVaries) {
+        return scalars;
+      } else {
+        return scalars.at(0);
+      }
+    }
+
+    std::array<std::vector<Tensor>, kLists> lists;
+    std::vector<at::Scalar> scalars;
+    Tensor factor;
+  };
+
+  static Owned parameters_of(const Call& call) {
+    Owned owned{.scalars = {call.scalars.begin(), call.scalars.end()},
+                .factor = *call.inputs.back()};
+    const std::size_t places = (call.inputs.size() - (kHasFactor ? 1 : 0)) / kLists;
+    for (std::size_t i = 0; i < places * kLists; ++i) {
+      owned.lists.at(i / places).push_back(*call.inputs[i]);
+    }
+    return owned;
+  }
+
+  static Result serve(const Op& op, c10::DispatchKeySet keys, Parameters... arguments) {
+    // For lists it is the kernel that tells autograd of a write, which stock's lerp does not do.
+    ListCall call{.writes = kWrites,
+                  .bumps_versions = !std::is_same_v<Stock, aten::_foreach_lerp__Scalar>};
+    std::vector<Tensor> results;
+    std::vector<bool> done;
+    if (const c10::DispatchKey backend = backend_of(keys);
+        is_intercepted(op, backend) && router.wants(backend) && (call.take(arguments) && ...) &&
+        !simmer::is_overridden<Stock>(backend)) {
+      done = call.serve(op, results);
+    }
+    if (done.empty()) {
+      return Stock::redispatch(keys, arguments...);
+    }
+    const bool has_rest = std::ranges::count(done, false) > 0;
+    if constexpr (kWrites) {
+      if (has_rest) {
+        Stock::redispatch(keys, rest_of(arguments, done)...);
+      }
+    } else {
+      std::vector<Tensor> others =
+          has_rest ? Stock::redispatch(keys, rest_of(arguments, done)...) : Result();
+      auto next = others.begin();
+      for (std::size_t place = 0; place < results.size(); ++place) {
+        if (!done[place]) {
+          results[place] = std::move(*next++);
+        }
+      }
+      return results;
+    }
+  }
+};
+
+template <typename Stock>
+const Op* declare_foreach(const char* name) {
+  using List = ListOverload<Stock>;
+  std::string typical = "[m,n]";
+  for (int list = 1; list < List::kLists; ++list) {
+    typical += " [m,n]";
+  }
+  typical += c10::str(List::kHasFactor ? " []" : "", List::kWrites ? " -> #0" : "");
+  return &declare<ForeachOp>({.name = name,
+                              .family = "foreach",
+                              .overloads = {std::make_shared<List>()},
+                              .typical = typical},
+                             List::kLists, List::kHasFactor, List::kVaries);
+}
+
+const std::array kForeachOps{declare_foreach<aten::_foreach_add__Scalar>("foreach_add"),
+                             declare_foreach<aten::_foreach_add__List>("foreach_add_list"),
+                             declare_foreach<aten::_foreach_mul__Scalar>("foreach_mul"),
+                             declare_foreach<aten::_foreach_mul__Tensor>("foreach_mul_by_tensor"),
+                             declare_foreach<aten::_foreach_div__ScalarList>("foreach_div"),
+                             declare_foreach<aten::_foreach_lerp__Scalar>("foreach_lerp"),
+                             declare_foreach<aten::_foreach_addcmul__Scalar>("foreach_addcmul"),
+                             declare_foreach<aten::_foreach_addcdiv__ScalarList>("foreach_addcdiv"),
+                             declare_foreach<aten::_foreach_sqrt>("foreach_sqrt")};
 
 const ForeachOp& op_of(const Case& c) { return static_cast<const ForeachOp&>(*c.op); }
 
 }  // namespace
 
-const Op& foreach_op(Foreach which) { return *all_ops()[static_cast<std::size_t>(which)]; }
-
-std::vector<const Op*> foreach_ops() { return all_ops(); }
-
 ForeachBatch::ForeachBatch(const Case& c)
-    : which(op_of(c).which()),
+    : has_factor(op_of(c).factors() > 0),
       lists(op_of(c).lists()),
       places(op_of(c).places(c.inputs.size())),
       tensor(c.inputs.front()) {}

@@ -1,31 +1,14 @@
 #pragma once
 
 #include <cstdint>
-#include <vector>
 
-#include "references/core/op.h"
+#include "references/core/case.h"
 
 namespace simmer {
 
-/// The ops on lists of tensors that torch's optimizers and gradient clipping call. All but kSqrt
-/// overwrite their first list.
-enum class Foreach : std::uint8_t {
-  kAdd,          // x + scalar
-  kAddList,      // x + scalar × y
-  kMul,          // x × scalar
-  kMulByTensor,  // x × a tensor without dimensions, which is the last input
-  kDiv,          // x ÷ scalar
-  kLerp,         // from x towards y by scalar
-  kAddcmul,      // x + scalar × y × z
-  kAddcdiv,      // x + scalar × y ÷ z
-  kSqrt,
-};
-
-const Op& foreach_op(Foreach which);
-std::vector<const Op*> foreach_ops();
-
-/// A case of one of these: a few places of the lists, whose tensors are all alike. The inputs are
-/// one list after the other, and a call has a scalar for each place.
+/// A case of one of the ops on lists that torch's optimizers and gradient clipping call: a few
+/// places of the lists, whose tensors are all alike. The inputs are one list after the other, and a
+/// call has a scalar for each place. All but foreach_sqrt overwrite their first list.
 struct ForeachBatch {
   static constexpr int kMostLists = 3;
   static constexpr int kMostPlaces = 8;
@@ -34,7 +17,7 @@ struct ForeachBatch {
 
   explicit ForeachBatch(const Case& c);
 
-  Foreach which;
+  bool has_factor;  // a tensor without dimensions, which is the last input
   int lists;
   int places;
   TensorSpec tensor;

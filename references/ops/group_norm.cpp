@@ -1,12 +1,10 @@
 #include "references/ops/group_norm.h"
 
-#include <ATen/ops/native_group_norm.h>
-#include <ATen/ops/native_group_norm_backward.h>
-
 #include <array>
 #include <bit>
 #include <limits>
 
+#include "references/core/aten.h"
 #include "references/support/normalization.h"
 
 namespace simmer {
@@ -29,16 +27,15 @@ at::Tensor grouped_parameter(const at::Tensor& vector, const GroupNorm& norm) {
 
 class GroupNormOp : public Op {
  public:
-  GroupNormOp(std::string name, std::size_t inputs)
-      : Op(std::move(name), {"groups", "mask"}), inputs_(inputs) {}
+  using Op::Op;
 
   bool accepts(const Case& c) const final {
-    if (c.inputs.size() != inputs_ || !c.destinations.empty()) {
+    if (!is_functional(c)) {
       return false;
     }
     const TensorSpec& x = c.inputs[GroupNorm::kX];
     const std::int64_t groups = c.attributes[GroupNorm::kGroups];
-    return is_float(x.dtype) && x.dim() >= 3 && x.is_contiguous() && groups > 0 &&
+    return is_training_dtype(x.dtype) && x.dim() >= 3 && x.is_contiguous() && groups > 0 &&
            x.sizes[1] % groups == 0 &&
            is_absent_or_dense(c.inputs[GroupNorm::kWeight], x.dtype, {x.sizes[1]}) &&
            accepts_the_rest(c, GroupNorm(c));
@@ -65,14 +62,12 @@ class GroupNormOp : public Op {
             scaled_log(norm.group_channels, 3), scaled_log(norm.width, 2)};
   }
 
-  std::vector<Probe> probes(const Case& /*c*/) const final { return normalization::probes(); }
-
   std::vector<Axis> axes(const Case& c) const final {
     const GroupNorm norm(c);
     if (norm.mask > kOfInput) {
       return {};  // the parameters' gradients tie the samples together
     }
-    Axis batch{norm.batch, std::vector(inputs_, 0), {0, 0, 0}};
+    Axis batch{norm.batch, std::vector(c.inputs.size(), 0), {0, 0, 0}};
     batch.input_dims[GroupNorm::kWeight] = Axis::kAbsent;
     if (!norm.backward) {
       batch.input_dims[GroupNorm::kBias] = Axis::kAbsent;
@@ -82,20 +77,11 @@ class GroupNormOp : public Op {
 
  private:
   virtual bool accepts_the_rest(const Case& c, const GroupNorm& norm) const = 0;
-
-  std::size_t inputs_;
 };
 
-class Forward final : public GroupNormOp {
+class GroupNormForward final : public GroupNormOp {
  public:
-  Forward() : GroupNormOp("group_norm", GroupNorm::kBias + 1) {}
-
-  Outputs stock(const Call& call) const override {
-    const at::Tensor& x = *call.inputs[GroupNorm::kX];
-    return outputs_of(at::native_group_norm(
-        x, *call.inputs[GroupNorm::kWeight], *call.inputs[GroupNorm::kBias], x.size(0), x.size(1),
-        x.numel() / x.size(0) / x.size(1), call.attributes[GroupNorm::kGroups], call.scalars[0]));
-  }
+  using GroupNormOp::GroupNormOp;
 
   void generate(const Case& c, int probe, Operands& operands,
                 at::Generator& random) const override {
@@ -123,19 +109,9 @@ class Forward final : public GroupNormOp {
   }
 };
 
-class Backward final : public GroupNormOp {
+class GroupNormBackward final : public GroupNormOp {
  public:
-  Backward() : GroupNormOp("group_norm_backward", GroupNorm::kRstd + 1) {}
-
-  Outputs stock(const Call& call) const override {
-    const auto in = [&](int input) -> const at::Tensor& { return *call.inputs[input]; };
-    const auto wants = [&](Gradient of) { return (call.attributes[GroupNorm::kMask] & of) != 0; };
-    const at::Tensor& x = in(GroupNorm::kX);
-    return outputs_of(at::native_group_norm_backward(
-        in(GroupNorm::kGrad), x, in(GroupNorm::kMean), in(GroupNorm::kRstd), in(GroupNorm::kWeight),
-        x.size(0), x.size(1), x.numel() / x.size(0) / x.size(1),
-        call.attributes[GroupNorm::kGroups], {true, wants(kOfWeight), wants(kOfBias)}));
-  }
+  using GroupNormOp::GroupNormOp;
 
   void generate(const Case& c, int probe, Operands& operands,
                 at::Generator& random) const override {
@@ -167,10 +143,55 @@ class Backward final : public GroupNormOp {
   }
 };
 
+/// The batch, the channels or the plane of x. Stock takes them beside the data, and trusts them
+/// more.
+template <int kDim>
+struct GroupNormExtent : role::Role {
+  static std::int64_t of(const at::Tensor& x) {
+    return kDim < 2 ? x.size(kDim) : c10::multiply_integers(x.sizes().slice(2));
+  }
+  static bool take(const c10::SymInt& extent, BoundCall& call) {
+    const at::Tensor& x = call.input(GroupNorm::kX);
+    return x.dim() >= 2 && extent.maybe_as_int() == of(x);
+  }
+  static std::int64_t give(const Call& call) { return of(*call.inputs[GroupNorm::kX]); }
+};
+
+const bool kHasGroupNorm = [] {
+  using namespace role;
+  using X = Input<GroupNorm::kX>;
+  using Weight = Input<GroupNorm::kWeight>;
+  using Batch = GroupNormExtent<0>;
+  using Channels = GroupNormExtent<1>;
+  using Plane = GroupNormExtent<2>;
+  using Groups = Integer<GroupNorm::kGroups>;
+  const Declaration op{
+      .name = "group_norm",
+      .inputs = 3,
+      .attributes = {"groups", "mask"},
+      .overloads = {hook<aten::native_group_norm, X, Weight, Input<GroupNorm::kBias>, Batch,
+                         Channels, Plane, Groups, Real<0>>()},
+      .fewest_elements = normalization::kFewestElements,
+      .on_cpu = true,
+      .probes = normalization::probes(),
+      .typical = "[m,8,n] [8] [8] groups=4",
+      .entry = "aten::group_norm",
+      .example = "[m,8,n] 4 [8] [8]",
+      .opinfo = {"nn.functional.group_norm"}};
+  declare<GroupNormForward>(op);
+  declare<GroupNormBackward>(
+      op.backward(5,
+                  {hook<aten::native_group_norm_backward, Input<GroupNorm::kGrad>, X,
+                        Input<GroupNorm::kMean>, Input<GroupNorm::kRstd>, Weight, Batch, Channels,
+                        Plane, Groups, Mask<GroupNorm::kMask, 3>>()},
+                  "[m,8,n] [8] [m,8,n] [m,4] [m,4] groups=4 mask=7"));
+  return true;
+}();
+
 }  // namespace
 
 GroupNorm::GroupNorm(const Case& c)
-    : backward(c.op == &group_norm_backward_op()),
+    : backward(c.inputs.size() > kMean),
       mask(c.attributes[kMask]),
       x(TensorSpec::contiguous(c.inputs[kX].dtype, c.inputs[kX].sizes)),
       parameter_dtype(x.dtype),
@@ -181,17 +202,5 @@ GroupNorm::GroupNorm(const Case& c)
       parameter(TensorSpec::contiguous(x.dtype, {channels})),
       statistic(TensorSpec::contiguous(x.dtype, {batch, c.attributes[kGroups]})),
       width(pack_width(plane, {&c.inputs[kX], backward ? &c.inputs[kGrad] : &x})) {}
-
-[[gnu::hot]] const Op& group_norm_op() {
-  static const auto* const op = new Forward;
-  return *op;
-}
-
-[[gnu::hot]] const Op& group_norm_backward_op() {
-  static const auto* const op = new Backward;
-  return *op;
-}
-
-std::vector<const Op*> group_norm_ops() { return {&group_norm_op(), &group_norm_backward_op()}; }
 
 }  // namespace simmer

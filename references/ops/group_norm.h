@@ -1,19 +1,13 @@
 #pragma once
 
 #include <cstdint>
-#include <vector>
 
-#include "references/core/op.h"
+#include "references/core/case.h"
 
 namespace simmer {
 
-/// Returns the output, the mean and the reciprocal deviation. Scalar: eps.
-const Op& group_norm_op();
-/// Returns the gradients of input, weight and bias.
-const Op& group_norm_backward_op();
-std::vector<const Op*> group_norm_ops();
-
-/// A case of either, with its data seen as a dense [batch, channels, plane].
+/// A case of group_norm or its backward op, with its data seen as a dense [batch, channels, plane].
+/// Results and scalar are as for LayerNorm.
 struct GroupNorm {
   enum Input : std::uint8_t { kX, kWeight };
   enum ForwardInput : std::uint8_t { kBias = 2 };

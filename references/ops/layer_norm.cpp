@@ -1,13 +1,9 @@
 #include "references/ops/layer_norm.h"
 
-#include <ATen/ops/_fused_rms_norm.h>
-#include <ATen/ops/_fused_rms_norm_backward.h>
-#include <ATen/ops/native_layer_norm.h>
-#include <ATen/ops/native_layer_norm_backward.h>
-
 #include <limits>
 #include <numeric>
 
+#include "references/core/aten.h"
 #include "references/support/normalization.h"
 
 namespace simmer {
@@ -29,23 +25,17 @@ c10::DimVector normalized_dims(const Case& c) {
   return range(leading_dims(c), c.inputs[LayerNorm::kX].dim());
 }
 
-c10::IntArrayRef normalized_shape(const Call& call) {
-  const at::Tensor& x = *call.inputs[LayerNorm::kX];
-  return x.sizes().slice(x.dim() - call.attributes[LayerNorm::kDims]);
-}
-
 class LayerNormOp : public Op {
  public:
-  LayerNormOp(std::string name, std::size_t inputs)
-      : Op(std::move(name), {"dims", "mask"}), inputs_(inputs) {}
+  using Op::Op;
 
   bool accepts(const Case& c) const final {
-    if (c.inputs.size() != inputs_ || !c.destinations.empty()) {
+    if (!is_functional(c)) {
       return false;
     }
     const TensorSpec& x = c.inputs[LayerNorm::kX];
     const std::int64_t dims = c.attributes[LayerNorm::kDims];
-    if (!is_float(x.dtype) || !x.is_contiguous() || dims < 1 || dims >= x.dim()) {
+    if (!is_training_dtype(x.dtype) || !x.is_contiguous() || dims < 1 || dims >= x.dim()) {
       return false;
     }
     const LayerNorm norm(c);
@@ -75,14 +65,12 @@ class LayerNormOp : public Op {
     return {scaled_log(norm.rows, 12), scaled_log(norm.columns, 10), scaled_log(norm.width, 2)};
   }
 
-  std::vector<Probe> probes(const Case& /*c*/) const final { return normalization::probes(); }
-
   std::vector<Axis> axes(const Case& c) const final {
     const LayerNorm norm(c);
     std::vector<Axis> axes;
     // The parameters' gradients tie the rows together.
     for (int dim = 0; dim < leading_dims(c) && norm.mask <= kOfInput; ++dim) {
-      Axis axis{norm.x.sizes[dim], std::vector(inputs_, dim),
+      Axis axis{norm.x.sizes[dim], std::vector(c.inputs.size(), dim),
                 std::vector(norm.centred ? 3 : 2, dim)};
       axis.input_dims[LayerNorm::kWeight] = axis.input_dims[LayerNorm::kBias] = Axis::kAbsent;
       axes.push_back(std::move(axis));
@@ -92,24 +80,11 @@ class LayerNormOp : public Op {
 
  private:
   virtual bool accepts_the_rest(const Case& c, const LayerNorm& norm) const = 0;
-
-  std::size_t inputs_;
 };
 
-class Forward final : public LayerNormOp {
+class LayerNormForward final : public LayerNormOp {
  public:
-  Forward(std::string name, bool centred)
-      : LayerNormOp(std::move(name), LayerNorm::kBias + 1), centred_(centred) {}
-
-  Outputs stock(const Call& call) const override {
-    const at::Tensor& x = *call.inputs[LayerNorm::kX];
-    const at::Tensor& weight = *call.inputs[LayerNorm::kWeight];
-    const c10::IntArrayRef shape = normalized_shape(call);
-    const double eps = call.scalars[0];
-    return centred_ ? outputs_of(at::native_layer_norm(x, shape, weight,
-                                                       *call.inputs[LayerNorm::kBias], eps))
-                    : outputs_of(at::_fused_rms_norm(x, shape, weight, eps));
-  }
+  using LayerNormOp::LayerNormOp;
 
   void generate(const Case& c, int probe, Operands& operands,
                 at::Generator& random) const override {
@@ -123,8 +98,8 @@ class Forward final : public LayerNormOp {
     const auto& in = operands.inputs;
     const Normalized result =
         forward(in[LayerNorm::kX], in[LayerNorm::kWeight], in[LayerNorm::kBias], normalized_dims(c),
-                operands.scalars[0], centred_);
-    if (centred_) {
+                operands.scalars[0], LayerNorm(c).centred);
+    if (LayerNorm(c).centred) {
       return {result.output, result.mean, result.rstd};
     }
     return {result.output, result.rstd};
@@ -134,28 +109,11 @@ class Forward final : public LayerNormOp {
   bool accepts_the_rest(const Case& /*c*/, const LayerNorm& norm) const override {
     return norm.mask == 0;
   }
-
-  bool centred_;
 };
 
-class Backward final : public LayerNormOp {
+class LayerNormBackward final : public LayerNormOp {
  public:
-  Backward(std::string name, bool centred)
-      : LayerNormOp(std::move(name), LayerNorm::kRstd + 1), centred_(centred) {}
-
-  Outputs stock(const Call& call) const override {
-    const auto in = [&](int input) -> const at::Tensor& { return *call.inputs[input]; };
-    const auto wants = [&](Gradient of) { return (call.attributes[LayerNorm::kMask] & of) != 0; };
-    if (centred_) {
-      return outputs_of(at::native_layer_norm_backward(
-          in(LayerNorm::kGrad), in(LayerNorm::kX), normalized_shape(call), in(LayerNorm::kMean),
-          in(LayerNorm::kRstd), in(LayerNorm::kWeight), in(LayerNorm::kBias),
-          {wants(kOfInput), wants(kOfWeight), wants(kOfBias)}));
-    }
-    return outputs_of(at::_fused_rms_norm_backward(
-        in(LayerNorm::kGrad), in(LayerNorm::kX), normalized_shape(call), in(LayerNorm::kRstd),
-        in(LayerNorm::kWeight), {wants(kOfInput), wants(kOfWeight)}));
-  }
+  using LayerNormOp::LayerNormOp;
 
   void generate(const Case& c, int probe, Operands& operands,
                 at::Generator& random) const override {
@@ -172,7 +130,7 @@ class Backward final : public LayerNormOp {
                                   range(0, leading_dims(c)));
     const c10::DimVector sizes = LayerNorm(c).parameter.sizes;
     std::vector<Truth> truths{of.input, reshaped(of.weight, sizes)};
-    if (centred_) {
+    if (LayerNorm(c).centred) {
       truths.push_back(reshaped(of.bias, sizes));
     }
     return truths;
@@ -191,10 +149,8 @@ class Backward final : public LayerNormOp {
     return norm.mask != 0 && (norm.mask & ~possible) == 0 &&
            is_dense(c.inputs[LayerNorm::kGrad], norm.x.dtype, norm.x.sizes) &&
            is_statistic(c.inputs[LayerNorm::kRstd]) &&
-           (centred_ ? is_statistic(mean) : !mean.defined());
+           (norm.centred ? is_statistic(mean) : !mean.defined());
   }
-
-  bool centred_;
 };
 
 TensorSpec statistic_of(const Case& c) {
@@ -203,11 +159,73 @@ TensorSpec statistic_of(const Case& c) {
   return TensorSpec::contiguous(at::kFloat, sizes);
 }
 
+/// The trailing sizes of x, as their number.
+struct NormalizedShape : role::Role {
+  static bool take(const auto& argument, BoundCall& call) {
+    const auto shape = role::integers_of(argument);
+    const at::Tensor& x = call.input(LayerNorm::kX);
+    call.attributes[LayerNorm::kDims] = std::ssize(argument);
+    return shape && std::ssize(*shape) <= x.dim() &&
+           x.sizes().slice(x.dim() - shape->size()).equals(*shape);
+  }
+  static c10::IntArrayRef give(const Call& call) {
+    const at::Tensor& x = *call.inputs[LayerNorm::kX];
+    return x.sizes().slice(x.dim() - call.attributes[LayerNorm::kDims]);
+  }
+};
+
+/// Stock's default is the accumulator's epsilon, whatever the dtype of the data.
+struct Epsilon : role::Real<0> {
+  static bool take(std::optional<double> eps, BoundCall& call) {
+    return Real::take(eps.value_or(std::numeric_limits<float>::epsilon()), call);
+  }
+};
+
+const bool kHasLayerNorms = [] {
+  using namespace role;
+  using X = DenseInput<LayerNorm::kX>;
+  using Grad = DenseInput<LayerNorm::kGrad>;
+  using Weight = Input<LayerNorm::kWeight>;
+  using Bias = Input<LayerNorm::kBias>;
+  using Mean = Input<LayerNorm::kMean>;
+  using Rstd = Input<LayerNorm::kRstd>;
+  Declaration op{
+      .name = "layer_norm",
+      .inputs = 3,
+      .attributes = {"dims", "mask"},
+      .overloads = {hook<aten::native_layer_norm, X, NormalizedShape, Weight, Bias, Real<0>>()},
+      .fewest_elements = normalization::kFewestElements,
+      .on_cpu = true,
+      .probes = normalization::probes(),
+      .typical = "[m,n] [n] [n] dims=1",
+      .example = "[m,n] (n) [n] [n] 1e-5",
+      .opinfo = {"native_layer_norm", "nn.functional.layer_norm"}};
+  declare<LayerNormForward>(op);
+  declare<LayerNormBackward>(
+      op.backward(6,
+                  {hook<aten::native_layer_norm_backward, Grad, X, NormalizedShape, Mean, Rstd,
+                        Weight, Bias, Mask<LayerNorm::kMask, 3>>()},
+                  "[m,n] [n] [n] [m,n] f32[m,1] f32[m,1] dims=1 mask=7"));
+
+  op.name = "rms_norm";
+  op.overloads = {hook<aten::_fused_rms_norm, X, NormalizedShape, Weight, Epsilon>()};
+  op.typical = "[m,n] [n] none dims=1";
+  op.example = "[m,n] (n) [n] 1e-5";
+  op.opinfo = {"nn.functional.rms_norm"};
+  declare<LayerNormForward>(op);
+  declare<LayerNormBackward>(
+      op.backward(6,
+                  {hook<aten::_fused_rms_norm_backward, Grad, X, NormalizedShape, Rstd, Weight,
+                        Mask<LayerNorm::kMask, 2>>()},
+                  "[m,n] [n] none [m,n] none f32[m,1] dims=1 mask=3"));
+  return true;
+}();
+
 }  // namespace
 
 LayerNorm::LayerNorm(const Case& c)
     : backward(c.inputs.size() > kGrad),
-      centred(c.op == &layer_norm_op() || c.op == &layer_norm_backward_op()),
+      centred(c.op->name().starts_with("layer_norm")),
       mask(c.attributes[kMask]),
       x(TensorSpec::contiguous(c.inputs[kX].dtype, c.inputs[kX].sizes)),
       parameter(TensorSpec::contiguous(x.dtype, c10::IntArrayRef(x.sizes).slice(leading_dims(c)))),
@@ -216,29 +234,5 @@ LayerNorm::LayerNorm(const Case& c)
       columns(parameter.numel()),
       width(pack_width(columns, {&c.inputs[kX], &c.inputs[kWeight],
                                  backward ? &c.inputs[kGrad] : &c.inputs[kBias]})) {}
-
-[[gnu::hot]] const Op& layer_norm_op() {
-  static const auto* const op = new Forward("layer_norm", true);
-  return *op;
-}
-
-[[gnu::hot]] const Op& layer_norm_backward_op() {
-  static const auto* const op = new Backward("layer_norm_backward", true);
-  return *op;
-}
-
-[[gnu::hot]] const Op& rms_norm_op() {
-  static const auto* const op = new Forward("rms_norm", false);
-  return *op;
-}
-
-[[gnu::hot]] const Op& rms_norm_backward_op() {
-  static const auto* const op = new Backward("rms_norm_backward", false);
-  return *op;
-}
-
-std::vector<const Op*> layer_norm_ops() {
-  return {&layer_norm_op(), &layer_norm_backward_op(), &rms_norm_op(), &rms_norm_backward_op()};
-}
 
 }  // namespace simmer

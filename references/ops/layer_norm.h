@@ -1,24 +1,15 @@
 #pragma once
 
 #include <cstdint>
-#include <vector>
 
-#include "references/core/op.h"
+#include "references/core/case.h"
 
 namespace simmer {
 
-/// Returns the output, the mean and the reciprocal deviation. Scalar: eps.
-const Op& layer_norm_op();
-/// Returns the gradients of input, weight and bias.
-const Op& layer_norm_backward_op();
-/// Take the same inputs as the two above, with bias and mean absent, and return neither a mean nor
-/// a gradient of the bias.
-const Op& rms_norm_op();
-const Op& rms_norm_backward_op();
-/// The four above.
-std::vector<const Op*> layer_norm_ops();
-
-/// A case of any of them, with its data seen as a dense [rows, columns].
+/// A case of layer_norm, rms_norm or their backward ops, with its data seen as a dense [rows,
+/// columns]. Forward, the results are the output, the mean and the reciprocal deviation, and the
+/// scalar is eps. Backward, they are the gradients of input, weight and bias. RMS norm has neither
+/// a mean nor a bias.
 struct LayerNorm {
   enum Input : std::uint8_t {
     kX,

@@ -1,22 +1,20 @@
-#include "references/ops/matmul.h"
+// mm, bmm, addmm and baddbmm, whose cases Product describes.
 
 #include <ATen/ExpandUtils.h>
-#include <ATen/ops/addmm.h>
-#include <ATen/ops/baddbmm.h>
-#include <ATen/ops/bmm.h>
-#include <ATen/ops/mm.h>
 
 #include <algorithm>
 #include <cmath>
 #include <limits>
 
-#include "references/support/overrides.h"
+#include "references/core/aten.h"
+#include "references/support/precision.h"
+#include "references/support/product.h"
 #include "references/support/product_effort.h"
 
 namespace simmer {
 namespace {
 
-enum ProbeKind : std::uint8_t { kNormal, kCancelling, kNonFinite };
+enum ProductProbe : std::uint8_t { kNormalTerms, kCancellingTerms, kNonFiniteTerms };
 
 /// Small integers whose partial sums grow with K and then cancel: a dropped term or a partial sum
 /// kept in 16 bits shows as an error where there may be none.
@@ -33,13 +31,13 @@ void fill_cancelling(const at::Tensor& a, const at::Tensor& b, at::Generator& ra
 }
 
 void fill_addend(const at::Tensor& addend, int probe, at::Generator& random) {
-  if (probe == kCancelling) {
+  if (probe == kCancellingTerms) {
     addend.random_(-4, 5, random);
     return;
   }
   addend.normal_(0, 2.5, random);
   // In the first row's last column, away from the others. A single element would hide them.
-  if (probe == kNonFinite && addend.numel() > 1) {
+  if (probe == kNonFiniteTerms && addend.numel() > 1) {
     addend.select(-1, -1).as_strided({}, {}).fill_(std::numeric_limits<double>::quiet_NaN());
   }
 }
@@ -63,12 +61,19 @@ bool is_thin(const Case& c, const Product& product) {
 
 class Matmul final : public Op {
  public:
-  Matmul(std::string name, int dim, bool has_addend)
-      : Op(std::move(name), {"scaled", "beta", "tf32", "no_split_k", "carveout", "stock_mode"}),
-        dim_(dim),
-        has_addend_(has_addend) {}
+  Matmul(Declaration declaration, int dim)
+      : Op(std::move(declaration)), dim_(dim), has_addend_(this->declaration().inputs == 3) {}
 
-  std::string family() const override { return "matmul"; }
+  [[gnu::hot]] bool admit(BoundCall& call) const override {
+    if (!has_addend_) {
+      call.set_scalar(0, 1);
+      call.set_scalar(1, 0);
+    }
+    const auto [alpha, beta] = call.scalars;
+    std::ranges::copy(Product::attributes(call.input(0).scalar_type(), call.device, alpha, beta),
+                      call.attributes.begin());
+    return alpha != 0;  // BLAS libraries differ on whether a NaN then reaches the result
+  }
 
   bool accepts(const Case& c) const override {
     if (std::ssize(c.inputs) != (has_addend_ ? 3 : 2) || c.destinations.size() > 1 ||
@@ -82,9 +87,9 @@ class Matmul final : public Op {
       return false;
     }
     const auto same_dtype = [&](const TensorSpec& spec) { return spec.dtype == a.dtype; };
-    if ((a.dtype != at::kFloat && a.dtype != at::kBFloat16 && a.dtype != at::kHalf) ||
-        !std::ranges::all_of(c.inputs, same_dtype) || a.dim() != dim_ || b.dim() != dim_ ||
-        a.sizes.back() != b.sizes[dim_ - 2] || (dim_ == 3 && a.sizes[0] != b.sizes[0])) {
+    if (!is_training_dtype(a.dtype) || !std::ranges::all_of(c.inputs, same_dtype) ||
+        a.dim() != dim_ || b.dim() != dim_ || a.sizes.back() != b.sizes[dim_ - 2] ||
+        (dim_ == 3 && a.sizes[0] != b.sizes[0])) {
       return false;
     }
     const c10::DimVector sizes = Product::sizes_of(a, b);
@@ -101,7 +106,18 @@ class Matmul final : public Op {
     const auto now = Product::attributes(c.inputs[0].dtype, c.device.type(), 1, 0);
     return std::equal(now.begin() + Product::kTf32, now.end(),
                       c.attributes.begin() + Product::kTf32) &&
-           !has_overridden_stock(c);
+           Op::settings_hold(c);
+  }
+
+  void apply_settings(const Case& c) const override {
+    constexpr std::int64_t kSumsInFp16 = 4;
+    const std::int64_t mode = c.attributes[Product::kStockMode];
+    const auto carveout = static_cast<std::int32_t>(c.attributes[Product::kCarveout]);
+    at::Context& context = at::globalContext();
+    context.setAllowTF32CuBLAS(c.attributes[Product::kTf32] != 0);
+    set_cublas_reduction(mode % kSumsInFp16);
+    context.setAllowFP16AccumulationCuBLAS(mode >= kSumsInFp16);
+    context._setSMCarveout_EXPERIMENTAL(carveout > 0 ? std::optional(carveout) : std::nullopt);
   }
 
   std::string class_of(const Case& c) const override {
@@ -178,45 +194,18 @@ class Matmul final : public Op {
             scale(product.k(), 10) - scale(tiles, 7)};
   }
 
-  Outputs stock(const Call& call) const override {
-    const at::Tensor& a = *call.inputs[Product::kA];
-    const at::Tensor& b = *call.inputs[Product::kB];
-    const at::Tensor& addend = *call.inputs.back();
-    const double alpha = call.scalars[0];
-    const double beta = call.scalars[1];
-    if (call.destinations.empty()) {
-      if (has_addend_) {
-        return {(dim_ == 2 ? at::_ops::addmm::call : at::_ops::baddbmm::call)(addend, a, b, beta,
-                                                                              alpha)};
-      }
-      return {dim_ == 2 ? at::mm(a, b) : at::bmm(a, b)};
-    }
-    at::Tensor out = *call.destinations.front();
-    if (has_addend_) {
-      (dim_ == 2 ? at::_ops::addmm_out::call : at::_ops::baddbmm_out::call)(addend, a, b, beta,
-                                                                            alpha, out);
-    } else {
-      (dim_ == 2 ? at::_ops::mm_out::call : at::_ops::bmm_out::call)(a, b, out);
-    }
-    return {};
-  }
-
-  std::vector<Probe> probes(const Case& /*c*/) const override {
-    return {{"normal data"}, {"cancelling integers", true}, {"NaN and infinity"}};
-  }
-
   void generate(const Case& c, int probe, Operands& operands,
                 at::Generator& random) const override {
     const Product product(c);
     const at::Tensor a = writable(operands.inputs[Product::kA]);
     const at::Tensor b = writable(operands.inputs[Product::kB]);
-    if (probe == kCancelling) {
+    if (probe == kCancellingTerms) {
       fill_cancelling(a, b, random);
     } else {
       a.normal_(0, 1, random);
       b.normal_(0, 1 / std::sqrt(static_cast<double>(product.k())), random);
     }
-    if (probe == kNonFinite) {
+    if (probe == kNonFiniteTerms) {
       a.select(-1, 0).select(-1, -1).fill_(std::numeric_limits<double>::infinity());
       b.select(-1, 0).select(-1, -1).fill_(std::numeric_limits<double>::quiet_NaN());
     }
@@ -225,7 +214,8 @@ class Matmul final : public Op {
       fill_addend(writable(operands.inputs[Product::kAddend]), probe, random);
     }
     // Except on the exact probe, factors that 16 bits cannot hold, so that rounding them shows.
-    const auto [alpha, beta] = probe == kCancelling ? std::pair(-2.0, 0.5) : std::pair(-1.7, 0.3);
+    const auto [alpha, beta] =
+        probe == kCancellingTerms ? std::pair(-2.0, 0.5) : std::pair(-1.7, 0.3);
     const double usual_beta = product.addend ? 1 : 0;
     operands.scalars = {c.attributes[Product::kScaled] != 0 ? alpha : 1,
                         product.beta == Product::Beta::kOther ? beta : usual_beta};
@@ -267,41 +257,69 @@ class Matmul final : public Op {
   }
 
  private:
-  bool has_overridden_stock(const Case& c) const {
-    namespace ops = at::_ops;
-    const auto backend = c.device.is_cuda() ? c10::DispatchKey::CUDA : c10::DispatchKey::CPU;
-    if (dim_ == 2) {
-      return has_addend_ ? is_overridden<ops::addmm>(backend) : is_overridden<ops::mm>(backend);
-    }
-    return has_addend_ ? is_overridden<ops::baddbmm>(backend) : is_overridden<ops::bmm>(backend);
-  }
-
   int dim_;
   bool has_addend_;
 };
 
+/// Alpha or beta. Stock judges a value that some dtype cannot hold.
+template <int kIndex>
+struct Factor : role::Role {
+  static bool take(const at::Scalar& factor, BoundCall& call) {
+    constexpr double kLargestHalf = 65504;
+    const double value = role::real_of(factor, kLargestHalf).value_or(kNotANumber);
+    call.set_scalar(kIndex, value);
+    return value == 0 || std::isnormal(static_cast<float>(value));
+  }
+  /// The usual values come from the case, so that a predicate sees them.
+  static double give(const Call& call) {
+    const auto beta = static_cast<Product::Beta>(call.attributes[Product::kBeta]);
+    if (kIndex == 0 ? call.attributes[Product::kScaled] != 0 : beta == Product::Beta::kOther) {
+      return call.scalars[kIndex];
+    }
+    return kIndex == 1 && beta == Product::Beta::kZero ? 0 : 1;
+  }
+};
+
+template <typename Plain, typename PlainInto, typename Added, typename AddedInto,
+          typename AddedInPlace>
+bool declare_products(const std::string& plain, const std::string& added,
+                      const std::string& batch) {
+  using namespace role;
+  using A = Input<Product::kA>;
+  using B = Input<Product::kB>;
+  using Addend = Input<Product::kAddend>;
+  const std::string operands = "[" + batch + "m,k] [" + batch + "k,n]";
+  const std::string addend = batch.empty() ? "[n]" : "[" + batch + "m,n]";
+  Declaration op{.name = plain,
+                 .family = "matmul",
+                 .inputs = 2,
+                 .attributes = {"scaled", "beta", "tf32", "no_split_k", "carveout", "stock_mode"},
+                 .overloads = {hook<Plain>(), hook<PlainInto, A, B, Output>()},
+                 .on_cpu = true,
+                 .probes = {{"normal data"}, {"cancelling integers", true}, {"NaN and infinity"}},
+                 .typical = operands,
+                 .example = operands,
+                 .opinfo = {plain}};
+  declare<Matmul>(op, batch.empty() ? 2 : 3);
+
+  op.name = added;
+  op.inputs = 3;
+  op.overloads = {hook<Added, Addend, A, B, Factor<1>, Factor<0>>(),
+                  hook<AddedInto, Addend, A, B, Factor<1>, Factor<0>, Output>(),
+                  hook<AddedInPlace, InPlace<Product::kAddend>, A, B, Factor<1>, Factor<0>>()};
+  op.typical = operands + " " + addend + " beta=1";
+  op.example = addend + " " + operands;
+  op.opinfo = {added};
+  declare<Matmul>(op, batch.empty() ? 2 : 3);
+  return true;
+}
+
+const bool kHasProducts =
+    declare_products<aten::mm, aten::mm_out, aten::addmm, aten::addmm_out, aten::addmm_>(
+        "mm", "addmm", "") &&
+    declare_products<aten::bmm, aten::bmm_out, aten::baddbmm, aten::baddbmm_out, aten::baddbmm_>(
+        "bmm", "baddbmm", "3,");
+
 }  // namespace
-
-[[gnu::hot]] const Op& mm_op() {
-  static const auto* const op = new Matmul("mm", 2, false);
-  return *op;
-}
-
-[[gnu::hot]] const Op& addmm_op() {
-  static const auto* const op = new Matmul("addmm", 2, true);
-  return *op;
-}
-
-[[gnu::hot]] const Op& bmm_op() {
-  static const auto* const op = new Matmul("bmm", 3, false);
-  return *op;
-}
-
-[[gnu::hot]] const Op& baddbmm_op() {
-  static const auto* const op = new Matmul("baddbmm", 3, true);
-  return *op;
-}
-
-std::vector<const Op*> matmul_ops() { return {&mm_op(), &addmm_op(), &bmm_op(), &baddbmm_op()}; }
 
 }  // namespace simmer

@@ -1,10 +1,8 @@
 #include "references/ops/pooling.h"
 
 #include <ATen/ops/arange.h>
-#include <ATen/ops/avg_pool2d_backward.h>
 #include <ATen/ops/avg_pool2d_backward_meta.h>
 #include <ATen/ops/max_pool2d_with_indices.h>
-#include <ATen/ops/max_pool2d_with_indices_backward.h>
 #include <ATen/ops/max_pool2d_with_indices_backward_meta.h>
 #include <c10/util/StringUtil.h>
 
@@ -13,6 +11,7 @@
 #include <limits>
 #include <numeric>
 
+#include "references/core/aten.h"
 #include "references/support/mapping.h"
 #include "references/support/meta_query.h"
 
@@ -20,8 +19,6 @@ namespace simmer {
 namespace {
 
 using at::Tensor;
-using enum Pooling::Input;
-using enum Pooling::Attribute;
 
 /// Kernels unroll over the windows that cover an element.
 constexpr std::int64_t kLargestWindow = 8;
@@ -31,21 +28,25 @@ at::IntArrayRef pair_of(std::span<const std::int64_t> attributes, Pooling::Attri
   return {&attributes[first], 2};
 }
 
-at::MemoryFormat format_of(const Case& c) { return stand_in(c.inputs[kX]).suggest_memory_format(); }
+at::MemoryFormat format_of(const Case& c) {
+  return stand_in(c.inputs[Pooling::kX]).suggest_memory_format();
+}
 
 TensorSpec result_of(const Case& c) {
-  const Tensor gradient = stand_in(c.inputs[kGradient]);
-  const Tensor x = stand_in(c.inputs[kX]);
+  const Tensor gradient = stand_in(c.inputs[Pooling::kGradient]);
+  const Tensor x = stand_in(c.inputs[Pooling::kX]);
   const auto& a = c.attributes;
-  if (c.inputs.size() > kIndices) {
+  if (c.inputs.size() > Pooling::kIndices) {
     MetaQuery<at::meta::structured_max_pool2d_with_indices_backward> query;
-    query.meta(gradient, x, pair_of(a, kSize), pair_of(a, kStride), pair_of(a, kPad), kNoDilation,
-               a[kCeil] != 0, stand_in(c.inputs[kIndices]));
+    query.meta(gradient, x, pair_of(a, Pooling::kSize), pair_of(a, Pooling::kStride),
+               pair_of(a, Pooling::kPad), kNoDilation, a[Pooling::kCeil] != 0,
+               stand_in(c.inputs[Pooling::kIndices]));
     return query.result();
   }
   MetaQuery<at::meta::structured_avg_pool2d_backward> query;
-  query.meta(gradient, x, pair_of(a, kSize), pair_of(a, kStride), pair_of(a, kPad), a[kCeil] != 0,
-             a[kCountsPad] != 0, std::nullopt);
+  query.meta(gradient, x, pair_of(a, Pooling::kSize), pair_of(a, Pooling::kStride),
+             pair_of(a, Pooling::kPad), a[Pooling::kCeil] != 0, a[Pooling::kCountsPad] != 0,
+             std::nullopt);
   return query.result();
 }
 
@@ -55,12 +56,12 @@ Tensor averaged_back(const Tensor& gradient, const Tensor& x, std::span<const st
   // A window's area is a product, so the two directions can be taken in turn.
   for (const int side : {0, 1}) {
     const std::int64_t extent = x.size(2 + side);
-    const std::int64_t counted_pad = a[kCountsPad] != 0 ? a[kPad + side] : 0;
+    const std::int64_t counted_pad = a[Pooling::kCountsPad] != 0 ? a[Pooling::kPad + side] : 0;
     const Tensor begins = at::arange(gradient.size(2 + side), gradient.options())
-                              .mul(a[kStride + side])
-                              .sub(a[kPad + side])
+                              .mul(a[Pooling::kStride + side])
+                              .sub(a[Pooling::kPad + side])
                               .unsqueeze(1);
-    const Tensor ends = begins.add(a[kSize + side]);
+    const Tensor ends = begins.add(a[Pooling::kSize + side]);
     const Tensor lengths = ends.clamp_max(extent + counted_pad).sub(begins.clamp_min(-counted_pad));
     const Tensor positions = at::arange(extent, gradient.options());
     result = result.mT().matmul(positions.ge(begins).logical_and(positions.lt(ends)).div(lengths));
@@ -70,36 +71,31 @@ Tensor averaged_back(const Tensor& gradient, const Tensor& x, std::span<const st
 
 class PoolingGradient final : public Op {
  public:
-  PoolingGradient(std::string name, bool is_max)
-      : Op(std::move(name), {"height", "width", "stride_down", "stride_across", "pad_down",
-                             "pad_across", "ceil", "counts_pad"}),
-        is_max_(is_max) {}
-
-  std::string family() const override { return "pooling"; }
+  using Op::Op;
 
   bool accepts(const Case& c) const override {
     const auto is_small = [](std::int64_t value) { return value <= kLargestWindow; };
     const auto is_batch = [](const TensorSpec& input) { return input.dim() == 4; };
-    if (c.inputs.size() != (is_max_ ? 3 : 2) || !c.destinations.empty() ||
-        !std::ranges::all_of(c.attributes, is_small) || !std::ranges::all_of(c.inputs, is_batch)) {
+    if (!is_functional(c) || !std::ranges::all_of(c.attributes, is_small) ||
+        !std::ranges::all_of(c.inputs, is_batch)) {
       return false;
     }
-    const TensorSpec& gradient = c.inputs[kGradient];
-    const TensorSpec& x = c.inputs[kX];
+    const TensorSpec& gradient = c.inputs[Pooling::kGradient];
+    const TensorSpec& x = c.inputs[Pooling::kX];
     const auto is_dense = [&](const TensorSpec& input) {
       // Stock counts in 32 bits.
       return input.numel() <= std::numeric_limits<std::int32_t>::max() &&
              input.sizes[0] == x.sizes[0] && stand_in(input).is_contiguous(format_of(c));
     };
-    if (!computes_in_fp32(x.dtype) || gradient.dtype != x.dtype ||
-        (is_max_ && c.inputs[kIndices].dtype != at::kLong) ||
+    if (!is_training_dtype(x.dtype) || gradient.dtype != x.dtype ||
+        (is_max() && c.inputs[Pooling::kIndices].dtype != at::kLong) ||
         !std::ranges::all_of(c.inputs, is_dense)) {
       return false;
     }
     // Here stock's GPU kernel leaves the padding out of its offsets, and so departs from the
     // definition.
-    if (!is_max_ && format_of(c) == at::MemoryFormat::ChannelsLast &&
-        (c.attributes[kPad] != 0 || c.attributes[kPad + 1] != 0)) {
+    if (!is_max() && format_of(c) == at::MemoryFormat::ChannelsLast &&
+        (c.attributes[Pooling::kPad] != 0 || c.attributes[Pooling::kPad + 1] != 0)) {
       return false;
     }
     try {
@@ -117,77 +113,100 @@ class PoolingGradient final : public Op {
   }
 
   Work work(const Case& c) const override {
-    const TensorSpec& x = c.inputs[kX];
-    const std::int64_t window_bytes = x.element_size() + (is_max_ ? sizeof(std::int64_t) : 0);
+    const TensorSpec& x = c.inputs[Pooling::kX];
+    const std::int64_t window_bytes = x.element_size() + (is_max() ? sizeof(std::int64_t) : 0);
     const std::int64_t bytes =
-        (x.numel() * x.element_size()) + (c.inputs[kGradient].numel() * window_bytes);
+        (x.numel() * x.element_size()) + (c.inputs[Pooling::kGradient].numel() * window_bytes);
     return {.flops = static_cast<double>(x.numel()), .bytes = static_cast<double>(bytes)};
   }
 
   Features features(const Case& c) const override {
     const Pooling pooling(c);
     const auto& a = c.attributes;
-    const auto overlap = static_cast<float>(a[kSize] * a[kSize + 1]) /
-                         static_cast<float>(a[kStride] * a[kStride + 1]);
+    const auto overlap = static_cast<float>(a[Pooling::kSize] * a[Pooling::kSize + 1]) /
+                         static_cast<float>(a[Pooling::kStride] * a[Pooling::kStride + 1]);
     return {std::log2(overlap) / 2, std::log2(static_cast<float>(pooling.widest)) - 2,
-            pooling.is_channels_last ? 1.0F : 0.0F, is_max_ ? 1.0F : 0.0F};
-  }
-
-  Outputs stock(const Call& call) const override {
-    const Tensor& gradient = *call.inputs[kGradient];
-    const Tensor& x = *call.inputs[kX];
-    const auto a = call.attributes;
-    if (is_max_) {
-      return {at::max_pool2d_with_indices_backward(
-          gradient, x, pair_of(a, kSize), pair_of(a, kStride), pair_of(a, kPad), kNoDilation,
-          a[kCeil] != 0, *call.inputs[kIndices])};
-    }
-    return {at::avg_pool2d_backward(gradient, x, pair_of(a, kSize), pair_of(a, kStride),
-                                    pair_of(a, kPad), a[kCeil] != 0, a[kCountsPad] != 0,
-                                    std::nullopt)};
-  }
-
-  std::vector<Probe> probes(const Case& /*c*/) const override {
-    return {{"normal data"}, {"signed zeros, NaN and infinity"}};
+            pooling.is_channels_last ? 1.0F : 0.0F, is_max() ? 1.0F : 0.0F};
   }
 
   void generate(const Case& c, int probe, Operands& operands,
                 at::Generator& random) const override {
-    const Tensor gradient = operands.inputs[kGradient].normal_(0, 1, random);
+    const Tensor gradient = operands.inputs[Pooling::kGradient].normal_(0, 1, random);
     if (probe != 0) {
       gradient.masked_fill_(gradient.gt(2), std::numeric_limits<double>::infinity())
           .masked_fill_(gradient.lt(-2.5), std::numeric_limits<double>::quiet_NaN())
           .masked_fill_(gradient.lt(-0.5), -0.0);
     }
-    if (is_max_) {
+    if (is_max()) {
       const auto& a = c.attributes;
-      operands.inputs[kIndices].copy_(std::get<1>(at::max_pool2d_with_indices(
-          operands.inputs[kX].normal_(0, 1, random), pair_of(a, kSize), pair_of(a, kStride),
-          pair_of(a, kPad), kNoDilation, a[kCeil] != 0)));
+      operands.inputs[Pooling::kIndices].copy_(std::get<1>(at::max_pool2d_with_indices(
+          operands.inputs[Pooling::kX].normal_(0, 1, random), pair_of(a, Pooling::kSize),
+          pair_of(a, Pooling::kStride), pair_of(a, Pooling::kPad), kNoDilation,
+          a[Pooling::kCeil] != 0)));
     }
   }
 
   std::vector<Axis> axes(const Case& c) const override {
     const auto axis = [&](int dim) {
-      return Axis{c.inputs[kX].sizes[dim], std::vector(c.inputs.size(), dim), {dim}};
+      return Axis{c.inputs[Pooling::kX].sizes[dim], std::vector(c.inputs.size(), dim), {dim}};
     };
     return {axis(0), axis(1)};
   }
 
   std::vector<Truth> reference(const Case& c, const Operands& operands) const override {
-    const Tensor& gradient = operands.inputs[kGradient];
-    const Tensor& x = operands.inputs[kX];
-    if (!is_max_) {
+    const Tensor& gradient = operands.inputs[Pooling::kGradient];
+    const Tensor& x = operands.inputs[Pooling::kX];
+    if (!is_max()) {
       return {{averaged_back(gradient, x, c.attributes)}};
     }
     const Tensor result = x.new_zeros(x.sizes());
-    result.flatten(2).scatter_add_(2, operands.inputs[kIndices].flatten(2), gradient.flatten(2));
+    result.flatten(2).scatter_add_(2, operands.inputs[Pooling::kIndices].flatten(2),
+                                   gradient.flatten(2));
     return {{result}};
   }
 
  private:
-  bool is_max_;
+  bool is_max() const { return declaration().inputs > Pooling::kIndices; }
 };
+
+/// An empty stride is the window's size.
+struct PoolingStride : role::Pair<Pooling::kStride> {
+  static bool take(at::IntArrayRef stride, BoundCall& call) {
+    return Pair::take(stride.empty() ? pair_of(call.attributes, Pooling::kSize) : stride, call);
+  }
+};
+
+const bool kHasPooling = [] {
+  using namespace role;
+  using Size = Pair<Pooling::kSize>;
+  using Pad = Pair<Pooling::kPad>;
+  using Ceil = Flag<Pooling::kCeil>;
+  const std::string window = " height=2 width=2 stride_down=2 stride_across=2";
+  Declaration op{
+      .name = "max_pool2d_backward",
+      .family = "pooling",
+      .inputs = 3,
+      .attributes = {"height", "width", "stride_down", "stride_across", "pad_down", "pad_across",
+                     "ceil", "counts_pad"},
+      .overloads = {hook<aten::max_pool2d_with_indices_backward, Input<0>, Input<1>, Size,
+                         PoolingStride, Pad, OnlyPair<kNoDilation>, Ceil, Input<2>>()},
+      .probes = {{"normal data"}, {"signed zeros, NaN and infinity"}},
+      .typical = "[m,k,7,7] [m,k,14,14] i64[m,k,7,7]" + window,
+      .entry = "aten::max_pool2d_with_indices",
+      .example = "[2,3,2*m,2*n] (2,2)",
+      .opinfo = {"nn.functional.max_pool2d"}};
+  declare<PoolingGradient>(op);
+
+  op.name = "avg_pool2d_backward";
+  op.inputs = 2;
+  op.overloads = {hook<aten::avg_pool2d_backward, Input<0>, Input<1>, Size, PoolingStride, Pad,
+                       Ceil, Flag<Pooling::kCountsPad>, None>()};
+  op.typical = "[m,k,7,7] [m,k,14,14]" + window;
+  op.entry = "aten::avg_pool2d";
+  op.opinfo = {"nn.functional.avg_pool2d"};
+  declare<PoolingGradient>(op);
+  return true;
+}();
 
 }  // namespace
 
@@ -201,20 +220,6 @@ Pooling::Pooling(const Case& c)
                            (is_max && c.inputs[kIndices].alignment < kFullAlignment))) {
     widest = 1;
   }
-}
-
-const Op& max_pool2d_backward_op() {
-  static const auto* const op = new PoolingGradient("max_pool2d_backward", true);
-  return *op;
-}
-
-const Op& avg_pool2d_backward_op() {
-  static const auto* const op = new PoolingGradient("avg_pool2d_backward", false);
-  return *op;
-}
-
-std::vector<const Op*> pooling_ops() {
-  return {&max_pool2d_backward_op(), &avg_pool2d_backward_op()};
 }
 
 }  // namespace simmer

@@ -2,9 +2,8 @@
 
 #include <array>
 #include <cstdint>
-#include <vector>
 
-#include "references/core/op.h"
+#include "references/core/case.h"
 
 namespace simmer {
 
@@ -14,7 +13,6 @@ struct Pooling {
   enum Input : std::uint8_t { kGradient, kX, kIndices };
   /// The first three are pairs: down, then across.
   enum Attribute : std::uint8_t { kSize = 0, kStride = 2, kPad = 4, kCeil = 6, kCountsPad = 7 };
-  using Attributes = std::array<std::int64_t, 8>;
 
   /// Throws c10::Error for a case that stock rejects.
   explicit Pooling(const Case& c);
@@ -25,9 +23,5 @@ struct Pooling {
   /// The most neighbouring results that can be written, and their channels read, as one pack.
   int widest;
 };
-
-const Op& max_pool2d_backward_op();
-const Op& avg_pool2d_backward_op();
-std::vector<const Op*> pooling_ops();
 
 }  // namespace simmer

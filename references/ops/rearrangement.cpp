@@ -1,4 +1,4 @@
-#include "references/ops/rearrangement.h"
+// cat and roll, which only move elements.
 
 #include <ATen/core/IListRef.h>
 #include <ATen/ops/cat.h>
@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <array>
 
+#include "references/core/aten.h"
 #include "references/support/mapping.h"
 #include "references/support/meta_query.h"
 
@@ -15,10 +16,52 @@ namespace {
 
 class Cat final : public MappingOp {
  public:
-  Cat() : MappingOp("cat", {"dim"}) {}
+  /// With more, stock's batches take fewer launches than ours.
+  static constexpr std::size_t kMostInputs = BoundCall::kMostInputs;
+
+  /// Stock passes over empty vectors, with which a key-value cache starts, but they have a say in
+  /// the result's dtype and layout. Those that change neither are dropped; any other sends the call
+  /// to stock.
+  struct Parts : role::Role {
+    static bool take(const at::ITensorListRef& list, BoundCall& call) {
+      const at::Tensor* largest = &list.front();
+      for (const at::Tensor& part : list) {
+        largest = part.defined() && part.numel() > largest->numel() ? &part : largest;
+      }
+      for (const at::Tensor& part : list) {
+        if (!part.defined() || list.size() > kMostInputs) {
+          return false;
+        }
+        if (part.dim() != 1 || part.numel() != 0 || part.dtype() != largest->dtype() ||
+            part.device() != largest->device() || part.key_set() != largest->key_set() ||
+            largest->suggest_memory_format() != at::MemoryFormat::Contiguous) {
+          call.set_input(call.input_count, part);
+        }
+      }
+      return true;
+    }
+    static std::vector<at::Tensor> give(const Call& call) {
+      std::vector<at::Tensor> parts(call.inputs.size());
+      std::ranges::transform(call.inputs, parts.begin(),
+                             [](const at::Tensor* part) { return *part; });
+      return parts;
+    }
+  };
+
+  using MappingOp::MappingOp;
+
+  /// Where each part is one run of memory, stock already copies at its limit.
+  bool admit(BoundCall& call) const override {
+    std::int64_t& dim = call.attributes[0];
+    dim += dim < 0 ? call.input(0).dim() : 0;
+    return is_extended() || dim != 0 ||
+           !std::ranges::all_of(call.call().inputs, [&](const at::Tensor* part) {
+             return part->is_contiguous() && part->dtype() == call.input(0).dtype();
+           });
+  }
 
   bool accepts(const Case& c) const override {
-    if (c.inputs.empty() || c.inputs.size() > kMostCatInputs || !c.destinations.empty()) {
+    if (c.inputs.empty() || c.inputs.size() > kMostInputs || !c.destinations.empty()) {
       return false;
     }
     const TensorSpec& first = c.inputs.front();
@@ -30,7 +73,7 @@ class Cat final : public MappingOp {
       input.sizes[dim] = first.sizes[dim];
       return input.sizes == first.sizes &&
              (input.dtype == first.dtype ||
-              (computes_in_fp32(input.dtype) && computes_in_fp32(first.dtype)));
+              (is_training_dtype(input.dtype) && is_training_dtype(first.dtype)));
     };
     return dim >= 0 && dim < first.dim() && std::ranges::all_of(c.inputs, fits);
   }
@@ -54,14 +97,6 @@ class Cat final : public MappingOp {
     return map;
   }
 
-  Outputs stock(const Call& call) const override {
-    c10::SmallVector<at::Tensor, kMostCatInputs> inputs;
-    for (const at::Tensor* input : call.inputs) {
-      inputs.push_back(*input);
-    }
-    return {at::cat(at::TensorList(inputs), call.attributes[0])};
-  }
-
   std::vector<Truth> reference(const Case& c, const Operands& operands) const override {
     const std::int64_t dim = c.attributes[0];
     c10::DimVector sizes(operands.inputs[0].sizes());
@@ -81,10 +116,44 @@ class Cat final : public MappingOp {
 
 class Roll final : public MappingOp {
  public:
-  Roll() : MappingOp("roll", {"dim", "shift", "second_dim", "second_shift"}) {}
+  /// The attributes are two dimensions, each with its shift, all within their range and not
+  /// negative. A shift of 0 leaves a dimension as it is.
+  struct Shifts : role::Role {
+    /// Leaves a 1 in place of each dimension that is still to come.
+    static bool take(c10::SymIntArrayRef argument, BoundCall& call) {
+      const auto shifts = role::integers_of(argument);
+      for (std::size_t i = 0; shifts && i < std::min<std::size_t>(2, shifts->size()); ++i) {
+        call.attributes[2 * i] = 1;
+        call.attributes[(2 * i) + 1] = (*shifts)[i];
+      }
+      return shifts && shifts->size() <= 2;
+    }
+    static c10::DimVector give(const Call& call) { return parts_of(call, &Turn::shift); }
+  };
+
+  struct Dims : role::Role {
+    static bool take(at::IntArrayRef dims, BoundCall& call) {
+      const at::Tensor& x = call.input(0);
+      if (std::ssize(dims) != call.attributes[0] + call.attributes[2]) {
+        return false;
+      }
+      for (std::size_t i = 0; i < dims.size(); ++i) {
+        if (dims[i] < -x.dim() || dims[i] >= x.dim()) {
+          return false;
+        }
+        const std::int64_t extent = x.size(dims[i]);
+        call.attributes[2 * i] = (dims[i] + x.dim()) % x.dim();
+        call.attributes[(2 * i) + 1] = ((call.attributes[(2 * i) + 1] % extent) + extent) % extent;
+      }
+      return true;
+    }
+    static c10::DimVector give(const Call& call) { return parts_of(call, &Turn::dim); }
+  };
+
+  using MappingOp::MappingOp;
 
   bool accepts(const Case& c) const override {
-    if (c.inputs.size() != 1 || !c.destinations.empty()) {
+    if (!is_functional(c)) {
       return false;
     }
     const TensorSpec& input = c.inputs[0];
@@ -123,16 +192,6 @@ class Roll final : public MappingOp {
     return map;
   }
 
-  Outputs stock(const Call& call) const override {
-    c10::DimVector shifts;
-    c10::DimVector dims;
-    for (const auto [dim, shift] : turns_of(call.attributes)) {
-      shifts.push_back(shift);
-      dims.push_back(dim);
-    }
-    return {call.inputs[0]->roll(shifts, dims)};
-  }
-
   std::vector<Truth> reference(const Case& c, const Operands& operands) const override {
     at::Tensor x = operands.inputs[0];
     for (const auto [dim, shift] : turns_of(c.attributes)) {
@@ -160,20 +219,30 @@ class Roll final : public MappingOp {
     }
     return turns;
   }
+
+  static c10::DimVector parts_of(const Call& call, std::int64_t Turn::* part) {
+    c10::DimVector parts;
+    for (const Turn& turn : turns_of(call.attributes)) {
+      parts.push_back(turn.*part);
+    }
+    return parts;
+  }
 };
 
+const Op& kCat = declare<Cat>({.name = "cat",
+                               .attributes = {"dim"},
+                               .overloads = {hook<aten::cat, Cat::Parts, role::Integer<0>>()},
+                               .typical = "[m,n] [m,k] dim=1",
+                               .opinfo = {"cat", "stack"}});
+const Op& kRoll =
+    declare<Roll>({.name = "roll",
+                   .inputs = 1,
+                   .attributes = {"dim", "shift", "second_dim", "second_shift"},
+                   .overloads = {hook<aten::roll, role::Input<0>, Roll::Shifts, Roll::Dims>()},
+                   .typical = "[m,n] dim=1 shift=3",
+                   .example = "[m,4,n] (1) (1)",
+                   .opinfo = {"roll"}});
+
 }  // namespace
-
-const Op& cat_op() {
-  static const auto* const op = new Cat;
-  return *op;
-}
-
-const Op& roll_op() {
-  static const auto* const op = new Roll;
-  return *op;
-}
-
-std::vector<const Op*> rearrangement_ops() { return {&cat_op(), &roll_op()}; }
 
 }  // namespace simmer

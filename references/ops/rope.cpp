@@ -1,143 +1,96 @@
-#include "references/ops/rope.h"
+// simmer::rope: x · cos + (-second half of x, first half of x) · sin, along the last of four
+// dimensions. The backward op takes the result's gradient in place of x.
 
 #include <ATen/ExpandUtils.h>
-#include <ATen/TensorOperators.h>
 #include <ATen/ops/cat.h>
 
-#include <limits>
-#include <utility>
-
-#include "references/core/registry.h"
+#include "references/core/fused_operator.h"
+#include "references/support/argument_check.h"
 #include "references/support/packs.h"
 #include "references/support/rows.h"
 
 namespace simmer {
 namespace {
 
-enum ProbeKind : std::uint8_t { kNormal, kIntegers, kNonFinite };
-
-class RopeOp final : public Op {
+class Rope final : public RowOp {
  public:
-  RopeOp(std::string name, bool backward) : Op(std::move(name), {}), backward_(backward) {}
-
-  std::string family() const override { return "rope"; }
+  Rope(Declaration declaration, bool back) : RowOp(std::move(declaration), 3), back_(back) {}
 
   bool accepts(const Case& c) const override {
-    const auto is_usable = [](const TensorSpec& spec) {
-      return rows::is_training_dtype(spec.dtype) && spec.dim() == Rope::kDims &&
-             has_dense_rows(spec) && !spec.may_overlap_itself();
-    };
-    if (c.inputs.size() != 3 || !c.destinations.empty() ||
-        !std::ranges::all_of(c.inputs, is_usable)) {
+    if (!has_rows_of_rank(c, 4)) {
       return false;
     }
-    const TensorSpec& x = c.inputs[Rope::kX];
-    const TensorSpec& cos = c.inputs[Rope::kCos];
-    const TensorSpec& sin = c.inputs[Rope::kSin];
+    const auto [x, cos, sin] = std::tie(c.inputs[0], c.inputs[1], c.inputs[2]);
     return x.sizes.back() % 2 == 0 && cos.sizes.back() == x.sizes.back() &&
            at::is_expandable_to(cos.sizes, x.sizes) && sin.dtype == cos.dtype &&
            sin.sizes == cos.sizes;
   }
 
   std::string class_of(const Case& c) const override {
-    const Rope problem(c);
-    const bool is_huge = c.inputs[Rope::kX].span() > std::numeric_limits<std::int32_t>::max();
-    return c10::str(dtype_name(problem.result.dtype), " by ",
-                    dtype_name(c.inputs[Rope::kCos].dtype), " width", problem.width,
-                    c.inputs[Rope::kX].is_contiguous() ? "" : " view", is_huge ? " huge" : "");
-  }
-
-  Work work(const Case& c) const override {
-    const TensorSpec& x = c.inputs[Rope::kX];
-    const TensorSpec& cos = c.inputs[Rope::kCos];
-    return {3 * static_cast<double>(x.numel()),
-            2 * static_cast<double>((x.numel() * x.element_size()) +
-                                    (cos.numel() * cos.element_size()))};
+    const TensorSpec& x = c.inputs[0];
+    return c10::str(dtype_name(x.dtype), " by ", dtype_name(c.inputs[1].dtype), " width",
+                    common_pack_width(x.dtype, x.sizes.back() / 2, c.inputs),
+                    x.is_contiguous() ? "" : " view", x.is_huge() ? " huge" : "");
   }
 
   Features features(const Case& c) const override {
-    const Rope problem(c);
-    return rows::features(problem.rows, problem.half);
+    const TensorSpec& x = c.inputs[0];
+    return rows::features(x.numel() / x.sizes.back(), x.sizes.back() / 2);
   }
 
   Outputs stock(const Call& call) const override {
-    const auto [own, opposite] = terms(call);
-    return {(own + opposite).to(call.inputs[Rope::kX]->scalar_type()).contiguous()};
+    const auto [own, opposite] = terms(*call.inputs[0], *call.inputs[1], *call.inputs[2]);
+    return {(own + opposite).to(call.inputs[0]->scalar_type()).contiguous()};
   }
 
-  std::vector<Probe> probes(const Case& /*c*/) const override {
-    return {{"normal data"}, {"small integers", true}, {"NaN and infinity"}};
-  }
-
-  void generate(const Case& /*c*/, int probe, Operands& operands,
-                at::Generator& random) const override {
-    for (const at::Tensor& input : operands.inputs) {
-      if (probe == kIntegers) {
-        input.random_(-8, 9, random);
-      } else {
-        input.normal_(0, 1, random);
-      }
-    }
-    if (probe == kNonFinite) {
-      const at::Tensor& x = operands.inputs[Rope::kX];
-      x[0][0][0][0].fill_(std::numeric_limits<double>::infinity());
-      x[-1][-1][-1][-1].fill_(std::numeric_limits<double>::quiet_NaN());
-    }
-  }
-
-  std::vector<Axis> axes(const Case& c) const override {
-    std::vector<Axis> axes;
-    for (int dim = 0; dim + 1 < Rope::kDims; ++dim) {
-      axes.push_back({c.inputs[Rope::kX].sizes[dim], {dim, dim, dim}, {dim}});
-    }
-    return axes;
-  }
-
-  std::vector<Truth> reference(const Case& /*c*/, const Operands& operands) const override {
-    Operands wide = operands;
-    const auto [own, opposite] = terms(wide.call());
+  std::vector<Truth> reference(const Case& /*c*/, const Operands& in) const override {
+    const auto [own, opposite] = terms(in.inputs[0], in.inputs[1], in.inputs[2]);
     return {{own + opposite, own.hypot(opposite)}};
   }
 
  private:
   /// What each element gives to itself, and what it gets from the other half.
-  std::pair<at::Tensor, at::Tensor> terms(const Call& call) const {
-    const at::Tensor& x = *call.inputs[Rope::kX];
-    const at::Tensor& sin = *call.inputs[Rope::kSin];
-    const std::vector<at::Tensor> halves = (backward_ ? x * sin : x).chunk(2, -1);
-    return {x * *call.inputs[Rope::kCos], backward_ ? at::cat({halves[1], -halves[0]}, -1)
-                                                    : at::cat({-halves[1], halves[0]}, -1) * sin};
+  std::array<at::Tensor, 2> terms(const auto& x, const auto& cos, const auto& sin) const {
+    const std::vector<at::Tensor> halves = (back_ ? x * sin : x).chunk(2, -1);
+    return {x * cos, back_ ? at::cat({halves[1], -halves[0]}, -1)
+                           : at::cat({-halves[1], halves[0]}, -1) * sin};
   }
 
-  bool backward_;
+  bool back_;
 };
 
+Declaration rope_pass(const std::string& name, const std::string& first) {
+  const std::string schema = name + "(Tensor " + first + ", Tensor cos, Tensor sin) -> Tensor";
+  return {.name = name,
+          .family = "rope",
+          .inputs = 3,
+          .overloads = {fused(schema, Layouts::kDenseRows, like_first)},
+          .probes = RowOp::usual_probes(),
+          .typical = "[2,m,3,n] [1,m,1,n] [1,m,1,n]",
+          .entry = "simmer::rope",
+          .example = "[2,m,3,2*n] [m,1,2*n] [m,1,2*n]"};
+}
+
+const Op* const kRope = &declare<Rope>(rope_pass("rope", "x"), false);
+const Op* const kRopeBackward = &declare<Rope>(rope_pass("rope_backward", "grad"), true);
+
+at::Tensor rope(const at::Tensor& x, const at::Tensor& cos, const at::Tensor& sin) {
+  const ArgumentCheck check("rope", "x", x);
+  check.expect(x.dim() <= 4 && x.sym_size(-1) % 2 == 0, "x",
+               "have at most four dimensions, the last of even size", x.sym_sizes());
+  check.broadcast_rows("cos", cos);
+  check.broadcast_rows("sin", sin);
+  // Heads usually come as a transposed view of a projection, and attention wants them to stay so.
+  const bool swaps = x.dim() == 4 && x.sym_stride(1) < x.sym_stride(2);
+  const auto laid_out = [&](const at::Tensor& tensor) {
+    return swaps ? with_rank(tensor, 4).transpose(1, 2) : with_rank(tensor, 4);
+  };
+  const at::Tensor result =
+      apply_linear<kRope, kRopeBackward>(laid_out(x), laid_out(cos), laid_out(sin));
+  return swaps ? result.transpose(1, 2) : result.view_symint(x.sym_sizes());
+}
+
+const PublicOperator kPublicRope("rope(Tensor x, Tensor cos, Tensor sin) -> Tensor", rope);
+
 }  // namespace
-
-Rope::Rope(const Case& c)
-    : backward(c.op == &rope_backward_op()),
-      result(TensorSpec::contiguous(c.inputs[kX].dtype, c.inputs[kX].sizes)),
-      half(result.sizes.back() / 2),
-      rows(result.numel() / result.sizes.back()),
-      width(common_pack_width(result.dtype, half, c.inputs)) {}
-
-const Op& rope_op() {
-  static const auto* const op = new RopeOp("rope", false);
-  return *op;
-}
-
-const Op& rope_backward_op() {
-  static const auto* const op = new RopeOp("rope_backward", true);
-  return *op;
-}
-
-std::vector<const Op*> rope_ops() { return {&rope_op(), &rope_backward_op()}; }
-
-const bool kHasRope = [] {
-  for (const Op* op : rope_ops()) {
-    Registry::built_in().add(*op);
-  }
-  return true;
-}();
-
 }  // namespace simmer

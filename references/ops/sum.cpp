@@ -1,8 +1,6 @@
 #include "references/ops/sum.h"
 
 #include <ATen/TensorOperators.h>
-#include <ATen/ops/mean.h>
-#include <ATen/ops/sum.h>
 
 #include <algorithm>
 #include <cmath>
@@ -10,12 +8,11 @@
 #include <numeric>
 #include <utility>
 
+#include "references/core/aten.h"
 #include "references/support/rows.h"
 
 namespace simmer {
 namespace {
-
-enum ProbeKind : std::uint8_t { kNormal, kCancelling, kNonFinite, kOneSign };
 
 constexpr int kMostDims = 16;
 
@@ -48,18 +45,17 @@ void fill_cancelling(const at::Tensor& input, c10::IntArrayRef dims, std::int64_
 
 class SumOp final : public Op {
  public:
-  SumOp(std::string name, bool is_mean)
-      : Op(std::move(name), {"dims", "keepdim", "to_float"}), is_mean_(is_mean) {}
+  enum Probes : std::uint8_t { kNormal, kCancelling, kNonFinite, kOneSign };
 
-  std::string family() const override { return "sum"; }
+  using Op::Op;
 
   bool accepts(const Case& c) const override {
-    if (c.inputs.size() != 1 || !c.destinations.empty()) {
+    if (!is_functional(c)) {
       return false;
     }
     const TensorSpec& input = c.inputs[0];
     const std::int64_t dims = c.attributes[Reduction::kDims];
-    return rows::is_training_dtype(input.dtype) && input.dim() <= kMostDims && dims > 0 &&
+    return is_training_dtype(input.dtype) && input.dim() <= kMostDims && dims > 0 &&
            dims >> input.dim() == 0 && !input.may_overlap_itself() && Reduction(c).is_regular;
   }
 
@@ -81,11 +77,8 @@ class SumOp final : public Op {
 
   Work work(const Case& c) const override {
     const Reduction problem(c);
-    const auto bytes = [](const TensorSpec& spec) {
-      return static_cast<double>(spec.numel() * spec.element_size());
-    };
     return {static_cast<double>(problem.input.numel()),
-            bytes(problem.input) + bytes(problem.result)};
+            static_cast<double>(problem.input.bytes() + problem.result.bytes())};
   }
 
   Features features(const Case& c) const override {
@@ -94,22 +87,6 @@ class SumOp final : public Op {
     Features features = rows::features(problem.input.numel() / columns, columns);
     features.push_back(problem.is_along_rows ? 1 : 0);
     return features;
-  }
-
-  Outputs stock(const Call& call) const override {
-    const c10::DimVector dims = dims_of(call.attributes[Reduction::kDims]);
-    const bool keepdim = call.attributes[Reduction::kKeepDim] != 0;
-    const auto dtype =
-        call.attributes[Reduction::kToFloat] != 0 ? std::optional(at::kFloat) : std::nullopt;
-    return {(is_mean_ ? at::_ops::mean_dim::call : at::_ops::sum_dim_IntList::call)(
-        *call.inputs[0], c10::IntArrayRef(dims), keepdim, dtype)};
-  }
-
-  std::vector<Probe> probes(const Case& /*c*/) const override {
-    return {{"normal data"},
-            {"cancelling integers", !is_mean_},
-            {"NaN and infinity"},
-            {"data of one sign"}};
   }
 
   void generate(const Case& c, int probe, Operands& operands,
@@ -145,19 +122,61 @@ class SumOp final : public Op {
   std::vector<Truth> reference(const Case& c, const Operands& operands) const override {
     const c10::DimVector dims = dims_of(c.attributes[Reduction::kDims]);
     const bool keepdim = c.attributes[Reduction::kKeepDim] != 0;
-    const auto divisor = static_cast<double>(is_mean_ ? Reduction(c).terms() : 1);
+    const auto divisor = static_cast<double>(Reduction(c).is_mean ? Reduction(c).terms() : 1);
     const at::Tensor& input = operands.inputs[0];
     return {{input.sum(c10::IntArrayRef(dims), keepdim) / divisor,
              input.norm(2, c10::IntArrayRef(dims), keepdim) / divisor}};
   }
-
- private:
-  bool is_mean_;
 };
+
+/// A bit for each reduced dimension. The overloads without dimensions arrive here too.
+struct ReducedDims : role::Role {
+  static bool take(at::OptionalIntArrayRef dims, BoundCall& call) {
+    const std::int64_t rank = call.input(0).dim();
+    std::int64_t& mask = call.attributes[Reduction::kDims];
+    if (rank > kMostDims) {
+      return false;
+    }
+    for (const std::int64_t dim : dims.value_or(c10::IntArrayRef())) {
+      if (dim < -rank || dim >= rank || has_bit(mask, (dim + rank) % rank)) {
+        return false;
+      }
+      mask |= std::int64_t{1} << ((dim + rank) % rank);
+    }
+    mask = mask != 0 ? mask : (std::int64_t{1} << rank) - 1;
+    return true;
+  }
+  static c10::DimVector give(const Call& call) {
+    return dims_of(call.attributes[Reduction::kDims]);
+  }
+};
+
+template <typename Stock>
+const Op& declare_reduction(const std::string& name, const char* example) {
+  using namespace role;
+  using Widening = Hidden<Conversion<Reduction::kToFloat, at::kFloat>, Reduction::kToFloat>;
+  return declare<SumOp>(
+      {.name = name,
+       .family = "sum",
+       .inputs = 1,
+       .attributes = {"dims", "keepdim", "to_float"},
+       .overloads = {hook<Stock, Input<0>, ReducedDims, Flag<Reduction::kKeepDim>, Widening>()},
+       .fewest_elements = 1 << 19,
+       .probes = {{"normal data"},
+                  {"cancelling integers", name == "sum"},
+                  {"NaN and infinity"},
+                  {"data of one sign"}},
+       .typical = "[m,n] dims=1",
+       .example = example,
+       .opinfo = {name}});
+}
+
+const Op& kSum = declare_reduction<aten::sum_dim_IntList>("sum", "[16,m,n] (0,1)");
+const Op& kMean = declare_reduction<aten::mean_dim>("mean", "[16,m,n] (2)");
 
 }  // namespace
 
-Reduction::Reduction(const Case& c) : input(c.inputs[0]), is_mean(c.op == &mean_op()) {
+Reduction::Reduction(const Case& c) : input(c.inputs[0]), is_mean(c.op->name() == "mean") {
   const auto is_reduced = [&](std::int64_t dim) { return has_bit(c.attributes[kDims], dim); };
   c10::DimVector sizes;
   c10::DimVector order;
@@ -203,17 +222,5 @@ bool Reduction::is_long() const {
   return is_along_rows ? terms() > 8192 && (result.numel() < 2048 || extents[0].size > 1)
                        : terms() > 256;
 }
-
-const Op& sum_op() {
-  static const auto* const op = new SumOp("sum", false);
-  return *op;
-}
-
-const Op& mean_op() {
-  static const auto* const op = new SumOp("mean", true);
-  return *op;
-}
-
-std::vector<const Op*> sum_ops() { return {&sum_op(), &mean_op()}; }
 
 }  // namespace simmer

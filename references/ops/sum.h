@@ -2,18 +2,12 @@
 
 #include <array>
 #include <cstdint>
-#include <vector>
 
-#include "references/core/op.h"
+#include "references/core/case.h"
 
 namespace simmer {
 
-const Op& sum_op();
-const Op& mean_op();
-
-std::vector<const Op*> sum_ops();
-
-/// A case of one of those ops, with the dimensions that are adjacent in memory merged.
+/// A case of sum or mean, with the dimensions that are adjacent in memory merged.
 struct Reduction {
   /// `dims` has a bit for each reduced dimension.
   enum Attribute : std::uint8_t { kDims, kKeepDim, kToFloat };

@@ -12,7 +12,6 @@ namespace {
 
 enum ProbeKind : std::uint8_t { kNormal, kSpecial, kAnyBits };
 
-constexpr double kInfinity = std::numeric_limits<double>::infinity();
 // clang-format off
 constexpr std::array kSpecialValues{
     0.0, -0.0, 1.0, -1.0, kInfinity, -kInfinity, std::numeric_limits<double>::quiet_NaN(),

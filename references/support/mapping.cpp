@@ -8,6 +8,14 @@
 
 namespace simmer {
 
+MappingOp::MappingOp(Declaration declaration)
+    : Op([&] {
+        declaration.family = "pointwise";
+        declaration.fewest_elements = 1 << 18;
+        declaration.probes = exact_probes();
+        return std::move(declaration);
+      }()) {}
+
 std::string MappingOp::class_of(const Case& c) const {
   const Mapping map = mapping(c);
   std::set<std::string> kinds;
@@ -51,8 +59,6 @@ Features MappingOp::features(const Case& c) const {
           loop.is_transposing() ? 1.0F : 0.0F,
           std::ranges::any_of(loop.operands, has_other_dtype) ? 1.0F : 0.0F};
 }
-
-std::vector<Probe> MappingOp::probes(const Case& /*c*/) const { return exact_probes(); }
 
 void MappingOp::generate(const Case& c, int probe, Operands& operands,
                          at::Generator& random) const {

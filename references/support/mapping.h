@@ -10,8 +10,12 @@ namespace simmer {
 
 /// A case in which each result is a function of one element of some inputs, and of the scalars.
 struct Mapping {
-  /// Its arguments are a loop's inputs followed by the call's scalars.
+  static constexpr const char* kCopy = "cast<Result>(a)";
+
+  /// The function's name, and its value in CUDA C++. Its arguments a, b and c are a loop's inputs
+  /// followed by the call's scalars.
   std::string formula;
+  const char* expression = kCopy;
   /// Stock casts the tensors to this, computes in fp32, and rounds to this again.
   at::ScalarType common = at::ScalarType::Undefined;
   /// Whether the formula takes the reciprocal of the first scalar in its place.
@@ -25,15 +29,13 @@ struct Mapping {
 /// What the copies and the elementwise ops share.
 class MappingOp : public Op {
  public:
-  using Op::Op;
+  explicit MappingOp(Declaration declaration);
 
   virtual Mapping mapping(const Case& c) const = 0;
 
-  std::string family() const final { return "pointwise"; }
   std::string class_of(const Case& c) const final;
   Work work(const Case& c) const final;
   Features features(const Case& c) const final;
-  std::vector<Probe> probes(const Case& c) const final;
   void generate(const Case& c, int probe, Operands& operands, at::Generator& random) const final;
   std::vector<Axis> axes(const Case& c) const final;
 
@@ -42,10 +44,5 @@ class MappingOp : public Op {
   virtual bool moves_along(const Case& /*c*/, int /*dim*/) const { return false; }
   virtual std::vector<double> probe_scalars(const Case& /*c*/, int /*probe*/) const { return {}; }
 };
-
-/// fp32, bf16 or fp16: the dtypes for which stock computes in fp32.
-inline bool computes_in_fp32(at::ScalarType dtype) {
-  return dtype == at::kFloat || dtype == at::kBFloat16 || dtype == at::kHalf;
-}
 
 }  // namespace simmer

@@ -49,10 +49,6 @@ at::Tensor size_of(const Truth& sum) { return sum.value.hypot(sum.magnitude); }
 
 }  // namespace
 
-bool is_float(at::ScalarType dtype) {
-  return dtype == at::kFloat || dtype == at::kBFloat16 || dtype == at::kHalf;
-}
-
 bool is_dense(const TensorSpec& spec, at::ScalarType dtype, c10::IntArrayRef sizes) {
   return spec.dtype == dtype && sizes.equals(spec.sizes) && spec.is_contiguous();
 }

@@ -13,7 +13,6 @@ namespace simmer::normalization {
 /// The bits of an output mask.
 enum Gradient : std::uint8_t { kOfInput = 1, kOfWeight = 2, kOfBias = 4 };
 
-bool is_float(at::ScalarType dtype);
 bool is_dense(const TensorSpec& spec, at::ScalarType dtype, c10::IntArrayRef sizes);
 bool is_absent_or_dense(const TensorSpec& spec, at::ScalarType dtype, c10::IntArrayRef sizes);
 /// The most elements that one aligned access can move, in runs of `run` elements of these tensors.
@@ -24,10 +23,8 @@ Work work_of(const TensorSpec& x, std::int64_t mask);
 /// An extent as a feature, which is 0 at 2^`typical`.
 float scaled_log(std::int64_t extent, float typical);
 
-template <typename... Tensors>
-Outputs outputs_of(const std::tuple<Tensors...>& tuple) {
-  return std::apply([](const auto&... tensors) { return Outputs{tensors...}; }, tuple);
-}
+/// Below this, a call takes as long as its launch.
+inline constexpr std::int64_t kFewestElements = 1 << 12;
 
 std::vector<Probe> probes();
 /// `dims` are those over which the statistics are taken.

@@ -24,4 +24,14 @@ bool names_depthwise_kernels(const Context& context) {
   }
 }
 
+/// Sets how cuBLAS may add up 16-bit products, to an at::CuBLASReductionOption.
+inline void set_cublas_reduction(std::int64_t option) {
+  using enum at::CuBLASReductionOption;
+  const auto reduction = static_cast<at::CuBLASReductionOption>(option);
+  const bool may_reduce = reduction == AllowReducedPrecisionWithSplitK;
+  const bool may_split_k = reduction != DisallowReducedPrecisionDisallowSplitK;
+  at::globalContext().setAllowFP16ReductionCuBLAS(may_reduce, may_split_k);
+  at::globalContext().setAllowBF16ReductionCuBLAS(may_reduce, may_split_k);
+}
+
 }  // namespace simmer

@@ -13,8 +13,9 @@ namespace simmer::rows {
 /// Kernels count the columns of a row in 32 bits.
 inline constexpr std::int64_t kMostColumns = 1 << 30;
 
-inline bool is_training_dtype(at::ScalarType dtype) {
-  return dtype == at::kFloat || dtype == at::kBFloat16 || dtype == at::kHalf;
+/// Every `step`-th row of a matrix, from `first` on.
+inline at::Tensor every(const at::Tensor& matrix, std::int64_t step, std::int64_t first) {
+  return matrix.slice(0, first, std::nullopt, step);
 }
 
 /// What jobs mask with where they avoid -∞.
@@ -47,3 +48,36 @@ inline Features features(std::int64_t rows, std::int64_t columns) {
 }
 
 }  // namespace simmer::rows
+
+namespace simmer {
+
+/// An op with one contiguous result that has the first input's sizes, each of whose rows comes from
+/// the same row of the inputs.
+class RowOp : public Op {
+ public:
+  RowOp(Declaration declaration, double flops_per_element)
+      : Op(std::move(declaration)), flops_per_element_(flops_per_element) {}
+
+  /// Those that generate() makes, unless an op has its own.
+  static std::vector<Probe> usual_probes();
+
+  virtual at::ScalarType result_dtype(const Case& c) const { return c.inputs[0].dtype; }
+  TensorSpec result(const Case& c) const;
+
+  std::string class_of(const Case& c) const override;
+  Work work(const Case& c) const override;
+  Features features(const Case& c) const override;
+  void generate(const Case& c, int probe, Operands& operands, at::Generator& random) const override;
+  std::vector<Axis> axes(const Case& c) const override;
+
+ protected:
+  /// For accepts(): floating inputs of that rank, whose rows are dense but may lie apart.
+  bool has_rows_of_rank(const Case& c, int rank) const;
+  /// Or contiguous floating inputs that are all alike.
+  bool has_like_rows(const Case& c) const;
+
+ private:
+  double flops_per_element_;
+};
+
+}  // namespace simmer

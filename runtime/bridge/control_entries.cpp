@@ -7,6 +7,8 @@
 #include "runtime/bridge/entries.h"
 #include "runtime/bridge/examination.h"
 #include "runtime/custom/added_implementation.h"
+#include "runtime/custom/aten_op.h"
+#include "runtime/custom/defined_op.h"
 #include "runtime/instance.h"
 #include "runtime/runtime.h"
 #include "runtime/serve/ranks.h"
@@ -64,7 +66,7 @@ c10::IValue force(Values in) {
       TORCH_CHECK(name == tuner::kStock, "simmer: a forked child runs on stock, not on ", name);
       continue;
     }
-    const Op& op = op_named(choice.key().toStringRef());
+    const Op& op = op_for(choice.key().toStringRef());
     scope->forced[&op] = name == tuner::kStock ? nullptr : &forceable(op, name);
   }
   return is_forked_child() ? kNoScope : Scope::open(std::move(scope));
@@ -117,7 +119,7 @@ c10::IValue implementations(Values in) {
   const Registry& registry = Registry::built_in();
   const std::string& name = in[0].toStringRef();
   c10::impl::GenericList rows = no_rows();
-  for (const Op* op : name.empty() ? registry.ops() : std::vector{&op_named(name)}) {
+  for (const Op* op : name.empty() ? registry.ops() : std::vector{&op_for(name)}) {
     const bool is_backward = op->name().ends_with("_backward");
     for (const Implementation* implementation : registry.implementations(*op)) {
       const auto* const added = dynamic_cast<const AddedImplementation*>(implementation);

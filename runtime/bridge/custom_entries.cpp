@@ -8,6 +8,7 @@
 #include "runtime/bridge/entries.h"
 #include "runtime/bridge/python.h"
 #include "runtime/custom/added_implementation.h"
+#include "runtime/custom/aten_op.h"
 #include "runtime/custom/defined_op.h"
 #include "runtime/custom/plugins.h"
 #include "runtime/instance.h"
@@ -34,12 +35,18 @@ c10::FunctionSchema parse_schema(const std::string& text) try {
 }
 
 c10::IValue define(Values in) {
-  auto op = std::make_unique<DefinedOp>(DefinedOp::Definition{
-      parse_schema(in[0].toStringRef()), UserFunction(in[1]), UserFunction(in[2]),
-      UserFunction(in[3]), in[4].toStringRef(), in[5].toStringRef()});
+  const c10::FunctionSchema schema = parse_schema(in[0].toStringRef());
+  auto op = std::make_unique<DefinedOp>(DefinedOp::Definition{.name = schema.name(),
+                                                              .schema = schema,
+                                                              .reference = UserFunction(in[1]),
+                                                              .truth = UserFunction(in[2]),
+                                                              .constrain = UserFunction(in[3]),
+                                                              .example = in[4].toStringRef(),
+                                                              .fingerprint = in[5].toStringRef()});
   if (!is_forked_child()) {
     const Op* const earlier = Registry::built_in().find_op(op->name());
-    TORCH_CHECK_VALUE(earlier == nullptr || dynamic_cast<const DefinedOp*>(earlier) != nullptr, "'",
+    const auto* const defined = dynamic_cast<const DefinedOp*>(earlier);
+    TORCH_CHECK_VALUE(earlier == nullptr || (defined != nullptr && !defined->is_aten()), "'",
                       op->name(), "' is one of Simmer's own ops; choose another name, or add an ",
                       "implementation to that op");
     Registry::built_in().add(*op);
@@ -51,7 +58,7 @@ c10::IValue implement(Values in) {
   if (is_forked_child()) {
     return {};
   }
-  const Op& op = op_named(in[0].toStringRef());
+  const Op& op = op_for(in[0].toStringRef());
   const std::string& name = in[1].toStringRef();
   const std::string& device = in[4].toStringRef();
   TORCH_CHECK_VALUE(device.empty() || device == "cuda" || device == "cpu", op.name(),
@@ -61,28 +68,50 @@ c10::IValue implement(Values in) {
         other->name() != name || dynamic_cast<const AddedImplementation*>(other) != nullptr,
         op.name(), ": '", name, "' is one of Simmer's own implementations; choose another name");
   }
-  Registry::built_in().add(
+  const auto implementation = std::make_shared<AddedImplementation>(
       op,
-      std::make_shared<AddedImplementation>(
-          op,
-          Implementation::Traits{name, device.empty() ? kAnyDevice : c10::Device(device).type(),
-                                 in[6].toBool(), in[7].toBool()},
-          AddedImplementation::Definition{UserFunction(in[2]), UserFunction(in[3]), in[5].toBool(),
-                                          in[8].toStringRef(), in[9].toStringRef()}));
+      Implementation::Traits{name, device.empty() ? kAnyDevice : c10::Device(device).type(),
+                             in[6].toBool(), in[7].toBool()},
+      AddedImplementation::Definition{UserFunction(in[2]), UserFunction(in[3]), in[5].toBool(),
+                                      in[8].toStringRef(), in[9].toStringRef()});
+  Registry::built_in().add(op, implementation);
+  // One that cannot run is no reason to look at more calls.
+  if (implementation->definition().unavailable.empty()) {
+    extend(op);
+  }
   if (const auto instance = active_instance()) {
     instance->memo.retire(op);
   }
   return {};
 }
 
+c10::IValue constrain(Values in) {
+  if (!is_forked_child()) {
+    const Op& op = op_for(in[0].toStringRef());
+    const auto* const defined = dynamic_cast<const DefinedOp*>(&op);
+    TORCH_CHECK_VALUE(defined != nullptr && defined->is_aten(), op.name(),
+                      " makes its own valid data, so an implementation can have no `constrain`");
+    defined->constrain_with(UserFunction(in[1]));
+  }
+  return {};
+}
+
 c10::IValue describe(Values in) {
-  const Op& op = op_named(in[0].toStringRef());
-  const Signature& signature = required_signature(op);
-  return row_of({{"schema", c10::str(signature.parsed_schema())},
-                 {"entry", signature.entry},
-                 {"example", signature.example},
-                 {"records_graph", signature.records_graph},
-                 {"handle", handle_of(dynamic_cast<const DefinedOp*>(&op))}});
+  const Op& op = op_for(in[0].toStringRef());
+  const Declaration& declaration = op.declaration();
+  const auto* const defined = dynamic_cast<const DefinedOp*>(&op);
+  const Overload& overload = *declaration.overloads.at(0);
+  const bool has_entry = !declaration.entry.empty();
+  return row_of(
+      {{"name", op.name()},
+       {"family", op.family()},
+       {"schema", c10::str((in[1].toBool() ? open_overload_of(op) : overload).schema())},
+       {"entry", has_entry ? declaration.entry : overload.name()},
+       {"is_gradient_of_entry", has_entry && op.name().ends_with("_backward")},
+       {"example", declaration.example},
+       {"opinfo", declaration.opinfo},
+       {"records_graph", declaration.records_graph},
+       {"handle", handle_of(defined != nullptr && !defined->is_aten() ? defined : nullptr)}});
 }
 
 template <void (*kAction)()>
@@ -91,14 +120,15 @@ c10::IValue perform(Values /*in*/) {
   return {};
 }
 
-const std::array kEntries{
+const std::array kCustomEntries{
     Entry("define(str schema, Any reference, Any truth, Any constrain, str example, "
           "str fingerprint) -> int",
           define),
     Entry("implement(str op, str name, Any function, Any supports, str device, bool backward, "
           "bool exact, bool deterministic, str fingerprint, str unavailable) -> ()",
           implement),
-    Entry("describe(str op) -> Dict(str, Any)", describe),
+    Entry("constrain(str op, Any function) -> ()", constrain),
+    Entry("describe(str op, bool must_be_open=True) -> Dict(str, Any)", describe),
     Entry("call(int op, Any[] arguments) -> Tensor[]",
           [](Values in) { return list_of(op_of(in[0]).call(in[1].toListRef())); }),
     Entry("call_reference(int op, Any[] arguments) -> Tensor[]",

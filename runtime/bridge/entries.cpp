@@ -4,8 +4,6 @@
 
 #include <vector>
 
-#include "references/core/registry.h"
-
 namespace simmer::runtime {
 namespace {
 
@@ -50,19 +48,6 @@ void install_entries() {
   library->def(
       "python(int function, Any[] arguments, bool background, bool rehearse) "
       "-> (Tensor?[] tensors, bool truth, str error)");
-}
-
-const Op& op_named(const std::string& name) {
-  const Op* const op = Registry::built_in().find_op(name);
-  if (op == nullptr) {
-    std::vector<std::string> names;
-    for (const Op* each : Registry::built_in().ops()) {
-      names.push_back(each->name());
-    }
-    TORCH_CHECK_VALUE(false, "there is no op '", name, "'; expected one of ",
-                      c10::Join(", ", names));
-  }
-  return *op;
 }
 
 c10::IValue row_of(std::initializer_list<std::pair<const char*, c10::IValue>> fields) {

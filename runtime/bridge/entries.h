@@ -21,9 +21,6 @@ struct Entry {
 
 void install_entries();
 
-/// Throws an error that lists the ops.
-const Op& op_named(const std::string& name);
-
 /// A Dict(str, Any), and an empty list of them.
 c10::IValue row_of(std::initializer_list<std::pair<const char*, c10::IValue>> fields);
 c10::impl::GenericList no_rows();

@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "runtime/custom/arguments.h"
+#include "references/core/overload.h"
 
 /// Calls into Python without its ABI: the package implements the dispatcher op `_simmer::python`.
 /// tools/python/simmer/_callbacks.py is the other side.

@@ -75,14 +75,17 @@ class AddedImplementation::FunctionPlan final : public Plan, public ColdPlan {
   }
 
   Outputs run(const Call& call, Memory& /*memory*/) const override {
-    const Signature& signature = owner_.signature_;
-    const c10::AutoGradMode graph(signature.records_graph && c10::GradMode::is_enabled());
+    const bool records_graph = op_.declaration().records_graph;
+    const c10::AutoGradMode graph(records_graph && c10::GradMode::is_enabled());
+    // Below autograd, autocast has had its say, and a trial runs without it.
+    const c10::impl::ExcludeDispatchKeyGuard no_autocast(
+        records_graph ? c10::DispatchKeySet() : c10::autocast_dispatch_keyset);
     const std::uint64_t first_node = at::sequence_number::peek();
     const Outputs outputs =
-        owner_.definition_.function.tensors(signature.arguments(call), is_cold());
+        owner_.definition_.function.tensors(owner_.overload_.arguments(call), is_cold());
     known_->has_run = true;
-    TORCH_CHECK(outputs.size() == owner_.results_, "returned ", outputs.size(),
-                " tensors; expected ", owner_.results_);
+    TORCH_CHECK(outputs.size() == owner_.results_.value_or(outputs.size()), "returned ",
+                outputs.size(), " tensors; expected ", owner_.results_.value_or(0));
     for (const at::Tensor& output : outputs) {
       if (output.defined() && output.grad_fn() && output.grad_fn()->sequence_nr() >= first_node) {
         output.grad_fn()->add_pre_hook(std::make_unique<DenseGradients>());
@@ -99,15 +102,15 @@ class AddedImplementation::FunctionPlan final : public Plan, public ColdPlan {
 
 AddedImplementation::AddedImplementation(const Op& op, Traits traits, Definition definition)
     : Implementation(std::move(traits)),
-      signature_(required_signature(op)),
+      overload_(open_overload_of(op)),
       definition_(std::move(definition)) {
   require_name(name(), "an implementation");
-  const c10::FunctionSchema schema = signature_.parsed_schema();
+  const c10::FunctionSchema schema = overload_.schema();
   const std::string title = c10::str(name(), " for ", schema);
   TORCH_CHECK_TYPE(definition_.function, title, " has no function");
   definition_.function.require_arity(schema.arguments().size(), title);
   definition_.predicate.require_arity(schema.arguments().size(), "the predicate of " + title);
-  results_ = schema.returns().size();
+  results_ = returns_list(schema) ? std::nullopt : std::optional(schema.returns().size());
 
   const auto* const defined = dynamic_cast<const DefinedOp*>(&op);
   is_of_defined_op_ = defined != nullptr;
@@ -123,7 +126,7 @@ std::string AddedImplementation::find_objection(const Case& c) const {
   if (!c.destinations.empty()) {
     return "added implementations serve no out= or in-place calls";
   }
-  if (signature_.is_open != nullptr && !signature_.is_open(c)) {
+  if (!overload_.is_open(c)) {
     return "the op takes no added implementations with these arguments";
   }
   if (!definition_.backward && gradients_in(c) != 0) {
@@ -134,7 +137,7 @@ std::string AddedImplementation::find_objection(const Case& c) const {
   }
   try {
     Operands outline = outline_of(c, is_of_defined_op_ ? gradients_in(c) : 0);
-    return definition_.predicate.test(signature_.arguments(outline.call()))
+    return definition_.predicate.test(overload_.arguments(outline.call()))
                ? ""
                : "its predicate declines these arguments";
   } catch (const tuner::Interrupted&) {
@@ -146,7 +149,7 @@ std::string AddedImplementation::find_objection(const Case& c) const {
   }
 }
 
-std::shared_ptr<AddedImplementation::CaseSupport> AddedImplementation::acquaintance(
+std::shared_ptr<AddedImplementation::CaseSupport> AddedImplementation::support_of(
     const Case& c) const {
   const std::string key = c.device.str() + c.text();
   std::unique_lock lock(mutex_);
@@ -171,10 +174,17 @@ std::shared_ptr<AddedImplementation::CaseSupport> AddedImplementation::acquainta
 std::unique_ptr<Plan> AddedImplementation::prepare(const Case& c,
                                                    const Configuration& configuration,
                                                    Wait /*wait*/) const {
-  auto known = acquaintance(c);
+  auto known = support_of(c);
   return known->objection.empty() && configuration == Configuration()
              ? std::make_unique<FunctionPlan>(*this, *c.op, std::move(known))
              : nullptr;
+}
+
+const Overload& open_overload_of(const Op& op) {
+  const Overloads& overloads = op.declaration().overloads;
+  TORCH_CHECK_VALUE(!overloads.empty() && !overloads.front()->schema().is_mutable(), op.name(),
+                    " takes no added implementations: it writes to an argument");
+  return *overloads.front();
 }
 
 std::string objection_of(const Implementation& implementation, const Case& c) {

@@ -7,7 +7,6 @@
 #include <unordered_map>
 
 #include "references/core/implementation.h"
-#include "runtime/custom/signature.h"
 #include "runtime/custom/user_function.h"
 
 namespace simmer::runtime {
@@ -28,7 +27,7 @@ class AddedImplementation final : public Implementation {
 
   const Definition& definition() const { return definition_; }
   /// Why it cannot serve the case; empty if it can.
-  std::string objection(const Case& c) const { return acquaintance(c)->objection; }
+  std::string objection(const Case& c) const { return support_of(c)->objection; }
 
   std::string fingerprint() const override { return fingerprint_; }
   bool supports(const Case& c) const override { return objection(c).empty(); }
@@ -48,18 +47,21 @@ class AddedImplementation final : public Implementation {
     std::atomic<bool> has_run = false;
   };
 
-  std::shared_ptr<CaseSupport> acquaintance(const Case& c) const;
+  std::shared_ptr<CaseSupport> support_of(const Case& c) const;
   std::string find_objection(const Case& c) const;
 
-  const Signature& signature_;
+  const Overload& overload_;
   Definition definition_;
-  std::size_t results_;
+  std::optional<std::size_t> results_;  // empty for a list
   bool is_of_defined_op_;
   std::string fingerprint_;
 
   mutable std::mutex mutex_;
   mutable std::unordered_map<std::string, std::shared_ptr<CaseSupport>> cases_;
 };
+
+/// The one whose arguments added implementations take. Throws if the op can have none.
+const Overload& open_overload_of(const Op& op);
 
 /// Why the implementation, built in or added, cannot serve the case; empty if it can.
 std::string objection_of(const Implementation& implementation, const Case& c);

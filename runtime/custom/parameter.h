@@ -9,16 +9,23 @@
 
 namespace simmer::runtime {
 
-/// One parameter of a user's op. All but tensors belong to the case, each as one integer, because
-/// an implementation's predicate and code path may depend on any of them.
+/// One parameter of an op that is defined at run time. All but tensors belong to the case, each as
+/// one integer, because an implementation's predicate and code path may depend on any of them. So
+/// does the length of a list of tensors.
 class Parameter {
  public:
-  /// Throws for a type that an op cannot have.
-  Parameter(const std::string& op, const c10::Argument& argument);
+  explicit Parameter(const c10::Argument& argument);
+
+  static bool has_tensors(const c10::Argument& argument) {
+    return Parameter(argument).kind_ == c10::TypeKind::TensorType;
+  }
 
   const std::string& name() const { return name_; }
-  bool is_tensor() const { return kind_ == c10::TypeKind::TensorType; }
+  bool is_tensor() const { return kind_ == c10::TypeKind::TensorType && !is_list_; }
+  bool is_tensor_list() const { return kind_ == c10::TypeKind::TensorType && is_list_; }
   bool is_optional() const { return is_optional_; }
+  /// Whether a user's own op may have it.
+  bool is_plain() const;
 
   /// Throws unless the value has the parameter's type.
   void check(const std::string& op, const c10::IValue& value) const;
@@ -33,8 +40,9 @@ class Parameter {
  private:
   std::string name_;
   c10::TypePtr type_;
-  c10::TypeKind kind_;
-  bool is_optional_;
+  c10::TypeKind kind_;  // of an element, for a list
+  bool is_optional_ = false;
+  bool is_list_ = false;
 };
 
 }  // namespace simmer::runtime

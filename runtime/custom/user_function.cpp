@@ -7,9 +7,9 @@
 namespace simmer::runtime {
 namespace {
 
-const detail::BoxedFunction& boxed(const c10::IValue& value) {
+const simmer::detail::BoxedFunction& function_in(const c10::IValue& value) {
   // dynamic_cast would depend on which type information the user's binary exports.
-  return static_cast<const detail::BoxedFunction&>(*value.toCapsule());
+  return static_cast<const simmer::detail::BoxedFunction&>(*value.toCapsule());
 }
 
 Outputs tensors_of(c10::ArrayRef<c10::IValue> values) {
@@ -25,32 +25,37 @@ Outputs tensors_of(c10::ArrayRef<c10::IValue> values) {
 }  // namespace
 
 void UserFunction::require_arity(std::size_t arity, const std::string& what) const {
-  TORCH_CHECK_TYPE(!value_.isCapsule() || boxed(value_).arity == arity, what, " takes ",
-                   boxed(value_).arity, " arguments; expected ", arity);
+  TORCH_CHECK_TYPE(!value_.isCapsule() || function_in(value_).arity == arity, what, " takes ",
+                   function_in(value_).arity, " arguments; expected ", arity);
 }
 
 std::string UserFunction::fingerprint() const {
-  return value_.isCapsule() ? binary_fingerprint(boxed(value_).origin) : "";
+  return value_.isCapsule() && function_in(value_).origin != nullptr
+             ? binary_fingerprint(function_in(value_).origin)
+             : "";
 }
 
 Outputs UserFunction::tensors(const Arguments& arguments, bool rehearse) const {
   if (is_python()) {
     return tensors_of(python::call(value_.toInt(), arguments, rehearse).tensors);
   }
-  const c10::IValue result = boxed(value_).call(arguments);
+  const c10::IValue result = function_in(value_).call(arguments);
+  if (result.isList()) {
+    return tensors_of(result.toListRef());
+  }
   return result.isTuple() ? tensors_of(result.toTupleRef().elements()) : tensors_of(result);
 }
 
 bool UserFunction::test(const Arguments& arguments) const {
   return is_python() ? python::call(value_.toInt(), arguments, false).truth
-                     : boxed(value_).call(arguments).toBool();
+                     : function_in(value_).call(arguments).toBool();
 }
 
 void UserFunction::run(const Arguments& arguments) const {
   if (is_python()) {
     python::call(value_.toInt(), arguments, false);
   } else {
-    boxed(value_).call(arguments);
+    function_in(value_).call(arguments);
   }
 }
 

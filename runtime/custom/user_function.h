@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "runtime/custom/arguments.h"
+#include "references/core/overload.h"
 
 namespace simmer::runtime {
 
@@ -10,7 +10,7 @@ namespace simmer::runtime {
 class UserFunction {
  public:
   /// `value` is None, a simmer::Function's, or the number of a Python function.
-  explicit UserFunction(c10::IValue value) : value_(std::move(value)) {}
+  explicit UserFunction(c10::IValue value = {}) : value_(std::move(value)) {}
 
   explicit operator bool() const { return !value_.isNone(); }
   bool is_python() const { return value_.isInt(); }

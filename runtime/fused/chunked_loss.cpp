@@ -12,7 +12,7 @@
 #include <limits>
 
 #include "kernels/integer_math.h"
-#include "runtime/fused/leaf.h"
+#include "references/core/fused_operator.h"
 #include "runtime/fused/loss.h"
 
 namespace simmer::runtime {

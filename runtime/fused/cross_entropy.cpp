@@ -2,7 +2,7 @@
 
 #include <ATen/core/Reduction.h>
 
-#include "runtime/fused/leaf.h"
+#include "references/core/fused_operator.h"
 #include "runtime/fused/loss.h"
 
 namespace simmer::runtime {
@@ -22,12 +22,10 @@ Tensor cross_entropy(const Tensor& logits, const Tensor& target, std::int64_t ig
   return loss.reduction == at::Reduction::None ? result.view_symint(target.sym_sizes()) : result;
 }
 
-TORCH_LIBRARY_FRAGMENT(simmer, library) {
-  define_composite(library,
-                   "cross_entropy(Tensor logits, Tensor target, int ignore_index=-100,"
-                   " str reduction='mean', float label_smoothing=0.0) -> Tensor",
-                   cross_entropy);
-}
+const PublicOperator kPublicCrossEntropy(
+    "cross_entropy(Tensor logits, Tensor target, int ignore_index=-100,"
+    " str reduction='mean', float label_smoothing=0.0) -> Tensor",
+    cross_entropy);
 
 }  // namespace
 }  // namespace simmer::runtime

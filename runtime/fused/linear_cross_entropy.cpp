@@ -11,8 +11,8 @@
 #include <limits>
 #include <utility>
 
+#include "references/core/fused_operator.h"
 #include "runtime/fused/chunked_loss.h"
-#include "runtime/fused/leaf.h"
 #include "runtime/fused/loss.h"
 
 namespace simmer::runtime {
@@ -194,13 +194,11 @@ Tensor linear_cross_entropy(const Tensor& x, const Tensor& weight, const Tensor&
   return is_mean ? mean_of(result, labels, ignore_index) : result;
 }
 
-TORCH_LIBRARY_FRAGMENT(simmer, library) {
-  define_composite(library,
-                   "linear_cross_entropy(Tensor x, Tensor weight, Tensor target, Tensor? bias=None,"
-                   " int ignore_index=-100, str reduction='mean', float label_smoothing=0.0)"
-                   " -> Tensor",
-                   linear_cross_entropy);
-}
+const PublicOperator kPublicLinearCrossEntropy(
+    "linear_cross_entropy(Tensor x, Tensor weight, Tensor target, Tensor? bias=None,"
+    " int ignore_index=-100, str reduction='mean', float label_smoothing=0.0)"
+    " -> Tensor",
+    linear_cross_entropy);
 
 }  // namespace
 }  // namespace simmer::runtime

@@ -13,9 +13,9 @@
 
 #include "kernels/cross_entropy_plan.h"
 #include "references/core/bypass.h"
+#include "references/core/fused_operator.h"
 #include "references/ops/cross_entropy.h"
 #include "references/support/gradients.h"
-#include "runtime/fused/leaf.h"
 #include "runtime/runtime.h"
 
 namespace simmer::runtime {
@@ -34,7 +34,7 @@ Tensor as_the_tuned_op_takes(const Tensor& logits) {
 Tensor served(const Loss& loss, const Tensor& logits, const Tensor& labels, Saved saved) {
   const Tensor no_weights;
   const std::array inputs{&logits, &labels, &no_weights};
-  if (!wants(backend_key_of(logits)) || at::areAnyTensorSubclassLike({logits, labels}) ||
+  if (!wants(backend_of(logits.device())) || at::areAnyTensorSubclassLike({logits, labels}) ||
       is_transformed(inputs) || c10::impl::tls_is_dispatch_key_included(c10::DispatchKey::Tracer)) {
     return {};
   }
@@ -43,8 +43,7 @@ Tensor served(const Loss& loss, const Tensor& logits, const Tensor& labels, Save
       c10::GradMode::is_enabled() && logits.requires_grad()};
   const auto scalars = CrossEntropy::Scalars{loss.smoothing, saved, /*is_wide=*/true}.values();
   Outputs outputs;
-  return serve(cross_entropy_op(), {inputs, {}, attributes, scalars}, outputs) ? outputs[0]
-                                                                               : Tensor();
+  return serve(kCrossEntropy, {inputs, {}, attributes, scalars}, outputs) ? outputs[0] : Tensor();
 }
 
 /// Both undefined unless an implementation serves the call. Its graph is used up at once.

@@ -6,7 +6,7 @@
 #include <string_view>
 #include <utility>
 
-#include "runtime/fused/arguments.h"
+#include "references/support/argument_check.h"
 
 namespace simmer::runtime {
 

@@ -71,7 +71,7 @@ Tensor cross_entropy(const Tensor& logits, const Tensor& target,
   const Saved saved = kernels::has_saved_tensor_hooks() ? Saved::kLogProbabilities : Saved::kCopy;
   const auto scalars = CrossEntropy::Scalars{smoothing, saved}.values();
   Outputs outputs;
-  if (!serve(cross_entropy_op(), {inputs, {}, attributes, scalars}, outputs)) {
+  if (!serve(kCrossEntropy, {inputs, {}, attributes, scalars}, outputs)) {
     return stock();
   }
   kernels::save_operands_of(outputs[0]);

@@ -5,6 +5,9 @@
 #include <tuple>
 #include <vector>
 
+#include "references/core/registry.h"
+#include "runtime/runtime.h"
+
 namespace simmer::runtime {
 namespace {
 
@@ -12,6 +15,14 @@ auto& declared() {
   static std::vector<std::tuple<c10::DispatchKey, void (*)(torch::Library&), const char*>> hooks;
   return hooks;
 }
+
+const Hooks kOfDeclarations(c10::DispatchKey::BackendSelect, [](torch::Library& aten) {
+  for (const Op* op : Registry::built_in().ops()) {
+    for (const auto& overload : op->declaration().overloads) {
+      overload->intercept(*op, aten);
+    }
+  }
+});
 
 }  // namespace
 
@@ -21,7 +32,7 @@ Hooks::Hooks(c10::DispatchKey key, void (*install)(torch::Library&), const char*
 
 void install_hooks() {
   const char* const small_calls = std::getenv("SIMMER_TEST_SMALL_CALLS");
-  takes_small_calls = small_calls != nullptr && std::string_view(small_calls) == "1";
+  router = {wants, serve, small_calls != nullptr && std::string_view(small_calls) == "1"};
   // Never destroyed: removing a kernel while another thread dispatches to it would crash.
   static auto* const libraries = new std::vector<torch::Library>;
   for (const auto& [key, install, library] : declared()) {

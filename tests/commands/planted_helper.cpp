@@ -11,7 +11,7 @@
 #include "cache/store.h"
 #include "kernels/target.h"
 #include "references/core/registry.h"
-#include "references/ops/matmul.h"
+#include "references/support/product.h"
 #include "tests/support/planted.h"
 #include "tools/cli/subcommand.h"
 #include "tools/measure/case_list.h"
@@ -43,7 +43,7 @@ Outputs faulty_product(const Call& call, Memory& /*memory*/) {
 [[maybe_unused]] const bool kIsPlanted = [] {
   if (!fault().empty()) {
     Registry::built_in().add(
-        mm_op(),
+        op_named("mm"),
         std::make_shared<Planted>(Implementation::Traits{"planted", c10::kCPU}, faulty_product));
   }
   return true;

@@ -52,7 +52,7 @@ class AttentionKernels : public OnEachDevice {
   /// Completes the case with the backend that torch picks here, and checks that Op::stock gives
   /// what torch's composite does.
   static std::string with_stock(const std::string& text, tuner::TrialContext& context) {
-    const Op& op = attention_op();
+    const Op& op = op_named("scaled_dot_product_attention");
     Case c = Case::parse(op, device(), text);
     // With a boolean mask, the probe with a hidden row.
     const int probe = c.inputs[Attention::kMask].dtype == at::kBool ? 1 : 0;
@@ -78,7 +78,9 @@ class AttentionKernels : public OnEachDevice {
   static void expect_served(std::initializer_list<std::string> cases) {
     in_trial([&](auto& context) {
       for (const std::string& text : cases) {
-        EXPECT_GT(expect_conformance(attention_op(), with_stock(text, context), context), 0)
+        EXPECT_GT(expect_conformance(op_named("scaled_dot_product_attention"),
+                                     with_stock(text, context), context),
+                  0)
             << text;
       }
     });
@@ -145,7 +147,8 @@ TEST_P(AttentionKernels, WhereCudnnLeavesPaddingUnmasked) {
 
 TEST_P(AttentionKernels, TorchIsAskedAboutTheAdaptedOperands) {
   const auto names = [](const std::string& operand) {
-    return offered(Case::parse(attention_op(), device(), thrice(operand) + "none gradients=3"));
+    return offered(Case::parse(op_named("scaled_dot_product_attention"), device(),
+                               thrice(operand) + "none gradients=3"));
   };
   EXPECT_THAT(names("bf16[2,4,128,36]:[18432,4608,1,128] "), HasSubstr("efficient flash"));
   EXPECT_EQ(names("bf16[2,4,128,260] "), "efficient ");
@@ -180,8 +183,8 @@ class AttentionOp : public OnEachDevice {
  protected:
   static std::string verdict(const std::string& text,
                              const std::function<at::Tensor(AttentionArguments)>& attend) {
-    const Case c = Case::parse(attention_op(), device(), text);
-    EXPECT_TRUE(attention_op().accepts(c));
+    const Case c = Case::parse(op_named("scaled_dot_product_attention"), device(), text);
+    EXPECT_TRUE(op_named("scaled_dot_product_attention").accepts(c));
     const PlantedPlan plan([&](const Call& call, Memory& /*memory*/) -> Outputs {
       return {attend(AttentionArguments(call))};
     });
@@ -206,7 +209,7 @@ class AttentionOp : public OnEachDevice {
 };
 
 TEST_P(AttentionOp, TheReferenceAgreesWithAutograd) {
-  const Op& op = attention_op();
+  const Op& op = op_named("scaled_dot_product_attention");
   // The first is long enough for two bands of queries.
   for (const char* text :
        {"f64[1,4,520,2] f64[1,2,4100,2] f64[1,2,4100,2] none causal=1 gradients=3",
@@ -295,7 +298,7 @@ const kernels::AttentionPlatform kHopper{91900, 90};
 std::string offered(const std::string& text, const kernels::AttentionPlatform& platform = kHopper) {
   kernels::assumed_attention_platform = platform;
   const auto restore = c10::make_scope_exit([] { kernels::assumed_attention_platform.reset(); });
-  return offered(Case::parse(attention_op(), {c10::kCUDA, 0}, text));
+  return offered(Case::parse(op_named("scaled_dot_product_attention"), {c10::kCUDA, 0}, text));
 }
 
 bool offers_cudnn(const std::string& text, std::int64_t cudnn, int capability) {
@@ -388,8 +391,9 @@ TEST(AttentionCases, ABooleanMaskHidesAsThatTorchDoes) {
 TEST(AttentionCases, LengthsShareAClass) {
   const auto class_of = [](std::int64_t tokens) {
     const std::string mask = "bool[4,1,1," + std::to_string(tokens) + "]";
-    return attention_op().class_of(Case::parse(
-        attention_op(), c10::kCPU, thrice(projected(at::kHalf, {4, 8, tokens, 64})) + mask));
+    return op_named("scaled_dot_product_attention")
+        .class_of(Case::parse(op_named("scaled_dot_product_attention"), c10::kCPU,
+                              thrice(projected(at::kHalf, {4, 8, tokens, 64})) + mask));
   };
   EXPECT_EQ(class_of(256), class_of(1999));
 }

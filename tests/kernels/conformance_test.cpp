@@ -5,7 +5,7 @@
 #include <gmock/gmock.h>
 
 #include "references/ops/attention.h"
-#include "references/ops/matmul.h"
+#include "references/support/product.h"
 #include "support/devices.h"
 #include "support/planted.h"
 
@@ -38,21 +38,24 @@ TEST_P(Conformance, AConfigurationThatDoesNotTransferMayOnlyDropTheTailOfK) {
     return {out.copy_(call.inputs[0]->mm(*call.inputs[1]))};
   };
   const char* const ragged = "bf16[32,65] bf16[65,32]";
-  EXPECT_EQ(verdict(mm_op(), ragged, false, drops_a_term), "conforms");
-  EXPECT_THAT(verdict(mm_op(), ragged, true, drops_a_term), HasSubstr("error"));
-  EXPECT_THAT(verdict(mm_op(), "bf16[32,64] bf16[64,32]", false, drops_a_term), HasSubstr("error"));
-  EXPECT_THAT(verdict(mm_op(), ragged, false, overruns), HasSubstr("wrote out of bounds"));
+  EXPECT_EQ(verdict(op_named("mm"), ragged, false, drops_a_term), "conforms");
+  EXPECT_THAT(verdict(op_named("mm"), ragged, true, drops_a_term), HasSubstr("error"));
+  EXPECT_THAT(verdict(op_named("mm"), "bf16[32,64] bf16[64,32]", false, drops_a_term),
+              HasSubstr("error"));
+  EXPECT_THAT(verdict(op_named("mm"), ragged, false, overruns), HasSubstr("wrote out of bounds"));
 }
 
 TEST_P(Conformance, AttentionMayNotErrAFewTimesAsMuchAsStock) {
   const auto too_large_by = [](double share) {
     return [share](const Call& call, Memory& /*memory*/) -> Outputs {
-      return {attention_op().stock(call).front().mul(1 + share)};
+      return {op_named("scaled_dot_product_attention").stock(call).front().mul(1 + share)};
     };
   };
   const char* const text = "bf16[2,2,33,16] bf16[2,2,33,16] bf16[2,2,33,16] none";
-  EXPECT_EQ(verdict(attention_op(), text, true, too_large_by(0)), "conforms");
-  EXPECT_THAT(verdict(attention_op(), text, true, too_large_by(0.005)), HasSubstr("error"));
+  EXPECT_EQ(verdict(op_named("scaled_dot_product_attention"), text, true, too_large_by(0)),
+            "conforms");
+  EXPECT_THAT(verdict(op_named("scaled_dot_product_attention"), text, true, too_large_by(0.005)),
+              HasSubstr("error"));
 }
 
 INSTANTIATE_TEST_SUITE_P(On, Conformance, testing::Values(c10::kCPU), device_name);

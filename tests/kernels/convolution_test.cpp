@@ -29,7 +29,7 @@ struct Layer {
     Convolution::Attributes attributes{stride,   stride,   padding, padding,
                                        dilation, dilation, groups,  wanted};
     Convolution::read_settings(dtype, attributes);
-    Case c{.op = wanted == 0 ? &convolution_op() : &convolution_backward_op(),
+    Case c{.op = wanted == 0 ? &op_named("convolution") : &op_named("convolution_backward"),
            .device = device,
            .inputs = {spec(input), spec({filters, input[1] / groups, kernel, kernel})},
            .attributes = {attributes.begin(), attributes.end()}};
@@ -104,11 +104,11 @@ TEST_P(ConvolutionKernels, ViewsAndBroadcasts) {
   const std::string window = " stride_h=1 stride_w=1 dilation_h=1 dilation_w=1 groups=1";
   in_trial([&](auto& context) {
     EXPECT_GT(
-        expect_conformance(convolution_op(),
+        expect_conformance(op_named("convolution"),
                            "bf16[4,32,8,8]:[4096,128,16,2] bf16[24,32,1,1] none" + window, context),
         0);
     EXPECT_GT(expect_conformance(
-                  convolution_backward_op(),
+                  op_named("convolution_backward"),
                   "bf16[4,32,8,8]@2 bf16[48,32,1,1] bf16[4,48,8,8]:[48,1,0,0] wanted=3" + window,
                   context),
               0);
@@ -167,7 +167,7 @@ INSTANTIATE_TEST_SUITE_P(On, ConvolutionOp, testing::Values(c10::kCPU), device_n
 
 TEST(ConvolutionCases, InvalidAndHugeCallsAreRefused) {
   const auto is_accepted = [](const Layer& layer) {
-    return convolution_op().accepts(layer.case_of(c10::kCPU, 0));
+    return op_named("convolution").accepts(layer.case_of(c10::kCPU, 0));
   };
   EXPECT_TRUE(is_accepted({.input = {2, 6, 4, 4}, .filters = 4, .kernel = 4, .groups = 2}));
   EXPECT_FALSE(is_accepted({.input = {2, 6, 4, 4}, .filters = 4, .kernel = 5}));

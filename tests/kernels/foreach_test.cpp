@@ -44,8 +44,7 @@ TEST_P(ForeachKernels, Fp16) { expect_served("f16", "[33,8,3,3]", 1); }
 
 TEST_P(ForeachKernels, OffsetsPast32Bits) {
   in_trial([&](auto& context) {
-    EXPECT_EQ(expect_conformance(foreach_op(Foreach::kMul), "bf16[16385,131072] -> #0", context),
-              1);
+    EXPECT_EQ(expect_conformance(op_named("foreach_mul"), "bf16[16385,131072] -> #0", context), 1);
   });
 }
 
@@ -69,7 +68,7 @@ TEST(ForeachOps, TheReferenceIsWhatStockComputes) {
 }
 
 TEST(ForeachOps, RefuseBatchesThatAreNotAllAlike) {
-  const Op& op = foreach_op(Foreach::kLerp);
+  const Op& op = op_named("foreach_lerp");
   const auto accepts = [&](const char* text) {
     return op.accepts(Case::parse(op, c10::kCPU, text));
   };

@@ -3,7 +3,6 @@
 #include "kernels/target.h"
 #include "references/ops/activation.h"
 #include "references/ops/add_rms_norm.h"
-#include "references/ops/rope.h"
 #include "support/conformance.h"
 #include "support/devices.h"
 #include "support/planted.h"
@@ -44,10 +43,10 @@ class Examples : public std::vector<Example> {
     const std::string sizes = str("[", spec.sizes[0], ",", spec.sizes[1], "]");
     const std::string first =
         str(x, " ", weight.empty() ? "none" : str(weight, "[", spec.sizes[1], "]"), " ");
-    push_back(
-        {&add_rms_norm_op(), str(first, addend.empty() ? "none" : addend + sizes, " to=", to)});
+    push_back({&op_named("add_rms_norm"),
+               str(first, addend.empty() ? "none" : addend + sizes, " to=", to)});
     const bool converts = !addend.empty() && addend != dtype_name(spec.dtype);
-    push_back({&add_rms_norm_backward_op(),
+    push_back({&op_named("add_rms_norm_backward"),
                str(first, addend.empty() ? "none" : dense(x), " ", to, sizes, " f32[",
                    spec.sizes[0], ",1]", converts ? " to=" + addend : "",
                    weight_grad && !weight.empty() ? " weight_grad=1" : "")});
@@ -188,16 +187,17 @@ TEST(FusedOps, LeaveOtherCasesToTheirPlainDefinition) {
            {&swiglu, "f32[4,8] none"},
            {&activation_op(Kind::kBiasGelu, false), "f32[4,8] f32[4]"},
            {&activation_op(Kind::kGeglu, true), "f32[4,8] f32[4,8] f32[4,8]:[0,0]"},
-           {&rope_op(), "f32[1,2,3,7] f32[1,1,3,7] f32[1,1,3,7]"},
-           {&rope_op(), "f32[1,2,3,8] f32[1,1,2,8] f32[1,1,2,8]"},
-           {&rope_op(), "f32[1,2,3,8] f32[1,1,3,8] f16[1,1,3,8]"},
-           {&rope_op(), "f32[1,2,3,8] f32[1,1,3,1] f32[1,1,3,1]"},
-           {&add_rms_norm_op(), "f32[4,8] f32[8] none"},
-           {&add_rms_norm_op(), "f32[4,8] f32[8] none to=f64"},
-           {&add_rms_norm_op(), "f32[4,8] f32[7] none to=f32"},
-           {&add_rms_norm_op(), "f32[4,8] none f32[4,8]:[16,1] to=f32"},
-           {&add_rms_norm_backward_op(), "f32[4,8] none f16[4,8] f32[4,8] f32[4,1]"},
-           {&add_rms_norm_backward_op(), "f32[4,8] none none f32[4,8] f32[4,1] weight_grad=1"}}) {
+           {&op_named("rope"), "f32[1,2,3,7] f32[1,1,3,7] f32[1,1,3,7]"},
+           {&op_named("rope"), "f32[1,2,3,8] f32[1,1,2,8] f32[1,1,2,8]"},
+           {&op_named("rope"), "f32[1,2,3,8] f32[1,1,3,8] f16[1,1,3,8]"},
+           {&op_named("rope"), "f32[1,2,3,8] f32[1,1,3,1] f32[1,1,3,1]"},
+           {&op_named("add_rms_norm"), "f32[4,8] f32[8] none"},
+           {&op_named("add_rms_norm"), "f32[4,8] f32[8] none to=f64"},
+           {&op_named("add_rms_norm"), "f32[4,8] f32[7] none to=f32"},
+           {&op_named("add_rms_norm"), "f32[4,8] none f32[4,8]:[16,1] to=f32"},
+           {&op_named("add_rms_norm_backward"), "f32[4,8] none f16[4,8] f32[4,8] f32[4,1]"},
+           {&op_named("add_rms_norm_backward"),
+            "f32[4,8] none none f32[4,8] f32[4,1] weight_grad=1"}}) {
     EXPECT_FALSE(example.op->accepts(example.on(c10::kCUDA))) << example.text;
   }
 }

@@ -4,14 +4,14 @@
 
 #include <cmath>
 
-#include "references/ops/matmul.h"
+#include "references/support/product.h"
 
 namespace simmer::kernels {
 namespace {
 
 /// The time of whole waves of whole tiles, over that of the elements that are needed.
 double waste(const char* text, const char* configuration) {
-  const Product product(Case::parse(mm_op(), c10::kCUDA, text));
+  const Product product(Case::parse(op_named("mm"), c10::kCUDA, text));
   return std::exp2(
       algorithm_features(product, Configuration::parse(configuration), c10::kCUDA).back());
 }

@@ -1,5 +1,3 @@
-#include "references/ops/matmul.h"
-
 #include <ATen/Context.h>
 #include <ATen/ops/randn.h>
 #include <ATen/ops/zeros.h>
@@ -10,6 +8,7 @@
 
 #include "kernels/cpu_matmul/eigen_gemm.h"
 #include "references/core/registry.h"
+#include "references/support/product.h"
 #include "support/conformance.h"
 #include "support/devices.h"
 #include "support/planted.h"
@@ -29,18 +28,18 @@ class MatmulKernels : public OnEachDevice {
 };
 
 TEST_P(MatmulKernels, OddExtentsInEveryLayout) {
-  expect_served(mm_op(), {"bf16[96,64] bf16[64,1001]:[1,64]", "bf16[96,1001] bf16[1001,64]",
-                          "bf16[1001,96]:[1,1001] bf16[96,64]", "f16[33,17] f16[17,4097]",
-                          "f32[33,17]:[1,33] f32[17,7]:[1,17]", "bf16[1,65] bf16[65,1]",
-                          "bf16[70,1] bf16[1,3]", "f32[2,3] f32[3,2]"});
+  expect_served(op_named("mm"), {"bf16[96,64] bf16[64,1001]:[1,64]", "bf16[96,1001] bf16[1001,64]",
+                                 "bf16[1001,96]:[1,1001] bf16[96,64]", "f16[33,17] f16[17,4097]",
+                                 "f32[33,17]:[1,33] f32[17,7]:[1,17]", "bf16[1,65] bf16[65,1]",
+                                 "bf16[70,1] bf16[1,3]", "f32[2,3] f32[3,2]"});
 }
 
 TEST_P(MatmulKernels, LongSumsKeepTheirTailAndTheirPrecision) {
-  expect_served(mm_op(), {"f16[1,11528] f16[11528,8]", "bf16[64,14336] bf16[14336,64]"});
+  expect_served(op_named("mm"), {"f16[1,11528] f16[11528,8]", "bf16[64,14336] bf16[14336,64]"});
 }
 
 TEST_P(MatmulKernels, AlphaAndBeta) {
-  expect_served(addmm_op(),
+  expect_served(op_named("addmm"),
                 {"f16[256,256] f16[256,256] f16[256,256] scaled=1 beta=2",
                  "bf16[64,64] bf16[64,67] bf16[67] scaled=1 beta=2",
                  "bf16[64,64] bf16[64,67] bf16[67] scaled=1 beta=1",
@@ -49,14 +48,14 @@ TEST_P(MatmulKernels, AlphaAndBeta) {
 
 TEST_P(MatmulKernels, TrialsShowRoundedFactorsAndAMistreatedAddend) {
   const Case c =
-      Case::parse(addmm_op(), device(), "f32[48,40] f32[40,48] f32[48,48] scaled=1 beta=2");
+      Case::parse(op_named("addmm"), device(), "f32[48,40] f32[40,48] f32[48,48] scaled=1 beta=2");
   const auto passes = [&](void (*change)(Operands&)) {
     const PlantedPlan plan([&](const Call& call, Memory& /*memory*/) {
       Operands operands;
       operands.inputs = {*call.inputs[0], *call.inputs[1], *call.inputs[2]};
       operands.scalars.assign(call.scalars.begin(), call.scalars.end());
       change(operands);
-      return addmm_op().stock(operands.call());
+      return op_named("addmm").stock(operands.call());
     });
     bool has_passed = false;
     in_trial([&](auto& context) {
@@ -73,28 +72,28 @@ TEST_P(MatmulKernels, TrialsShowRoundedFactorsAndAMistreatedAddend) {
 }
 
 TEST_P(MatmulKernels, BetaZeroDoesNotReadTheAddend) {
-  expect_served(addmm_op(),
+  expect_served(op_named("addmm"),
                 {"f16[64,64] f16[64,64] f16[64]", "bf16[64,64] bf16[64,67] bf16[64,67] -> #2"});
 }
 
 TEST_P(MatmulKernels, EachOperandMisaligned) {
-  expect_served(addmm_op(), {"f16[128,128]@2 f16[128,128] f16[128] beta=1",
-                             "f16[128,128] f16[128,128]:[1,128]@4 f16[128] beta=1",
-                             "f16[128,128] f16[128,128] f16[128]@2 beta=1",
-                             "f16[128,128] f16[128,128] f16[128] -> f16[128,128]@8 beta=1"});
+  expect_served(op_named("addmm"), {"f16[128,128]@2 f16[128,128] f16[128] beta=1",
+                                    "f16[128,128] f16[128,128]:[1,128]@4 f16[128] beta=1",
+                                    "f16[128,128] f16[128,128] f16[128]@2 beta=1",
+                                    "f16[128,128] f16[128,128] f16[128] -> f16[128,128]@8 beta=1"});
 }
 
 TEST_P(MatmulKernels, ViewsAndBroadcasts) {
-  expect_served(mm_op(), {"f16[64,32]:[128,1] f16[32,128]", "f16[64,32]:[64,2] f16[32,48]",
-                          "bf16[64,32]:[0,0] bf16[32,48]:[0,1]",
-                          "bf16[40,32] bf16[32,50] -> bf16[40,50]:[1,41]",
-                          "bf16[40,32] bf16[32,50] -> bf16[40,50]:[64,1]"});
+  expect_served(op_named("mm"), {"f16[64,32]:[128,1] f16[32,128]", "f16[64,32]:[64,2] f16[32,48]",
+                                 "bf16[64,32]:[0,0] bf16[32,48]:[0,1]",
+                                 "bf16[40,32] bf16[32,50] -> bf16[40,50]:[1,41]",
+                                 "bf16[40,32] bf16[32,50] -> bf16[40,50]:[64,1]"});
 }
 
 TEST_P(MatmulKernels, BatchesAndAccumulationInPlace) {
-  expect_served(bmm_op(), {"bf16[6,197,64] bf16[6,64,197]:[12608,1,64]",
-                           "f16[4,32,64]:[4096,64,1] f16[4,64,32]:[0,1,64]"});
-  expect_served(baddbmm_op(),
+  expect_served(op_named("bmm"), {"bf16[6,197,64] bf16[6,64,197]:[12608,1,64]",
+                                  "f16[4,32,64]:[4096,64,1] f16[4,64,32]:[0,1,64]"});
+  expect_served(op_named("baddbmm"),
                 {"bf16[12,16,32]:[32,384,1] bf16[12,32,17] bf16[12,16,17] -> #2 beta=1",
                  "f16[3,16,32] f16[3,32,17] f16[17] beta=1",
                  "f32[3,16,32] f32[3,32,17] f32[1,16,17] beta=2"});
@@ -106,7 +105,8 @@ TEST_P(MatmulKernels, Tf32) {
   }
   at::globalContext().setAllowTF32CuBLAS(true);
   const auto restore = c10::make_scope_exit([] { at::globalContext().setAllowTF32CuBLAS(false); });
-  expect_served(mm_op(), {"f32[512,256] f32[256,512] tf32=1", "f32[512,256] f32[256,1001] tf32=1"});
+  expect_served(op_named("mm"),
+                {"f32[512,256] f32[256,512] tf32=1", "f32[512,256] f32[256,1001] tf32=1"});
 }
 
 TEST_P(MatmulKernels, OffsetsPast32Bits) {
@@ -114,8 +114,9 @@ TEST_P(MatmulKernels, OffsetsPast32Bits) {
     GTEST_SKIP() << "too slow on a CPU";
   }
   in_trial([](auto& context) {
-    EXPECT_GT(expect_conformance(mm_op(), "bf16[16385,131073] bf16[131073,8]", context, 1), 0);
-    EXPECT_GT(expect_conformance(mm_op(), "bf16[16385,8] bf16[8,131073]", context, 1), 0);
+    EXPECT_GT(expect_conformance(op_named("mm"), "bf16[16385,131073] bf16[131073,8]", context, 1),
+              0);
+    EXPECT_GT(expect_conformance(op_named("mm"), "bf16[16385,8] bf16[8,131073]", context, 1), 0);
   });
 }
 
@@ -145,7 +146,7 @@ TEST_P(MatmulKernels, RandomCases) {
       text += matrices(dtype, 1, pick(true, false) ? 1 : m, n);
       text += pick(true, false) ? "-> " + matrices(dtype, batch, m, n) : "";
       text += pick("", "beta=1", "beta=2 scaled=1");
-      ran += expect_conformance(baddbmm_op(), text, context, 2);
+      ran += expect_conformance(op_named("baddbmm"), text, context, 2);
     }
     EXPECT_GT(ran, 50);
   });
@@ -158,7 +159,7 @@ TEST(EigenProduct, AddsLongSumsInShortRuns) {
   constexpr std::int64_t kSide = 64;
   constexpr std::int64_t kTerms = 608;
   if (Registry::built_in()
-          .implementations(Case::parse(mm_op(), c10::kCPU, "f32[8,8] f32[8,8]"))
+          .implementations(Case::parse(op_named("mm"), c10::kCPU, "f32[8,8] f32[8,8]"))
           .empty()) {
     GTEST_SKIP() << "needs AVX2";
   }

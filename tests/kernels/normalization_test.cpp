@@ -33,7 +33,7 @@ Layer batch_norm(const std::string& x, const std::string& dtype = "f32", bool cu
   const std::string sizes = str("[", TensorSpec::parse(x).sizes[1], "]");
   const std::string vector = dtype.empty() ? " none" : " " + dtype + sizes;
   const char* const backend = cudnn ? " cudnn=1" : "";
-  return {{&batch_norm_op(), &batch_norm_backward_op()},
+  return {{&op_named("batch_norm"), &op_named("batch_norm_backward")},
           {str(x, vector, vector, vector, vector, dtype.empty() ? "" : " -> #3 #4", backend),
            str(x, vector, " ", x, " f32", sizes, " f32", sizes, " mask=", dtype.empty() ? 1 : 7,
                backend)}};
@@ -50,8 +50,8 @@ Layer row_norm(const std::string& x, bool centred, int mask, int dims = 1) {
   const std::string statistic = TensorSpec::contiguous(at::kFloat, sizes).text();
   const std::string inputs =
       str(x, " ", mask >= 2 ? parameter : "none", " ", mask >= 4 ? parameter : "none");
-  return {centred ? std::array{&layer_norm_op(), &layer_norm_backward_op()}
-                  : std::array{&rms_norm_op(), &rms_norm_backward_op()},
+  return {centred ? std::array{&op_named("layer_norm"), &op_named("layer_norm_backward")}
+                  : std::array{&op_named("rms_norm"), &op_named("rms_norm_backward")},
           {str(inputs, " dims=", dims), str(inputs, " ", x, " ", centred ? statistic : "none", " ",
                                             statistic, " dims=", dims, " mask=", mask)}};
 }
@@ -67,7 +67,7 @@ Layer group_norm(const std::string& x, int groups, int mask = 7) {
   const std::string parameter =
       mask > 1 ? TensorSpec::contiguous(spec.dtype, {spec.sizes[1]}).text() : "none";
   const std::string statistic = TensorSpec::contiguous(spec.dtype, {spec.sizes[0], groups}).text();
-  return {{&group_norm_op(), &group_norm_backward_op()},
+  return {{&op_named("group_norm"), &op_named("group_norm_backward")},
           {str(x, " ", parameter, " ", mask >= 4 ? parameter : "none", " groups=", groups),
            str(x, " ", parameter, " ", x, " ", statistic, " ", statistic, " groups=", groups,
                " mask=", mask)}};
@@ -333,27 +333,28 @@ TEST(NormOps, InvalidAndUnusualCallsAreLeftToStock) {
       EXPECT_FALSE(op.accepts(Case::parse(op, c10::kCUDA, text))) << op.name() << " " << text;
     }
   };
-  expect_refused(batch_norm_op(),
+  expect_refused(op_named("batch_norm"),
                  {"f32[8] none none none none", "f32[1,8,1] none none none none",
                   "f32[4,8,2]:[32,4,2] none none none none", "f32[4,8] f32[7] none none none",
                   "f32[4,8] f16[8] none none none", "f16[4,8] f16[8] f32[8] none none",
                   "f32[4,8] none none f32[8] none -> #3", "f64[4,8] none none none none",
                   "bf16[4,8,2] f32[8] f32[8] none none cudnn=1"});
-  expect_refused(batch_norm_backward_op(),
+  expect_refused(op_named("batch_norm_backward"),
                  {"f32[4,8,2] f32[8] f32[4,8,2]:[0,0,0] f32[8] f32[8] mask=7",
                   "f32[4,8,2] none f32[4,8,2] f32[8] f32[8] mask=7",
                   "f32[4,8,2] f32[8] f32[4,8,2] none none mask=7",
                   "f32[4,8] f32[8] f32[4,8] f32[8] f32[8] mask=1"});
-  expect_refused(group_norm_op(),
+  expect_refused(op_named("group_norm"),
                  {"f32[4,8,2] none none", "f32[4,8,2] none none groups=3",
                   "f16[4,8,2] f32[8] none groups=2", "f32[4,8,2]:[16,1,8] none none groups=2"});
-  expect_refused(group_norm_backward_op(),
+  expect_refused(op_named("group_norm_backward"),
                  {"f32[4,8,2] none f32[4,8,2] f32[4,2] f32[4,2] groups=2 mask=7",
                   "f32[4,8,2] none f32[4,8,2] f32[4,4] f32[4,4] groups=2 mask=1"});
-  expect_refused(layer_norm_op(), {"f32[4,8] none none", "f32[4,8] none none dims=3",
-                                   "f32[4,8]:[16,2] none none dims=1",
-                                   "f32[4,8] f32[1,8] none dims=1", "f16[4,8] f32[8] none dims=1"});
-  expect_refused(layer_norm_backward_op(),
+  expect_refused(
+      op_named("layer_norm"),
+      {"f32[4,8] none none", "f32[4,8] none none dims=3", "f32[4,8]:[16,2] none none dims=1",
+       "f32[4,8] f32[1,8] none dims=1", "f16[4,8] f32[8] none dims=1"});
+  expect_refused(op_named("layer_norm_backward"),
                  {"f32[4,8] none none f32[4,8] f32[4,1] f32[4,1] dims=1 mask=3",
                   "f32[4,8] none none f32[4,8]:[0,0] f32[4,1] f32[4,1] dims=1 mask=1",
                   "f32[4,8] none none f32[4,8] f32[3,1] f32[4,1] dims=1 mask=1"});

@@ -4,7 +4,7 @@
 
 #include "kernels/matmul/lt_product.h"
 #include "kernels/matmul/repitch.h"
-#include "references/ops/matmul.h"
+#include "references/support/product.h"
 
 namespace simmer::kernels {
 namespace {
@@ -15,11 +15,12 @@ Padding padding_of(const Op& op, const char* text, bool extend) {
 
 TEST(Padding, AnAlignedProductNeedsNone) {
   EXPECT_FALSE(
-      padding_of(addmm_op(), "bf16[63,64] bf16[64,128] bf16[128] beta=1", true).is_needed());
+      padding_of(op_named("addmm"), "bf16[63,64] bf16[64,128] bf16[128] beta=1", true).is_needed());
 }
 
 TEST(Padding, CopiesOnlyWhatIsMisaligned) {
-  const Padding padding = padding_of(mm_op(), "bf16[512,768] bf16[768,50257]:[1,768]", false);
+  const Padding padding =
+      padding_of(op_named("mm"), "bf16[512,768] bf16[768,50257]:[1,768]", false);
   EXPECT_FALSE(padding.a.has_value());
   EXPECT_FALSE(padding.b.has_value());
   EXPECT_EQ(padding.padded.n(), 50257);
@@ -28,7 +29,7 @@ TEST(Padding, CopiesOnlyWhatIsMisaligned) {
 }
 
 TEST(Padding, AnExtendedKIsZeroFilledInBothOperands) {
-  const Padding padding = padding_of(mm_op(), "bf16[512,1001] bf16[1001,768]", true);
+  const Padding padding = padding_of(op_named("mm"), "bf16[512,1001] bf16[1001,768]", true);
   EXPECT_TRUE(padding.a.has_value());
   EXPECT_TRUE(padding.b.has_value());
   EXPECT_FALSE(padding.out.has_value());
@@ -37,7 +38,8 @@ TEST(Padding, AnExtendedKIsZeroFilledInBothOperands) {
 }
 
 TEST(Padding, ABiasStaysOneRow) {
-  const Padding padding = padding_of(addmm_op(), "f16[512,64] f16[64,67] f16[67]@2 beta=1", true);
+  const Padding padding =
+      padding_of(op_named("addmm"), "f16[512,64] f16[64,67] f16[67]@2 beta=1", true);
   EXPECT_TRUE(padding.padded.has_row_bias());
   EXPECT_TRUE(LtProduct::can_take(padding.padded));
   EXPECT_EQ(padding.addend.value_or(Padding::Stage{}).padded.rows, 1);

@@ -6,8 +6,6 @@
 #include <random>
 
 #include "kernels/pointwise/launches.h"
-#include "references/ops/elementwise.h"
-#include "references/ops/rearrangement.h"
 #include "support/conformance.h"
 #include "support/devices.h"
 #include "tuner/validation/shadow.h"

@@ -36,7 +36,7 @@ Case case_of(const Op& op, const Layout& layout, const Pooling::Attributes& attr
   Case c{.op = &op,
          .inputs = {spec(layout.dtype, windows), spec(layout.dtype, layout.sizes)},
          .attributes = {attributes.begin(), attributes.end()}};
-  if (&op == &max_pool2d_backward_op()) {
+  if (&op == &op_named("max_pool2d_backward")) {
     c.inputs.push_back(spec(at::kLong, windows));
   }
   return c;
@@ -104,7 +104,7 @@ TEST(PoolingOps, ReferencesAndStridesAgreeWithStock) {
 }
 
 TEST(PoolingOps, RefuseWhatStockRejectsOrWouldCopy) {
-  const Op& op = max_pool2d_backward_op();
+  const Op& op = op_named("max_pool2d_backward");
   const auto accepts = [&](const std::string& text) {
     return op.accepts(Case::parse(op, c10::kCPU, text + " height=2 width=2 stride_across=2"));
   };

@@ -7,7 +7,6 @@
 
 #include "references/ops/cross_entropy.h"
 #include "references/ops/embedding.h"
-#include "references/ops/softmax.h"
 #include "references/ops/sum.h"
 #include "support/conformance.h"
 #include "support/devices.h"
@@ -58,7 +57,7 @@ class RowKernels : public OnEachDevice {
   static void expect_right(const Op& op, const Cases& cases, std::size_t most = 1) {
     in_trial([&](auto& context) {
       for (const std::string& text : cases) {
-        if (on_gpu() || &op == &cross_entropy_op()) {
+        if (on_gpu() || &op == &op_named("cross_entropy_loss")) {
           EXPECT_GT(expect_conformance(op, text, context, most), 0) << text;
           continue;
         }
@@ -86,18 +85,19 @@ TEST_P(CrossEntropyKernels, ReductionsWeightsAndSmoothing) {
       cases.push_back(std::string("f32[8,15] i64[8] ") + rest + " grad=1 reduction=" + reduction);
     }
   }
-  expect_right(cross_entropy_op(), cases);
+  expect_right(op_named("cross_entropy_loss"), cases);
 }
 
 TEST_P(CrossEntropyKernels, Vocabularies) {
-  expect_right(cross_entropy_op(), {"f32[33,50257] i64[33] none reduction=1 grad=1"}, 5);
-  expect_right(cross_entropy_op(), {"bf16[33,30522] i64[33] none reduction=1 grad=1",
-                                    "f16[9,128256] i64[9] none grad=1"});
+  expect_right(op_named("cross_entropy_loss"), {"f32[33,50257] i64[33] none reduction=1 grad=1"},
+               5);
+  expect_right(op_named("cross_entropy_loss"), {"bf16[33,30522] i64[33] none reduction=1 grad=1",
+                                                "f16[9,128256] i64[9] none grad=1"});
 }
 
 TEST_P(CrossEntropyKernels, Autocast) {
   NEEDS_GPU();
-  expect_right(cross_entropy_op(),
+  expect_right(op_named("cross_entropy_loss"),
                {"bf16[64,30522] i64[64] none reduction=1 autocast=1 grad=1",
                 "bf16[1000,1001] i64[1000] f32[1001] smoothed=1 autocast=1 grad=1",
                 "f16[1000,1000] i64[1000] none reduction=1 smoothed=1 autocast=1 grad=1"});
@@ -105,7 +105,7 @@ TEST_P(CrossEntropyKernels, Autocast) {
 
 TEST_P(CrossEntropyKernels, ViewsAndEvaluation) {
   expect_right(
-      cross_entropy_op(),
+      op_named("cross_entropy_loss"),
       {"bf16[1000,97]:[128,1] i64[1000]:[2] none grad=1",
        "f32[1000,64]@4 i64[1000]@8 f32[64]@4 grad=1", "f32[1000,64]:[68,1] i64[1000] none grad=1",
        "bf16[1000,33]@2 i64[1000] none", "f32[2500,33] i64[2500] none reduction=1"});
@@ -113,7 +113,7 @@ TEST_P(CrossEntropyKernels, ViewsAndEvaluation) {
 
 TEST_P(CrossEntropyKernels, OffsetsPast32Bits) {
   NEEDS_GPU();
-  expect_right(cross_entropy_op(), {"bf16[3,50257]:[1073741831,1] i64[3] none grad=1"});
+  expect_right(op_named("cross_entropy_loss"), {"bf16[3,50257]:[1073741831,1] i64[3] none grad=1"});
 }
 
 TEST_P(CrossEntropyKernels, RandomCases) {
@@ -127,7 +127,7 @@ TEST_P(CrossEntropyKernels, RandomCases) {
                     std::to_string(rows) + "] " + weight.text() + " ignore=-1 grad=1" +
                     (dtype == at::kHalf ? "" : pick("", " smoothed=1")));
   }
-  expect_right(cross_entropy_op(), cases);
+  expect_right(op_named("cross_entropy_loss"), cases);
 }
 
 class SoftmaxKernels : public RowKernels {
@@ -138,8 +138,9 @@ class SoftmaxKernels : public RowKernels {
     for (const std::string& tensor : tensors) {
       pairs.push_back(std::string(tensor).append(" ").append(tensor));
     }
-    expect_right(is_log ? log_softmax_op() : softmax_op(), tensors, most);
-    expect_right(is_log ? log_softmax_backward_op() : softmax_backward_op(), pairs, most);
+    expect_right(is_log ? op_named("log_softmax") : op_named("softmax"), tensors, most);
+    expect_right(is_log ? op_named("log_softmax_backward") : op_named("softmax_backward"), pairs,
+                 most);
   }
 };
 
@@ -155,13 +156,13 @@ TEST_P(SoftmaxKernels, WideRows) {
 
 TEST_P(SoftmaxKernels, HalfToFloat) {
   NEEDS_GPU();
-  expect_right(softmax_op(), {"f16[65,1001] half_to_float=1"});
-  expect_right(log_softmax_backward_op(), {"f32[65,1001] f32[65,1001] half_to_float=1"});
+  expect_right(op_named("softmax"), {"f16[65,1001] half_to_float=1"});
+  expect_right(op_named("log_softmax_backward"), {"f32[65,1001] f32[65,1001] half_to_float=1"});
 }
 
 TEST_P(SoftmaxKernels, OffsetsPast32Bits) {
   NEEDS_GPU();
-  expect_right(softmax_op(), {"bf16[16385,131073]"});
+  expect_right(op_named("softmax"), {"bf16[16385,131073]"});
 }
 
 TEST_P(SoftmaxKernels, RandomCases) {
@@ -176,33 +177,34 @@ TEST_P(SoftmaxKernels, RandomCases) {
 class SumKernels : public RowKernels {};
 
 TEST_P(SumKernels, BiasGradients) {
-  expect_right(sum_op(), {"bf16[4099,1024] dims=1", "bf16[1003,1001] dims=1"}, 4);
-  expect_right(sum_op(), {"bf16[4,77,30522] dims=3 keepdim=1", "f32[8197,1001] dims=1",
-                          "f16[16387,3] dims=1", "bf16[7,4097] dims=1"});
+  expect_right(op_named("sum"), {"bf16[4099,1024] dims=1", "bf16[1003,1001] dims=1"}, 4);
+  expect_right(op_named("sum"), {"bf16[4,77,30522] dims=3 keepdim=1", "f32[8197,1001] dims=1",
+                                 "f16[16387,3] dims=1", "bf16[7,4097] dims=1"});
 }
 
 TEST_P(SumKernels, RowsChannelsAndTotals) {
-  expect_right(mean_op(), {"f32[1000,2048] dims=2 keepdim=1", "bf16[3,1024,7,7] dims=12",
-                           "f32[5,301,257] dims=2"});
-  expect_right(sum_op(), {"bf16[50,16,14,14] dims=13", "f32[3,1000,5] dims=5",
-                          "bf16[1000003] dims=1", "f32[7,50257] dims=2"});
+  expect_right(op_named("mean"), {"f32[1000,2048] dims=2 keepdim=1", "bf16[3,1024,7,7] dims=12",
+                                  "f32[5,301,257] dims=2"});
+  expect_right(op_named("sum"), {"bf16[50,16,14,14] dims=13", "f32[3,1000,5] dims=5",
+                                 "bf16[1000003] dims=1", "f32[7,50257] dims=2"});
 }
 
 TEST_P(SumKernels, Views) {
-  expect_right(sum_op(), {"bf16[300,1000]:[1028,1] dims=1", "f32[300,1001]@4 dims=1",
-                          "bf16[1000,300]:[1,1000] dims=2", "f16[1000,65]:[70,1]@2 dims=2",
-                          "f32[4,1000,9,9]:[81000,1,9000,1000] dims=13"});
+  expect_right(op_named("sum"), {"bf16[300,1000]:[1028,1] dims=1", "f32[300,1001]@4 dims=1",
+                                 "bf16[1000,300]:[1,1000] dims=2", "f16[1000,65]:[70,1]@2 dims=2",
+                                 "f32[4,1000,9,9]:[81000,1,9000,1000] dims=13"});
 }
 
 TEST_P(SumKernels, Widening) {
   NEEDS_GPU();
-  expect_right(sum_op(), {"bf16[999,1024] dims=1 to_float=1", "f16[1024,999] dims=2 to_float=1"});
+  expect_right(op_named("sum"),
+               {"bf16[999,1024] dims=1 to_float=1", "f16[1024,999] dims=2 to_float=1"});
 }
 
 TEST_P(SumKernels, OffsetsPast32Bits) {
   NEEDS_GPU();
-  expect_right(sum_op(), {"bf16[16385,131073] dims=1"});
-  expect_right(sum_op(), {"bf16[1025,1001]:[2097153,1] dims=2"});
+  expect_right(op_named("sum"), {"bf16[16385,131073] dims=1"});
+  expect_right(op_named("sum"), {"bf16[1025,1001]:[2097153,1] dims=2"});
 }
 
 TEST_P(SumKernels, RandomCases) {
@@ -211,7 +213,7 @@ TEST_P(SumKernels, RandomCases) {
     const auto dtype = pick(at::kBFloat16, at::kFloat);
     const TensorSpec input = TensorSpec::contiguous(
         dtype, {pick(2, 3, 33), pick(17, 64, 257, 1000), pick(2, 7, 33, 128)});
-    expect_right(*pick(&sum_op(), &mean_op()),
+    expect_right(*pick(&op_named("sum"), &op_named("mean")),
                  {input.text() + " dims=" + std::to_string(pick(1, 2, 3, 4, 5, 6))});
   }
 }
@@ -219,28 +221,30 @@ TEST_P(SumKernels, RandomCases) {
 class EmbeddingKernels : public RowKernels {};
 
 TEST_P(EmbeddingKernels, RareAndRepeatedIndices) {
-  expect_right(embedding_backward_op(), {"f32[4,1031,64] i64[4,1031] rows=50257 padding=-1",
-                                         "bf16[4096,768] i64[4096] rows=2 padding=-1",
-                                         "f32[4099,1100] i32[4099] rows=301 padding=0",
-                                         "f32[8,512,64] i64[8,512]:[0,1] rows=512 padding=511"});
+  expect_right(
+      op_named("embedding_backward"),
+      {"f32[4,1031,64] i64[4,1031] rows=50257 padding=-1",
+       "bf16[4096,768] i64[4096] rows=2 padding=-1", "f32[4099,1100] i32[4099] rows=301 padding=0",
+       "f32[8,512,64] i64[8,512]:[0,1] rows=512 padding=511"});
 }
 
 TEST_P(EmbeddingKernels, TinyAndMisalignedRows) {
-  expect_right(embedding_backward_op(), {"f16[63,33] i64[63]:[2] rows=100 padding=-1",
-                                         "f16[640,8]@2 i64[640] rows=129 padding=7",
-                                         "f16[1,1] i64[1] rows=1000 padding=-1"});
+  expect_right(op_named("embedding_backward"), {"f16[63,33] i64[63]:[2] rows=100 padding=-1",
+                                                "f16[640,8]@2 i64[640] rows=129 padding=7",
+                                                "f16[1,1] i64[1] rows=1000 padding=-1"});
 }
 
 TEST_P(EmbeddingKernels, TablesAtTheEdgesOfTheCountingSort) {
-  expect_right(embedding_backward_op(), {"f32[5000,8] i64[5000] rows=256 padding=-1",
-                                         "f32[5000,8] i32[5000] rows=511 padding=255",
-                                         "f32[131073,4] i64[131073] rows=300 padding=-1",
-                                         "f32[20000,2] i64[20000] rows=1000000 padding=-1"});
+  expect_right(op_named("embedding_backward"), {"f32[5000,8] i64[5000] rows=256 padding=-1",
+                                                "f32[5000,8] i32[5000] rows=511 padding=255",
+                                                "f32[131073,4] i64[131073] rows=300 padding=-1",
+                                                "f32[20000,2] i64[20000] rows=1000000 padding=-1"});
 }
 
 TEST_P(EmbeddingKernels, OffsetsPast32Bits) {
   NEEDS_GPU();
-  expect_right(embedding_backward_op(), {"bf16[4096,4096] i64[4096] rows=524289 padding=-1"});
+  expect_right(op_named("embedding_backward"),
+               {"bf16[4096,4096] i64[4096] rows=524289 padding=-1"});
 }
 
 INSTANTIATE_TEST_SUITE_P(On, EmbeddingKernels, each_device(), device_name);
@@ -256,20 +260,21 @@ TEST(RowOps, LeaveInvalidAndUnusualCallsToStock) {
       EXPECT_FALSE(op.accepts(gpu_case(op, text))) << op.name() << " " << text;
     }
   };
-  expect_refused(cross_entropy_op(),
+  expect_refused(op_named("cross_entropy_loss"),
                  {"f32[8,15] f32[8,15] none", "f32[8,15] i64[7] none", "f32[8,15] i32[8] none",
                   "f32[8,15] i64[8] f32[14]", "bf16[8,15] i64[8] f32[15]", "f64[8,15] i64[8] none",
                   "f32[8,15]:[1,8] i64[8] none", "f32[8,15] i64[8] none reduction=3",
                   "f16[8,15] i64[8] none smoothed=1"});
-  expect_refused(embedding_backward_op(),
+  expect_refused(op_named("embedding_backward"),
                  {"f32[8,15] i64[7] rows=9", "f32[8,15] i64[8]", "f32[8,15] f32[8] rows=9",
                   "f32[8,15]:[0,0] i64[8] rows=9", "f32[8,15] i64[8] rows=9 padding=9"});
-  expect_refused(softmax_op(), {"f32[]", "f32[8,15]:[16,1]", "bf16[8,15] half_to_float=1"});
-  expect_refused(softmax_backward_op(),
+  expect_refused(op_named("softmax"), {"f32[]", "f32[8,15]:[16,1]", "bf16[8,15] half_to_float=1"});
+  expect_refused(op_named("softmax_backward"),
                  {"f32[8,15]:[0,0] f32[8,15]", "f32[8,15] f16[8,15]", "f32[8,15] f32[15]"});
-  expect_refused(sum_op(), {"f32[8,15]", "f32[8,15] dims=4", "i64[8,15] dims=1", "f32[1,15] dims=1",
-                            "f32[8,15]:[0,1] dims=1", "f32[8,15]:[30,2] dims=1",
-                            "f32[2,3,4,5] dims=5", "f32[2,3,4]:[1,2,6] dims=4"});
+  expect_refused(op_named("sum"),
+                 {"f32[8,15]", "f32[8,15] dims=4", "i64[8,15] dims=1", "f32[1,15] dims=1",
+                  "f32[8,15]:[0,1] dims=1", "f32[8,15]:[30,2] dims=1", "f32[2,3,4,5] dims=5",
+                  "f32[2,3,4]:[1,2,6] dims=4"});
 }
 
 #ifndef SIMMER_CPU_ONLY
@@ -286,34 +291,36 @@ TEST(RowKernelSources, EveryPathCompiles) {
                            "bf16[8,30522] i64[8] f32[30522] smoothed=1 autocast=1 grad=1",
                            "f16[8,32]@2 i64[8] none grad=1",
                            "f16[8,33]:[40,1] i64[8] none reduction=2 smoothed=1 autocast=1"}) {
-    expect_compiled(kernels::cross_entropy_sources, cross_entropy_op(), text,
+    expect_compiled(kernels::cross_entropy_sources, op_named("cross_entropy_loss"), text,
                     "threads=512 chunks=4", 80);
   }
   for (const auto& [op, text] :
-       {std::pair(&softmax_op(), "f32[8,30522]"), std::pair(&log_softmax_op(), "bf16[8,262144]"),
-        std::pair(&softmax_op(), "f16[8,33] half_to_float=1"),
-        std::pair(&softmax_backward_op(), "bf16[8,50257] bf16[8,50257]"),
-        std::pair(&log_softmax_backward_op(), "f32[8,128256] f32[8,128256]")}) {
+       {std::pair(&op_named("softmax"), "f32[8,30522]"),
+        std::pair(&op_named("log_softmax"), "bf16[8,262144]"),
+        std::pair(&op_named("softmax"), "f16[8,33] half_to_float=1"),
+        std::pair(&op_named("softmax_backward"), "bf16[8,50257] bf16[8,50257]"),
+        std::pair(&op_named("log_softmax_backward"), "f32[8,128256] f32[8,128256]")}) {
     expect_compiled(kernels::softmax_sources, *op, text, "threads=256 chunks=4 cluster=8", 90);
   }
-  expect_compiled(kernels::softmax_sources, softmax_op(), "bf16[8,50257]", "threads=1024 chunks=4",
-                  80);
+  expect_compiled(kernels::softmax_sources, op_named("softmax"), "bf16[8,50257]",
+                  "threads=1024 chunks=4", 80);
   for (const char* text : {"bf16[999,768] dims=1", "f16[9,33] dims=1", "f32[9,50257] dims=2"}) {
-    expect_compiled(kernels::sum_sources, sum_op(), text, "blocks=4", 80);
+    expect_compiled(kernels::sum_sources, op_named("sum"), text, "blocks=4", 80);
   }
   for (const char* text : {"bf16[8,64] i64[8] rows=9", "f32[8,33] i64[8] rows=9"}) {
-    expect_compiled(kernels::embedding_sources, embedding_backward_op(), text, "counting=1", 80);
+    expect_compiled(kernels::embedding_sources, op_named("embedding_backward"), text, "counting=1",
+                    80);
   }
 }
 
 TEST(RowKernelSources, DamagedConfigurationsGiveNone) {
-  const Case c = gpu_case(softmax_op(), "f32[8,15]");
+  const Case c = gpu_case(op_named("softmax"), "f32[8,15]");
   for (const char* text : {"", "threads=96 chunks=4", "threads=2048 chunks=4",
                            "threads=256 chunks=0", "threads=256 chunks=4 cluster=16"}) {
     EXPECT_TRUE(kernels::softmax_sources(c, Configuration::parse(text)).empty()) << text;
   }
-  EXPECT_TRUE(
-      kernels::sum_sources(gpu_case(sum_op(), "f32[8,15] dims=1"), {{"blocks", -1}}).empty());
+  EXPECT_TRUE(kernels::sum_sources(gpu_case(op_named("sum"), "f32[8,15] dims=1"), {{"blocks", -1}})
+                  .empty());
 }
 #endif
 

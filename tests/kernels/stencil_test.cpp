@@ -25,7 +25,7 @@ struct Depthwise {
     Convolution::Attributes attributes{stride[0], stride[1], padding[0], padding[1],
                                        1,         1,         input[1],   wanted};
     Convolution::read_settings(dtype, attributes);
-    Case c{.op = wanted == 0 ? &convolution_op() : &convolution_backward_op(),
+    Case c{.op = wanted == 0 ? &op_named("convolution") : &op_named("convolution_backward"),
            .device = {c10::kCUDA, 0},
            .inputs = {spec(input), spec({input[1], 1, kernel[0], kernel[1]})},
            .attributes = {attributes.begin(), attributes.end()}};

@@ -10,7 +10,7 @@
 
 #include "references/core/case_hash.h"
 #include "references/core/case_key.h"
-#include "references/ops/matmul.h"
+#include "references/support/product.h"
 
 namespace simmer {
 namespace {
@@ -21,13 +21,13 @@ Operands product(std::vector<at::Tensor> inputs, std::vector<at::Tensor> destina
   Operands operands;
   operands.inputs = std::move(inputs);
   operands.destinations = std::move(destinations);
-  operands.attributes.resize(mm_op().attribute_names().size());
+  operands.attributes.resize(op_named("mm").attribute_names().size());
   return operands;
 }
 
 Key key_of(Operands operands) {
   CaseKey key;
-  return key.build(addmm_op(), operands.call(), 0)
+  return key.build(op_named("addmm"), operands.call(), 0)
              ? Key(std::in_place, key.words().begin(), key.words().end())
              : std::nullopt;
 }
@@ -63,7 +63,7 @@ TEST(CaseHash, TellsApartWhatTheKeyDoes) {
         product({at::zeros({65}).narrow(0, 1, 64).view({8, 8}), square()}),
         product({sum, square()}, {sum}), product({sum, square()}, {square()}),
         product({sum, at::Tensor()}), product({sum, square().to_sparse()})}) {
-    hashes.insert(CaseHash(addmm_op(), operands.call(), 0).value());
+    hashes.insert(CaseHash(op_named("addmm"), operands.call(), 0).value());
   }
   EXPECT_EQ(hashes.size(), 9);  // the first two are one case
 }
@@ -89,16 +89,16 @@ TEST(Case, TextNamesEverythingAndParsesBack) {
   Operands operands =
       product({at::zeros({4, 16}).narrow(1, 1, 6), at::zeros({8, 6}).t(), sum}, {sum});
   operands.attributes[Product::kBeta] = 1;
-  const Case c = Case::of(addmm_op(), operands.call());
+  const Case c = Case::of(op_named("addmm"), operands.call());
   EXPECT_EQ(c.text(), "f32[4,6]:[16,1]@4 f32[6,8]:[1,6] f32[4,8] -> #2 beta=1");
-  EXPECT_EQ(Case::parse(addmm_op(), c10::kCPU, c.text()), c);
+  EXPECT_EQ(Case::parse(op_named("addmm"), c10::kCPU, c.text()), c);
 }
 
 TEST(Case, RefusesMalformedText) {
   for (const char* text : {"f33[2,2]", "f32[2,-2]", "f32[2,2]:[1]", "f32[2,2]@3", "f32[2,2]@2",
                            "f32[2,2", "f32[2,2] -> #1", "f32[2,2] colour=1", "f32[2,2] beta=x",
                            "f32[4000000000,4000000000,4000000000]", "f32[2,2]:[1,-1]"}) {
-    EXPECT_THROW(Case::parse(mm_op(), c10::kCPU, text), std::invalid_argument) << text;
+    EXPECT_THROW(Case::parse(op_named("mm"), c10::kCPU, text), std::invalid_argument) << text;
   }
 }
 
@@ -108,14 +108,16 @@ TEST(Matmul, LeavesInvalidCallsToStock) {
         "f32[3] f32[3,5] f32[5]", "f32[2,3] f32[3,5] f32[1,2,5]", "i64[2,3] i64[3,5] i64[5]",
         "f32[2,3] f32[3,5] f32[5] -> f32[5,2]", "f32[2,2] f32[2,2] f32[2] -> #0",
         "f32[2,3] f32[3,5] none", "f32[2,3]"}) {
-    EXPECT_FALSE(addmm_op().accepts(Case::parse(addmm_op(), c10::kCPU, text))) << text;
+    EXPECT_FALSE(op_named("addmm").accepts(Case::parse(op_named("addmm"), c10::kCPU, text)))
+        << text;
   }
-  EXPECT_TRUE(addmm_op().accepts(Case::parse(addmm_op(), c10::kCPU, "f32[2,3] f32[3,5] f32[5]")));
+  EXPECT_TRUE(op_named("addmm").accepts(
+      Case::parse(op_named("addmm"), c10::kCPU, "f32[2,3] f32[3,5] f32[5]")));
 }
 
 TEST(Matmul, AClassSharesLayoutAndAlignmentButNotSize) {
   const auto class_of = [](const char* text) {
-    return mm_op().class_of(Case::parse(mm_op(), c10::kCPU, text));
+    return op_named("mm").class_of(Case::parse(op_named("mm"), c10::kCPU, text));
   };
   const std::string odd = class_of("bf16[64,32] bf16[32,101]");
   EXPECT_EQ(odd, class_of("bf16[256,64] bf16[64,1003]"));

@@ -5,11 +5,11 @@
 #include <gtest/gtest.h>
 #include <torch/library.h>
 
+#include "references/core/overrides.h"
 #include "references/ops/attention.h"
 #include "references/ops/convolution.h"
-#include "references/ops/matmul.h"
-#include "references/support/overrides.h"
 #include "references/support/precision.h"
+#include "references/support/product.h"
 
 namespace simmer {
 namespace {
@@ -28,20 +28,21 @@ auto with_precision(Float32Backend backend, Float32Op op, at::Float32Precision p
 }
 
 Case product_now(c10::DeviceType device) {
-  Case c = Case::parse(mm_op(), device, "f32[8,8] f32[8,8]");
+  Case c = Case::parse(op_named("mm"), device, "f32[8,8] f32[8,8]");
   const auto attributes = Product::attributes(at::kFloat, device, 1, 0);
   c.attributes.assign(attributes.begin(), attributes.end());
   return c;
 }
 
 Case attention_now() {
-  Case c = Case::parse(attention_op(), c10::kCUDA, "f32[1,1,8,8] f32[1,1,8,8] f32[1,1,8,8] none");
+  Case c = Case::parse(op_named("scaled_dot_product_attention"), c10::kCUDA,
+                       "f32[1,1,8,8] f32[1,1,8,8] f32[1,1,8,8] none");
   c.attributes[Attention::kMathMode] = Attention::math_mode();
   return c;
 }
 
 Case convolution_now() {
-  Case c = Case::parse(convolution_op(), c10::kCUDA, "bf16[2,8,4,4] bf16[8,8,1,1] none");
+  Case c = Case::parse(op_named("convolution"), c10::kCUDA, "bf16[2,8,4,4] bf16[8,8,1,1] none");
   Convolution::Attributes attributes{1, 1, 0, 0, 1, 1, 1};
   Convolution::read_settings(at::kBFloat16, attributes);
   c.attributes.assign(attributes.begin(), attributes.end());
@@ -65,17 +66,17 @@ TEST(Settings, AnUnknownPrecisionLeavesProductsAndAttentionToStock) {
     EXPECT_TRUE(c.op->accepts(c) && c.op->settings_hold(c)) << c.text();
   }
   const auto restore = with_precision(Float32Backend::CUDA, Float32Op::MATMUL, kLaterPrecision);
-  EXPECT_FALSE(mm_op().settings_hold(product));
-  EXPECT_FALSE(mm_op().accepts(product_now(c10::kCUDA)));
-  EXPECT_FALSE(attention_op().settings_hold(attention));
-  EXPECT_FALSE(attention_op().accepts(attention_now()));
+  EXPECT_FALSE(op_named("mm").settings_hold(product));
+  EXPECT_FALSE(op_named("mm").accepts(product_now(c10::kCUDA)));
+  EXPECT_FALSE(op_named("scaled_dot_product_attention").settings_hold(attention));
+  EXPECT_FALSE(op_named("scaled_dot_product_attention").accepts(attention_now()));
 }
 
 TEST(Settings, AReducedPrecisionOnTheCpuLeavesProductsToStock) {
-  EXPECT_TRUE(mm_op().accepts(product_now(c10::kCPU)));
+  EXPECT_TRUE(op_named("mm").accepts(product_now(c10::kCPU)));
   const auto restore =
       with_precision(Float32Backend::MKLDNN, Float32Op::MATMUL, at::Float32Precision::BF16);
-  EXPECT_FALSE(mm_op().accepts(product_now(c10::kCPU)));
+  EXPECT_FALSE(op_named("mm").accepts(product_now(c10::kCPU)));
 }
 
 TEST(Settings, AnUnknownPrecisionLeavesConvolutionsToStock) {
@@ -103,13 +104,15 @@ TEST(Settings, AConvolutionsCaseNamesHowCublasMayAddUp) {
   EXPECT_EQ(usual.text(),
             "bf16[2,8,4,4] bf16[8,8,1,1] none stride_h=1 stride_w=1 dilation_h=1 dilation_w=1 "
             "groups=1");
-  EXPECT_EQ(convolution_op().class_of(usual), "bf16 first16 first16 1x1 1x1 0x0 1x1 www 000");
+  EXPECT_EQ(op_named("convolution").class_of(usual),
+            "bf16 first16 first16 1x1 1x1 0x0 1x1 www 000");
   at::globalContext().setAllowBF16ReductionCuBLAS(false);
   const auto restore =
       c10::make_scope_exit([] { at::globalContext().setAllowBF16ReductionCuBLAS(true); });
-  EXPECT_FALSE(convolution_op().settings_hold(usual));
+  EXPECT_FALSE(op_named("convolution").settings_hold(usual));
   EXPECT_EQ(convolution_now().text(), usual.text() + " reduction=1");
-  EXPECT_NE(convolution_op().class_of(convolution_now()), convolution_op().class_of(usual));
+  EXPECT_NE(op_named("convolution").class_of(convolution_now()),
+            op_named("convolution").class_of(usual));
 }
 
 TEST(Settings, NoTrialRunsWhileAKernelIsOverridden) {

@@ -3,7 +3,7 @@
 #include <ATen/ops/empty.h>
 #include <gtest/gtest.h>
 
-#include "references/ops/matmul.h"
+#include "references/support/product.h"
 #include "tuner/history/device_state.h"
 
 namespace simmer::runtime {
@@ -15,7 +15,7 @@ class Memo : public testing::Test {
     Operands operands;
     operands.inputs = {at::empty({size})};
     CaseKey key;
-    EXPECT_TRUE(key.build(mm_op(), operands.call(), 0));
+    EXPECT_TRUE(key.build(op_named("mm"), operands.call(), 0));
     return key;
   }
 

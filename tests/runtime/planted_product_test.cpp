@@ -1,7 +1,7 @@
 #include <ATen/ops/mm.h>
 #include <ATen/ops/randint.h>
 
-#include "references/ops/matmul.h"
+#include "references/support/product.h"
 #include "runtime/job.h"
 #include "support/devices.h"
 #include "support/planted.h"
@@ -17,7 +17,7 @@ TEST_P(PlantedProduct, TheFastestNeverServesIfItIsWrong) {
     return {at::mm(call.inputs[0]->slice(1, 0, 16), call.inputs[1]->slice(0, 0, 16))};
   };
   Registry registry = Registry::built_in();
-  registry.add(mm_op(),
+  registry.add(op_named("mm"),
                std::make_shared<Planted>(Implementation::Traits{"planted", GetParam()}, short_sum));
 
   const std::int64_t size = GetParam() == c10::kCUDA ? 1024 : 96;
@@ -26,7 +26,7 @@ TEST_P(PlantedProduct, TheFastestNeverServesIfItIsWrong) {
   };
   Operands operands;
   operands.inputs = {integers({size, 4096}), integers({4096, size})};
-  operands.attributes.resize(mm_op().attribute_names().size());
+  operands.attributes.resize(op_named("mm").attribute_names().size());
   operands.scalars = {1, 0};
   const at::Tensor expected = at::mm(operands.inputs[0], operands.inputs[1]);
 
@@ -35,7 +35,8 @@ TEST_P(PlantedProduct, TheFastestNeverServesIfItIsWrong) {
     const TemporaryCache cache;
     for (int run = 0; run < 2; ++run) {
       Job job(registry, cache, {.budget_percent = 100});
-      job.train_until_idle([&] { ASSERT_TRUE(job.call(mm_op(), operands).equal(expected)); });
+      job.train_until_idle(
+          [&] { ASSERT_TRUE(job.call(op_named("mm"), operands).equal(expected)); });
     }
     for (const cache::Record& record : cache.records()) {
       ASSERT_NE(record.winner, "planted");

@@ -7,7 +7,7 @@
 #include <cmath>
 #include <functional>
 
-#include "references/ops/matmul.h"
+#include "references/support/product.h"
 #include "support/devices.h"
 #include "tuner/validation/validator.h"
 
@@ -25,7 +25,7 @@ class StrayNan : public OnEachDevice {
   static std::string verdict(const std::function<void(const Tensor&)>& fault,
                              Standard standard = Standard::kErrorRule,
                              const char* text = "bf16[300,33] bf16[33,300]") {
-    const Case c = Case::parse(mm_op(), device(), text);
+    const Case c = Case::parse(op_named("mm"), device(), text);
     std::string result;
     in_trial([&](auto& context) {
       const tuner::Shadow data = tuner::Validator(c, context, 1).generate(2);

@@ -14,12 +14,10 @@
 #include "references/ops/batch_norm.h"
 #include "references/ops/convolution.h"
 #include "references/ops/cross_entropy.h"
-#include "references/ops/elementwise.h"
 #include "references/ops/embedding.h"
 #include "references/ops/layer_norm.h"
-#include "references/ops/matmul.h"
-#include "references/ops/softmax.h"
 #include "references/ops/sum.h"
+#include "references/support/product.h"
 #include "support/devices.h"
 #include "support/planted.h"
 #include "tuner/validation/validator.h"
@@ -49,7 +47,7 @@ Outputs precisely(const Op& op, Operands& operands) {
     output = output.defined() ? output.to(operands.inputs.front().dtype()) : output;
   }
   // The rule asks for stock's infinities, and its loss overflows on masked logits.
-  if (&op == &cross_entropy_op()) {
+  if (&op == &op_named("cross_entropy_loss")) {
     const Tensor stock = op.stock(operands.call())[0].detach();
     outputs[0] = outputs[0] + stock.where(stock.isinf() & outputs[0].isfinite(), 0);
   }
@@ -135,35 +133,41 @@ struct Mutant {
   Fault fault;
 };
 
-const Subject kProduct{mm_op(), "bf16[96,130] bf16[130,72]"};
-const Subject kScaledProduct{addmm_op(), "f32[64,48] f32[48,40] f32[64,40] scaled=1 beta=2"};
-const Subject kProductWithBetaZero{addmm_op(), "f32[64,48] f32[48,40] f32[40]"};
-const Subject kAccumulation{baddbmm_op(), "f32[3,32,48] f32[3,48,40] f32[3,32,40] -> #2 beta=1"};
-const Subject kLayerNorm{layer_norm_op(), "f32[1001,65] f32[65] f32[65] dims=1"};
+const Subject kProduct{op_named("mm"), "bf16[96,130] bf16[130,72]"};
+const Subject kScaledProduct{op_named("addmm"), "f32[64,48] f32[48,40] f32[64,40] scaled=1 beta=2"};
+const Subject kProductWithBetaZero{op_named("addmm"), "f32[64,48] f32[48,40] f32[40]"};
+const Subject kAccumulation{op_named("baddbmm"),
+                            "f32[3,32,48] f32[3,48,40] f32[3,32,40] -> #2 beta=1"};
+const Subject kLayerNorm{op_named("layer_norm"), "f32[1001,65] f32[65] f32[65] dims=1"};
 const Subject kLayerNormBackward{
-    layer_norm_backward_op(),
+    op_named("layer_norm_backward"),
     "f32[65,1001] f32[1001] f32[1001] f32[65,1001] f32[65,1] f32[65,1] dims=1 mask=7"};
-const Subject kBatchNorm{batch_norm_op(),
+const Subject kBatchNorm{op_named("batch_norm"),
                          "f32[6,1001,7] f32[1001] f32[1001] f32[1001] f32[1001] -> #3 #4"};
-const Subject kSoftmax{softmax_op(), "f32[24,1001]"};
-const Subject kSoftmaxBackward{softmax_backward_op(), "f32[24,1001] f32[24,1001]"};
-const Subject kLoss{cross_entropy_op(), "f32[64,301] i64[64] f32[301] reduction=1 ignore=7 grad=1"};
-const Subject kSmoothedLoss{cross_entropy_op(), "f32[1001,33] i64[1001] none smoothed=1 grad=1"};
-const Subject kVocabularyLoss{cross_entropy_op(), "bf16[12,50257] i64[12] none ignore=-100"};
-const Subject kSum{sum_op(), "bf16[8192,16] dims=1"};
-const Subject kEmbedding{embedding_backward_op(), "bf16[4096,16] i64[4096] rows=80 padding=3"};
-const Subject kTwoWordEmbedding{embedding_backward_op(),
+const Subject kSoftmax{op_named("softmax"), "f32[24,1001]"};
+const Subject kSoftmaxBackward{op_named("softmax_backward"), "f32[24,1001] f32[24,1001]"};
+const Subject kLoss{op_named("cross_entropy_loss"),
+                    "f32[64,301] i64[64] f32[301] reduction=1 ignore=7 grad=1"};
+const Subject kSmoothedLoss{op_named("cross_entropy_loss"),
+                            "f32[1001,33] i64[1001] none smoothed=1 grad=1"};
+const Subject kVocabularyLoss{op_named("cross_entropy_loss"),
+                              "bf16[12,50257] i64[12] none ignore=-100"};
+const Subject kSum{op_named("sum"), "bf16[8192,16] dims=1"};
+const Subject kEmbedding{op_named("embedding_backward"),
+                         "bf16[4096,16] i64[4096] rows=80 padding=3"};
+const Subject kTwoWordEmbedding{op_named("embedding_backward"),
                                 "bf16[4096,64] i64[4096] rows=2 padding=-1"};
-const Subject kAttention{attention_op(),
+const Subject kAttention{op_named("scaled_dot_product_attention"),
                          "f32[2,2,33,16] f32[2,2,33,16] f32[2,2,33,16] none causal=1 gradients=3"};
 const Subject kBiasedAttention{
-    attention_op(), "f32[2,2,33,16] f32[2,2,33,16] f32[2,2,33,16] f32[2,2,33,33] gradients=4"};
-const Subject kConvolution{convolution_op(),
+    op_named("scaled_dot_product_attention"),
+    "f32[2,2,33,16] f32[2,2,33,16] f32[2,2,33,16] f32[2,2,33,33] gradients=4"};
+const Subject kConvolution{op_named("convolution"),
                            "f32[2,4,12,12] f32[6,4,3,3] f32[6] stride_h=1 stride_w=1 padding_h=1 "
                            "padding_w=1 dilation_h=1 dilation_w=1 groups=1"};
-const Subject kCast{elementwise_op(Elementwise::kCopy), "f32[33,72]:[80,1] -> bf16[33,72]", true};
-const Subject kAddition{elementwise_op(Elementwise::kAdd), "f32[37,64] f32[64] scaled=1", true};
-const Subject kDivision{elementwise_op(Elementwise::kDiv), "f32[37,64] f32[37,1]", true};
+const Subject kCast{op_named("copy"), "f32[33,72]:[80,1] -> bf16[33,72]", true};
+const Subject kAddition{op_named("add"), "f32[37,64] f32[64] scaled=1", true};
+const Subject kDivision{op_named("div"), "f32[37,64] f32[37,1]", true};
 
 std::vector<Mutant> wrong_products() {
   return {

@@ -2,7 +2,7 @@
 
 #include <gmock/gmock.h>
 
-#include "references/ops/matmul.h"
+#include "references/support/product.h"
 #include "support/devices.h"
 #include "support/planted.h"
 
@@ -22,7 +22,7 @@ class Mutants : public OnEachDevice {
   static std::string verdict(const Multiplier& mutant,
                              const char* text = "bf16[600,2048] bf16[2048,520]",
                              bool exact = false) {
-    const Case c = Case::parse(mm_op(), device(), text);
+    const Case c = Case::parse(op_named("mm"), device(), text);
     const PlantedPlan plan([&](const Call& call, Memory& memory) -> Outputs {
       Tensor out =
           call.destinations.empty() ? memory.output(Product(c).result) : *call.destinations.front();
@@ -130,11 +130,11 @@ TEST_P(Mutants, AnExactOneMustGiveStocksBits) {
 }
 
 TEST_P(Mutants, ReportsHowCloseTheErrorCameToItsLimit) {
-  const Case c = Case::parse(mm_op(), device(), "f32[64,512] f32[512,64]");
+  const Case c = Case::parse(op_named("mm"), device(), "f32[64,512] f32[512,64]");
   const PlantedPlan precise([](const Call& call, Memory&) -> Outputs {
     return {product(*call.inputs[0], *call.inputs[1]).to(at::kFloat)};
   });
-  const PlantedPlan stock([](const Call& call, Memory&) { return mm_op().stock(call); });
+  const PlantedPlan stock([](const Call& call, Memory&) { return op_named("mm").stock(call); });
   in_trial([&](auto& context) {
     tuner::Validator validator(c, context, 1);
     EXPECT_FALSE(validator.on_generated_data(precise, false));

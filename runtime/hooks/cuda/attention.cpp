@@ -121,7 +121,7 @@ bool served(const Tensor& query, const Tensor& key, const Tensor& value,
       at::cuda::_fused_sdp_choice(query, key, value, mask, dropout, causal, scale, may_group),
       Attention::disabled_backends(),
       Attention::math_mode()};
-  return serve(attention_op(), {inputs, {}, attributes, scalars}, outputs);
+  return serve(kAttention, {inputs, {}, attributes, scalars}, outputs);
 }
 
 Tensor above_autograd(const Tensor& query, const Tensor& key, const Tensor& value,

@@ -36,6 +36,8 @@ struct ImplementationOptions {
   bool deterministic = true;
   /// Stands for what it depends on besides its own binary and the libraries that this links.
   std::string version;
+  /// For an ATen op that Simmer has no op for: as in OpOptions.
+  Function constrain;
 };
 
 /// An op that is defined by a reference, and served by its fastest valid implementation. Where
@@ -85,13 +87,16 @@ class CustomOp {
   std::int64_t handle_ = 0;
 };
 
-/// Adds a candidate to one of your ops, or to an intercepted or built-in one. It replaces an added
-/// one of the same name. Does nothing where Simmer is absent.
+/// Adds a candidate to one of your ops, to one of Simmer's, or to a functional op of ATen's. It
+/// replaces an added one of the same name. Does nothing where Simmer is absent.
 inline void add_implementation(const std::string& op, const std::string& name,
                                const Function& function,
                                const ImplementationOptions& options = {}) {
   if (detail::has_core()) {
     const std::string device = options.device ? c10::DeviceTypeName(*options.device, true) : "";
+    if (!options.constrain.value().isNone()) {
+      detail::call_core("constrain", {op, options.constrain.value()});
+    }
     detail::call_core(
         "implement", {op, name, function.value(), options.supports.value(), device,
                       options.backward, options.exact, options.deterministic, options.version, ""});

@@ -11,11 +11,13 @@ from simmer import _core, _requirement
 from simmer._callbacks import number_of
 from simmer._control import force
 from simmer._fingerprint import fingerprint
-from simmer._parameters import Interface, taking_positionally
+from simmer._parameters import Interface, taking_arguments_of, taking_positionally
 from simmer._truth import in_double
 
 Result = TypeVar("Result")
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+AtenOp = torch._ops.OpOverload | torch._ops.OpOverloadPacket
 
 _PLAIN_TENSORS = (torch.Tensor, torch.nn.Parameter)
 
@@ -141,8 +143,23 @@ def op(
     return define if reference is None else define(reference)
 
 
+def _for_its_effect(function: Callable[..., object]) -> Callable[..., None]:
+    def call(*arguments: Any) -> None:
+        function(*arguments)
+
+    return call
+
+
+def _name_of(op: object) -> str:
+    if isinstance(op, AtenOp) and str(op).startswith("aten."):
+        return str(op).replace(".", "::", 1)
+    if not isinstance(op, str | CustomOp):
+        raise TypeError(f"implementation: got {type(op).__name__}; expected an op or its name")
+    return op if isinstance(op, str) else op.name
+
+
 def implementation(
-    op: "str | CustomOp[Any]",
+    op: "str | CustomOp[Any] | AtenOp",
     /,
     *,
     name: str | None = None,
@@ -153,16 +170,16 @@ def implementation(
     deterministic: bool = True,
     requires: str | None = None,
     version: str = "",
+    constrain: Callable[..., object] | None = None,
 ) -> Callable[[Function], Function]:
     """Make the decorated function a candidate for the op. It gets all of the op's arguments.
 
     `supports` gets them with meta tensors, and says whether it can serve them. Without `backward`
     it serves only calls that need no gradient. `requires` names a package and its versions.
     `version` stands for anything else that it depends on, such as a file that it reads.
+    `constrain` is for an ATen op that Simmer has no op for, and is as in `simmer.op`.
     """
-    if not isinstance(op, str | CustomOp):
-        raise TypeError(f"implementation: got {type(op).__name__}; expected an op or its name")
-    op_name = op if isinstance(op, str) else op.name
+    op_name = _name_of(op)
     installed, unavailable = _requirement.check(requires) if requires else ("", "")
 
     def add(function: Function) -> Function:
@@ -170,17 +187,21 @@ def implementation(
         if not _core.is_present:
             return function
         schema = _core.call("describe", op_name)["schema"]
-        count = len(torch._C.parse_schema(schema).arguments)
         title = f"'{own_name}' for {schema}"
-        predicate = supports and taking_positionally(supports, count, f"the predicate of {title}")
+        candidate = taking_arguments_of(schema, function, title)
+        predicate = supports and taking_arguments_of(schema, supports, f"the predicate of {title}")
         digest = (
             "" if unavailable else fingerprint(function, supports, has_requirement=bool(requires))
         )
+        if constrain is not None:
+            make_valid = taking_arguments_of(schema, constrain, f"the constrain of {title}")
+            _core.call("constrain", op_name, number_of(_for_its_effect(make_valid)))
+            digest += fingerprint(constrain)
         _core.call(
             "implement",
             op_name,
             own_name,
-            number_of(taking_positionally(function, count, title)),
+            number_of(candidate),
             number_of(predicate and (lambda *arguments: bool(predicate(*arguments)))),
             device or "",
             backward,

@@ -1,5 +1,6 @@
 """From a reference's signature to an op's schema, and from a call to the op's arguments."""
 
+import functools
 import inspect
 import numbers
 import types
@@ -120,3 +121,20 @@ def taking_positionally(function: Any, count: int, title: str) -> Callable[..., 
     if not names:
         return callable_
     return lambda *args: function(*args[:split], **dict(zip(names, args[split:], strict=True)))
+
+
+@functools.cache
+def _dtype_of(number: int | None) -> torch.dtype | None:
+    return None if number is None else torch.ops.aten.empty([0], dtype=number, device="meta").dtype
+
+
+def taking_arguments_of(schema: str, function: Any, title: str) -> Callable[..., Any]:
+    """The function as one of the arguments that the core passes, in which a dtype is a number."""
+    parameters = torch._C.parse_schema(schema).arguments
+    positional = taking_positionally(function, len(parameters), title)
+    is_dtype = ["ScalarType" in str(each.real_type) for each in parameters]
+    if not any(is_dtype):
+        return positional
+    return lambda *args: positional(
+        *(_dtype_of(arg) if converts else arg for arg, converts in zip(args, is_dtype, strict=True))
+    )

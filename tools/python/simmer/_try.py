@@ -45,8 +45,6 @@ def _entry_of(op: str, description: dict[str, Any]) -> Callable[..., Any]:
         return lambda *arguments: (
             _core.call("call", handle, arguments) or _core.call("call_reference", handle, arguments)
         )
-    if not description["entry"]:
-        raise ValueError(f"{op} cannot be called by itself")
     namespace, _, name = description["entry"].partition("::")
     entry: Any = functools.reduce(getattr, name.split("."), getattr(torch.ops, namespace))
     return entry  # type: ignore[no-any-return]
@@ -82,7 +80,7 @@ class _Trial:
         self.op = self.candidate.op
         self.description = _core.call("describe", self.op)
         self.entry = _entry_of(self.op, self.description)
-        self.is_backward = self.op.endswith("_backward") and not self.description["handle"]
+        self.is_backward = self.description["is_gradient_of_entry"]
         self.obstacle = "no call reached the tuner"
 
     def _call(self, arguments: list[Any]) -> None:

@@ -1,4 +1,4 @@
-#include "runtime/hooks/list_call.h"
+#include "references/support/list_call.h"
 
 #include <ATen/ops/empty.h>
 #include <gmock/gmock.h>
@@ -7,7 +7,6 @@
 namespace simmer::test {
 namespace {
 
-using runtime::ListCall;
 using Batches = std::vector<ListCall::Places>;
 using Tensors = std::vector<at::Tensor>;
 
@@ -24,7 +23,7 @@ Tensors of_sizes(const std::vector<std::int64_t>& sizes) {
 }
 
 Batches of_lerp(const Tensors& from, const Tensors& to, const at::Scalar& weight = 0.1) {
-  return ListCall{.which = Foreach::kLerp, .lists = {from, to}, .scalars = weight}.batches();
+  return ListCall{.lists = {from, to}, .scalars = weight}.batches();
 }
 
 TEST(ListCall, LargeTensorsOfOneSizeFormEqualBatches) {

@@ -1,11 +1,12 @@
-#include "runtime/fused/arguments.h"
+#include "references/support/argument_check.h"
 
+#include <ATen/ExpandUtils.h>
 #include <ATen/autocast_mode.h>
 
 #include <functional>
 #include <numeric>
 
-namespace simmer::runtime {
+namespace simmer {
 
 ArgumentCheck::ArgumentCheck(const char* op, const char* name, const at::Tensor& first)
     : op_(op), first_name_(name), first_(first) {
@@ -49,6 +50,17 @@ void ArgumentCheck::optional_row(const char* name, const at::Tensor& tensor) con
   }
 }
 
+void ArgumentCheck::broadcast_rows(const char* name, const at::Tensor& tensor) const {
+  floating(name, tensor);
+  if (tensor.dim() == 0 || tensor.sym_size(-1) != first_.sym_size(-1) ||
+      !at::is_expandable_to(tensor.sym_sizes(), first_.sym_sizes())) {
+    expect(
+        false, name,
+        c10::str("end in the last size of ", first_name_, " and broadcast to ", first_.sym_sizes()),
+        tensor.sym_sizes());
+  }
+}
+
 void ArgumentCheck::expect_dtype(bool holds, const char* name, std::string_view expected,
                                  at::ScalarType found) const {
   TORCH_CHECK_TYPE(holds, "simmer::", op_, ": expected ", name, " to be ", expected, ", but got ",
@@ -80,8 +92,15 @@ at::Tensor as_matrix(const at::Tensor& tensor) {
   return tensor.dim() == 2 ? tensor : tensor.reshape_symint({rows, sizes.back()});
 }
 
+at::Tensor with_rank(at::Tensor tensor, int rank) {
+  while (tensor.dim() < rank) {
+    tensor = tensor.unsqueeze(0);
+  }
+  return tensor;
+}
+
 std::optional<at::Tensor> as_optional(const at::Tensor& tensor) {
   return tensor.defined() ? std::optional(tensor) : std::nullopt;
 }
 
-}  // namespace simmer::runtime
+}  // namespace simmer

@@ -1,12 +1,10 @@
-// The truth of a user's op: its reference in fp64, whichever floating dtypes that asks for.
+#include "runtime/custom/fp64.h"
 
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <c10/core/impl/LocalDispatchKeySet.h>
 #include <torch/library.h>
 
 #include <algorithm>
-
-#include "runtime/custom/defined_op.h"
 
 namespace simmer::runtime {
 namespace {
@@ -16,7 +14,7 @@ namespace {
 constexpr c10::DispatchKey kKey = c10::DispatchKey::AutocastIPU;
 
 /// Eight bits and fewer quantise, which is part of what an op means.
-at::ScalarType widened(at::ScalarType dtype) {
+at::ScalarType in_fp64(at::ScalarType dtype) {
   if (dtype == at::kFloat || dtype == at::kHalf || dtype == at::kBFloat16) {
     return at::kDouble;
   }
@@ -31,9 +29,9 @@ bool is_dtype(const c10::Argument& parameter) {
 
 void widen(const c10::Argument& parameter, c10::IValue& value) {
   if (is_dtype(parameter) && !value.isNone()) {
-    value = widened(value.toScalarType());
+    value = in_fp64(value.toScalarType());
   } else if (value.isTensor() && value.toTensor().defined() && parameter.alias_info() == nullptr) {
-    value = value.toTensor().to(widened(value.toTensor().scalar_type()));
+    value = value.toTensor().to(in_fp64(value.toTensor().scalar_type()));
   }
 }
 
@@ -62,8 +60,8 @@ void call_widened(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   op.callBoxed(stack);
   if (schema.returns().size() == 1 && stack->back().isTensor() && !schema.is_mutable()) {
     const at::ScalarType found = stack->back().toTensor().scalar_type();
-    if (widened(found) != found) {
-      again[first + (dtype - parameters.begin())] = widened(found);
+    if (in_fp64(found) != found) {
+      again[first + (dtype - parameters.begin())] = in_fp64(found);
       op.callBoxed(&again);
       *stack = std::move(again);
     }
@@ -74,37 +72,20 @@ TORCH_LIBRARY_IMPL(_, AutocastIPU, library) {
   library.fallback(torch::CppFunction::makeFromBoxedFunction<&call_widened>());
 }
 
-/// A reference that needs a dtype, for its bits or for a kernel, keeps it.
-Outputs in_double(const UserFunction& reference, const Arguments& arguments) {
+}  // namespace
+
+Outputs in_double(const UserFunction& function, const Arguments& arguments) {
   try {
     c10::impl::LocalDispatchKeySet keys = c10::impl::tls_local_dispatch_key_set();
     keys.included_ = keys.included_.add(kKey);
     keys.excluded_ = keys.excluded_.remove(kKey);
     const c10::impl::ForceDispatchKeyGuard widening(keys);
-    return reference.tensors(arguments);
+    return function.tensors(arguments);
   } catch (const c10::OutOfMemoryError&) {
     throw;
   } catch (const c10::Error&) {
-    return reference.tensors(arguments);
+    return function.tensors(arguments);
   }
-}
-
-}  // namespace
-
-std::vector<Truth> DefinedOp::reference(const Case& /*c*/, const Operands& operands) const {
-  Operands wide = operands;
-  const UserFunction& truth = definition_.truth;  // one in Python widens by itself
-  const Outputs results = with_gradients(wide.call(), [&](const Call& call) {
-    const Arguments arguments = arguments_of(call);
-    return truth.is_python() ? truth.tensors(arguments) : in_double(truth, arguments);
-  });
-  std::vector<Truth> truths;
-  for (const at::Tensor& result : results) {
-    const at::Tensor value = result.to(at::kDouble);
-    // The terms of its sums are unknown. One that cancels is judged by the size of the others.
-    truths.push_back({value, value.nan_to_num(0, 0, 0).square_().mean().sqrt_()});
-  }
-  return truths;
 }
 
 }  // namespace simmer::runtime

@@ -1,4 +1,4 @@
-#include "references/support/overrides.h"
+#include "references/core/overrides.h"
 
 #include <ATen/core/dispatch/Dispatcher.h>
 
@@ -18,9 +18,7 @@ class c10::TypedOperatorHandle<simmer::DispatchTable> {
 
 namespace simmer {
 
-const c10::KernelFunction* dispatch_entry(const char* name, const char* overload,
-                                          c10::DispatchKey backend) {
-  const c10::OperatorHandle op = c10::Dispatcher::singleton().findSchemaOrThrow(name, overload);
+const c10::KernelFunction* dispatch_entry(const c10::OperatorHandle& op, c10::DispatchKey backend) {
   return op.hasComputedKernelForDispatchKey(backend)
              ? &c10::TypedOperatorHandle<DispatchTable>::entry(op, backend)
              : nullptr;

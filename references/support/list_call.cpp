@@ -1,14 +1,13 @@
-#include "runtime/hooks/list_call.h"
+#include "references/support/list_call.h"
 
 #include <algorithm>
 #include <cmath>
 #include <limits>
 #include <map>
 
-#include "runtime/hooks/hooks.h"
-#include "runtime/runtime.h"
+#include "references/core/overload.h"
 
-namespace simmer::runtime {
+namespace simmer {
 namespace {
 
 using at::Tensor;
@@ -58,7 +57,7 @@ bool has_overlap(const ListCall& call) {
   };
   for (const at::TensorList& list : call.lists) {
     for (const Tensor& tensor : list) {
-      add(tensor, &list == &call.lists.front() && call.which != Foreach::kSqrt);
+      add(tensor, &list == &call.lists.front() && call.writes);
     }
   }
   if (call.factor != nullptr) {
@@ -77,7 +76,8 @@ bool has_overlap(const ListCall& call) {
   return false;
 }
 
-bool serve_batch(const ListCall& call, const ListCall::Places& places, Outputs& outputs) {
+bool serve_batch(const Op& op, const ListCall& call, const ListCall::Places& places,
+                 Outputs& outputs) {
   c10::SmallVector<const Tensor*, (ForeachBatch::kMostLists * ForeachBatch::kMostPlaces) + 1>
       inputs;
   c10::SmallVector<double, ForeachBatch::kMostPlaces> scalars;
@@ -94,13 +94,11 @@ bool serve_batch(const ListCall& call, const ListCall::Places& places, Outputs& 
                                            : call.scalars[place % call.scalars.size()].toDouble());
   }
   const std::span<const Tensor* const> tensors(inputs.data(), inputs.size());
-  const auto written = tensors.first(call.which == Foreach::kSqrt ? 0 : places.size());
-  if (!serve(foreach_op(call.which), {tensors, written, {}, {scalars.data(), scalars.size()}},
-             outputs)) {
+  const auto written = tensors.first(call.writes ? places.size() : 0);
+  if (!router.serve(op, {tensors, written, {}, {scalars.data(), scalars.size()}}, outputs)) {
     return false;
   }
-  // For lists it is the kernel that tells autograd of a write, which stock's lerp does not do.
-  if (call.which != Foreach::kLerp) {
+  if (call.bumps_versions) {
     for (const Tensor* tensor : written) {
       tensor->unsafeGetTensorImpl()->bump_version();
     }
@@ -140,26 +138,23 @@ std::vector<ListCall::Places> ListCall::batches() const {
   return found;
 }
 
-std::vector<bool> ListCall::serve(c10::DispatchKeySet keys, std::vector<Tensor>* results) const {
+std::vector<bool> ListCall::serve(const Op& op, std::vector<Tensor>& results) const {
   std::vector<bool> done;
-  if (backend_of(keys) != c10::DispatchKey::CUDA || !wants(c10::DispatchKey::CUDA)) {
-    return done;
-  }
   for (const Places& places : batches()) {
     Outputs outputs;
-    if (!serve_batch(*this, places, outputs)) {
+    if (!serve_batch(op, *this, places, outputs)) {
       continue;
     }
     done.resize(lists.front().size());
     for (std::size_t i = 0; i < places.size(); ++i) {
       done[places[i]] = true;
-      if (results != nullptr) {
-        results->resize(done.size());
-        (*results)[places[i]] = std::move(outputs[i]);
+      if (!writes) {
+        results.resize(done.size());
+        results[places[i]] = std::move(outputs[i]);
       }
     }
   }
   return done;
 }
 
-}  // namespace simmer::runtime
+}  // namespace simmer

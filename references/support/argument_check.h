@@ -5,7 +5,7 @@
 #include <optional>
 #include <string_view>
 
-namespace simmer::runtime {
+namespace simmer {
 
 /// Checks the arguments of a fused op, with errors that name the op, the argument and what was
 /// expected. Sizes may be symbolic.
@@ -23,6 +23,8 @@ class ArgumentCheck {
   void like_first(const char* name, const at::Tensor& tensor) const;
   /// Absent, or a floating vector as long as a row of the first argument.
   void optional_row(const char* name, const at::Tensor& tensor) const;
+  /// A floating tensor whose rows are as long as the first argument's, and that broadcasts to it.
+  void broadcast_rows(const char* name, const at::Tensor& tensor) const;
 
   /// Throws a c10::ValueError unless `holds`.
   template <typename Found>
@@ -49,7 +51,9 @@ at::ScalarType widened(at::ScalarType dtype);
 
 /// A view, where the strides allow it. An absent tensor stays so.
 at::Tensor as_matrix(const at::Tensor& tensor);
+/// A view with dimensions of one element in front.
+at::Tensor with_rank(at::Tensor tensor, int rank);
 /// An absent argument of an autograd function must be an empty optional.
 std::optional<at::Tensor> as_optional(const at::Tensor& tensor);
 
-}  // namespace simmer::runtime
+}  // namespace simmer
