@@ -5,18 +5,17 @@ import shutil
 import sys
 import tempfile
 from importlib import import_module
-from importlib.util import find_spec
 from pathlib import Path
 
 from bench.options import Options, parse_options
+from bench.programs import require_packages
 from bench.report import BenchError, Report
 
 
 def run_command(options: Options, caches: Path) -> bool:
     # Commands are imported on demand, since torch and the model libraries take seconds to load.
     if options.trains_jobs:
-        if missing := [name for name in ("torch", "transformers", "timm") if not find_spec(name)]:
-            raise BenchError(f"{', '.join(missing)} missing: pip install -r bench/requirements.txt")
+        require_packages("torch", "transformers", "timm")
         # Lets those libraries ask for a GPU without starting CUDA, which does not survive a fork.
         os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"
     report = Report(options)

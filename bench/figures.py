@@ -9,8 +9,6 @@ from statistics import fmean, median
 # A smaller gain, as a share of stock's step, cannot be told from noise, so it has no arrival time.
 MINIMUM_GAIN = 0.02
 SMOOTHING_RADIUS = 2
-# How far Simmer's own estimate of its gain may be off, as a share of the measured one.
-ESTIMATE_TOLERANCE = 0.2
 
 
 def step_reaching_gain(
@@ -27,13 +25,16 @@ def step_reaching_gain(
     return None
 
 
-def judge_estimate(estimated_gain_ms: float, stock_ms: float, ms: float) -> str:
+def estimate_error(estimated_gain_ms: float, stock_ms: float, ms: float) -> float | None:
+    """How far Simmer's estimate of its gain is off, as a share of the measured gain."""
     gain = stock_ms - ms
-    text = f"gain a step: estimated {estimated_gain_ms:.1f} ms, measured {gain:.1f} ms"
-    if abs(gain) < MINIMUM_GAIN * stock_ms:
-        return text
-    error = (estimated_gain_ms - gain) / abs(gain)
-    return f"{text}, {error:+.0%}" + ("" if abs(error) <= ESTIMATE_TOLERANCE else ": OFF")
+    return (estimated_gain_ms - gain) / abs(gain) if abs(gain) >= MINIMUM_GAIN * stock_ms else None
+
+
+def describe_estimate(estimated_gain_ms: float, stock_ms: float, ms: float) -> str:
+    text = f"gain a step: estimated {estimated_gain_ms:.1f} ms, measured {stock_ms - ms:.1f} ms"
+    error = estimate_error(estimated_gain_ms, stock_ms, ms)
+    return text if error is None else f"{text}, {error:+.0%}"
 
 
 @dataclass(frozen=True)

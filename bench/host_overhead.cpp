@@ -1,7 +1,7 @@
 // Measures what a call costs the host with and without Simmer's hook, and prints it as JSON.
 // `python -m bench overhead` runs it with the SIMMER_FORCE settings that matter.
 //
-// Two processes differ by more than the 0.2 us in question, so both routes are timed in this one,
+// Two processes differ by more than the hook costs, so both routes are timed in this one,
 // in short alternating blocks. Both enter the dispatcher with a prepared key set. Stock's holds the
 // autograd and backend keys, which is what the dispatcher computes when Simmer is not loaded.
 // Simmer's adds BackendSelect, where the hook sits. So the routes differ by the hook alone, and

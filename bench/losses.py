@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from statistics import median
 
 from bench.figures import Deviation, deviation
-from bench.machine import Machine
 from bench.options import Options
 from bench.run import Run
 from bench.trainer import Setup
@@ -21,12 +20,12 @@ class Curve:
     speed: float | None = None
 
 
-def loss_curves(stock_setup: Setup, machine: Machine, options: Options) -> Iterator[Curve]:
+def loss_curves(stock_setup: Setup, options: Options) -> Iterator[Curve]:
     """Yield stock's curve and then each variant's, as they finish."""
     steps = options.steps
     runs = []
     for variant in (stock_setup.variant, *(VARIANTS[name] for name in options.variants)):
-        with Run(replace(stock_setup, variant=variant), machine, options) as run:
+        with Run(replace(stock_setup, variant=variant), options) as run:
             run.train(steps)
             # Fills the cache for a warm variant. varlen's new shapes never end, so it stops here.
             if stock_setup.job != "varlen":

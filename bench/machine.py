@@ -1,9 +1,8 @@
 """What the benchmark runs on. The main process never starts CUDA, so a worker finds out."""
 
 import gc
+import os
 import platform
-import sys
-from dataclasses import dataclass
 from functools import partial
 from importlib.metadata import version
 from importlib.util import find_spec
@@ -12,34 +11,31 @@ from pathlib import Path
 import torch
 
 from bench.options import Options
-from bench.report import BenchError, Report
+from bench.programs import query_gpu
+from bench.report import BenchError, Json, Report
 from bench.variants import VARIANTS
-from bench.worker import StartMethod, Worker
-
-
-@dataclass(frozen=True)
-class Machine:
-    device: str
-    start_method: StartMethod
+from bench.worker import Worker
 
 
 class Probe:
     def __init__(self, device: str) -> None:
         self._device = device
 
-    def describe(self) -> dict[str, str]:
+    def describe(self) -> Json:
         on_gpu = self._device == "cuda"
         return {
             "device": torch.cuda.get_device_name() if on_gpu else f"{platform.machine()} CPU",
+            "driver": query_gpu("driver_version") or "none",
+            "cores": len(os.sched_getaffinity(0)),
             "python": platform.python_version(),
-            "torch": torch.__version__,
+            "torch": str(torch.__version__),
             "transformers": version("transformers"),
             "timm": version("timm"),
         }
 
 
-def prepare_machine(options: Options, report: Report) -> Machine:
-    """Check what could spoil a long benchmark, and put the machine's description in the report."""
+def prepare_machine(options: Options, report: Report) -> str:
+    """Check what could spoil a long benchmark, describe the machine, and return the device."""
     if "libsimmer" in Path("/proc/self/maps").read_text():
         raise BenchError("Simmer is loaded, so nothing would be stock; leave out `simmer run`")
     if any(VARIANTS[name].cache for name in options.variants) and not find_spec("simmer"):
@@ -51,16 +47,7 @@ def prepare_machine(options: Options, report: Report) -> Machine:
         raise BenchError("there is no GPU, and the jobs are too large for a CPU; try --tiny")
 
     gc.freeze()  # Or each worker's collector would walk, and so copy, all that has been imported.
-    try:
-        return probe_machine(Machine(device, "fork"), options, report)
-    except BenchError as error:
-        # If some import has started CUDA after all, each worker must do its own importing.
-        print(f"bench: forking failed ({error}), so workers will start slowly", file=sys.stderr)
-        return probe_machine(Machine(device, "spawn"), options, report)
-
-
-def probe_machine(machine: Machine, options: Options, report: Report) -> Machine:
-    worker = Worker(partial(Probe, machine.device), options.timeout, machine.start_method)
+    worker = Worker(partial(Probe, device), options.timeout)
     report.set_machine(worker.call(Probe.describe))
     worker.close()
-    return machine
+    return device

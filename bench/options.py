@@ -10,9 +10,11 @@ from bench.variants import VARIANTS
 REPOSITORY = Path(__file__).resolve().parent.parent
 JOB_NAMES = ("gpt2", "llama", "bert", "vit", "resnet", "varlen")
 OTHER_JOB_NAMES = ("t5", "moe", "gemma", "deberta", "whisper", "convnext", "swin", "efficientnet")
+CARD_JOB_NAMES = (*JOB_NAMES, "overhead")
 OPTIMIZERS = ("adamw", "muon")
 COMMANDS = {
     "speed": "step time, peak memory and loss of each job, against stock (the default)",
+    "card": "the published run of one GPU: all jobs and the overhead, by one fixed method",
     "fidelity": "how far losses stray from stock's with dropout off, beside rounding alone",
     "deterministic": "whether a deterministic job's losses equal stock's bit for bit",
     "finetune": "a LoRA fine-tune with transformers' Trainer under torchrun, against stock",
@@ -21,6 +23,7 @@ COMMANDS = {
 }
 DEFAULT_VARIANTS = {
     "speed": ("cold", "warm"),
+    "card": ("compile", "cold", "warm"),  # The compiled process exists already, so it goes first.
     "fidelity": ("reordered", "nudged", "cold", "warm"),
     "deterministic": ("exact", "exact-warm"),
 }
@@ -30,6 +33,7 @@ DEFAULT_VARIANTS = {
 class Options:
     command: str
     output: Path = Path("build/bench.json")
+    results: Path = Path()
     device: str | None = None
     timeout: float = 120
     cache_dir: Path | None = None
@@ -106,6 +110,20 @@ def add_job_options(parser: argparse.ArgumentParser, variants: tuple[str, ...]) 
     add("--tuning-seconds", type=positive, help=f"cap on a cold start ({Options.tuning_seconds})")
 
 
+def add_card_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("results", type=Path, metavar="FILE", help="the GPU's run; its finished jobs are skipped")
+    add("--jobs", type=names_among(CARD_JOB_NAMES), help=f"({','.join(CARD_JOB_NAMES)})")
+    add("--tiny", action="store_true", help="toy models, to test the benchmark itself")
+    parser.set_defaults(
+        jobs=CARD_JOB_NAMES,
+        variants=DEFAULT_VARIANTS["card"],
+        steps=10,
+        tuning_seconds=20,
+        settle_seconds=0,
+    )
+
+
 def add_finetune_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--tiny", action="store_true", help="a toy model, to test the benchmark itself")
@@ -130,11 +148,13 @@ def build_parser() -> argparse.ArgumentParser:
     }
     for name, command in commands.items():
         add_common_options(command)
-        if name in DEFAULT_VARIANTS:
+        if name == "card":
+            add_card_options(command)
+        elif name in DEFAULT_VARIANTS:
             add_job_options(command, DEFAULT_VARIANTS[name])
         elif name == "finetune":
             add_finetune_options(command)
-        else:
+        if name in ("card", "example", "overhead"):
             command.add_argument("--bin-dir", type=Path, help="the built programs (build/bin)")
     commands["speed"].add_argument(
         "--settle-seconds",
@@ -197,6 +217,8 @@ def parse_options(arguments: list[str]) -> Options:
         parser.error(problem)
     if unused := set(options.profile) - {"stock", *options.variants}:
         parser.error(f"--profile names {', '.join(sorted(unused))}, which --variants lacks")
+    if options.command == "card" and options.results.resolve() == options.output.resolve():
+        parser.error("--output is the full report, and must be another file than FILE")
     if options.varlen_steps < 2:
         parser.error("--varlen-steps must be at least 2, since the first step is not compared")
     if options.finetune_steps < 2:

@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+from importlib.util import find_spec
 from pathlib import Path
 
 from bench.options import Options
@@ -59,17 +60,21 @@ def run_linked(
     return output, json.loads(stats.read_text())
 
 
-def gpu_name() -> str | None:
+def query_gpu(field: str) -> str | None:
+    """A field of nvidia-smi for the first GPU, or None without one."""
     try:
-        command = ["nvidia-smi", "--query-gpu=name", "--format=csv,noheader"]
+        command = ["nvidia-smi", f"--query-gpu={field}", "--format=csv,noheader"]
         return output_of(command, {}, timeout=10).partition("\n")[0]
     except BenchError:
         return None
 
 
-def describe_counters(counters: Json) -> str:
-    return (
-        f"{counters['calls']} calls in {counters['cases_seen']} cases, "
-        f"{counters['cases_from_cache']} from the cache, {counters['cases_tuned']} tuned, "
-        f"{counters['trials']} trials, {counters['rejected']} rejected"
-    )
+def require_packages(*names: str) -> None:
+    if missing := [name for name in names if not find_spec(name)]:
+        raise BenchError(f"{', '.join(missing)} missing: pip install -r bench/requirements.txt")
+
+
+def empty_cache(folder: Path) -> Path:
+    if any(folder.glob("*")):
+        raise BenchError(f"cold needs an empty cache: remove {folder}")
+    return folder.resolve()

@@ -4,22 +4,35 @@ import json
 import os
 from dataclasses import asdict
 from datetime import datetime, timezone
+from pathlib import Path
 from typing import Any
 
 from bench.options import Options
 
 Json = dict[str, Any]
 
+COUNTERS = (
+    "    {calls} calls in {cases_seen} cases, {cases_from_cache} from the cache, "
+    "{cases_tuned} tuned, {trials} trials, {rejected} rejected"
+)
+
 
 class BenchError(Exception):
     """A failure whose message says all that the user needs."""
 
 
+def write_json(path: Path, content: object) -> None:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(json.dumps(content, default=str) + "\n")
+    except OSError as error:
+        raise BenchError(f"cannot write {path}: {error.strerror}") from error
+
+
 class Report:
     def __init__(self, options: Options) -> None:
         self.succeeded = True
-        self._path = options.output
-        self._document: Json = {
+        self.document: Json = {
             "date": datetime.now(timezone.utc).isoformat(timespec="seconds"),
             "options": asdict(options),
             "environment": {
@@ -27,27 +40,23 @@ class Report:
             },
             "runs": [],
         }
-        self._save()
+        self._path = options.output
+        write_json(self._path, self.document)
 
-    def set_machine(self, machine: dict[str, str]) -> None:
+    def set_machine(self, machine: Json) -> None:
         print(", ".join(f"{name} {value}" for name, value in machine.items()), flush=True)
-        self._document["machine"] = machine
-        self._save()
+        self.document["machine"] = machine
+        write_json(self._path, self.document)
 
     def add(self, run: Json) -> None:
         """Save a run. One with an "error" makes the whole benchmark fail, once it has finished."""
+        if counters := run.get("counters"):
+            print(COUNTERS.format_map(counters), flush=True)
         if run.get("error"):
             self.succeeded = False
             print(f"    FAILED: {run['error']}", flush=True)
-        self._document["runs"].append(run)
-        self._save()
-
-    def _save(self) -> None:
-        try:
-            self._path.parent.mkdir(parents=True, exist_ok=True)
-            self._path.write_text(json.dumps(self._document, default=str) + "\n")
-        except OSError as error:
-            raise BenchError(f"cannot write {self._path}: {error.strerror}") from error
+        self.document["runs"].append(run)
+        write_json(self._path, self.document)
 
 
 class Table:

@@ -6,7 +6,6 @@ from collections.abc import Callable
 from functools import partial
 from typing import Concatenate, ParamSpec, TypeVar
 
-from bench.machine import Machine
 from bench.options import Options
 from bench.programs import list_cache
 from bench.report import BenchError, Json
@@ -20,7 +19,7 @@ Result = TypeVar("Result")
 class Run:
     """A failure is kept in `error`. From then on the run does nothing, and yields no steps."""
 
-    def __init__(self, setup: Setup, machine: Machine, options: Options) -> None:
+    def __init__(self, setup: Setup, options: Options) -> None:
         self.setup = setup
         self.step_ms: list[float] = []
         self.losses: list[float] = []
@@ -34,7 +33,7 @@ class Run:
         self.cache: list[Json] = []
         self.error: str | None = None
         self._options = options
-        self._worker = Worker(partial(Trainer, setup), options.timeout, machine.start_method)
+        self._worker = Worker(partial(Trainer, setup), options.timeout)
 
     def __enter__(self) -> "Run":
         return self
@@ -47,6 +46,9 @@ class Run:
                 self.cache = list_cache(cache, self._options.timeout)
             except BenchError as error:
                 self.error = self.error or f"cannot list the cache: {error}"
+
+    def compile_ahead(self) -> None:
+        self._call(Trainer.compile_ahead)
 
     def train(self, steps: int, most_seconds: float = math.inf) -> list[float]:
         """Return the times of these steps."""

@@ -1,5 +1,6 @@
 """One job under one variant. A Trainer changes process-wide settings, so it lives in a Worker."""
 
+import fcntl
 import math
 import os
 import time
@@ -7,11 +8,12 @@ from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 import torch
 from torch.profiler import ProfilerActivity, profile
 
-from bench.jobs import JOBS, Forward, disable_dropout
+from bench.jobs import JOBS, Batch, Forward, disable_dropout
 from bench.other_jobs import OTHER_JOBS
 from bench.programs import export_cache
 from bench.report import BenchError, Json
@@ -116,6 +118,25 @@ class Trainer:
         self._forward: Forward = torch.compile(model) if setup.variant.compiled else model
         self._optimizer = torch.optim.AdamW(model.parameters(), lr=setup.learning_rate)
 
+    def compile_ahead(self) -> None:
+        """Compile beside other processes, and then leave only the weights on the GPU.
+
+        The compiled code first runs in one process at a time, because Inductor then times its
+        kernels' configurations, and because the jobs' activations do not fit on a GPU together.
+        """
+        # By default the backward pass would be compiled at its first run, and so under the lock.
+        config: Any = import_module("torch._functorch.config")
+        config.force_non_lazy_backward_lowering = True
+        callbacks = import_module("torch._dynamo").callback_handler
+        self._setup.caches.mkdir(parents=True, exist_ok=True)
+        with (self._setup.caches / "first-run.lock").open("w") as lock:
+            callbacks.register_end_callback(lambda _: fcntl.flock(lock, fcntl.LOCK_EX))
+            self._backward(self._job.batch(0, self._setup.device)).item()
+            callbacks.clear()
+            self._optimizer.zero_grad()
+            self.release_memory()
+        import_module("torch._inductor.async_compile").shutdown_compile_workers()
+
     def train(self, steps: int, most_seconds: float = math.inf) -> list[Step]:
         """Also restarts the count of peak memory. Two steps run however long they take."""
         if self._on_gpu:
@@ -164,6 +185,12 @@ class Trainer:
         ranking = sorted(microseconds.items(), key=lambda entry: -entry[1])
         return {name: total / 1000 / PROFILED_STEPS for name, total in ranking if total > 0}
 
+    def _backward(self, batch: Batch) -> torch.Tensor:
+        with torch.autocast(self._setup.device, torch.bfloat16, enabled=self._on_gpu):
+            loss = self._job.loss(self._forward, batch)
+        torch.autograd.backward(loss)
+        return loss
+
     def _step(self) -> Step:
         batch = self._job.batch(self._steps_done, self._setup.device)
         if self._setup.variant.reordered:
@@ -174,9 +201,7 @@ class Trainer:
             torch.cuda.current_stream().synchronize()
 
         start = time.perf_counter()
-        with torch.autocast(self._setup.device, torch.bfloat16, enabled=self._on_gpu):
-            loss = self._job.loss(self._forward, batch)
-        torch.autograd.backward(loss)
+        loss = self._backward(batch)
         torch.nn.utils.clip_grad_norm_(self._job.model.parameters(), 1.0)
         self._optimizer.step()
         self._optimizer.zero_grad()

@@ -7,13 +7,12 @@ import sys
 import traceback
 from collections.abc import Callable
 from multiprocessing.connection import Connection, wait
-from typing import Any, Concatenate, Generic, Literal, ParamSpec, TypeVar, cast
+from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, cast
 
 from bench.report import BenchError
 
 EXIT_SECONDS = 15
 
-StartMethod = Literal["fork", "spawn"]
 Subject = TypeVar("Subject")
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -41,7 +40,7 @@ class Worker(Generic[Subject]):
     """Calls raise BenchError if the subject raises, dies or times out, which ends the worker."""
 
     def __init__(
-        self, create: Callable[[], Subject], timeout: float, start_method: StartMethod = "fork"
+        self, create: Callable[[], Subject], timeout: float, start_method: str = "fork"
     ) -> None:
         self._timeout = timeout
         self._connection, child_end = multiprocessing.Pipe()

@@ -5,18 +5,17 @@ from pathlib import Path
 from bench.losses import loss_curves
 from bench.machine import prepare_machine
 from bench.options import Options
-from bench.programs import describe_counters
 from bench.report import Report, Table
 from bench.trainer import Setup
 from bench.variants import STOCK
 
 
 def run(options: Options, caches: Path, report: Report) -> None:
-    machine = prepare_machine(options, report)
+    device = prepare_machine(options, report)
     table = Table({"job": 6, "variant": 18, "losses": 9}, {"last loss": ".7f", "speed": ".3f"})
     for job in options.jobs:
-        setup = Setup(job, STOCK, machine.device, options.tiny, caches, deterministic=True)
-        for curve in loss_curves(setup, machine, options):
+        setup = Setup(job, STOCK, device, options.tiny, caches, deterministic=True)
+        for curve in loss_curves(setup, options):
             record = curve.run.record()
             if curve.deviation is None:
                 verdict = "-"
@@ -26,6 +25,4 @@ def run(options: Options, caches: Path, report: Report) -> None:
             else:
                 verdict = "identical"
             table.row([job, record["variant"], verdict], [curve.last_loss, curve.speed])
-            if curve.run.counters:
-                print(f"    {describe_counters(curve.run.counters)}", flush=True)
             report.add(record | {"figures": {"losses": verdict, "ratio": curve.speed}})

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from bench.options import REPOSITORY, Options
-from bench.programs import built_program, describe_counters, gpu_name, output_of, run_linked
+from bench.programs import built_program, empty_cache, output_of, query_gpu, run_linked
 from bench.report import BenchError, Json, Report, Table
 
 PROGRAMS = {
@@ -21,15 +21,13 @@ def parse_result(output: str) -> Json:
 
 
 def run(options: Options, caches: Path, report: Report) -> None:
-    cache = caches / "example"
-    if any(cache.glob("*")):
-        raise BenchError(f"cold needs an empty cache: remove {cache}")
+    cache = empty_cache(caches / "example")
     steps = ["--steps", str(options.example_steps)] if options.example_steps else []
     commands = {
         variant: [*built_program(program, options), *steps, str(REPOSITORY)]
         for variant, program in PROGRAMS.items()
     }
-    report.set_machine({"gpu": gpu_name() or "none"})
+    report.set_machine({"gpu": query_gpu("name") or "none"})
     table = Table({"variant": 11, "device": 6}, {"step ms": ".2f", "speed": ".3f", "loss": ".4f"})
 
     stock_ms = None
@@ -49,6 +47,4 @@ def run(options: Options, caches: Path, report: Report) -> None:
         table.row(
             [variant, result["device"]], [result["median_ms"], result["ratio"], result["loss"]]
         )
-        if counters:
-            print(f"    {describe_counters(counters)}", flush=True)
         report.add({"variant": variant, "figures": result, "counters": counters})

@@ -10,7 +10,6 @@ from pathlib import Path
 from bench.losses import loss_curves
 from bench.machine import prepare_machine
 from bench.options import Options
-from bench.programs import describe_counters
 from bench.report import Report, Table
 from bench.trainer import Setup
 from bench.variants import STOCK
@@ -20,7 +19,7 @@ STABLE_LEARNING_RATE = 1e-4
 
 
 def run(options: Options, caches: Path, report: Report) -> None:
-    machine = prepare_machine(options, report)
+    device = prepare_machine(options, report)
     table = Table(
         {"job": 6, "variant": 18},
         {"last loss": ".5f", "rms deviation": ".2e", "max deviation": ".2e"},
@@ -29,18 +28,16 @@ def run(options: Options, caches: Path, report: Report) -> None:
         setup = Setup(
             job,
             STOCK,
-            machine.device,
+            device,
             options.tiny,
             caches,
             dropout=False,
             learning_rate=STABLE_LEARNING_RATE,
         )
-        for curve in loss_curves(setup, machine, options):
+        for curve in loss_curves(setup, options):
             figures = asdict(curve.deviation) if curve.deviation else {}
             table.row(
                 [job, curve.run.setup.variant.name],
                 [curve.last_loss, figures.get("rms"), figures.get("maximum")],
             )
-            if curve.run.counters:
-                print(f"    {describe_counters(curve.run.counters)}", flush=True)
             report.add(curve.run.record() | {"figures": figures})

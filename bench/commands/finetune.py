@@ -3,13 +3,12 @@
 import json
 import sys
 import tempfile
-from importlib.util import find_spec
 from pathlib import Path
 from statistics import fmean
 
 from bench.figures import deviation
 from bench.options import REPOSITORY, Options
-from bench.programs import describe_counters, gpu_name, output_of, run_linked
+from bench.programs import empty_cache, output_of, query_gpu, require_packages, run_linked
 from bench.report import BenchError, Json, Report, Table
 
 RENDEZVOUS = ("--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1")
@@ -47,13 +46,9 @@ def figures_of(result: Json, stock: Json) -> Json:
 
 
 def run(options: Options, caches: Path, report: Report) -> None:
-    packages = "transformers", "timm", "peft", "accelerate"
-    if missing := [name for name in packages if not find_spec(name)]:
-        raise BenchError(f"{', '.join(missing)} missing: pip install -r bench/requirements.txt")
-    cache = caches.resolve() / "finetune"
-    if any(cache.glob("*")):
-        raise BenchError(f"cold needs an empty cache: remove {cache}")
-    gpu = gpu_name()
+    require_packages("transformers", "timm", "peft", "accelerate")
+    cache = empty_cache(caches / "finetune")
+    gpu = query_gpu("name")
     if not (gpu or options.device or options.tiny):
         raise BenchError("there is no GPU, and the job is too large for a CPU; try --tiny")
     device = options.device or ("cuda" if gpu else "cpu")
@@ -73,7 +68,5 @@ def run(options: Options, caches: Path, report: Report) -> None:
         figures = figures_of(result, stock)
         are_identical = result["replicas_are_identical"]
         table.row([variant, "identical" if are_identical else "different"], list(figures.values()))
-        if result["counters"]:
-            print(f"    {describe_counters(result['counters'])}", flush=True)
         fault = None if are_identical else "the ranks ended with different weights"
         report.add({"variant": variant, "error": fault, "figures": figures, **result})

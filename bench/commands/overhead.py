@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 from bench.options import Options
-from bench.programs import built_program, describe_counters, gpu_name, run_linked
+from bench.programs import built_program, query_gpu, run_linked
 from bench.report import BenchError, Report, Table
 
 OPS = ("mm", "addmm", "bmm", "baddbmm")
@@ -16,15 +16,11 @@ COLUMNS = {
 }
 
 
-def run(options: Options, caches: Path, report: Report) -> None:
+def time_calls(forced: list[str | None], options: Options, caches: Path, report: Report) -> None:
+    """Forcing stock measures a call that is only passed on; forcing None, Simmer as it ships."""
     command = [*built_program("host_overhead", options), "--size", str(options.size)]
-    gpu = gpu_name()
-    report.set_machine({"gpu": gpu or "none"})
-    implementations = options.force or ("cublaslt" if gpu and options.device != "cpu" else "eigen",)
     table = Table({"served by": 14, "call": 13}, dict.fromkeys(COLUMNS.values(), ".0f"))
-
-    # Forcing stock measures a call that is only passed on; forcing nothing, Simmer as it ships.
-    for implementation in ("stock", *implementations, None):
+    for implementation in forced:
         force = implementation and ",".join(f"{op}={implementation}" for op in OPS)
         label = implementation or "tuner's choice"
         cache = caches / "overhead" / (implementation or "unforced")
@@ -36,5 +32,11 @@ def run(options: Options, caches: Path, report: Report) -> None:
         figures = json.loads(output)
         for call, times in figures.items():
             table.row([label, call], [times[column] for column in COLUMNS])
-        print(f"    {describe_counters(counters)}", flush=True)
         report.add({"variant": label, "figures": figures, "counters": counters})
+
+
+def run(options: Options, caches: Path, report: Report) -> None:
+    gpu = query_gpu("name")
+    report.set_machine({"gpu": gpu or "none"})
+    implementations = options.force or ("cublaslt" if gpu and options.device != "cpu" else "eigen",)
+    time_calls(["stock", *implementations, None], options, caches, report)

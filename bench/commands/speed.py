@@ -6,10 +6,9 @@ from itertools import islice
 from pathlib import Path
 from statistics import fmean, median
 
-from bench.figures import judge_estimate, step_reaching_gain, worst_lag
+from bench.figures import describe_estimate, step_reaching_gain, worst_lag
 from bench.machine import prepare_machine
 from bench.options import Options
-from bench.programs import describe_counters
 from bench.report import Json, Report, Table
 from bench.run import Run
 from bench.trainer import Setup
@@ -80,14 +79,14 @@ def notes(run: Run, figures: Json) -> list[str]:
         timing.append(f"worst lag {lag['ms']:.0f} ms at step {lag['step']}")
     if run.graph_breaks is not None:
         timing.append(f"{run.graph_breaks} graph breaks")
+    if run.counters:
+        state = "idle" if run.counters["tuning_idle"] else "STILL TUNING"
+        timing.append(f"{state} after {len(run.step_ms)} steps")
     lines = ["; ".join(timing)] if timing else []
     if "estimated_gain_ms" in figures and "stock_ms" in figures:
         lines.append(
-            judge_estimate(figures["estimated_gain_ms"], figures["stock_ms"], figures["ms"])
+            describe_estimate(figures["estimated_gain_ms"], figures["stock_ms"], figures["ms"])
         )
-    if run.counters:
-        state = "idle" if run.counters["tuning_idle"] else "STILL TUNING"
-        lines.append(f"{describe_counters(run.counters)}; {state} after {len(run.step_ms)} steps")
     return lines
 
 
@@ -183,8 +182,10 @@ class Comparison:
         self._report.add(run.record() | {"figures": figures})
 
 
-def run(options: Options, caches: Path, report: Report) -> None:
-    machine = prepare_machine(options, report)
+def compare_jobs(
+    options: Options, device: str, caches: Path, report: Report, started: dict[Setup, Run]
+) -> None:
+    """`started` holds the runs that the caller has prepared. The others start in their turn."""
     table = Table(
         {"job": 6, "variant": 18},
         {"step ms": ".1f", "speed": ".3f", "peak GiB": ".2f", "of stock": ".3f", "loss": ".4f"},
@@ -192,10 +193,15 @@ def run(options: Options, caches: Path, report: Report) -> None:
     for job in options.jobs:
 
         def start(variant: Variant, job: str = job) -> Run:
-            return Run(Setup(job, variant, machine.device, options.tiny, caches), machine, options)
+            setup = Setup(job, variant, device, options.tiny, caches)
+            return started.get(setup) or Run(setup, options)
 
         comparison = Comparison(start, options, table, report)
         if job == "varlen":
             comparison.replay()
         else:
             comparison.alternate()
+
+
+def run(options: Options, caches: Path, report: Report) -> None:
+    compare_jobs(options, prepare_machine(options, report), caches, report, started={})

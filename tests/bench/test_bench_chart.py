@@ -3,12 +3,12 @@
 import json
 import subprocess
 import sys
+from xml.etree import ElementTree
 
 import pytest
 
+from bench.chart import draw, speeds_of
 from bench.options import REPOSITORY
-
-pytest.importorskip("matplotlib", reason="needs matplotlib, from bench/requirements.txt")
 
 
 def report_of(*runs, command="speed"):
@@ -28,31 +28,27 @@ def run_chart(folder, text):
     return subprocess.run(command, cwd=REPOSITORY, capture_output=True, text=True, check=False)
 
 
-def test_gains_losses_and_failures_stand_over_their_jobs():
-    from bench.chart import draw
-
+def test_gains_losses_and_failures_stand_beside_their_jobs():
     report = report_of(
         ("gpt2", "stock", 1, None),
         ("gpt2", "cold", 1.5, None),
         ("bert", "cold", 0.75, None),
         ("bert", "liger", 3, "the process died"),
     )
-    (axes,) = draw(report).axes
-    jobs = [label.get_text() for label in axes.get_xticklabels()]
-    bars = [
-        (group.get_label(), jobs[round(bar.get_center()[0])], bar.get_height())
-        for group in axes.containers
-        for bar in group
-    ]
-    cold = "Simmer, cold"
-    assert bars == [(cold, "gpt2", 1.5), (cold, "bert", 0.75), ("liger", "bert", 0)]
-    assert [text.get_text() for text in axes.texts] == ["1.50", "0.75", "no result"]
-    assert axes.get_title() == "a GPU, torch 2.11.0"
+    picture = ElementTree.fromstring(draw({"<a GPU>": speeds_of(report["runs"])}))
+    heights = {text.text: int(text.get("y")) for text in picture.findall("{*}text")}
+    rows = ["<a GPU>", "stock: 1×", "gpt2", "1.50×", "bert", "0.75×", "no result"]
+    assert sorted(heights, key=heights.get) == [*rows, "Simmer, cold", "liger"]
+    assert (heights["gpt2"], heights["bert"]) == (heights["1.50×"], heights["0.75×"])
+    _, gain, loss, failure, cold, liger = picture.findall("{*}rect")
+    assert int(gain.get("width")) == pytest.approx(2 * int(loss.get("width")), abs=1)
+    assert failure.get("width") == "0"
+    assert gain.get("fill") == loss.get("fill") == cold.get("fill") != liger.get("fill")
 
 
 def test_the_command_writes_a_picture(tmp_path):
     assert run_chart(tmp_path, json.dumps(report_of(("gpt2", "cold", 1.5, None)))).returncode == 0
-    assert "<svg" in (tmp_path / "chart.svg").read_text()
+    assert ">a GPU, torch 2.11.0<" in (tmp_path / "chart.svg").read_text()
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,7 @@ from typing import Any
 import pytest
 
 from bench.options import JOB_NAMES, OTHER_JOB_NAMES, REPOSITORY
+from bench.pages import Card
 
 SIMMER = shutil.which("simmer")
 TOY = ["--tiny", "--steps", "4", "--tuning-steps", "10"]
@@ -106,6 +107,35 @@ def test_simmer_adds_no_graph_break(tmp_path: Path) -> None:
     assert (alone["graph_breaks"], with_simmer["graph_breaks"]) == (0, 0)
     assert stock["graph_breaks"] is None
     assert with_simmer["counters"]["calls"] > 0
+
+
+@needs_models
+@needs_simmer
+def test_a_cards_run_resumes_and_fills_its_section(tmp_path: Path) -> None:
+    results = tmp_path / "card.json"
+    card = ["card", str(results), "--tiny", "--timeout=600", f"--bin-dir={Path(SIMMER).parent}"]
+    bench(tmp_path, *card, "--jobs=vit,overhead")
+    resumed = bench(tmp_path, *card, "--jobs=vit,varlen,overhead")
+    assert {run["job"] for run in resumed} == {"varlen"}
+
+    first, second = json.loads(results.read_text())
+    assert [run["variant"] for run in first["runs"]] == ["compile", "cold", "warm", *["stock"] * 2]
+    assert [run["variant"] for run in second["runs"]] == ["stock", "cold", "warm"]
+    section = Card(results).section()
+    assert "bench/results/card.json --jobs vit,overhead --tiny`" in section
+    assert f"({first['runs'][0]['figures']['ratio']:.2f}×) |\n| resnet | not run" in section
+    assert "| baddbmm |" in section
+    assert str(tmp_path) not in section
+
+
+@needs_models
+@needs_simmer
+def test_a_card_leaves_another_cards_file_alone(tmp_path: Path) -> None:
+    results = tmp_path / "card.json"
+    text = json.dumps([{"machine": {"device": "another GPU"}, "runs": []}])
+    results.write_text(text)
+    assert bench(tmp_path, "card", str(results), "--tiny", status=1) == []
+    assert results.read_text() == text
 
 
 @needs_models

@@ -4,7 +4,14 @@ import math
 
 import pytest
 
-from bench.figures import Deviation, Lag, deviation, judge_estimate, step_reaching_gain, worst_lag
+from bench.figures import (
+    Deviation,
+    Lag,
+    describe_estimate,
+    deviation,
+    step_reaching_gain,
+    worst_lag,
+)
 
 
 def test_gain_arrives_with_the_first_step_that_shows_nine_tenths_of_it() -> None:
@@ -27,9 +34,9 @@ def test_no_gain_has_no_arrival(final_ms: float) -> None:
 
 
 def test_an_estimate_is_judged_by_the_measured_gain() -> None:
-    assert judge_estimate(22, stock_ms=100, ms=80).endswith("22.0 ms, measured 20.0 ms, +10%")
-    assert judge_estimate(15, stock_ms=100, ms=80).endswith("-25%: OFF")
-    assert judge_estimate(1, stock_ms=100, ms=100).endswith("measured 0.0 ms")
+    assert describe_estimate(22, stock_ms=100, ms=80).endswith("22.0 ms, measured 20.0 ms, +10%")
+    assert describe_estimate(15, stock_ms=100, ms=80).endswith("-25%")
+    assert describe_estimate(1, stock_ms=100, ms=100).endswith("measured 0.0 ms")
 
 
 def test_lag_adds_up_and_is_won_back() -> None:

@@ -33,6 +33,7 @@ def test_toy_models_settle_only_if_asked(arguments: str, seconds: int) -> None:
         ("--settle-seconds -1", "'-1' is not a whole number"),
         ("--varlen-steps 1", "at least 2"),
         ("--variants warm,cold", "warm needs its cold variant first"),
+        ("card run.json --output ./run.json", "must be another file"),
         ("--profile compile", "--profile names compile, which --variants lacks"),
     ],
 )
