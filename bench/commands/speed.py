@@ -15,8 +15,6 @@ from bench.trainer import Setup
 from bench.variants import STOCK, VARIANTS, Variant
 
 WARM_UP_STEPS = 5
-# Where varlen's early steps end. They are reported apart, since Simmer is still learning in them.
-EARLY_STEPS = 30
 KERNELS_SHOWN = 12
 
 
@@ -45,16 +43,9 @@ def varlen_figures(run: Run, stock: Run) -> Json:
     """Means over the same steps, since each step has its own length and so its own cost."""
     shared = min(len(run.step_ms), len(stock.step_ms)) or len(run.step_ms)
     own_ms, stock_ms = run.step_ms[:shared], stock.step_ms[:shared]
-
-    def compare(steps: slice) -> Json:
-        own, theirs = own_ms[steps], stock_ms[steps]
-        if not own or not theirs:
-            return {"ms": fmean(own)} if own else {}
-        return {"ms": fmean(own), "stock_ms": fmean(theirs), "ratio": fmean(theirs) / fmean(own)}
-
-    figures = compare(slice(1, None))
-    figures["early"] = compare(slice(1, EARLY_STEPS))
-    figures["late"] = compare(slice(EARLY_STEPS, None))
+    figures: Json = {"ms": fmean(own_ms[1:])} if own_ms[1:] else {}
+    if figures and stock_ms:
+        figures |= {"stock_ms": fmean(stock_ms[1:]), "ratio": fmean(stock_ms[1:]) / figures["ms"]}
     if run.counters and stock_ms:
         figures["worst_lag"] = asdict(worst_lag(own_ms, stock_ms))
     if run.counters and run.setup.variant.keeps_the_model:
@@ -68,9 +59,6 @@ def notes(run: Run, figures: Json) -> list[str]:
     timing = []
     if run.step_ms:
         timing.append(f"first steps {' '.join(f'{ms:.0f}' for ms in run.step_ms[:5])} ms")
-    for part, label in (("early", f"to step {EARLY_STEPS}"), ("late", "later")):
-        if "ratio" in figures.get(part, {}):
-            timing.append(f"{label} {figures[part]['ms']:.1f} ms, {figures[part]['ratio']:.2f}x")
     if step := figures.get("step_at_90_percent"):
         timing.append(f"90% of the gain at step {step}")
     if share := figures.get("third_step_of_tuned"):
