@@ -6,18 +6,15 @@ from itertools import islice
 from pathlib import Path
 from statistics import fmean, median
 
-from bench.figures import judge_estimate, step_reaching_gain, worst_lag
+from bench.figures import describe_estimate, step_reaching_gain, worst_lag
 from bench.machine import prepare_machine
 from bench.options import Options
-from bench.programs import describe_counters
 from bench.report import Json, Report, Table
 from bench.run import Run
 from bench.trainer import Setup
 from bench.variants import STOCK, VARIANTS, Variant
 
 WARM_UP_STEPS = 5
-# Where varlen's early steps end. They are reported apart, since Simmer is still learning in them.
-EARLY_STEPS = 30
 KERNELS_SHOWN = 12
 
 
@@ -46,16 +43,9 @@ def varlen_figures(run: Run, stock: Run) -> Json:
     """Means over the same steps, since each step has its own length and so its own cost."""
     shared = min(len(run.step_ms), len(stock.step_ms)) or len(run.step_ms)
     own_ms, stock_ms = run.step_ms[:shared], stock.step_ms[:shared]
-
-    def compare(steps: slice) -> Json:
-        own, theirs = own_ms[steps], stock_ms[steps]
-        if not own or not theirs:
-            return {"ms": fmean(own)} if own else {}
-        return {"ms": fmean(own), "stock_ms": fmean(theirs), "ratio": fmean(theirs) / fmean(own)}
-
-    figures = compare(slice(1, None))
-    figures["early"] = compare(slice(1, EARLY_STEPS))
-    figures["late"] = compare(slice(EARLY_STEPS, None))
+    figures: Json = {"ms": fmean(own_ms[1:])} if own_ms[1:] else {}
+    if figures and stock_ms:
+        figures |= {"stock_ms": fmean(stock_ms[1:]), "ratio": fmean(stock_ms[1:]) / figures["ms"]}
     if run.counters and stock_ms:
         figures["worst_lag"] = asdict(worst_lag(own_ms, stock_ms))
     if run.counters and run.setup.variant.keeps_the_model:
@@ -69,9 +59,6 @@ def notes(run: Run, figures: Json) -> list[str]:
     timing = []
     if run.step_ms:
         timing.append(f"first steps {' '.join(f'{ms:.0f}' for ms in run.step_ms[:5])} ms")
-    for part, label in (("early", f"to step {EARLY_STEPS}"), ("late", "later")):
-        if "ratio" in figures.get(part, {}):
-            timing.append(f"{label} {figures[part]['ms']:.1f} ms, {figures[part]['ratio']:.2f}x")
     if step := figures.get("step_at_90_percent"):
         timing.append(f"90% of the gain at step {step}")
     if share := figures.get("third_step_of_tuned"):
@@ -80,14 +67,14 @@ def notes(run: Run, figures: Json) -> list[str]:
         timing.append(f"worst lag {lag['ms']:.0f} ms at step {lag['step']}")
     if run.graph_breaks is not None:
         timing.append(f"{run.graph_breaks} graph breaks")
+    if run.counters:
+        state = "idle" if run.counters["tuning_idle"] else "STILL TUNING"
+        timing.append(f"{state} after {len(run.step_ms)} steps")
     lines = ["; ".join(timing)] if timing else []
     if "estimated_gain_ms" in figures and "stock_ms" in figures:
         lines.append(
-            judge_estimate(figures["estimated_gain_ms"], figures["stock_ms"], figures["ms"])
+            describe_estimate(figures["estimated_gain_ms"], figures["stock_ms"], figures["ms"])
         )
-    if run.counters:
-        state = "idle" if run.counters["tuning_idle"] else "STILL TUNING"
-        lines.append(f"{describe_counters(run.counters)}; {state} after {len(run.step_ms)} steps")
     return lines
 
 
@@ -183,8 +170,10 @@ class Comparison:
         self._report.add(run.record() | {"figures": figures})
 
 
-def run(options: Options, caches: Path, report: Report) -> None:
-    machine = prepare_machine(options, report)
+def compare_jobs(
+    options: Options, device: str, caches: Path, report: Report, started: dict[Setup, Run]
+) -> None:
+    """`started` holds the runs that the caller has prepared. The others start in their turn."""
     table = Table(
         {"job": 6, "variant": 18},
         {"step ms": ".1f", "speed": ".3f", "peak GiB": ".2f", "of stock": ".3f", "loss": ".4f"},
@@ -192,10 +181,15 @@ def run(options: Options, caches: Path, report: Report) -> None:
     for job in options.jobs:
 
         def start(variant: Variant, job: str = job) -> Run:
-            return Run(Setup(job, variant, machine.device, options.tiny, caches), machine, options)
+            setup = Setup(job, variant, device, options.tiny, caches)
+            return started.get(setup) or Run(setup, options)
 
         comparison = Comparison(start, options, table, report)
         if job == "varlen":
             comparison.replay()
         else:
             comparison.alternate()
+
+
+def run(options: Options, caches: Path, report: Report) -> None:
+    compare_jobs(options, prepare_machine(options, report), caches, report, started={})
