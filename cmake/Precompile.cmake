@@ -2,7 +2,7 @@
 
 set(SIMMER_TORCH_HEADERS ${CMAKE_CURRENT_LIST_DIR}/torch_headers.h)
 # These have flags or macros of their own.
-set(SIMMER_NOT_PRECOMPILED ${PROJECT_SOURCE_DIR}/kernels/cpu_matmul/eigen_gemm.cpp)
+set(SIMMER_NOT_PRECOMPILED ${PROJECT_SOURCE_DIR}/kernels/matmul/cpu/eigen_gemm.cpp)
 
 file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/empty.cpp CONTENT "")
 add_library(simmer_precompiled OBJECT ${PROJECT_BINARY_DIR}/empty.cpp)

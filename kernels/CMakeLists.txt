@@ -12,6 +12,6 @@ simmer_hash_families(simmer_kernels)
 # Eigen picks its instructions when it is compiled. Renaming its namespace keeps the linker from
 # mixing this file's templates with the baseline ones of the cost model.
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64")
-  set_source_files_properties(cpu_matmul/eigen_gemm.cpp PROPERTIES
+  set_source_files_properties(matmul/cpu/eigen_gemm.cpp PROPERTIES
     COMPILE_OPTIONS "-mavx2;-mfma" COMPILE_DEFINITIONS "Eigen=EigenAvx2")
 endif()

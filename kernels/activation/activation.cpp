@@ -10,8 +10,8 @@
 #include "kernels/activation/arguments.cuh"
 #include "kernels/cuda/kernel.h"
 #include "kernels/cuda/prelude.h"
-#include "kernels/integer_math.h"
-#include "kernels/optional_tensors.h"
+#include "kernels/common/integer_math.h"
+#include "kernels/common/optional_tensors.h"
 #include "references/core/registry.h"
 
 namespace simmer::kernels {

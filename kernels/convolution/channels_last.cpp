@@ -8,8 +8,8 @@
 #include <limits>
 
 #include "kernels/convolution/route.h"
-#include "kernels/integer_math.h"
-#include "kernels/stencil/tiling.h"
+#include "kernels/common/integer_math.h"
+#include "kernels/convolution/stencil/tiling.h"
 #include "references/core/registry.h"
 
 namespace simmer::kernels {

@@ -3,7 +3,7 @@
 #include <ATen/ops/_conv_depthwise2d.h>
 
 #include "kernels/convolution/route.h"
-#include "kernels/stencil/tiling.h"
+#include "kernels/convolution/stencil/tiling.h"
 #include "references/core/registry.h"
 
 namespace at::native {

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "kernels/cuda/compiler.h"
-#include "kernels/target.h"
+#include "kernels/common/target.h"
 #include "references/core/implementation.h"
 
 namespace simmer::kernels {

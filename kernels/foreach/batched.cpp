@@ -6,7 +6,7 @@
 #include "kernels/cuda/kernel.h"
 #include "kernels/cuda/prelude.h"
 #include "kernels/foreach/arguments.cuh"
-#include "kernels/integer_math.h"
+#include "kernels/common/integer_math.h"
 #include "references/core/registry.h"
 #include "references/ops/foreach.h"
 

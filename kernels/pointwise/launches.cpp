@@ -5,7 +5,7 @@
 #include <string>
 
 #include "kernels/cuda/prelude.h"
-#include "kernels/integer_math.h"
+#include "kernels/common/integer_math.h"
 
 namespace simmer::kernels {
 namespace {

@@ -7,7 +7,7 @@
 
 #include "kernels/cuda/kernel.h"
 #include "kernels/cuda/prelude.h"
-#include "kernels/integer_math.h"
+#include "kernels/common/integer_math.h"
 #include "kernels/pooling/gather_shape.cuh"
 #include "references/core/registry.h"
 #include "references/ops/pooling.h"

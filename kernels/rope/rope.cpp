@@ -6,8 +6,8 @@
 
 #include "kernels/cuda/kernel.h"
 #include "kernels/cuda/prelude.h"
-#include "kernels/integer_math.h"
-#include "kernels/optional_tensors.h"
+#include "kernels/common/integer_math.h"
+#include "kernels/common/optional_tensors.h"
 #include "kernels/rope/arguments.cuh"
 #include "references/core/registry.h"
 

@@ -11,7 +11,7 @@
 #include <bit>
 #include <limits>
 
-#include "kernels/integer_math.h"
+#include "kernels/common/integer_math.h"
 #include "runtime/fused/leaf.h"
 #include "runtime/fused/loss.h"
 

@@ -11,7 +11,7 @@
 #include <algorithm>
 #include <array>
 
-#include "kernels/cross_entropy_plan.h"
+#include "kernels/cross_entropy/plan.h"
 #include "references/core/bypass.h"
 #include "references/ops/cross_entropy.h"
 #include "references/support/gradients.h"

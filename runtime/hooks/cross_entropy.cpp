@@ -7,7 +7,7 @@
 
 #include <array>
 
-#include "kernels/cross_entropy_plan.h"
+#include "kernels/cross_entropy/plan.h"
 #include "runtime/hooks/hooks.h"
 #include "runtime/runtime.h"
 

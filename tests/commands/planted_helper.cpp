@@ -9,7 +9,7 @@
 #include <utility>
 
 #include "cache/store.h"
-#include "kernels/target.h"
+#include "kernels/common/target.h"
 #include "references/core/registry.h"
 #include "references/ops/matmul.h"
 #include "tests/support/planted.h"

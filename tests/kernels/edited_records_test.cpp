@@ -8,7 +8,7 @@
 #include <set>
 #include <string>
 
-#include "kernels/target.h"
+#include "kernels/common/target.h"
 #include "references/core/registry.h"
 #include "references/core/text.h"
 #include "support/devices.h"

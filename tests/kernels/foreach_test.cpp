@@ -2,7 +2,7 @@
 
 #include <c10/util/ScopeExit.h>
 
-#include "kernels/target.h"
+#include "kernels/common/target.h"
 #include "support/conformance.h"
 #include "support/devices.h"
 #include "tuner/validation/shadow.h"

@@ -1,6 +1,6 @@
 #include <c10/util/ScopeExit.h>
 
-#include "kernels/target.h"
+#include "kernels/common/target.h"
 #include "references/ops/activation.h"
 #include "references/ops/add_rms_norm.h"
 #include "references/ops/rope.h"

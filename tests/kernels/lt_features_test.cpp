@@ -1,4 +1,4 @@
-#include "kernels/matmul/lt_features.h"
+#include "kernels/matmul/cuda/lt_features.h"
 
 #include <gtest/gtest.h>
 

@@ -8,7 +8,7 @@
 #include <limits>
 #include <random>
 
-#include "kernels/cpu_matmul/eigen_gemm.h"
+#include "kernels/matmul/cpu/eigen_gemm.h"
 #include "references/core/registry.h"
 #include "support/conformance.h"
 #include "support/devices.h"

@@ -9,8 +9,8 @@
 #include "support/devices.h"
 
 #ifndef SIMMER_CPU_ONLY
-#include "kernels/channel_norm/sources.h"
-#include "kernels/layer_norm/sources.h"
+#include "kernels/cuda/channels/sources.h"
+#include "kernels/layer_norm/cuda/sources.h"
 #endif
 
 namespace simmer::test {

@@ -1,9 +1,9 @@
-#include "kernels/matmul/padding.h"
+#include "kernels/matmul/cuda/padding.h"
 
 #include <gtest/gtest.h>
 
-#include "kernels/matmul/lt_product.h"
-#include "kernels/matmul/repitch.h"
+#include "kernels/matmul/cuda/lt_product.h"
+#include "kernels/matmul/cuda/repitch.h"
 #include "references/ops/matmul.h"
 
 namespace simmer::kernels {

@@ -13,7 +13,7 @@
 #include "support/devices.h"
 
 #ifndef SIMMER_CPU_ONLY
-#include "kernels/rows/sources.h"
+#include "kernels/cuda/rows/sources.h"
 #endif
 
 namespace simmer::test {

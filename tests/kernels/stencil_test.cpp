@@ -1,6 +1,6 @@
 #include <random>
 
-#include "kernels/stencil/tiling.h"
+#include "kernels/convolution/stencil/tiling.h"
 #include "support/conformance.h"
 #include "support/devices.h"
 

@@ -58,7 +58,7 @@ endfunction()
 
 simmer_sanitized(address
   FLAGS -fsanitize=address,undefined -fno-sanitize-recover=all
-  LIBRARY "cache/|model/|references/|tuner/(validation/)?[^/]*$|runtime/(hooks/)?[^/]*$|kernels/([^/]*$|cpu_cross|cpu_layer)"
+  LIBRARY "cache/|model/|references/|tuner/(validation/)?[^/]*$|runtime/(hooks/)?[^/]*$|kernels/(cross_entropy/(plan|cpu/)|layer_norm/cpu/)"
   TESTS "cache/|model/|references/|tuner/|runtime/")
 simmer_sanitized(thread
   FLAGS -fsanitize=thread

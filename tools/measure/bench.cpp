@@ -5,7 +5,7 @@
 #include <iostream>
 #include <sstream>
 
-#include "kernels/target.h"
+#include "kernels/common/target.h"
 #include "references/core/registry.h"
 #include "tools/helper/case_settings.h"
 #include "tools/helper/environment.h"

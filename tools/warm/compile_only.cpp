@@ -7,7 +7,7 @@
 #include "cache/printable.h"
 #include "cache/untuned.h"
 #include "kernels/cuda/kernel_store.h"
-#include "kernels/target.h"
+#include "kernels/common/target.h"
 #include "tools/helper/environment.h"
 #include "tools/measure/case_list.h"
 #include "tools/warm/progress.h"

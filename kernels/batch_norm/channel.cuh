@@ -1,0 +1,79 @@
+// A channel of batch norm, from its sums to its statistics and coefficients.
+
+#pragma once
+
+#include "kernels/cuda/channels/arithmetic.cuh"
+
+inline float origin_of(const NormData& data, const NormShape& shape, long long channel) {
+  return kBackward ? read<float>(data.saved_mean, channel) : read<T>(data.x, channel * shape.plane);
+}
+
+// Reads what it needs when it is made, so that those loads overlap the data's.
+class Channel {
+ public:
+  Channel(const NormData& data, const NormShape& shape, unsigned index)
+      : data_(data),
+        shape_(shape),
+        index_(index),
+        origin_(origin_of(data, shape, index)),
+        weight_(parameter(data.weight, index, 1)),
+        bias_(kBackward ? 0 : parameter(data.bias, index, 0)),
+        rstd_(kBackward ? read<float>(data.saved_rstd, index) : 0) {}
+
+  float origin() const { return origin_; }
+
+  // One thread of the grid must be `recording` for each channel.
+  Coefficients finish(Sums sums, bool recording) const {
+    return kBackward ? finish_backward(sums, recording) : finish_forward(sums, recording);
+  }
+
+ private:
+  Coefficients finish_forward(Sums sums, bool recording) const {
+    const Moments moments(sums, origin_, shape_.inverse_count, data_.eps);
+    if (recording) {
+      write<float>(data_.mean, index_, moments.mean);
+      write<float>(data_.rstd, index_, moments.rstd);
+    }
+    if (recording && data_.running_mean != nullptr) {
+      const double old_mean = read<Parameter>(data_.running_mean, index_);
+      const double old_variance = read<Parameter>(data_.running_variance, index_);
+      const double kept = 1 - data_.momentum;
+      write<Parameter>(data_.running_mean, index_, kept * old_mean + data_.momentum * moments.mean);
+      write<Parameter>(data_.running_variance, index_,
+                       kept * old_variance + data_.momentum * shape_.unbiased * moments.variance);
+    }
+    return Coefficients::forward(moments, weight_, bias_);
+  }
+
+  Coefficients finish_backward(Sums sums, bool recording) const {
+    if (recording && data_.grad_weight != nullptr) {
+      write<Parameter>(data_.grad_weight, index_, sums.second * rstd_);
+      write<Parameter>(data_.grad_bias, index_, sums.first);
+    }
+    return Coefficients::backward(scaled(sums, weight_), origin_, rstd_, weight_,
+                                  shape_.inverse_count);
+  }
+
+  const NormData& data_;
+  const NormShape& shape_;
+  unsigned index_;
+  float origin_;
+  float weight_;
+  float bias_;
+  float rstd_;
+};
+
+// Phase::kFinish.
+inline void finish_channel(const NormData& data, const NormShape& shape) {
+  const Channel channel(data, shape, blockIdx.x);
+  Sums sums{};
+#pragma unroll 4
+  for (unsigned i = threadIdx.x; i < shape.splits * shape.parts; i += kThreads) {
+    const long long row = i / shape.parts * shape.channels + blockIdx.x;
+    sums = AddSums()(sums, data.sums[row * shape.parts + i % shape.parts]);
+  }
+  sums = reduce<kThreads>(sums, AddSums());
+  if (threadIdx.x == 0) {
+    static_cast<Coefficients*>(data.coefficients)[blockIdx.x] = channel.finish(sums, true);
+  }
+}

@@ -1,0 +1,118 @@
+#pragma once
+
+#include <memory>
+
+#include "kernels/cuda/channels/tiles.h"
+#include "kernels/cuda/kernel.h"
+#include "kernels/common/optional_tensors.h"
+#include "references/ops/batch_norm.h"
+#include "references/support/normalization.h"
+
+namespace simmer::kernels {
+
+/// How a batch norm kernel covers a case.
+template <typename Tiling>
+struct Cover {
+  Tiling tiling;
+  std::int64_t splits;
+  std::int64_t parts;
+  Geometry geometry;
+  bool in_one_launch;
+};
+
+template <typename Tiling>
+class BatchNormPlan final : public Plan {
+ public:
+  BatchNormPlan(const BatchNorm& norm, const Kernel& kernel, const Cover<Tiling>& cover)
+      : norm_(norm),
+        kernel_(kernel),
+        cover_(cover),
+        shape_{
+            .outer = norm.outer,
+            .channels = norm.channels,
+            .plane = norm.plane,
+            .inverse_count = 1 / static_cast<double>(norm.count()),
+            .unbiased = static_cast<double>(norm.count()) / static_cast<double>(norm.count() - 1),
+            .splits = static_cast<unsigned>(cover.splits),
+            .parts = static_cast<unsigned>(cover.parts)},
+        statistic_(TensorSpec::contiguous(at::kFloat, {norm.channels})),
+        parameter_(TensorSpec::contiguous(norm.parameter_dtype, {norm.channels})) {
+    norm_.x.alignment = kFullAlignment;
+  }
+
+  Outputs run(const Call& call, Memory& memory) const override {
+    Outputs outputs{memory.output(norm_.x)};
+    NormData data{.x = address_of(*call.inputs[BatchNorm::kX]),
+                  .weight = address_of(*call.inputs[BatchNorm::kWeight]),
+                  .out = outputs[0].mutable_data_ptr()};
+    if (norm_.backward) {
+      bind_backward(call, memory, outputs, data);
+    } else {
+      bind_forward(call, memory, outputs, data);
+    }
+    const auto launch = [&](Phase phase, const Geometry& geometry) {
+      kernel_.launch(geometry, phase, data, shape_, cover_.tiling);
+    };
+    if (cover_.in_one_launch && cover_.parts == 1) {
+      launch(Phase::kWhole, cover_.geometry);
+      return outputs;
+    }
+
+    constexpr std::int64_t kCoefficientBytes = 4 * sizeof(double);
+    const std::int64_t sums = cover_.splits * norm_.channels * cover_.parts;
+    const c10::DataPtr scratch =
+        memory.scratch((sums * std::int64_t{sizeof(Sums)}) + (norm_.channels * kCoefficientBytes));
+    data.sums = static_cast<Sums*>(scratch.get());
+    data.coefficients = data.sums + sums;
+    if (cover_.in_one_launch) {
+      mark_missing(data.sums, sums);
+      launch(Phase::kWhole, cover_.geometry);
+    } else {
+      launch(Phase::kSum, cover_.geometry);
+      launch(Phase::kFinish, {.grid = dim3(norm_.channels), .block = cover_.geometry.block});
+      launch(Phase::kApply, cover_.geometry);
+    }
+    return outputs;
+  }
+
+ private:
+  void bind_forward(const Call& call, Memory& memory, Outputs& outputs, NormData& data) const {
+    data.bias = address_of(*call.inputs[BatchNorm::kBias]);
+    data.mean = add_output(outputs, memory, statistic_);
+    data.rstd = add_output(outputs, memory, statistic_);
+    if (norm_.cudnn) {
+      outputs.push_back(memory.output(TensorSpec::contiguous(at::kByte, {0})));
+    }
+    if (!call.destinations.empty()) {
+      data.running_mean = call.destinations[0]->mutable_data_ptr();
+      data.running_variance = call.destinations[1]->mutable_data_ptr();
+    }
+    data.eps = call.scalars[0];
+    data.momentum = call.scalars[1];
+  }
+
+  void bind_backward(const Call& call, Memory& memory, Outputs& outputs, NormData& data) const {
+    const bool wanted = (norm_.mask & normalization::kOfWeight) != 0;
+    data.grad = address_of(*call.inputs[BatchNorm::kGrad]);
+    data.saved_mean = address_of(*call.inputs[BatchNorm::kMean]);
+    data.saved_rstd = address_of(*call.inputs[BatchNorm::kRstd]);
+    data.grad_weight = add_output(outputs, memory, parameter_, wanted);
+    data.grad_bias = add_output(outputs, memory, parameter_, wanted);
+  }
+
+  BatchNorm norm_;
+  Kernel kernel_;
+  Cover<Tiling> cover_;
+  NormShape shape_;
+  TensorSpec statistic_;
+  TensorSpec parameter_;
+};
+
+template <typename Tiling>
+std::unique_ptr<Plan> plan_of(const Case& c, const KernelSource& source, const Cover<Tiling>& cover,
+                              Wait wait) {
+  const auto kernel = Kernel::load(source, c.device, wait);
+  return kernel ? std::make_unique<BatchNormPlan<Tiling>>(BatchNorm(c), *kernel, cover) : nullptr;
+}
+
+}  // namespace simmer::kernels

@@ -1,0 +1,124 @@
+// Depthwise convolutions. Torch's kernels load every tap anew for each output, and cuDNN's take
+// only channels-last data and are compiled for each shape.
+
+#include <cmath>
+#include <utility>
+
+#include "kernels/cuda/kernel.h"
+#include "kernels/common/integer_math.h"
+#include "kernels/common/optional_tensors.h"
+#include "kernels/convolution/stencil/tiling.h"
+#include "references/core/registry.h"
+
+namespace simmer::kernels {
+namespace {
+
+class StencilPlan final : public Plan {
+ public:
+  StencilPlan(const Case& c, const StencilTiling& tiling, std::vector<Kernel> kernels)
+      : conv_(c),
+        kernels_(std::move(kernels)),
+        shape_(tiling.shape(std::int64_t{StencilTiling::kThreads} *
+                            kernels_.front().resident_blocks(StencilTiling::kThreads) *
+                            target_of(c.device).multiprocessors)),
+        geometry_{.grid = dim3(tiling.blocks(shape_)), .block = dim3(StencilTiling::kThreads)},
+        shares_(static_cast<unsigned>(tiling.shares(shape_))) {}
+
+  Outputs run(const Call& call, Memory& memory) const override {
+    const at::Tensor input = arranged(*call.inputs[Convolution::kInput]);
+    const at::Tensor weight = call.inputs[Convolution::kWeight]->contiguous();
+    return conv_.is_backward()
+               ? backward(input, weight, arranged(*call.inputs[Convolution::kGradient]), memory)
+               : forward(input, weight, *call.inputs[Convolution::kBias], memory);
+  }
+
+ private:
+  at::Tensor arranged(const at::Tensor& tensor) const {
+    return tensor.contiguous(conv_.channels_last ? at::MemoryFormat::ChannelsLast
+                                                 : at::MemoryFormat::Contiguous);
+  }
+
+  TensorSpec dense(c10::IntArrayRef sizes) const {
+    return Convolution::dense(conv_.input.dtype, sizes, conv_.channels_last);
+  }
+
+  Outputs forward(const at::Tensor& input, const at::Tensor& weight, const at::Tensor& given_bias,
+                  Memory& memory) const {
+    const at::Tensor bias = given_bias.defined() ? given_bias.contiguous() : given_bias;
+    Outputs results;
+    void* const output = add_output(results, memory, dense(conv_.output_sizes));
+    kernels_[0].launch(geometry_, address_of(input), address_of(weight), address_of(bias), output,
+                       shape_);
+    return results;
+  }
+
+  Outputs backward(const at::Tensor& input, const at::Tensor& weight, const at::Tensor& gradient,
+                   Memory& memory) const {
+    constexpr unsigned kSquare = 32;
+    const std::int64_t channels = conv_.channels();
+    Outputs results;
+    void* const of_input = add_output(results, memory, dense(conv_.input.sizes), conv_.wanted[0]);
+    void* const of_weight = add_output(results, memory, dense(conv_.weight.sizes), conv_.wanted[1]);
+    void* const of_bias = add_output(
+        results, memory, TensorSpec::contiguous(conv_.input.dtype, {channels}), conv_.wanted[2]);
+    const bool has_totals = kernels_.size() > 1;
+    const std::int64_t slots = (conv_.weight.numel() / channels) + 1;
+    const c10::DataPtr shares =
+        has_totals ? memory.scratch(shares_ * slots * channels * std::int64_t{sizeof(float)})
+                   : c10::DataPtr();
+    kernels_[0].launch(geometry_, address_of(input), address_of(weight), address_of(gradient),
+                       of_input, shares.get(), shape_);
+    if (has_totals) {
+      kernels_[1].launch(
+          {.grid = dim3(ceil_div(channels, kSquare), slots), .block = dim3(kSquare, kSquare)},
+          shares.get(), of_weight, of_bias, shares_, shape_.channels);
+    }
+    return results;
+  }
+
+  Convolution conv_;
+  std::vector<Kernel> kernels_;
+  StencilShape shape_;
+  Geometry geometry_;
+  unsigned shares_;
+};
+
+class Stencil final : public Implementation {
+ public:
+  Stencil() : Implementation({.name = "stencil", .compiles = true}) {}
+
+  std::string fingerprint() const override {
+    return
+#include "kernels/stencil/source_hash.inc"
+        " " + compiler_version();
+  }
+
+  bool supports(const Case& c) const override { return StencilTiling::suits(Convolution(c)); }
+
+  std::vector<Configuration> configurations(const Case& c) const override {
+    return StencilTiling::promising(Convolution(c));
+  }
+
+  std::unique_ptr<Plan> prepare(const Case& c, const Configuration& configuration,
+                                Wait wait) const override {
+    const auto tiling = StencilTiling::of(Convolution(c), configuration);
+    if (!tiling) {
+      return nullptr;
+    }
+    auto kernels = load_all(tiling->sources(), c.device, wait);
+    return kernels.empty() ? nullptr
+                           : std::make_unique<StencilPlan>(c, *tiling, std::move(kernels));
+  }
+
+  Features features(const Case& /*c*/, const Configuration& configuration) const override {
+    const auto scale = [&](const char* name) {
+      return std::log2(static_cast<float>(configuration.get(name, 1))) / 2;
+    };
+    return {scale("rows"), scale("columns"), scale("channels")};
+  }
+};
+
+const Registered<Stencil> kRegistered(convolution_ops);
+
+}  // namespace
+}  // namespace simmer::kernels

@@ -1,0 +1,77 @@
+// Products on cuBLASLt, with the algorithm chosen by measurement and the descriptors kept.
+
+#include <utility>
+
+#include "kernels/matmul/cuda/lt_algorithm.h"
+#include "kernels/matmul/cuda/lt_features.h"
+#include "kernels/matmul/cuda/lt_product.h"
+#include "kernels/matmul/product_call.h"
+#include "references/core/registry.h"
+#include "references/ops/matmul.h"
+
+namespace simmer::kernels {
+namespace {
+
+/// Where the heuristic splits K, stock does too, and a whole K is mostly several times slower.
+constexpr auto kInstead = LtProduct::InsteadOfSplit::kNothing;
+
+class CublasLtPlan final : public Plan {
+ public:
+  CublasLtPlan(Product product, LtProduct lt) : product_(std::move(product)), lt_(std::move(lt)) {}
+
+  Outputs run(const Call& call, Memory& memory) const override {
+    ProductCall data(product_, call, memory);
+    const c10::DataPtr workspace =
+        lt_.workspace_bytes() > 0 ? memory.scratch(lt_.workspace_bytes()) : c10::DataPtr();
+    lt_.run({data.a, data.b, data.addend, data.out, workspace.get()}, call.scalars);
+    return std::move(data.outputs);
+  }
+
+ private:
+  Product product_;
+  LtProduct lt_;
+};
+
+class CublasLt final : public Implementation {
+ public:
+  CublasLt() : Implementation({.name = "cublaslt"}) {}
+
+  std::string fingerprint() const override {
+    return
+#include "kernels/matmul/source_hash.inc"
+        " " + LtProduct::library_version();
+  }
+
+  bool supports(const Case& c) const override {
+    return LtProduct::can_take(Product(c).with_row_major_output());
+  }
+
+  std::vector<Configuration> configurations(const Case& c) const override {
+    constexpr int kAlternatives = 7;
+    return LtProduct(Product(c).with_row_major_output(), c.device, kInstead)
+        .configurations({}, kAlternatives);
+  }
+
+  std::unique_ptr<Plan> prepare(const Case& c, const Configuration& configuration,
+                                Wait /*wait*/) const override {
+    Product product = Product(c).with_row_major_output();
+    LtProduct lt(product, c.device, kInstead);
+    if (!lt.choose(configuration)) {
+      return nullptr;
+    }
+    return std::make_unique<CublasLtPlan>(std::move(product), std::move(lt));
+  }
+
+  bool transfers(const Configuration& configuration) const override {
+    return !splits_k(configuration);
+  }
+
+  Features features(const Case& c, const Configuration& configuration) const override {
+    return algorithm_features(Product(c).with_row_major_output(), configuration, c.device);
+  }
+};
+
+const Registered<CublasLt> kRegistered(matmul_ops);
+
+}  // namespace
+}  // namespace simmer::kernels

@@ -1,0 +1,175 @@
+// Misaligned products, copied into aligned scratch memory and multiplied there.
+//
+// Hopper's fast kernels load tiles with the tensor memory accelerator, which needs every row on a
+// 16-byte boundary. One odd extent, such as a vocabulary of 50257, otherwise costs several times
+// what the copies do.
+
+#include <cmath>
+#include <utility>
+
+#include "kernels/matmul/cuda/lt_algorithm.h"
+#include "kernels/matmul/cuda/lt_features.h"
+#include "kernels/matmul/cuda/lt_product.h"
+#include "kernels/matmul/cuda/padding.h"
+#include "kernels/matmul/cuda/repitch.h"
+#include "kernels/matmul/product_call.h"
+#include "references/core/registry.h"
+#include "references/ops/matmul.h"
+#include "references/support/product_effort.h"
+
+namespace simmer::kernels {
+namespace {
+
+/// Even with a whole K, an aligned product mostly beats a misaligned one.
+constexpr auto kInstead = LtProduct::InsteadOfSplit::kBestWhole;
+
+Padding padding_of(const Product& product, const Configuration& configuration) {
+  return {product, configuration.get("extend", 1) != 0};
+}
+
+class PaddedPlan final : public Plan {
+ public:
+  PaddedPlan(Product product, const Padding& padding, LtProduct lt, const Kernel& repitch)
+      : product_(std::move(product)), lt_(std::move(lt)), staged_bytes_(padding.scratch_bytes) {
+    const auto copy = [&](const std::optional<Padding::Stage>& stage,
+                          bool inward) -> std::optional<Copy> {
+      if (!stage) {
+        return std::nullopt;
+      }
+      return Copy{Repitch(repitch, product_.element_size(), stage->batch,
+                          inward ? stage->original : stage->padded,
+                          inward ? stage->padded : stage->original),
+                  stage->offset};
+    };
+    a_ = copy(padding.a, true);
+    b_ = copy(padding.b, true);
+    addend_ = copy(padding.addend, true);
+    out_ = copy(padding.out, false);
+  }
+
+  Outputs run(const Call& call, Memory& memory) const override {
+    ProductCall data(product_, call, memory);
+    const c10::DataPtr scratch = memory.scratch(staged_bytes_ + lt_.workspace_bytes());
+    auto* const base = static_cast<char*>(scratch.get());
+    const auto staged = [&](const std::optional<Copy>& copy, const void* original) -> const void* {
+      if (!copy) {
+        return original;
+      }
+      copy->repitch.run(original, base + copy->offset);
+      return base + copy->offset;
+    };
+    void* const out = out_ ? base + out_->offset : data.out;
+    lt_.run({staged(a_, data.a), staged(b_, data.b), staged(addend_, data.addend), out,
+             base + staged_bytes_},
+            call.scalars);
+    if (out_) {
+      out_->repitch.run(out, data.out);
+    }
+    return std::move(data.outputs);
+  }
+
+ private:
+  struct Copy {
+    Repitch repitch;
+    std::int64_t offset;
+  };
+
+  Product product_;
+  LtProduct lt_;
+  std::int64_t staged_bytes_;
+  std::optional<Copy> a_;
+  std::optional<Copy> b_;
+  std::optional<Copy> addend_;
+  std::optional<Copy> out_;
+};
+
+class Padded final : public Implementation {
+ public:
+  Padded() : Implementation({.name = "padded"}) {}
+
+  std::string fingerprint() const override {
+    return
+#include "kernels/matmul/source_hash.inc"
+        " " + LtProduct::library_version() + " " + compiler_version();
+  }
+
+  bool supports(const Case& c) const override {
+    const Product product = Product(c).with_row_major_output();
+    // Plain fp32 kernels hardly mind alignment, so there the copies never pay.
+    if (!product.out.is_row_major() || !c.op->work(c).tensor_cores) {
+      return false;
+    }
+    const Padding padding(product, true);
+    return padding.is_needed() && LtProduct::can_take(padding.padded);
+  }
+
+  std::vector<Configuration> configurations(const Case& c) const override {
+    constexpr int kAlternatives = 3;
+    const Product product = Product(c).with_row_major_output();
+    const auto search = [&](const Configuration& base, int alternatives) {
+      return LtProduct(padding_of(product, base).padded, c.device, kInstead)
+          .configurations(base, alternatives);
+    };
+    auto found = search({{"extend", 1}}, kAlternatives);
+    const Padding light(product, false);
+    const Product extended = Padding(product, true).padded;
+    if (light.is_needed() && (extended.m() != product.m() || extended.n() != product.n() ||
+                              extended.k() != product.k())) {
+      // Hopper's fast kernels refuse it, so it is not worth a search.
+      const auto others = search({{"extend", 0}}, 0);
+      found.insert(found.end(), others.begin(), others.end());
+    }
+    return found;
+  }
+
+  std::unique_ptr<Plan> prepare(const Case& c, const Configuration& configuration,
+                                Wait wait) const override {
+    Product product = Product(c).with_row_major_output();
+    const Padding padding = padding_of(product, configuration);
+    const auto repitch = Kernel::load(Repitch::source(product.element_size()), c.device, wait);
+    // cuBLASLt cannot start on a GPU that is only assumed.
+    if (!repitch || assumed_target() || !padding.is_needed() ||
+        !LtProduct::can_take(padding.padded)) {
+      return nullptr;
+    }
+    LtProduct lt(padding.padded, c.device, kInstead);
+    if (!lt.choose(configuration)) {
+      return nullptr;
+    }
+    return std::make_unique<PaddedPlan>(std::move(product), padding, std::move(lt), *repitch);
+  }
+
+  bool transfers(const Configuration& configuration) const override {
+    return !splits_k(configuration);
+  }
+
+  Features features(const Case& c, const Configuration& configuration) const override {
+    const Product product = Product(c).with_row_major_output();
+    const Padding padding = padding_of(product, configuration);
+    const Product& padded = padding.padded;
+    const int copies = static_cast<int>(padding.a.has_value()) + padding.b.has_value() +
+                       padding.addend.has_value() + padding.out.has_value();
+    // The fastest kernels need whole chunks along every line, not just aligned starts.
+    const auto is_ragged = [&](const Matrix& matrix) {
+      const std::int64_t line = matrix.is_row_major() ? matrix.columns : matrix.rows;
+      return line * product.element_size() % kFullAlignment != 0;
+    };
+    // The copies pay where there is much arithmetic for each byte that they move.
+    const Work work = c.op->work(c);
+    const auto copied = static_cast<double>(padding.scratch_bytes);
+    Features features = algorithm_features(padded, configuration, c.device);
+    const bool stays_ragged = is_ragged(padded.a) || is_ragged(padded.b) || is_ragged(padded.out);
+    const ProductEffort effort(product, work);
+    const double with_copies = (stays_ragged ? effort.as_laid_out() : effort.if_aligned()) +
+                               (2 * copied) + (copies * ProductEffort::kLaunch / 2);
+    features.append({stays_ragged ? 1.0F : 0.0F, static_cast<float>(copies - 2) / 2,
+                     static_cast<float>(std::min(copied / work.bytes, 2.0)),
+                     static_cast<float>(std::log(with_copies / effort.as_laid_out())) * 2});
+    return features;
+  }
+};
+
+const Registered<Padded> kRegistered(matmul_ops);
+
+}  // namespace
+}  // namespace simmer::kernels
