@@ -1,16 +1,18 @@
 # A stored verdict holds only for the code that earned it, so an implementation's fingerprint covers
 # all the project's code that it can run.
 
-# simmer_needs(VARIABLE FILE) lists the project's files that FILE includes or embeds, and the source
-# of a header. All paths are relative to the project.
+# simmer_needs(VARIABLE FILE) lists the project's files that FILE names in quotes, to include or to
+# embed them, and the sources of a header. All paths are relative to the project.
 function(simmer_needs variable file)
   get_property(is_known GLOBAL PROPERTY simmer_needs_${file} SET)
   if(NOT is_known)
-    file(STRINGS ${PROJECT_SOURCE_DIR}/${file} names REGEX "^#include \"" ENCODING UTF-8)
-    list(TRANSFORM names REPLACE "^#include \"([^\"]*)\".*" "\\1")
-    list(TRANSFORM names REPLACE "\\.inc$" "")
-    if(file MATCHES "(.*)\\.h$")
-      list(APPEND names ${CMAKE_MATCH_1}.cpp)
+    file(READ ${PROJECT_SOURCE_DIR}/${file} text)
+    string(REGEX MATCHALL "\"[a-z_]+/[A-Za-z0-9_/]+\\.[a-z]+" names "${text}")
+    list(TRANSFORM names REPLACE "\"" "")
+    if(file MATCHES "(.*)/(.*)\\.h$")
+      foreach(folder "" /cuda /no_cuda)
+        list(APPEND names ${CMAKE_MATCH_1}${folder}/${CMAKE_MATCH_2}.cpp)
+      endforeach()
     endif()
     set(needs "")
     foreach(name IN LISTS names)
@@ -40,29 +42,31 @@ function(simmer_closure variable)
   set(${variable} ${found} PARENT_SCOPE)
 endfunction()
 
-# simmer_hash_families(TARGET) writes "<layer>/<family>/source_hash.inc" for each folder under the
-# current one: a string literal that changes with the closure of its files, and with the current
-# CMakeLists.txt, which sets their flags. "sources.txt" beside it lists those files.
-function(simmer_hash_families target)
-  set(folder ${CMAKE_CURRENT_BINARY_DIR}/hashes)
+# simmer_hash_folders(TARGET) writes "source_hashes.inc", a table of the folders under the current
+# one. Each has a hash that changes with the closure of its own files, and with the current
+# CMakeLists.txt, which sets their flags. "<folder>/sources.txt" beside it lists those files.
+function(simmer_hash_folders target)
+  set(hashes ${CMAKE_CURRENT_BINARY_DIR}/hashes)
   file(RELATIVE_PATH flags ${PROJECT_SOURCE_DIR} ${CMAKE_CURRENT_LIST_FILE})
-  file(GLOB families RELATIVE ${PROJECT_SOURCE_DIR} LIST_DIRECTORIES true *)
-  foreach(family IN LISTS families)
-    if(IS_DIRECTORY ${PROJECT_SOURCE_DIR}/${family})
-      file(GLOB_RECURSE own CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}
-           ${PROJECT_SOURCE_DIR}/${family}/*)
-      simmer_closure(files ${own} ${flags})
-      set(hash "")
-      foreach(file IN LISTS files)
-        file(SHA256 ${PROJECT_SOURCE_DIR}/${file} file_hash)
-        string(SHA256 hash "${hash}${file_hash}")
-        set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/${file})
-      endforeach()
-      string(SUBSTRING "${hash}" 0 12 hash)
-      list(JOIN files "\n" lines)
-      file(CONFIGURE OUTPUT ${folder}/${family}/source_hash.inc CONTENT "\"@hash@\"\n" @ONLY)
-      file(CONFIGURE OUTPUT ${folder}/${family}/sources.txt CONTENT "@lines@\n" @ONLY)
-    endif()
+  file(GLOB_RECURSE all CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} *.h *.cpp *.cuh *.cu)
+  list(TRANSFORM all REPLACE "/[^/]*$" "" OUTPUT_VARIABLE folders)
+  list(REMOVE_DUPLICATES folders)
+  set(table "")
+  foreach(folder IN LISTS folders)
+    set(own ${all})
+    list(FILTER own INCLUDE REGEX "^${folder}/[^/]*$")
+    simmer_closure(files ${own} ${flags})
+    set(hash "")
+    foreach(file IN LISTS files)
+      file(SHA256 ${PROJECT_SOURCE_DIR}/${file} file_hash)
+      string(SHA256 hash "${hash}${file_hash}")
+      set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/${file})
+    endforeach()
+    string(SUBSTRING "${hash}" 0 12 hash)
+    string(APPEND table "{\"${folder}\", \"${hash}\"},\n")
+    list(JOIN files "\n" lines)
+    file(CONFIGURE OUTPUT ${hashes}/${folder}/sources.txt CONTENT "@lines@\n" @ONLY)
   endforeach()
-  target_include_directories(${target} PRIVATE ${folder})
+  file(CONFIGURE OUTPUT ${hashes}/source_hashes.inc CONTENT "@table@" @ONLY)
+  target_include_directories(${target} PRIVATE ${hashes})
 endfunction()

@@ -1,12 +1,11 @@
 # Which sources a build takes. One for a CPU-only torch has no CUDA headers, so it leaves out
 #  - every folder named cuda/, and takes those named no_cuda/ instead;
-#  - every kernel family that includes a header from such a folder, or one of torch's for CUDA;
+#  - every kernel family whose top folder includes a header from one, or one of torch's for CUDA;
 #  - every test that includes a header of those, unless it tests for SIMMER_CPU_ONLY itself.
 
 set(SIMMER_CUDA_FOLDERS "(^|/)cuda/")
 if(NOT SIMMER_CUDA)
-  file(GLOB files RELATIVE ${PROJECT_SOURCE_DIR}
-       ${PROJECT_SOURCE_DIR}/kernels/*/*.cpp ${PROJECT_SOURCE_DIR}/kernels/*/*.h)
+  file(GLOB files RELATIVE ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/kernels/*/*.*)
   list(FILTER files EXCLUDE REGEX "/no_cuda/")
   set(folders ${SIMMER_CUDA_FOLDERS})
   foreach(file IN LISTS files)

@@ -1,9 +1,9 @@
 // SwiGLU, GeGLU and bias + GELU, forward and backward, in one pass over the data.
-//
-// Variants: T and Other, the types of x and of the second input; kCurve; kGated, kHasOther and
-// kBackward; kWidth; and kThreads threads to a block with kPacks packs each.
+// The inputs are x, the other matrix or the bias, and the incoming gradient.
 
-#include "kernels/activation/arguments.cuh"
+#ifdef __CUDACC_RTC__
+
+#include "kernels/cuda/packs/arguments.cuh"
 
 enum { kSilu, kGelu, kTanhGelu };
 
@@ -60,13 +60,13 @@ inline Point curve_at(float x) {
 }
 
 template <typename Element>
-Pack<Element, kWidth> load_input(const ActivationArguments& arguments, int input, unsigned index) {
+Pack<Element, kWidth> load_input(const PackArguments& arguments, int input, unsigned index) {
   return static_cast<const Pack<Element, kWidth>*>(
-      arguments.inputs[input])[index / arguments.length * arguments.row_strides[input] +
+      arguments.inputs[input])[index / arguments.length * arguments.strides[input][2] +
                                index % arguments.length];
 }
 
-extern "C" __global__ void __launch_bounds__(kThreads) activation(ActivationArguments arguments) {
+extern "C" __global__ void __launch_bounds__(kThreads) activation(PackArguments arguments) {
   const unsigned first = blockIdx.x * (kThreads * kPacks) + threadIdx.x;
   Pack<T, kWidth> xs[kPacks];
   Pack<Other, kWidth> others[kPacks] = {};
@@ -106,3 +106,54 @@ extern "C" __global__ void __launch_bounds__(kThreads) activation(ActivationArgu
     }
   }
 }
+
+#else
+
+#include "kernels/cuda/packs/grid.h"
+#include "references/ops/activation.h"
+
+namespace simmer::kernels::activation {
+namespace {
+
+/// `packs`: how many a thread loads before it computes.
+class Fused final : public JitImplementation {
+ public:
+  Fused() : JitImplementation(__FILE__, {.name = "fused", .compiles = true}) {}
+
+  bool supports(const Case& c) const override { return PackGrid(c, Activation(c).columns).fits(); }
+
+  std::vector<Configuration> configurations(const Case& /*c*/) const override {
+    return {{{"packs", 2}}, {{"packs", 1}}, {{"packs", 4}}};
+  }
+
+  Program program(const Case& c, const Configuration& configuration) const override {
+    const std::int64_t packs = configuration.get("packs");
+    if (packs != 1 && packs != 2 && packs != 4) {
+      return {};
+    }
+    const Activation problem(c);
+    const PackGrid grid(c, problem.columns);
+    const TensorSpec& other = c.inputs[Activation::kOther];
+    const int gelu = problem.tanh ? 2 : 1;  // as the kernel numbers its curves
+    Prelude prelude = grid.prelude();
+    prelude.type("Other", other.defined() ? other.dtype : problem.result.dtype)
+        .constant("kCurve", problem.kind == Activation::Kind::kSwiglu ? 0 : gelu)
+        .constant("kGated", problem.is_gated())
+        .constant("kHasOther", other.defined())
+        .constant("kBackward", problem.backward)
+        .constant("kPacks", packs);
+    return grid.program({"activation", prelude.text(), embedded(__FILE__)}, problem.results(),
+                        packs);
+  }
+
+  Features features(const Case& /*c*/, const Configuration& configuration) const override {
+    return {log2_parameter(configuration, "packs") - 1};
+  }
+};
+
+const Registered<Fused> kRegistered(activation_ops);
+
+}  // namespace
+}  // namespace simmer::kernels::activation
+
+#endif

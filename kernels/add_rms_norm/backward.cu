@@ -1,4 +1,4 @@
-// The gradients of add_forward.cu, in the manner of backward.cu. The gradient of x gets the addend
+// The gradients of forward.cu, in the manner of layer norm's. The gradient of x gets the addend
 // added, and is written in a second dtype too.
 //
 // More variants: Weight, Grad and Converted, the types of those and of that copy; kAdds.

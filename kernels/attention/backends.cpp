@@ -4,6 +4,7 @@
 #include <ATen/detail/CUDAHooksInterface.h>
 #include <ATen/ops/full.h>
 #include <c10/core/GradMode.h>
+#include <fmt/format.h>
 #include <torch/csrc/autograd/custom_function.h>
 
 #include <algorithm>
@@ -12,6 +13,7 @@
 
 #include "kernels/attention/math_result.h"
 #include "kernels/attention/platform.h"
+#include "kernels/common/embedded.h"
 #include "references/core/registry.h"
 #include "references/ops/attention.h"
 
@@ -165,9 +167,8 @@ class BackendImplementation : public Implementation {
         backend_(backend) {}
 
   std::string fingerprint() const override {
-    return
-#include "kernels/attention/source_hash.inc"
-        " cudnn " + std::to_string(at::detail::getCUDAHooks().versionRuntimeCuDNN());
+    return fmt::format("{} cudnn {}", source_hash(__FILE__),
+                       at::detail::getCUDAHooks().versionRuntimeCuDNN());
   }
 
   bool supports(const Case& c) const override {

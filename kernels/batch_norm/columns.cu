@@ -2,6 +2,8 @@
 // or channels-first data with planes too small or too odd for wide accesses. It reads the data
 // twice, because a tile holds only a little of each of its channels.
 
+#ifdef __CUDACC_RTC__
+
 #include "kernels/batch_norm/channel.cuh"
 
 constexpr int kBatch = kBackward ? 4 : 8;  // rows in flight
@@ -124,3 +126,76 @@ extern "C" __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
     apply_tile(data, shape, tiling);
   }
 }
+
+#else
+
+#include <algorithm>
+
+#include "kernels/batch_norm/plan.h"
+#include "kernels/common/integer_math.h"
+
+namespace simmer::kernels::batch_norm {
+namespace {
+
+constexpr int kColumnThreads = 256;
+
+/// `lanes`: the most packs across a tile. `depth`: the rows that a thread takes.
+class Columns final : public JitImplementation {
+ public:
+  Columns() : JitImplementation(__FILE__, {.name = "columns", .compiles = true}) {}
+
+  bool supports(const Case& c) const override {
+    // Every column has its own partial sums, which pays only if it is long.
+    constexpr std::int64_t kFewestRows = 32;
+    const BatchNorm norm(c);
+    // From 8 bytes on, reading planes once beats reading wider packs twice.
+    const bool has_wider_packs = norm.plane_width * norm.x.element_size() < 8 &&
+                                 norm.row_width > norm.plane_width && norm.outer >= kFewestRows;
+    return (norm.plane == 1 || has_wider_packs) &&
+           norm.x.numel() / norm.row_width / kFewestRows < kLargestIndex &&
+           std::max(norm.outer, norm.channels * norm.plane) < kLargestIndex / 2;
+  }
+
+  std::vector<Configuration> configurations(const Case& /*c*/) const override {
+    return {{{"lanes", 16}, {"depth", 32}},
+            {{"lanes", 32}, {"depth", 32}},
+            {{"lanes", 16}, {"depth", 8}}};
+  }
+
+  Program program(const Case& c, const Configuration& configuration) const override {
+    const BatchNorm norm(c);
+    const std::int64_t most_lanes = configuration.get("lanes");
+    const std::int64_t depth = configuration.get("depth");
+    if ((most_lanes != 16 && most_lanes != 32) || depth < 8 || depth > 32) {
+      return {};
+    }
+    const std::int64_t length = norm.channels * norm.plane / norm.row_width;
+    const std::int64_t lanes = bit_ceil(std::min(length, most_lanes));
+    const std::int64_t tiles = ceil_div(length, lanes);
+    const std::int64_t bands = ceil_div(norm.outer, kColumnThreads / lanes * depth);
+    if (bands * std::max(tiles, norm.plane) > kLargestIndex) {
+      return {};
+    }
+    const Cover<ColumnTiling> cover{
+        .tiling = {.tiles_per_band = static_cast<unsigned>(tiles),
+                   .lanes = static_cast<unsigned>(lanes),
+                   .depth = static_cast<unsigned>(depth)},
+        .splits = bands,
+        .parts = norm.plane,
+        .geometry = {.grid = dim3(bands * tiles), .block = dim3(kColumnThreads)},
+        .in_one_launch = false};
+    const std::string prelude = channel_prelude(norm, norm.row_width, kColumnThreads, 2);
+    return program_of(norm, {"batch_norm_columns", prelude, embedded(__FILE__)}, cover);
+  }
+
+  Features features(const Case& /*c*/, const Configuration& configuration) const override {
+    return {log2_parameter(configuration, "lanes") - 4, log2_parameter(configuration, "depth") - 4};
+  }
+};
+
+const Registered<Columns> kColumns(batch_norm_ops);
+
+}  // namespace
+}  // namespace simmer::kernels::batch_norm
+
+#endif

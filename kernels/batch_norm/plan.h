@@ -2,13 +2,12 @@
 
 #include <memory>
 
-#include "kernels/cuda/channels/tiles.h"
-#include "kernels/cuda/kernel.h"
 #include "kernels/common/optional_tensors.h"
+#include "kernels/cuda/channels/tiles.h"
 #include "references/ops/batch_norm.h"
 #include "references/support/normalization.h"
 
-namespace simmer::kernels {
+namespace simmer::kernels::batch_norm {
 
 /// How a batch norm kernel covers a case.
 template <typename Tiling>
@@ -109,10 +108,10 @@ class BatchNormPlan final : public Plan {
 };
 
 template <typename Tiling>
-std::unique_ptr<Plan> plan_of(const Case& c, const KernelSource& source, const Cover<Tiling>& cover,
-                              Wait wait) {
-  const auto kernel = Kernel::load(source, c.device, wait);
-  return kernel ? std::make_unique<BatchNormPlan<Tiling>>(BatchNorm(c), *kernel, cover) : nullptr;
+Program program_of(const BatchNorm& norm, const KernelSource& source, const Cover<Tiling>& cover) {
+  return {{source}, [=](const Kernels& kernels) {
+            return std::make_unique<BatchNormPlan<Tiling>>(norm, kernels[0], cover);
+          }};
 }
 
-}  // namespace simmer::kernels
+}  // namespace simmer::kernels::batch_norm

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <bit>
 #include <cstdint>
 
 namespace simmer::kernels {
@@ -10,6 +11,11 @@ constexpr std::int64_t ceil_div(std::int64_t value, std::int64_t divisor) {
 
 constexpr std::int64_t round_up(std::int64_t value, std::int64_t multiple) {
   return ceil_div(value, multiple) * multiple;
+}
+
+/// The least power of two that is not below `value`.
+constexpr std::int64_t bit_ceil(std::int64_t value) {
+  return static_cast<std::int64_t>(std::bit_ceil(static_cast<std::uint64_t>(value)));
 }
 
 }  // namespace simmer::kernels

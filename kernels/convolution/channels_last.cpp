@@ -7,12 +7,11 @@
 
 #include <limits>
 
-#include "kernels/convolution/route.h"
 #include "kernels/common/integer_math.h"
+#include "kernels/convolution/route.h"
 #include "kernels/convolution/stencil/tiling.h"
-#include "references/core/registry.h"
 
-namespace simmer::kernels {
+namespace simmer::kernels::convolution {
 namespace {
 
 class ChannelsLastRoute final : public Route {
@@ -103,4 +102,4 @@ const Registered<ChannelsLast> kChannelsLast(convolution_ops);
 const Registered<PaddedChannels> kPadded(convolution_ops);
 
 }  // namespace
-}  // namespace simmer::kernels
+}  // namespace simmer::kernels::convolution

@@ -4,7 +4,6 @@
 
 #include "kernels/convolution/route.h"
 #include "kernels/convolution/stencil/tiling.h"
-#include "references/core/registry.h"
 
 namespace at::native {
 
@@ -17,7 +16,7 @@ std::tuple<Tensor, Tensor> conv_depthwise2d_backward_cuda(const Tensor& gradient
 
 }  // namespace at::native
 
-namespace simmer::kernels {
+namespace simmer::kernels::convolution {
 namespace {
 
 class DepthwiseRoute final : public Route {
@@ -59,7 +58,7 @@ class Depthwise final : public RouteImplementation {
   }
 };
 
-const Registered<Depthwise> kRegistered(convolution_ops);
+const Registered<Depthwise> kDepthwise(convolution_ops);
 
 }  // namespace
-}  // namespace simmer::kernels
+}  // namespace simmer::kernels::convolution

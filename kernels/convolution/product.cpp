@@ -3,9 +3,8 @@
 #include <ATen/ops/mm.h>
 
 #include "kernels/convolution/route.h"
-#include "references/core/registry.h"
 
-namespace simmer::kernels {
+namespace simmer::kernels::convolution {
 namespace {
 
 /// One product, with a row for each patch.
@@ -96,7 +95,7 @@ class AsProduct final : public RouteImplementation {
   }
 };
 
-const Registered<AsProduct> kRegistered(convolution_ops);
+const Registered<AsProduct> kProduct(convolution_ops);
 
 }  // namespace
-}  // namespace simmer::kernels
+}  // namespace simmer::kernels::convolution

@@ -1,13 +1,13 @@
 #include "kernels/convolution/route.h"
 
 #include <ATen/detail/CUDAHooksInterface.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 
-#include "kernels/cuda/prelude.h"
 #include "kernels/common/integer_math.h"
 
-namespace simmer::kernels {
+namespace simmer::kernels::convolution {
 namespace {
 
 constexpr int kTile = 64;
@@ -20,16 +20,11 @@ at::MemoryFormat format_of(bool channels_last) {
 }  // namespace
 
 KernelSource Route::source(std::int64_t element_size) {
-  return {.entry = "transpose",
-          .prelude = Prelude()
-                         .type("Element", element_size == 2 ? at::kShort : at::kInt)
-                         .constant("kTile", kTile)
-                         .constant("kThreads", kThreads)
-                         .text(),
-          .file = {
-              "transpose.cu",
-#include "kernels/convolution/transpose.cu.inc"
-          }};
+  Prelude prelude;
+  prelude.type("Element", element_size == 2 ? at::kShort : at::kInt)
+      .constant("kTile", kTile)
+      .constant("kThreads", kThreads);
+  return {"transpose", prelude.text(), embedded("kernels/convolution/transpose.cu")};
 }
 
 Outputs Route::run(const Call& call, Memory& memory) const {
@@ -89,20 +84,16 @@ at::Tensor Route::arranged(const at::Tensor& tensor, bool channels_last, Memory&
 }
 
 std::string RouteImplementation::fingerprint() const {
-  return
-#include "kernels/convolution/source_hash.inc"
-      " cudnn " + std::to_string(at::detail::getCUDAHooks().versionRuntimeCuDNN()) + " " +
-      compiler_version();
+  return fmt::format("{} cudnn {}", JitImplementation::fingerprint(),
+                     at::detail::getCUDAHooks().versionRuntimeCuDNN());
 }
 
-std::unique_ptr<Plan> RouteImplementation::prepare(const Case& c,
-                                                   const Configuration& configuration,
-                                                   Wait wait) const {
+Program RouteImplementation::program(const Case& c, const Configuration& configuration) const {
   if (std::ranges::count(configurations(c), configuration) == 0) {
-    return nullptr;
+    return {};
   }
-  const auto transpose = Kernel::load(Route::source(c.inputs[0].element_size()), c.device, wait);
-  return transpose ? route(Convolution(c), *transpose, configuration) : nullptr;
+  return {{Route::source(c.inputs[0].element_size())},
+          [&](const Kernels& kernels) { return route(Convolution(c), kernels[0], configuration); }};
 }
 
-}  // namespace simmer::kernels
+}  // namespace simmer::kernels::convolution

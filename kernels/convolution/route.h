@@ -5,11 +5,10 @@
 #include <string>
 #include <utility>
 
-#include "kernels/cuda/kernel.h"
-#include "references/core/implementation.h"
+#include "kernels/cuda/jit.h"
 #include "references/ops/convolution.h"
 
-namespace simmer::kernels {
+namespace simmer::kernels::convolution {
 
 /// A convolution through other ops of torch's, with changes of layout on the way in and out.
 class Route : public Plan {
@@ -42,15 +41,14 @@ class Route : public Plan {
 };
 
 /// An implementation whose plans are routes.
-class RouteImplementation : public Implementation {
+class RouteImplementation : public JitImplementation {
  public:
   // Stock's libraries may add up a gradient with atomics.
   explicit RouteImplementation(std::string name)
-      : Implementation({.name = std::move(name), .deterministic = false}) {}
+      : JitImplementation(__FILE__, {.name = std::move(name), .deterministic = false}) {}
 
   std::string fingerprint() const final;
-  std::unique_ptr<Plan> prepare(const Case& c, const Configuration& configuration,
-                                Wait wait) const final;
+  Program program(const Case& c, const Configuration& configuration) const final;
 
  private:
   /// Gets only configurations that configurations() offers for the case.
@@ -58,4 +56,4 @@ class RouteImplementation : public Implementation {
                                       const Configuration& configuration) const = 0;
 };
 
-}  // namespace simmer::kernels
+}  // namespace simmer::kernels::convolution

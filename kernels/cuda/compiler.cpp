@@ -1,6 +1,7 @@
 #include "kernels/cuda/compiler.h"
 
 #include <c10/util/ScopeExit.h>
+#include <fmt/format.h>
 #include <nvrtc.h>
 
 #include <algorithm>
@@ -12,7 +13,7 @@ namespace {
 
 void check(nvrtcResult result) {
   if (result != NVRTC_SUCCESS) {
-    throw std::runtime_error(std::string("NVRTC: ") + nvrtcGetErrorString(result));
+    throw std::runtime_error(fmt::format("NVRTC: {}", nvrtcGetErrorString(result)));
   }
 }
 
@@ -32,8 +33,8 @@ int nearest_architecture(int capability) {
   check(nvrtcGetSupportedArchs(ascending.data()));
   const auto newer = std::ranges::upper_bound(ascending, capability);
   if (newer == ascending.begin()) {
-    throw std::runtime_error(compiler_version() + " cannot compile for a GPU as old as sm_" +
-                             std::to_string(capability));
+    throw std::runtime_error(
+        fmt::format("{} cannot compile for a GPU as old as sm_{}", compiler_version(), capability));
   }
   return *std::prev(newer);
 }
@@ -41,16 +42,15 @@ int nearest_architecture(int capability) {
 }  // namespace
 
 std::string compile(const KernelSource& source, int capability) {
-  std::vector<const char*> header_names{"device.cuh"};
-  std::vector<const char*> header_texts{
-#include "kernels/cuda/device.cuh.inc"
-  };
-  for (const SourceFile& header : source.headers) {
+  const std::string text =
+      fmt::format("#include \"kernels/cuda/device.cuh\"\n#define ENTRY_{}\n{}\n#line 1\n{}",
+                  source.entry, source.prelude, source.file.text);
+  std::vector<const char*> header_names;
+  std::vector<const char*> header_texts;
+  for (const SourceFile& header : headers_of(text)) {
     header_names.push_back(header.name);
     header_texts.push_back(header.text);
   }
-  const std::string text =
-      "#include \"device.cuh\"\n" + source.prelude + "\n#line 1\n" + source.file.text;
   nvrtcProgram program = nullptr;
   check(nvrtcCreateProgram(&program, text.c_str(), source.file.name,
                            static_cast<int>(header_names.size()), header_texts.data(),
@@ -62,12 +62,12 @@ std::string compile(const KernelSource& source, int capability) {
   const int nearest = nearest_architecture(capability);
   const bool is_ptx = nearest / 10 != capability / 10;
   const std::string architecture =
-      std::string("--gpu-architecture=") + (is_ptx ? "compute_" : "sm_") + std::to_string(nearest);
+      fmt::format("--gpu-architecture={}_{}", is_ptx ? "compute" : "sm", nearest);
   // The stack limit is the whole process's, and a child that the job starts would inherit it.
   const std::array options{architecture.c_str(), "--std=c++20", "-default-device",
                            "--modify-stack-limit=false"};
   if (nvrtcCompileProgram(program, options.size(), options.data()) != NVRTC_SUCCESS) {
-    throw std::runtime_error("cannot compile " + source.entry + ": " + log_of(program));
+    throw std::runtime_error(fmt::format("cannot compile {}: {}", source.entry, log_of(program)));
   }
   std::size_t size = 0;
   check((is_ptx ? nvrtcGetPTXSize : nvrtcGetCUBINSize)(program, &size));
@@ -80,7 +80,7 @@ std::string compiler_version() {
   int major = 0;
   int minor = 0;
   check(nvrtcVersion(&major, &minor));
-  return "nvrtc " + std::to_string(major) + "." + std::to_string(minor);
+  return fmt::format("nvrtc {}.{}", major, minor);
 }
 
 }  // namespace simmer::kernels

@@ -1,24 +1,21 @@
 #pragma once
 
 #include <string>
-#include <string_view>
 #include <vector>
+
+#include "kernels/common/embedded.h"
 
 namespace simmer::kernels {
 
-/// A device source file embedded in the library.
-struct SourceFile {
-  const char* name;
-  const char* text;
-};
-
-/// One kernel to compile. Its entry point is `extern "C"` and called `entry`.
+/// One kernel to compile. Its entry point is `extern "C"` and called `entry`. The macro
+/// ENTRY_<entry> is defined, so that a file with several kernels can leave out the others.
 struct KernelSource {
   std::string entry;
   /// Comes between device.cuh and the file: the constants and types that select one variant of it.
   std::string prelude;
   SourceFile file;
-  std::vector<SourceFile> headers;
+
+  std::vector<SourceFile> headers() const { return headers_of(prelude + file.text); }
 };
 
 /// Machine code for a compute capability such as 90, or PTX if NVRTC is too old to make any that

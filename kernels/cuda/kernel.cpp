@@ -1,19 +1,79 @@
 #include "kernels/cuda/kernel.h"
 
 #include <ATen/cuda/CUDAContextLight.h>
+#include <c10/cuda/CUDAException.h>
+#include <c10/cuda/CUDAFunctions.h>
 #include <c10/cuda/CUDAStream.h>
+#include <cuda_runtime_api.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <atomic>
 #include <map>
 #include <mutex>
+#include <stdexcept>
 #include <string>
 
-#include "kernels/cuda/driver.h"
 #include "kernels/cuda/kernel_store.h"
 
 namespace simmer::kernels {
 namespace {
+
+template <typename Function>
+void look_up(Function& function, const char* name) {
+  constexpr unsigned kApiVersion = 12000;
+  void* address = nullptr;
+  C10_CUDA_CHECK(
+      cudaGetDriverEntryPointByVersion(name, &address, kApiVersion, cudaEnableDefault, nullptr));
+  if (address == nullptr) {
+    throw std::runtime_error(fmt::format("the CUDA driver lacks {}", name));
+  }
+  function = reinterpret_cast<Function>(address);
+}
+
+/// The Driver API, looked up at first use so that Simmer also loads where there is no driver.
+struct Driver {
+  /// Throws without a driver.
+  static const Driver& get() {
+    static const Driver driver = [] {
+      Driver found{};
+      look_up(found.error_string, "cuGetErrorString");
+      look_up(found.current_context, "cuCtxGetCurrent");
+      look_up(found.load_library, "cuLibraryLoadData");
+      look_up(found.find_kernel, "cuLibraryGetKernel");
+      look_up(found.load_kernel, "cuKernelGetFunction");
+      look_up(found.count_resident_blocks, "cuOccupancyMaxActiveBlocksPerMultiprocessor");
+      look_up(found.launch, "cuLaunchKernelEx");
+      return found;
+    }();
+    return driver;
+  }
+
+  void check(CUresult result, const char* action) const {
+    if (result != CUDA_SUCCESS) {
+      const char* text = nullptr;
+      error_string(result, &text);
+      throw std::runtime_error(
+          fmt::format("cannot {}: {}", action, text != nullptr ? text : "unknown CUDA error"));
+    }
+  }
+
+  /// Autograd's threads have no context until their first call into the CUDA runtime.
+  void bind_context() const {
+    CUcontext context = nullptr;
+    if (current_context(&context) != CUDA_SUCCESS || context == nullptr) {
+      C10_CUDA_CHECK(cudaSetDevice(c10::cuda::current_device()));
+    }
+  }
+
+  decltype(&cuGetErrorString) error_string;
+  decltype(&cuCtxGetCurrent) current_context;
+  decltype(&cuLibraryLoadData) load_library;
+  decltype(&cuLibraryGetKernel) find_kernel;
+  decltype(&cuKernelGetFunction) load_kernel;
+  decltype(&cuOccupancyMaxActiveBlocksPerMultiprocessor) count_resident_blocks;
+  decltype(&cuLaunchKernelEx) launch;
+};
 
 /// One source's code, which serves every device of its compute capability.
 class Code {
@@ -23,8 +83,8 @@ class Code {
     static auto* const mutex = new std::mutex;
     static auto* const all = new std::map<std::string, Code>;
     const std::scoped_lock lock(*mutex);
-    return (*all)[std::to_string(capability) + source.file.name + " " + source.entry + " " +
-                  source.prelude];
+    return (*all)[fmt::format("{} {} {} {}", capability, source.file.name, source.entry,
+                              source.prelude)];
   }
 
   /// Waits for another thread that is already at it.
@@ -96,19 +156,6 @@ std::optional<Kernel> Kernel::load(const KernelSource& source, c10::Device devic
   CUfunction function = nullptr;
   driver.check(driver.load_kernel(&function, code.kernel()), "load a kernel on the device");
   return Kernel(function, device.index());
-}
-
-std::vector<Kernel> load_all(const std::vector<KernelSource>& sources, c10::Device device,
-                             Wait wait) {
-  std::vector<Kernel> kernels;
-  for (const KernelSource& source : sources) {
-    const auto kernel = Kernel::load(source, device, wait);
-    if (!kernel) {
-      return {};
-    }
-    kernels.push_back(*kernel);
-  }
-  return kernels;
 }
 
 int Kernel::resident_blocks(int threads) const {

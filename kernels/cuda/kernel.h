@@ -6,10 +6,9 @@
 
 #include <array>
 #include <optional>
-#include <vector>
 
-#include "kernels/cuda/compiler.h"
 #include "kernels/common/target.h"
+#include "kernels/cuda/compiler.h"
 #include "references/core/implementation.h"
 
 namespace simmer::kernels {
@@ -49,9 +48,5 @@ class Kernel {
   CUfunction function_;
   c10::DeviceIndex device_;
 };
-
-/// All of them, or none if one needs a compiler that the caller cannot wait for.
-std::vector<Kernel> load_all(const std::vector<KernelSource>& sources, c10::Device device,
-                             Wait wait);
 
 }  // namespace simmer::kernels

@@ -22,11 +22,10 @@ std::string digest(const std::string& bytes) { return c10::sha1(bytes).str(); }
 
 std::string name_of(const KernelSource& source, int capability) {
   // The hash covers device.cuh and the compiler's options.
-  std::string identity =
-#include "kernels/cuda/source_hash.inc"
-      +compiler_version() + " sm_" + std::to_string(capability) + source.entry + source.prelude +
-      source.file.text;
-  for (const SourceFile& header : source.headers) {
+  std::string identity = source_hash(__FILE__) + compiler_version() + " sm_" +
+                         std::to_string(capability) + source.entry + source.prelude +
+                         source.file.text;
+  for (const SourceFile& header : source.headers()) {
     identity += header.text;
   }
   return digest(identity);

@@ -1,6 +1,6 @@
 #include "kernels/cuda/prelude.h"
 
-#include <c10/util/StringUtil.h>
+#include <fmt/format.h>
 
 #include <stdexcept>
 
@@ -30,18 +30,18 @@ const char* device_type(at::ScalarType dtype) {
     case at::kBool:
       return "bool";
     default:
-      throw std::invalid_argument(c10::str("kernels have no type for ", dtype));
+      throw std::invalid_argument(fmt::format("kernels have no type for {}", c10::toString(dtype)));
   }
 }
 
 }  // namespace
 
 Prelude& Prelude::type(std::string_view name, at::ScalarType dtype) {
-  return code("using " + std::string(name) + " = " + device_type(dtype) + ";");
+  return code(fmt::format("using {} = {};", name, device_type(dtype)));
 }
 
 Prelude& Prelude::constant(std::string_view name, int value) {
-  return code("constexpr int " + std::string(name) + " = " + std::to_string(value) + ";");
+  return code(fmt::format("constexpr int {} = {};", name, value));
 }
 
 Prelude& Prelude::code(std::string_view text) {

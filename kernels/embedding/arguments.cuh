@@ -1,7 +1,6 @@
 #pragma once
 
-// The arguments of the kernels of embedding_backward.cu and embedding_sort.cu, shared by host and
-// device.
+// The arguments of the kernels of backward.cu and sort.cu, shared by host and device.
 struct EmbeddingArguments {
   const void* cotangent;
   int* sorted;        // the indices, ascending

@@ -1,7 +1,4 @@
-// An embedding's gradient: embedding_sort.cu or stock sorts the indices, and embedding_backward.cu
-// does the rest.
-
-#include "references/ops/embedding.h"
+// An embedding's gradient: sort.cu or stock sorts the indices, and backward.cu does the rest.
 
 #include <algorithm>
 #include <numeric>
@@ -9,21 +6,12 @@
 #include <utility>
 
 #include "kernels/common/integer_math.h"
+#include "kernels/cuda/jit.h"
 #include "kernels/embedding/arguments.cuh"
-#include "kernels/cuda/rows/sources.h"
-#include "kernels/cuda/rows/tiling.h"
-#include "references/core/registry.h"
+#include "references/ops/embedding.h"
 
-namespace simmer::kernels {
+namespace simmer::kernels::embedding {
 namespace {
-
-constexpr const char* kText =
-#include "kernels/embedding/backward.cu.inc"
-    ;
-
-constexpr const char* kSortText =
-#include "kernels/embedding/sort.cu.inc"
-    ;
 
 constexpr int kSortThreads = 1024;
 constexpr int kSortRows = 256;
@@ -52,7 +40,7 @@ bool counting_pays(const EmbeddingBackward& problem) {
 
 class SortedPlan final : public Plan {
  public:
-  SortedPlan(const Case& c, bool counts, std::vector<Kernel> kernels)
+  SortedPlan(const Case& c, bool counts, Kernels kernels)
       : problem_(c), counts_(counts), kernels_(std::move(kernels)) {
     const std::int64_t chunks = problem_.columns / width_of(c);
     threads_ = std::min(round_up(chunks, 32), kMostThreads);
@@ -104,18 +92,16 @@ class SortedPlan final : public Plan {
  private:
   EmbeddingBackward problem_;
   bool counts_;
-  std::vector<Kernel> kernels_;
+  Kernels kernels_;
   std::int64_t threads_;
   std::int64_t strips_;
   std::int64_t rows_per_block_;
 };
 
 /// `counting`: sorts by counting, in place of stock's sort. The results have the same bits.
-class Sorted final : public Implementation {
+class Sorted final : public JitImplementation {
  public:
-  Sorted() : Implementation({.name = "sorted", .compiles = true}) {}
-
-  std::string fingerprint() const override { return row_kernels_fingerprint(); }
+  Sorted() : JitImplementation(__FILE__, {.name = "sorted", .compiles = true}) {}
 
   bool supports(const Case& /*c*/) const override { return true; }
 
@@ -123,32 +109,29 @@ class Sorted final : public Implementation {
     return {counting_pays(EmbeddingBackward(c)) ? Configuration{{"counting", 1}} : Configuration{}};
   }
 
-  std::unique_ptr<Plan> prepare(const Case& c, const Configuration& configuration,
-                                Wait wait) const override {
-    auto kernels = load_all(embedding_sources(c, configuration), c.device, wait);
-    return kernels.empty() ? nullptr
-                           : std::make_unique<SortedPlan>(c, configuration.get("counting") != 0,
-                                                          std::move(kernels));
+  Program program(const Case& c, const Configuration& configuration) const override {
+    const bool counts = configuration.get("counting") != 0;
+    if (counts && (configuration.get("counting") != 1 || !counting_pays(EmbeddingBackward(c)))) {
+      return {};
+    }
+    Prelude prelude;
+    prelude.type("T", c.inputs[0].dtype).constant("kWidth", width_of(c)).constant("kRun", kRun);
+    const auto backward = [&](const char* entry) {
+      return KernelSource{entry, prelude.text(), embedded("kernels/embedding/backward.cu")};
+    };
+    const KernelSource sort{
+        "embedding_sort",
+        Prelude().type("Index", c.inputs[1].dtype).constant("kRows", kSortRows).text(),
+        embedded("kernels/embedding/sort.cu")};
+    return {{counts ? sort : backward("embedding_find_starts"), backward("embedding_add_runs"),
+             backward("embedding_write_rows")},
+            [&c, counts](const Kernels& kernels) {
+              return std::make_unique<SortedPlan>(c, counts, kernels);
+            }};
   }
 };
 
 const Registered<Sorted> kRegistered(embedding_backward_op);
 
 }  // namespace
-
-std::vector<KernelSource> embedding_sources(const Case& c, const Configuration& configuration) {
-  const bool counts = configuration.get("counting") != 0;
-  if (counts && (configuration.get("counting") != 1 || !counting_pays(EmbeddingBackward(c)))) {
-    return {};
-  }
-  const Prelude prelude =
-      Prelude().type("T", c.inputs[0].dtype).constant("kWidth", width_of(c)).constant("kRun", kRun);
-  return {counts
-              ? row_kernel("embedding_sort", kSortText,
-                           Prelude().type("Index", c.inputs[1].dtype).constant("kRows", kSortRows))
-              : row_kernel("embedding_find_starts", kText, prelude),
-          row_kernel("embedding_add_runs", kText, prelude),
-          row_kernel("embedding_write_rows", kText, prelude)};
-}
-
-}  // namespace simmer::kernels
+}  // namespace simmer::kernels::embedding

@@ -3,14 +3,12 @@
 
 #include <iterator>
 
-#include "kernels/cuda/kernel.h"
-#include "kernels/cuda/prelude.h"
-#include "kernels/foreach/arguments.cuh"
 #include "kernels/common/integer_math.h"
-#include "references/core/registry.h"
+#include "kernels/cuda/jit.h"
+#include "kernels/foreach/arguments.cuh"
 #include "references/ops/foreach.h"
 
-namespace simmer::kernels {
+namespace simmer::kernels::foreach {
 namespace {
 
 constexpr int kThreads = 256;
@@ -67,41 +65,22 @@ KernelSource source_of(const Case& c) {
                          .constant("kThreads", kThreads)
                          .constant("kUnroll", kUnroll)
                          .text(),
-          .file =
-              {
-                  "batched.cu",
-#include "kernels/foreach/batched.cu.inc"
-              },
-          .headers = {{
-                          "kernels/cuda/words.cuh",
-#include "kernels/cuda/words.cuh.inc"
-                      },
-                      {
-                          "kernels/foreach/arguments.cuh",
-#include "kernels/foreach/arguments.cuh.inc"
-                      }}};
+          .file = embedded("kernels/foreach/batched.cu")};
 }
 
-class Batched final : public Implementation {
+class Batched final : public JitImplementation {
  public:
-  Batched() : Implementation({.name = "batched", .exact = true, .compiles = true}) {}
-
-  std::string fingerprint() const override {
-    return
-#include "kernels/foreach/source_hash.inc"
-        " " + compiler_version();
-  }
+  Batched() : JitImplementation(__FILE__, {.name = "batched", .exact = true, .compiles = true}) {}
 
   bool supports(const Case& /*c*/) const override { return true; }
 
-  std::unique_ptr<Plan> prepare(const Case& c, const Configuration& /*configuration*/,
-                                Wait wait) const override {
-    const auto kernel = Kernel::load(source_of(c), c.device, wait);
-    return kernel ? std::make_unique<BatchedPlan>(c, *kernel) : nullptr;
+  Program program(const Case& c, const Configuration& /*configuration*/) const override {
+    return {{source_of(c)},
+            [&c](const Kernels& kernels) { return std::make_unique<BatchedPlan>(c, kernels[0]); }};
   }
 };
 
 const Registered<Batched> kRegistered(foreach_ops);
 
 }  // namespace
-}  // namespace simmer::kernels
+}  // namespace simmer::kernels::foreach

@@ -1,11 +1,13 @@
 #include "kernels/pointwise/launches.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <bit>
 #include <string>
 
-#include "kernels/cuda/prelude.h"
 #include "kernels/common/integer_math.h"
+#include "kernels/cuda/prelude.h"
 
 namespace simmer::kernels {
 namespace {
@@ -103,37 +105,9 @@ std::string prelude_of(const Mapping& mapping, const Loop& loop, std::size_t par
 }
 
 KernelSource source_of(const Loop& loop, const Shape& shape, std::string prelude) {
-  constexpr SourceFile kTable{
-      "table.cu",
-#include "kernels/pointwise/table.cu.inc"
-  };
-  constexpr SourceFile kPacks{
-      "packs.cu",
-#include "kernels/pointwise/packs.cu.inc"
-  };
-  constexpr SourceFile kTiles{
-      "tiles.cu",
-#include "kernels/pointwise/tiles.cu.inc"
-  };
-  constexpr SourceFile kArguments{
-      "kernels/pointwise/arguments.cuh",
-#include "kernels/pointwise/arguments.cuh.inc"
-  };
-  constexpr SourceFile kFormulas{
-      "kernels/pointwise/formulas.cuh",
-#include "kernels/pointwise/formulas.cuh.inc"
-  };
-  constexpr SourceFile kOperands{
-      "kernels/pointwise/operands.cuh",
-#include "kernels/pointwise/operands.cuh.inc"
-  };
-  const SourceFile in_order = shape.tables != 0 ? kTable : kPacks;
-  const SourceFile file = loop.is_transposing() ? kTiles : in_order;
-  const std::string name = file.name;
-  return {.entry = name.substr(0, name.find('.')),
-          .prelude = std::move(prelude),
-          .file = file,
-          .headers = {kArguments, kFormulas, kOperands}};
+  const char* const in_order = shape.tables != 0 ? "table" : "packs";
+  const char* const name = loop.is_transposing() ? "tiles" : in_order;
+  return {name, std::move(prelude), embedded(fmt::format("kernels/pointwise/{}.cu", name))};
 }
 
 PointwiseArguments::Part part_of(const Loop& loop) {

@@ -6,9 +6,8 @@
 #include <cmath>
 #include <utility>
 
-#include "kernels/cuda/kernel.h"
+#include "kernels/cuda/jit.h"
 #include "kernels/pointwise/launches.h"
-#include "references/core/registry.h"
 #include "references/ops/elementwise.h"
 #include "references/ops/rearrangement.h"
 
@@ -65,15 +64,10 @@ class PointwisePlan final : public Plan {
   std::vector<Step> steps_;
 };
 
-class Pointwise final : public Implementation {
+class Pointwise final : public JitImplementation {
  public:
-  Pointwise() : Implementation({.name = "pointwise", .exact = true, .compiles = true}) {}
-
-  std::string fingerprint() const override {
-    return
-#include "kernels/pointwise/source_hash.inc"
-        " " + compiler_version();
-  }
+  Pointwise()
+      : JitImplementation(__FILE__, {.name = "pointwise", .exact = true, .compiles = true}) {}
 
   bool supports(const Case& c) const override { return has_pointwise_kernels(mapping_of(c)); }
 
@@ -81,19 +75,20 @@ class Pointwise final : public Implementation {
     return pointwise_configurations(mapping_of(c));
   }
 
-  std::unique_ptr<Plan> prepare(const Case& c, const Configuration& configuration,
-                                Wait wait) const override {
+  Program program(const Case& c, const Configuration& configuration) const override {
     const Mapping mapping = mapping_of(c);
-    std::vector<PointwisePlan::Step> steps;
-    const int multiprocessors = target_of(c.device).multiprocessors;
-    for (PointwiseLaunch& launch : pointwise_launches(mapping, configuration, multiprocessors)) {
-      const auto kernel = Kernel::load(launch.source, c.device, wait);
-      if (!kernel) {
-        return nullptr;
-      }
-      steps.emplace_back(*kernel, std::move(launch));
-    }
-    return steps.empty() ? nullptr : std::make_unique<PointwisePlan>(mapping, std::move(steps));
+    const auto launches =
+        pointwise_launches(mapping, configuration, target_of(c.device).multiprocessors);
+    std::vector<KernelSource> sources(launches.size());
+    std::ranges::transform(launches, sources.begin(), &PointwiseLaunch::source);
+    return {std::move(sources), [=](const Kernels& kernels) {
+              std::vector<PointwisePlan::Step> steps;
+              steps.reserve(launches.size());
+              for (const PointwiseLaunch& launch : launches) {
+                steps.emplace_back(kernels[steps.size()], launch);
+              }
+              return std::make_unique<PointwisePlan>(mapping, std::move(steps));
+            }};
   }
 
   Features features(const Case& /*c*/, const Configuration& configuration) const override {

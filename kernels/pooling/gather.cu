@@ -1,8 +1,21 @@
 // The gradient of pooling. Each thread loads the windows that cover a patch of kRows × kColumns
 // pixels and kChannels channels, and adds their shares in stock's order. It stores packs of kWidth
 // results, which run along the channels or, in NCHW, along a row.
+//
+// Stock writes one element a thread, with the window's size known only at run time, and for max
+// pooling it first clears the result.
 
-#include "kernels/pooling/gather_shape.cuh"
+// Tensors are [images, rows, columns, channels]; in NCHW each channel counts as an image.
+struct GatherShape {
+  unsigned patches;
+  unsigned channels;
+  unsigned rows;
+  unsigned columns;
+  unsigned window_rows;
+  unsigned window_columns;
+};
+
+#ifdef __CUDACC_RTC__
 
 // Along one direction, the windows that may cover kSpan positions from a multiple of kSpan on.
 template <int kSpan, int kSize, int kStride, int kPad>
@@ -162,3 +175,122 @@ extern "C" __global__ void __launch_bounds__(kThreads)
     }
   }
 }
+
+#else
+
+#include <algorithm>
+#include <string>
+#include <utility>
+
+#include "kernels/common/integer_math.h"
+#include "kernels/cuda/jit.h"
+#include "references/ops/pooling.h"
+
+namespace simmer::kernels::pooling {
+namespace {
+
+constexpr int kThreads = 256;
+/// A thread holds the values of all its windows in registers.
+constexpr std::int64_t kMostWindows = 9;
+
+/// The pixels of one thread. With a stride of 2, neighbours share most of their windows.
+struct Patch {
+  Patch(const Case& c, const Pooling& pooling, int width)
+      : rows(c.attributes[Pooling::kStride] == 2 ? 2 : 1), columns(width) {
+    if (pooling.is_channels_last) {
+      columns = c.attributes[Pooling::kStride + 1] == 2 ? 2 : 1;
+    }
+  }
+
+  int rows;
+  int columns;
+};
+
+KernelSource source_of(const Case& c, const Pooling& pooling, int width) {
+  const Patch patch(c, pooling, width);
+  Prelude prelude;
+  prelude.type("Element", pooling.result.dtype)
+      .constant("kThreads", kThreads)
+      .constant("kWidth", width)
+      .constant("kRows", patch.rows)
+      .constant("kColumns", patch.columns)
+      .constant("kIsMax", pooling.is_max ? 1 : 0)
+      .constant("kChannelsLast", pooling.is_channels_last ? 1 : 0)
+      .constant("kCountsPad", c.attributes[Pooling::kCountsPad]);
+  for (const int side : {0, 1}) {
+    const std::string direction = side == 0 ? "Down" : "Across";
+    prelude.constant("kSize" + direction, c.attributes[Pooling::kSize + side])
+        .constant("kStride" + direction, c.attributes[Pooling::kStride + side])
+        .constant("kPad" + direction, c.attributes[Pooling::kPad + side]);
+  }
+  return {"gather", prelude.text(), embedded(__FILE__)};
+}
+
+GatherShape shape_of(const Case& c, const Pooling& pooling, int width) {
+  const auto size = [&](Pooling::Input input, int dim) {
+    return static_cast<unsigned>(c.inputs[input].sizes[dim]);
+  };
+  const Patch patch(c, pooling, width);
+  const auto& sizes = pooling.result.sizes;
+  const std::int64_t patches = sizes[0] * (sizes[1] / (pooling.is_channels_last ? width : 1)) *
+                               ceil_div(sizes[2], patch.rows) * ceil_div(sizes[3], patch.columns);
+  return {.patches = static_cast<unsigned>(patches),
+          .channels = size(Pooling::kX, 1),
+          .rows = size(Pooling::kX, 2),
+          .columns = size(Pooling::kX, 3),
+          .window_rows = size(Pooling::kGradient, 2),
+          .window_columns = size(Pooling::kGradient, 3)};
+}
+
+class Gather final : public JitImplementation {
+ public:
+  Gather() : JitImplementation(__FILE__, {.name = "gather", .exact = true, .compiles = true}) {}
+
+  bool supports(const Case& c) const override {
+    const auto windows = [&](int side) {
+      return ceil_div(c.attributes[Pooling::kSize + side], c.attributes[Pooling::kStride + side]);
+    };
+    return windows(0) * windows(1) <= kMostWindows;
+  }
+
+  std::vector<Configuration> configurations(const Case& c) const override {
+    const Pooling pooling(c);
+    // More channels' indices than this would crowd the registers.
+    const int widest =
+        pooling.is_max && pooling.is_channels_last ? std::min(pooling.widest, 4) : pooling.widest;
+    std::vector<Configuration> found;
+    for (int width = widest; width > 0 && width >= widest / 2; width /= 2) {
+      found.push_back({{"width", width}});
+    }
+    return found;
+  }
+
+  Program program(const Case& c, const Configuration& configuration) const override {
+    const Pooling pooling(c);
+    const std::int64_t width = configuration.get("width");
+    if (width < 1 || pooling.widest % width != 0) {
+      return {};
+    }
+    const GatherShape shape = shape_of(c, pooling, width);
+    const auto launch = [=](const Call& call, Memory& memory, const Kernels& kernels) -> Outputs {
+      at::Tensor result = memory.output(pooling.result);
+      kernels[0].launch({.grid = dim3(ceil_div(shape.patches, kThreads)), .block = dim3(kThreads)},
+                        call.inputs[Pooling::kGradient]->const_data_ptr(),
+                        pooling.is_max ? call.inputs[Pooling::kIndices]->const_data_ptr() : nullptr,
+                        result.mutable_data_ptr(), shape);
+      return {std::move(result)};
+    };
+    return launching({source_of(c, pooling, width)}, launch);
+  }
+
+  Features features(const Case& /*c*/, const Configuration& configuration) const override {
+    return {static_cast<float>(configuration.get("width")) / 4};
+  }
+};
+
+const Registered<Gather> kRegistered(pooling_ops);
+
+}  // namespace
+}  // namespace simmer::kernels::pooling
+
+#endif

@@ -1,9 +1,9 @@
 // Rotary position embedding, forward and backward. A thread turns one pack of each half of a row.
 // The tables are small beside x, and rows that share them find them in the cache.
-//
-// Variants: T and Table, the types of x and of cos and sin; kBackward, kWidth and kThreads.
 
-#include "kernels/rope/arguments.cuh"
+#ifdef __CUDACC_RTC__
+
+#include "kernels/cuda/packs/arguments.cuh"
 
 using Floats = Pack<float, kWidth>;
 
@@ -13,7 +13,7 @@ struct Halves {
 };
 
 template <typename Element>
-Halves load_halves(const RopeArguments& arguments, int input, unsigned row, unsigned position) {
+Halves load_halves(const PackArguments& arguments, int input, unsigned row, unsigned position) {
   const unsigned plane = row / arguments.extents[1];
   const auto* const packs = static_cast<const Pack<Element, kWidth>*>(arguments.inputs[input]) +
                             plane / arguments.extents[0] * arguments.strides[input][0] +
@@ -24,7 +24,7 @@ Halves load_halves(const RopeArguments& arguments, int input, unsigned row, unsi
   return {to_float(first), to_float(second)};
 }
 
-extern "C" __global__ void __launch_bounds__(kThreads) rope(RopeArguments arguments) {
+extern "C" __global__ void __launch_bounds__(kThreads) rope(PackArguments arguments) {
   const unsigned index = blockIdx.x * kThreads + threadIdx.x;
   if (index >= arguments.count) {
     return;
@@ -45,7 +45,38 @@ extern "C" __global__ void __launch_bounds__(kThreads) rope(RopeArguments argume
     turned.second[j] = x.second[j] * cosines.second[j] + x.first[j] * from_first;
   }
   auto* const out =
-      static_cast<Pack<T, kWidth>*>(arguments.result) + 2LL * row * arguments.length + position;
+      static_cast<Pack<T, kWidth>*>(arguments.results[0]) + 2LL * row * arguments.length + position;
   out[0] = from_float<T>(turned.first);
   out[arguments.length] = from_float<T>(turned.second);
 }
+
+#else
+
+#include "kernels/cuda/packs/grid.h"
+
+namespace simmer::kernels::rope {
+namespace {
+
+/// The inputs are x, or backward the result's gradient, and the tables cos and sin.
+PackGrid first_halves(const Case& c) { return {c, c.inputs[0].sizes.back() / 2}; }
+
+class Fused final : public JitImplementation {
+ public:
+  Fused() : JitImplementation(__FILE__, {.name = "fused", .compiles = true}) {}
+
+  bool supports(const Case& c) const override { return first_halves(c).fits(); }
+
+  Program program(const Case& c, const Configuration& /*configuration*/) const override {
+    const PackGrid grid = first_halves(c);
+    Prelude prelude = grid.prelude();
+    prelude.type("Table", c.inputs[1].dtype).constant("kBackward", c.op->name() == "rope_backward");
+    return grid.program({"rope", prelude.text(), embedded(__FILE__)});
+  }
+};
+
+const Registered<Fused> kRegistered({"rope", "rope_backward"});
+
+}  // namespace
+}  // namespace simmer::kernels::rope
+
+#endif

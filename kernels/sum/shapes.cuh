@@ -2,7 +2,7 @@
 
 // The arguments of the sum kernels, shared by host and device. Strides count elements.
 
-// sum_columns.cu adds up the rows of each of some matrices, in `parts` interleaved parts.
+// columns.cu adds up the rows of each of some matrices, in `parts` interleaved parts.
 struct ColumnSumShape {
   long long matrix_stride;
   long long rows;
@@ -14,7 +14,7 @@ struct ColumnSumShape {
   unsigned lanes;   // threads side by side in a block, a power of two
 };
 
-// sum_rows.cu adds up each row, together with the same row of every other slab.
+// rows.cu adds up each row, together with the same row of every other slab.
 struct RowSumShape {
   long long slabs;
   long long slab_stride;

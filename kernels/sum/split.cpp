@@ -1,39 +1,23 @@
 // Sums and means. A long sum is split among blocks, whose fp32 partial sums a second kernel adds
 // in a fixed order.
 
-#include "references/ops/sum.h"
-
 #include <algorithm>
-#include <bit>
-#include <cmath>
 #include <numeric>
 #include <utility>
 
 #include "kernels/common/integer_math.h"
-#include "kernels/cuda/rows/sources.h"
-#include "kernels/sum/shapes.cuh"
 #include "kernels/cuda/rows/tiling.h"
-#include "references/core/registry.h"
+#include "kernels/sum/shapes.cuh"
+#include "references/ops/sum.h"
 
-namespace simmer::kernels {
+namespace simmer::kernels::sum {
 namespace {
-
-constexpr const char* kColumnsText =
-#include "kernels/sum/columns.cu.inc"
-    ;
-constexpr const char* kRowsText =
-#include "kernels/sum/rows.cu.inc"
-    ;
 
 constexpr std::int64_t kBlock = 256;
 constexpr std::int64_t kRowsInFlight = 8;
 /// Rounding errors grow with the terms that one thread adds one after another.
 constexpr std::int64_t kLongestChain = 32;
 constexpr std::int64_t kMostBlocksPerSm = 64;
-
-std::int64_t power_of_two_above(std::int64_t value) {
-  return static_cast<std::int64_t>(std::bit_ceil(static_cast<std::uint64_t>(value)));
-}
 
 /// As many parts as give about `wanted` blocks or teams, each with `steps` / parts to do.
 std::int64_t parts_for(std::int64_t steps, std::int64_t wanted) {
@@ -49,7 +33,7 @@ int width_for(const TensorSpec& input, std::initializer_list<std::int64_t> exten
   return static_cast<int>(width);
 }
 
-/// One launch of sum_columns.cu.
+/// One launch of columns.cu.
 struct ColumnPass {
   /// Completes `layout`, for blocks in which at most `most_groups` threads share a column.
   ColumnPass(std::int64_t matrices, const ColumnSumShape& layout, int width,
@@ -57,8 +41,8 @@ struct ColumnPass {
       : matrices(matrices), shape(layout), width(width) {
     const std::int64_t chunks = shape.columns / width;
     const std::int64_t groups =
-        std::min(power_of_two_above(ceil_div(shape.rows, kRowsInFlight)), most_groups);
-    shape.lanes = std::min(kBlock / groups, power_of_two_above(chunks));
+        std::min(bit_ceil(ceil_div(shape.rows, kRowsInFlight)), most_groups);
+    shape.lanes = std::min(kBlock / groups, bit_ceil(chunks));
     shape.strips = ceil_div(chunks, shape.lanes);
     shape.parts = 1;
   }
@@ -110,7 +94,7 @@ RowTiling row_tiling(const Reduction& problem) {
   const int width = full_width(problem.input.dtype);
   if (is_too_short(columns.size, width)) {
     constexpr std::int64_t kElementsPerThread = 16;
-    const std::int64_t threads = power_of_two_above(ceil_div(columns.size, kElementsPerThread));
+    const std::int64_t threads = bit_ceil(ceil_div(columns.size, kElementsPerThread));
     return {columns.size, 1, false, {.threads = static_cast<int>(threads), .chunks = 8}};
   }
   return {columns.size,
@@ -119,9 +103,25 @@ RowTiling row_tiling(const Reduction& problem) {
           {.threads = kBlock}};
 }
 
+KernelSource rows_source(const Reduction& problem) {
+  Prelude prelude = row_tiling(problem).prelude();
+  prelude.type("In", problem.input.dtype).type("Out", problem.result.dtype);
+  return {"sum_rows", prelude.text(), embedded("kernels/sum/rows.cu")};
+}
+
+KernelSource columns_source(const Reduction& problem, at::ScalarType dtype, int width) {
+  Prelude prelude;
+  prelude.constant("kBlock", kBlock)
+      .constant("kRowsInFlight", kRowsInFlight)
+      .constant("kWidth", width)
+      .type("In", dtype)
+      .type("Out", problem.result.dtype);
+  return {"sum_columns", prelude.text(), embedded("kernels/sum/columns.cu")};
+}
+
 class SumPlan final : public Plan {
  public:
-  SumPlan(const Case& c, std::int64_t blocks, std::vector<Kernel> kernels)
+  SumPlan(const Case& c, std::int64_t blocks, Kernels kernels)
       : problem_(c), kernels_(std::move(kernels)) {
     if (problem_.is_along_rows) {
       plan_rows(blocks);
@@ -182,7 +182,7 @@ class SumPlan final : public Plan {
   }
 
   Reduction problem_;
-  std::vector<Kernel> kernels_;
+  Kernels kernels_;
   Geometry geometry_;
   RowSumShape row_shape_{};
   ColumnSumShape column_shape_{};
@@ -190,11 +190,9 @@ class SumPlan final : public Plan {
   std::int64_t partial_bytes_ = 0;
 };
 
-class SplitSum final : public Implementation {
+class SplitSum final : public JitImplementation {
  public:
-  SplitSum() : Implementation({.name = "split", .compiles = true}) {}
-
-  std::string fingerprint() const override { return row_kernels_fingerprint(); }
+  SplitSum() : JitImplementation(__FILE__, {.name = "split", .compiles = true}) {}
 
   bool supports(const Case& c) const override {
     const Reduction problem(c);
@@ -208,53 +206,30 @@ class SplitSum final : public Implementation {
     return {{{"blocks", 4}}, {{"blocks", 2}}, {{"blocks", 8}}, {{"blocks", 24}}};
   }
 
-  std::unique_ptr<Plan> prepare(const Case& c, const Configuration& configuration,
-                                Wait wait) const override {
-    auto kernels = load_all(sum_sources(c, configuration), c.device, wait);
-    if (kernels.empty()) {
-      return nullptr;
+  Program program(const Case& c, const Configuration& configuration) const override {
+    const std::int64_t blocks = configuration.get("blocks");
+    if (blocks < 1 || blocks > kMostBlocksPerSm) {
+      return {};
     }
-    const int multiprocessors = target_of(c.device).multiprocessors;
-    return std::make_unique<SumPlan>(c, configuration.get("blocks") * multiprocessors,
-                                     std::move(kernels));
+    const Reduction problem(c);
+    std::vector sources{problem.is_along_rows ? rows_source(problem)
+                                              : columns_source(problem, problem.input.dtype,
+                                                               column_pass(problem).width)};
+    if (problem.is_long()) {
+      sources.push_back(columns_source(problem, at::kFloat, 1));
+    }
+    return {std::move(sources), [&c, blocks](const Kernels& kernels) {
+              return std::make_unique<SumPlan>(c, blocks * target_of(c.device).multiprocessors,
+                                               kernels);
+            }};
   }
 
   Features features(const Case& /*c*/, const Configuration& configuration) const override {
-    return {std::log2(static_cast<float>(std::max<std::int64_t>(1, configuration.get("blocks")))) -
-            2};
+    return {log2_parameter(configuration, "blocks") - 2};
   }
 };
 
 const Registered<SplitSum> kRegistered(sum_ops);
 
 }  // namespace
-
-std::vector<KernelSource> sum_sources(const Case& c, const Configuration& configuration) {
-  if (const std::int64_t blocks = configuration.get("blocks");
-      blocks < 1 || blocks > kMostBlocksPerSm) {
-    return {};
-  }
-  const Reduction problem(c);
-  const auto down_columns = [&](at::ScalarType dtype, int width) {
-    return row_kernel("sum_columns", kColumnsText,
-                      Prelude()
-                          .constant("kBlock", kBlock)
-                          .constant("kRowsInFlight", kRowsInFlight)
-                          .constant("kWidth", width)
-                          .type("In", dtype)
-                          .type("Out", problem.result.dtype));
-  };
-  std::vector<KernelSource> sources{
-      problem.is_along_rows ? row_kernel("sum_rows", kRowsText,
-                                         row_tiling(problem)
-                                             .prelude()
-                                             .type("In", problem.input.dtype)
-                                             .type("Out", problem.result.dtype))
-                            : down_columns(problem.input.dtype, column_pass(problem).width)};
-  if (problem.is_long()) {
-    sources.push_back(down_columns(at::kFloat, 1));
-  }
-  return sources;
-}
-
-}  // namespace simmer::kernels
+}  // namespace simmer::kernels::sum

@@ -1,6 +1,6 @@
 """A fingerprint covers all the project's code that its implementation can run."""
 
-from collections import defaultdict
+import re
 
 import pytest
 from installing import CHECKOUT, make_repository, run_build
@@ -14,42 +14,56 @@ def test_an_edit_stales_the_families_that_run_it_and_no_other(tmp_path):
 
     def hashes():
         run_build("cmake", "-S", source, "-B", build, *options)
-        files = build.glob("kernels/hashes/kernels/*/source_hash.inc")
-        return {file.parent.name: file.read_text() for file in files}
+        table = (build / "kernels/hashes/source_hashes.inc").read_text()
+        return dict(re.findall(r'"kernels/(.*)", "(.*)"', table))
+
+    def staled_by(*names):
+        nonlocal before
+        for name in names:
+            with (source / name).open("a") as file:
+                file.write("// edited\n")
+        earlier, before = before, hashes()
+        return {family for family, _ in before.items() - earlier.items()}
 
     before = hashes()
-    for name in "references/support/loop.cpp", "references/ops/cross_entropy.cpp":
-        with (source / name).open("a") as file:
-            file.write("// edited\n")
-    staled = {family for family, _ in hashes().items() - before.items()}
-    assert staled >= {"pointwise", "rows", "cpu_cross_entropy"}
-    assert not staled & {"matmul", "cpu_matmul", "attention"}
+    staled = staled_by("references/support/loop.cpp", "references/ops/cross_entropy.cpp")
+    assert staled >= {"pointwise", "cross_entropy/cuda", "cross_entropy/cpu"}
+    assert before.keys() - staled >= {"matmul/cuda", "matmul/cpu", "attention", "softmax"}
+    staled = staled_by("kernels/cuda/rows/row.cuh", "kernels/attention/cuda/platform.cpp")
+    assert staled >= {"softmax", "sum", "cross_entropy/cuda", "attention"}
+    assert before.keys() - staled >= {"rope", "cross_entropy/cpu"}
+    # Another folder's kernel, which is embedded by its name.
+    staled = staled_by("kernels/layer_norm/cuda/column_sums.cu")
+    assert staled == {"layer_norm/cuda", "add_rms_norm"}
+
+
+def exported_names(archive):
+    """As their definitions spell them: with their classes, and without their namespaces."""
+    symbols = run_build("nm", "--extern-only", "--demangle", archive)
+    return set(re.findall(r" [TDRB] simmer::(?:[a-z_]+::)*([\w:~]+)", symbols))
+
+
+def declares(header, name):
+    owner, _, member = name.partition("::")
+    pattern = rf"(class|struct) {owner}\b[^;]*{{" if member else rf"\b{name}\b"
+    return header.exists() and re.search(pattern, header.read_text())
 
 
 def test_the_linker_finds_no_code_that_a_fingerprint_lacks(build):
     """Fingerprints follow includes, and would miss a source that is not named like its header."""
-    objects = {
-        f"{layer}/{file.relative_to(folder).with_suffix('')}": file
-        for layer in ("references", "kernels")
-        for folder in build.glob(f"{layer}/CMakeFiles/simmer_{layer}.dir")
-        for file in folder.rglob("*.cpp.o")
-    }
-    # The object of a source that has moved stays in the build.
-    objects = {source: file for source, file in objects.items() if (CHECKOUT / source).exists()}
-    if not objects:
-        pytest.skip("needs the whole build tree, not only bin/ and lib/")
-    definer, used = {}, defaultdict(set)
-    for source, file in objects.items():
-        for line in run_build("nm", "--extern-only", "--portability", file).splitlines():
-            symbol, kind = line.split()[:2]
-            if kind == "U":
-                used[source].add(symbol)
-            elif kind in "TDRB":
-                definer[symbol] = source
-
-    lists = sorted(build.glob("kernels/hashes/kernels/*/sources.txt"))
-    assert lists
-    for file in lists:
-        covered = set(file.read_text().split())
-        needed = {definer[name] for source in covered for name in used[source] & definer.keys()}
-        assert needed <= covered, file.parent.name
+    for layer in "references", "kernels":
+        archive = build / layer / f"libsimmer_{layer}.a"
+        if not archive.exists():
+            pytest.skip("needs the whole build tree, not only bin/ and lib/")
+        names, found = exported_names(archive), set()
+        assert names
+        for source in (CHECKOUT / layer).rglob("*.cpp"):
+            folders = [source.parent]
+            if source.parent.name in ("cuda", "no_cuda"):
+                folders += [source.parent.parent, source.parent.with_name("cuda")]
+            headers = [folder / f"{source.stem}.h" for folder in folders]
+            text = re.sub(r"(?ms)^namespace \{$.*?^\}  // namespace$", "", source.read_text())
+            for name in names & set(re.findall(r"(?m)^(?=\w)[^({=\n]*?([\w:~]+) ?[({=]", text)):
+                assert any(declares(header, name) for header in headers), f"{name} in {source}"
+                found.add(name)
+        assert found == names

@@ -48,6 +48,20 @@ TEST(Compiler, AGpuThatIsTooOldIsNamed) {
               testing::ThrowsMessage<std::runtime_error>(HasSubstr("sm_35")));
 }
 
+TEST(Compiler, FindsTheHeadersThatHeadersIncludeAndNoOthers) {
+  const KernelSource source{
+      "set", "", {"set.cu", "#include \"kernels/cuda/rows/exponentials.cuh\""}};
+  std::vector<std::string> names;
+  for (const SourceFile& header : source.headers()) {
+    names.emplace_back(header.name);
+  }
+  EXPECT_THAT(names,
+              testing::UnorderedElementsAre("kernels/cuda/rows/exponentials.cuh",
+                                            "kernels/cuda/rows/row.cuh", "kernels/cuda/words.cuh"));
+  EXPECT_THAT([] { embedded("kernels/rope/absent.cu"); },
+              testing::ThrowsMessage<std::logic_error>(HasSubstr("kernels/rope/absent.cu")));
+}
+
 TEST(Compiler, LeavesTheStackLimitAlone) {
   rlimit before{};
   ASSERT_EQ(getrlimit(RLIMIT_STACK, &before), 0);

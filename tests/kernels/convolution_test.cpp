@@ -1,10 +1,7 @@
 #include "references/ops/convolution.h"
 
-#include <random>
-
+#include "helpers.h"
 #include "kernels/convolution/route.h"
-#include "support/conformance.h"
-#include "support/devices.h"
 #include "support/planted.h"
 
 namespace simmer::test {
@@ -116,10 +113,7 @@ TEST_P(ConvolutionKernels, ViewsAndBroadcasts) {
 }
 
 TEST_P(ConvolutionKernels, RandomCases) {
-  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed): the same cases on every run
-  const auto pick = [&](auto... options) {
-    return std::array{options...}.at(random() % sizeof...(options));
-  };
+  Picker pick;
   for (int i = 0; i < 6; ++i) {
     expect_served({{.dtype = pick(at::kBFloat16, at::kHalf),
                     .input = {pick(2, 5), pick(7, 33, 64), pick(5, 16), pick(4, 33)},
@@ -180,7 +174,7 @@ TEST(ConvolutionCases, InvalidAndHugeCallsAreRefused) {
 TEST(Route, CompilesFromAmpereOn) {
   for (const int capability : {80, 90, 120}) {
     for (const int element_size : {2, 4}) {
-      EXPECT_TRUE(kernels::compile(kernels::Route::source(element_size), capability)
+      EXPECT_TRUE(kernels::compile(kernels::convolution::Route::source(element_size), capability)
                       .starts_with("\177ELF"));
     }
   }

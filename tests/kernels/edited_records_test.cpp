@@ -1,17 +1,12 @@
 // A bundle may have been edited, so its cases and configurations can be anything.
 
-#include <c10/util/ScopeExit.h>
-#include <gtest/gtest.h>
-
 #include <array>
 #include <limits>
 #include <set>
 #include <string>
 
-#include "kernels/common/target.h"
-#include "references/core/registry.h"
+#include "helpers.h"
 #include "references/core/text.h"
-#include "support/devices.h"
 #include "tuner/validation/validator.h"
 
 namespace simmer::test {
@@ -74,11 +69,6 @@ std::set<std::string> parameters_of(const Configuration& configuration) {
   return names;
 }
 
-auto on_an_assumed_gpu() {
-  kernels::assumed_target() = kernels::Target::of_kind(90, 132);
-  return c10::make_scope_exit([] { kernels::assumed_target().reset(); });
-}
-
 const c10::Device kGpu(c10::kCUDA, 0);
 
 /// Those that call cuBLASLt or cuDNN cannot even be asked without a GPU.
@@ -89,7 +79,7 @@ bool needs_a_real_gpu(const Sample& sample) {
 
 // A refusal comes before the compiler runs, so this is quick.
 TEST(EditedRecords, OurGpuKernelsRefuseWildValues) {
-  const auto assumed = on_an_assumed_gpu();
+  const AssumedGpu gpu(90);
   int reached = 0;
   for (const Sample& sample : kSamples) {
     if (Registry::built_in().find_op(sample.op) == nullptr || needs_a_real_gpu(sample)) {
@@ -160,7 +150,7 @@ bool is_taken_in(const Op& op, c10::Device device, const std::string& text) try 
 }
 
 TEST(EditedRecords, NoCaseCrashesTheJobThatLoadsIt) {
-  const auto assumed = on_an_assumed_gpu();
+  const AssumedGpu gpu(90);
   int taken = 0;
   int refused = 0;
   for (const Sample& sample : kSamples) {

@@ -1,11 +1,6 @@
-#include <c10/util/ScopeExit.h>
-
-#include "kernels/common/target.h"
+#include "helpers.h"
 #include "references/ops/activation.h"
 #include "references/ops/add_rms_norm.h"
-#include "references/ops/rope.h"
-#include "support/conformance.h"
-#include "support/devices.h"
 #include "support/planted.h"
 
 namespace simmer::test {
@@ -31,8 +26,8 @@ class Examples : public std::vector<Example> {
   }
 
   Examples& rope(const std::string& x, const std::string& table) {
-    for (const Op* op : rope_ops()) {
-      push_back({op, str(x, " ", table, " ", table)});
+    for (const char* op : {"rope", "rope_backward"}) {
+      push_back({&op_named(op), str(x, " ", table, " ", table)});
     }
     return *this;
   }
@@ -130,9 +125,8 @@ INSTANTIATE_TEST_SUITE_P(Devices, FusedKernels, testing::Values(c10::kCUDA), dev
 
 #ifndef SIMMER_CPU_ONLY
 TEST(FusedSources, Compile) {
-  const auto restore = c10::make_scope_exit([] { kernels::assumed_target().reset(); });
   for (const auto& [capability, examples] : {std::pair{90, usual()}, {80, awkward()}}) {
-    kernels::assumed_target() = kernels::Target::of_kind(capability, 132);
+    const AssumedGpu gpu(capability);
     for (const Example& example : examples) {
       const Case c = example.on({c10::kCUDA, 0});
       const auto implementations = Registry::built_in().implementations(c);
@@ -188,10 +182,10 @@ TEST(FusedOps, LeaveOtherCasesToTheirPlainDefinition) {
            {&swiglu, "f32[4,8] none"},
            {&activation_op(Kind::kBiasGelu, false), "f32[4,8] f32[4]"},
            {&activation_op(Kind::kGeglu, true), "f32[4,8] f32[4,8] f32[4,8]:[0,0]"},
-           {&rope_op(), "f32[1,2,3,7] f32[1,1,3,7] f32[1,1,3,7]"},
-           {&rope_op(), "f32[1,2,3,8] f32[1,1,2,8] f32[1,1,2,8]"},
-           {&rope_op(), "f32[1,2,3,8] f32[1,1,3,8] f16[1,1,3,8]"},
-           {&rope_op(), "f32[1,2,3,8] f32[1,1,3,1] f32[1,1,3,1]"},
+           {&op_named("rope"), "f32[1,2,3,7] f32[1,1,3,7] f32[1,1,3,7]"},
+           {&op_named("rope"), "f32[1,2,3,8] f32[1,1,2,8] f32[1,1,2,8]"},
+           {&op_named("rope"), "f32[1,2,3,8] f32[1,1,3,8] f16[1,1,3,8]"},
+           {&op_named("rope"), "f32[1,2,3,8] f32[1,1,3,1] f32[1,1,3,1]"},
            {&add_rms_norm_op(), "f32[4,8] f32[8] none"},
            {&add_rms_norm_op(), "f32[4,8] f32[8] none to=f64"},
            {&add_rms_norm_op(), "f32[4,8] f32[7] none to=f32"},

@@ -6,12 +6,9 @@
 #include <c10/util/ScopeExit.h>
 
 #include <limits>
-#include <random>
 
+#include "helpers.h"
 #include "kernels/matmul/cpu/eigen_gemm.h"
-#include "references/core/registry.h"
-#include "support/conformance.h"
-#include "support/devices.h"
 #include "support/planted.h"
 
 namespace simmer::test {
@@ -120,10 +117,7 @@ TEST_P(MatmulKernels, OffsetsPast32Bits) {
 }
 
 TEST_P(MatmulKernels, RandomCases) {
-  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed): the same cases on every run
-  const auto pick = [&](auto... options) {
-    return std::array{options...}.at(random() % sizeof...(options));
-  };
+  Picker pick;
   const auto matrices = [&](at::ScalarType dtype, int batch, int rows, int columns) {
     const int gap = pick(0, 0, 1, 8);
     const int size = (rows + gap) * (columns + gap);

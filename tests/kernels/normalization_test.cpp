@@ -1,16 +1,13 @@
 #include <ATen/CPUGeneratorImpl.h>
+#include <gmock/gmock.h>
 
-#include <random>
-
+#include "helpers.h"
 #include "references/ops/batch_norm.h"
 #include "references/ops/group_norm.h"
 #include "references/ops/layer_norm.h"
-#include "support/conformance.h"
-#include "support/devices.h"
 
 #ifndef SIMMER_CPU_ONLY
-#include "kernels/cuda/channels/sources.h"
-#include "kernels/layer_norm/cuda/sources.h"
+#include "kernels/layer_norm/cuda/tiling.h"
 #endif
 
 namespace simmer::test {
@@ -25,7 +22,7 @@ struct Layer {
   std::array<const Op*, 2> ops;
   std::array<std::string, 2> texts;
 
-  Case parsed(int pass) const { return Case::parse(*ops.at(pass), c10::kCUDA, texts.at(pass)); }
+  Case parsed(int pass) const { return gpu_case(*ops.at(pass), texts.at(pass)); }
 };
 
 /// Without a `dtype` it has neither parameters nor running statistics.
@@ -80,12 +77,6 @@ std::string channels_last(const char* dtype, int n, int c, int h, int w) {
 
 class NormKernels : public OnEachDevice {
  protected:
-  /// Returns the same choices on every run.
-  template <typename T>
-  T pick(std::initializer_list<T> options) {
-    return options.begin()[random_() % options.size()];
-  }
-
   static void expect_served(const std::vector<Layer>& layers, std::size_t most = kAll) {
     in_trial([&](auto& context) {
       for (const auto& [ops, texts] : layers) {
@@ -115,9 +106,6 @@ class NormKernels : public OnEachDevice {
       }
     });
   }
-
- private:
-  std::mt19937 random_{1};  // NOLINT(bugprone-random-generator-seed)
 };
 
 using BatchNormKernels = NormKernels;
@@ -164,13 +152,14 @@ TEST_P(BatchNormKernels, OffsetsPast32Bits) {
 }
 
 TEST_P(BatchNormKernels, RandomCases) {
+  Picker pick;
   std::vector<Layer> layers;
   for (int i = 0; i < 12; ++i) {
-    const char* const dtype = pick({"bf16", "f32"});
-    const std::array sizes{pick({2, 3, 33, 130}), pick({257, 520, 1024}), pick({1, 2, 7, 17}),
-                           pick({1, 3, 8, 33})};
+    const char* const dtype = pick("bf16", "f32");
+    const std::array sizes{pick(2, 3, 33, 130), pick(257, 520, 1024), pick(1, 2, 7, 17),
+                           pick(1, 3, 8, 33)};
     const auto [n, c, h, w] = sizes;
-    layers.push_back(batch_norm(pick({true, false})
+    layers.push_back(batch_norm(pick(true, false)
                                     ? channels_last(dtype, n, c, h, w)
                                     : str(dtype, "[", n, ",", c, ",", h, ",", w, "]")));
   }
@@ -200,9 +189,10 @@ TEST_P(GroupNormKernels, OffsetsPast32Bits) {
 }
 
 TEST_P(GroupNormKernels, RandomCases) {
+  Picker pick;
   std::vector<Layer> layers;
   for (int i = 0; i < 6; ++i) {
-    const std::array sizes{pick({8, 17}), pick({32, 65}), pick({1, 3, 5}), pick({33, 250, 4097})};
+    const std::array sizes{pick(8, 17), pick(32, 65), pick(1, 3, 5), pick(33, 250, 4097)};
     const auto [batch, groups, channels, plane] = sizes;
     layers.push_back(
         group_norm(str("f32[", batch, ",", groups * channels, ",", plane, "]"), groups));
@@ -243,12 +233,13 @@ TEST_P(RowNormKernels, OffsetsPast32Bits) {
 }
 
 TEST_P(RowNormKernels, RandomCases) {
+  Picker pick;
   std::vector<Layer> layers;
   for (int i = 0; i < 8; ++i) {
-    const char* const dtype = pick({"bf16", "f16", "f32"});
-    const int rows = pick({257, 1000, 4099});
-    const std::string x = str(dtype, "[", rows, ",", pick({2, 7, 17, 96, 250, 1280, 5120}), "]");
-    layers.push_back(pick({true, false}) ? layer_norm(x) : rms_norm(x));
+    const char* const dtype = pick("bf16", "f16", "f32");
+    const int rows = pick(257, 1000, 4099);
+    const std::string x = str(dtype, "[", rows, ",", pick(2, 7, 17, 96, 250, 1280, 5120), "]");
+    layers.push_back(pick(true, false) ? layer_norm(x) : rms_norm(x));
   }
   expect_served(layers, 1);
 }
@@ -263,19 +254,19 @@ TEST(NormSources, BatchNormCompiles) {
   for (const Layer& layer :
        {batch_norm("bf16[2,8,8]"), batch_norm("f16[2,3,49]", "f16"), batch_norm("f32[2,3,2]")}) {
     for (const int pass : {0, 1}) {
-      const BatchNorm norm(layer.parsed(pass));
-      EXPECT_NE(kernels::compile(kernels::batch_norm_planes_source(norm, 128), 90), "");
-      EXPECT_NE(kernels::compile(kernels::batch_norm_columns_source(norm), 80), "");
+      expect_compiled("planes", layer.parsed(pass), 90, "tile=16 passes=2");
+      expect_compiled("columns", layer.parsed(pass), 80);
     }
   }
 }
 
 TEST(NormSources, GroupNormCompiles) {
-  for (const Layer& layer : {group_norm("f32[2,4,64]", 2), group_norm("bf16[2,4,33]", 2)}) {
-    EXPECT_NE(kernels::compile(kernels::group_norm_source(GroupNorm(layer.parsed(0)), 32, 1), 80),
-              "");
-    EXPECT_NE(kernels::compile(kernels::group_norm_source(GroupNorm(layer.parsed(1)), 128, 16), 90),
-              "");
+  using testing::HasSubstr;
+  for (const char* x : {"f32[2,32,64]", "bf16[2,32,33]"}) {
+    EXPECT_THAT(expect_compiled("groups", group_norm(x, 32).parsed(0), 80).at(0).prelude,
+                HasSubstr("kThreads = 32;\nconstexpr int kLanes = 32;"));
+    EXPECT_THAT(expect_compiled("groups", group_norm(x, 2).parsed(1), 90).at(0).prelude,
+                HasSubstr("kThreads = 128;\nconstexpr int kLanes = 8;"));
   }
 }
 
@@ -283,9 +274,7 @@ TEST(NormSources, LayerNormCompiles) {
   for (const Layer& layer :
        {layer_norm("f32[2,768]"), layer_norm("f16[2,7]"), rms_norm("bf16[2,8192]")}) {
     for (const int pass : {0, 1}) {
-      const LayerNorm norm(layer.parsed(pass));
-      const int threads = kernels::row_thread_choices(norm).at(0);
-      EXPECT_NE(kernels::compile(kernels::layer_norm_source(norm, threads), 90), "");
+      expect_compiled("rows", layer.parsed(pass), 90);
     }
   }
   EXPECT_NE(kernels::compile(kernels::column_sums_source(at::kBFloat16), 80), "");
@@ -328,11 +317,6 @@ TEST(NormOps, DefinitionsMatchStock) {
 }
 
 TEST(NormOps, InvalidAndUnusualCallsAreLeftToStock) {
-  const auto expect_refused = [](const Op& op, std::initializer_list<const char*> cases) {
-    for (const char* text : cases) {
-      EXPECT_FALSE(op.accepts(Case::parse(op, c10::kCUDA, text))) << op.name() << " " << text;
-    }
-  };
   expect_refused(batch_norm_op(),
                  {"f32[8] none none none none", "f32[1,8,1] none none none none",
                   "f32[4,8,2]:[32,4,2] none none none none", "f32[4,8] f32[7] none none none",

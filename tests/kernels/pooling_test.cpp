@@ -2,12 +2,9 @@
 
 #include <ATen/CPUGeneratorImpl.h>
 #include <ATen/native/Pool.h>
+#include <fmt/format.h>
 
-#include <random>
-
-#include "kernels/pooling/gather.h"
-#include "support/conformance.h"
-#include "support/devices.h"
+#include "helpers.h"
 #include "tuner/validation/shadow.h"
 
 namespace simmer::test {
@@ -62,10 +59,7 @@ std::vector<Case> usual_cases() {
 }
 
 std::vector<Case> random_cases(int count) {
-  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed): the same cases on every run
-  const auto pick = [&](auto... options) {
-    return std::array{options...}.at(random() % sizeof...(options));
-  };
+  Picker pick;
   std::vector<Case> cases;
   while (std::ssize(cases) < count) {
     Pooling::Attributes attributes{};
@@ -120,22 +114,15 @@ TEST(PoolingOps, RefuseWhatStockRejectsOrWouldCopy) {
   }
 }
 
+#ifndef SIMMER_CPU_ONLY
 TEST(PoolingSources, CompileWithoutAGpu) {
   for (const Case& c : usual_cases()) {
-    EXPECT_FALSE(kernels::compile(kernels::gather_source(c, Pooling(c).widest), 80).empty());
+    expect_compiled("gather", c, 80, fmt::format("width={}", Pooling(c).widest));
   }
 }
+#endif
 
-class PoolingKernels : public OnEachDevice {
- protected:
-  static void expect_served(const std::vector<Case>& cases, std::size_t configurations) {
-    in_trial([&](auto& context) {
-      for (const Case& c : cases) {
-        EXPECT_GT(expect_conformance(*c.op, c.text(), context, configurations), 0) << c.text();
-      }
-    });
-  }
-};
+using PoolingKernels = KernelTest;
 
 TEST_P(PoolingKernels, UsualWindows) { expect_served(usual_cases(), 3); }
 TEST_P(PoolingKernels, RandomCases) { expect_served(random_cases(30), 1); }

@@ -1,20 +1,12 @@
-// The ops that share kernels/rows/: cross-entropy, softmax, sums and embedding backward.
+// The ops that work row by row: cross-entropy, softmax, sums and embedding backward.
 
-#include <array>
-#include <random>
 #include <string>
 #include <vector>
 
+#include "helpers.h"
 #include "references/ops/cross_entropy.h"
 #include "references/ops/embedding.h"
-#include "references/ops/softmax.h"
 #include "references/ops/sum.h"
-#include "support/conformance.h"
-#include "support/devices.h"
-
-#ifndef SIMMER_CPU_ONLY
-#include "kernels/cuda/rows/sources.h"
-#endif
 
 namespace simmer::test {
 namespace {
@@ -37,17 +29,6 @@ class WideStock final : public Plan {
 
  private:
   const Op& op_;
-};
-
-class Picker {
- public:
-  template <typename... Options>
-  auto operator()(const Options&... options) {
-    return std::array{options...}.at(random_() % sizeof...(options));
-  }
-
- private:
-  std::mt19937 random_{1};  // NOLINT(bugprone-random-generator-seed): the same cases on every run
 };
 
 class RowKernels : public OnEachDevice {
@@ -138,8 +119,8 @@ class SoftmaxKernels : public RowKernels {
     for (const std::string& tensor : tensors) {
       pairs.push_back(std::string(tensor).append(" ").append(tensor));
     }
-    expect_right(is_log ? log_softmax_op() : softmax_op(), tensors, most);
-    expect_right(is_log ? log_softmax_backward_op() : softmax_backward_op(), pairs, most);
+    expect_right(op_named(is_log ? "log_softmax" : "softmax"), tensors, most);
+    expect_right(op_named(is_log ? "log_softmax_backward" : "softmax_backward"), pairs, most);
   }
 };
 
@@ -155,13 +136,13 @@ TEST_P(SoftmaxKernels, WideRows) {
 
 TEST_P(SoftmaxKernels, HalfToFloat) {
   NEEDS_GPU();
-  expect_right(softmax_op(), {"f16[65,1001] half_to_float=1"});
-  expect_right(log_softmax_backward_op(), {"f32[65,1001] f32[65,1001] half_to_float=1"});
+  expect_right(op_named("softmax"), {"f16[65,1001] half_to_float=1"});
+  expect_right(op_named("log_softmax_backward"), {"f32[65,1001] f32[65,1001] half_to_float=1"});
 }
 
 TEST_P(SoftmaxKernels, OffsetsPast32Bits) {
   NEEDS_GPU();
-  expect_right(softmax_op(), {"bf16[16385,131073]"});
+  expect_right(op_named("softmax"), {"bf16[16385,131073]"});
 }
 
 TEST_P(SoftmaxKernels, RandomCases) {
@@ -248,14 +229,7 @@ INSTANTIATE_TEST_SUITE_P(On, CrossEntropyKernels, each_device(), device_name);
 INSTANTIATE_TEST_SUITE_P(On, SoftmaxKernels, each_device(), device_name);
 INSTANTIATE_TEST_SUITE_P(On, SumKernels, each_device(), device_name);
 
-Case gpu_case(const Op& op, const char* text) { return Case::parse(op, {c10::kCUDA, 0}, text); }
-
 TEST(RowOps, LeaveInvalidAndUnusualCallsToStock) {
-  const auto expect_refused = [](const Op& op, std::initializer_list<const char*> cases) {
-    for (const char* text : cases) {
-      EXPECT_FALSE(op.accepts(gpu_case(op, text))) << op.name() << " " << text;
-    }
-  };
   expect_refused(cross_entropy_op(),
                  {"f32[8,15] f32[8,15] none", "f32[8,15] i64[7] none", "f32[8,15] i32[8] none",
                   "f32[8,15] i64[8] f32[14]", "bf16[8,15] i64[8] f32[15]", "f64[8,15] i64[8] none",
@@ -264,8 +238,8 @@ TEST(RowOps, LeaveInvalidAndUnusualCallsToStock) {
   expect_refused(embedding_backward_op(),
                  {"f32[8,15] i64[7] rows=9", "f32[8,15] i64[8]", "f32[8,15] f32[8] rows=9",
                   "f32[8,15]:[0,0] i64[8] rows=9", "f32[8,15] i64[8] rows=9 padding=9"});
-  expect_refused(softmax_op(), {"f32[]", "f32[8,15]:[16,1]", "bf16[8,15] half_to_float=1"});
-  expect_refused(softmax_backward_op(),
+  expect_refused(op_named("softmax"), {"f32[]", "f32[8,15]:[16,1]", "bf16[8,15] half_to_float=1"});
+  expect_refused(op_named("softmax_backward"),
                  {"f32[8,15]:[0,0] f32[8,15]", "f32[8,15] f16[8,15]", "f32[8,15] f32[15]"});
   expect_refused(sum_op(), {"f32[8,15]", "f32[8,15] dims=4", "i64[8,15] dims=1", "f32[1,15] dims=1",
                             "f32[8,15]:[0,1] dims=1", "f32[8,15]:[30,2] dims=1",
@@ -274,46 +248,40 @@ TEST(RowOps, LeaveInvalidAndUnusualCallsToStock) {
 
 #ifndef SIMMER_CPU_ONLY
 TEST(RowKernelSources, EveryPathCompiles) {
-  const auto expect_compiled = [](auto sources_of, const Op& op, const char* text,
-                                  const char* configuration, int capability) {
-    const auto sources = sources_of(gpu_case(op, text), Configuration::parse(configuration));
-    EXPECT_FALSE(sources.empty()) << text;
-    for (const kernels::KernelSource& source : sources) {
-      EXPECT_FALSE(kernels::compile(source, capability).empty()) << text;
-    }
-  };
   for (const char* text : {"f32[8,50257] i64[8] none reduction=1 grad=1",
                            "bf16[8,30522] i64[8] f32[30522] smoothed=1 autocast=1 grad=1",
                            "f16[8,32]@2 i64[8] none grad=1",
                            "f16[8,33]:[40,1] i64[8] none reduction=2 smoothed=1 autocast=1"}) {
-    expect_compiled(kernels::cross_entropy_sources, cross_entropy_op(), text,
-                    "threads=512 chunks=4", 80);
+    expect_compiled("fused", gpu_case(cross_entropy_op(), text), 80, "threads=512 chunks=4");
   }
   for (const auto& [op, text] :
-       {std::pair(&softmax_op(), "f32[8,30522]"), std::pair(&log_softmax_op(), "bf16[8,262144]"),
-        std::pair(&softmax_op(), "f16[8,33] half_to_float=1"),
-        std::pair(&softmax_backward_op(), "bf16[8,50257] bf16[8,50257]"),
-        std::pair(&log_softmax_backward_op(), "f32[8,128256] f32[8,128256]")}) {
-    expect_compiled(kernels::softmax_sources, *op, text, "threads=256 chunks=4 cluster=8", 90);
+       {std::pair("softmax", "f32[8,30522]"), std::pair("log_softmax", "bf16[8,262144]"),
+        std::pair("softmax", "f16[8,33] half_to_float=1"),
+        std::pair("softmax_backward", "bf16[8,50257] bf16[8,50257]"),
+        std::pair("log_softmax_backward", "f32[8,128256] f32[8,128256]")}) {
+    expect_compiled("tiled", gpu_case(op_named(op), text), 90, "threads=256 chunks=4 cluster=8");
   }
-  expect_compiled(kernels::softmax_sources, softmax_op(), "bf16[8,50257]", "threads=1024 chunks=4",
-                  80);
+  expect_compiled("tiled", gpu_case(op_named("softmax"), "bf16[8,50257]"), 80,
+                  "threads=1024 chunks=4");
   for (const char* text : {"bf16[999,768] dims=1", "f16[9,33] dims=1", "f32[9,50257] dims=2"}) {
-    expect_compiled(kernels::sum_sources, sum_op(), text, "blocks=4", 80);
+    expect_compiled("split", gpu_case(sum_op(), text), 80, "blocks=4");
   }
   for (const char* text : {"bf16[8,64] i64[8] rows=9", "f32[8,33] i64[8] rows=9"}) {
-    expect_compiled(kernels::embedding_sources, embedding_backward_op(), text, "counting=1", 80);
+    expect_compiled("sorted", gpu_case(embedding_backward_op(), text), 80, "counting=1");
   }
 }
 
 TEST(RowKernelSources, DamagedConfigurationsGiveNone) {
-  const Case c = gpu_case(softmax_op(), "f32[8,15]");
+  const AssumedGpu gpu(90);
+  const Case c = gpu_case(op_named("softmax"), "f32[8,15]");
+  const Implementation& tiled = implementation_named(*c.op, "tiled");
   for (const char* text : {"", "threads=96 chunks=4", "threads=2048 chunks=4",
                            "threads=256 chunks=0", "threads=256 chunks=4 cluster=16"}) {
-    EXPECT_TRUE(kernels::softmax_sources(c, Configuration::parse(text)).empty()) << text;
+    EXPECT_TRUE(sources_of(tiled, c, Configuration::parse(text)).empty()) << text;
   }
-  EXPECT_TRUE(
-      kernels::sum_sources(gpu_case(sum_op(), "f32[8,15] dims=1"), {{"blocks", -1}}).empty());
+  EXPECT_TRUE(sources_of(implementation_named(sum_op(), "split"),
+                         gpu_case(sum_op(), "f32[8,15] dims=1"), {{"blocks", -1}})
+                  .empty());
 }
 #endif
 

@@ -1,8 +1,5 @@
-#include <random>
-
+#include "helpers.h"
 #include "kernels/convolution/stencil/tiling.h"
-#include "support/conformance.h"
-#include "support/devices.h"
 
 namespace simmer::test {
 namespace {
@@ -40,10 +37,7 @@ struct Depthwise {
 };
 
 std::vector<Depthwise> random_layers(int count) {
-  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed): the same cases on every run
-  const auto pick = [&](auto... options) {
-    return std::array{options...}.at(random() % sizeof...(options));
-  };
+  Picker pick;
   std::vector<Depthwise> layers;
   for (int i = 0; i < count; ++i) {
     const Pair kernel{pick(1, 2, 3, 5, 7), pick(1, 2, 3, 4, 7)};
@@ -56,15 +50,10 @@ std::vector<Depthwise> random_layers(int count) {
   return layers;
 }
 
-class StencilKernels : public OnEachDevice {
+class StencilKernels : public KernelTest {
  protected:
   static void expect_served(const std::vector<Case>& cases, std::size_t configurations) {
-    in_trial([&](auto& context) {
-      for (const Case& c : cases) {
-        EXPECT_GT(expect_conformance(*c.op, c.text(), context, configurations, "stencil"), 0)
-            << c.text();
-      }
-    });
+    KernelTest::expect_served(cases, configurations, "stencil");
   }
 };
 
@@ -140,14 +129,9 @@ TEST(StencilTiling, LeavesOtherWindowsAlone) {
 TEST(StencilSources, CompileFromAmpereOn) {
   for (const at::ScalarType dtype : {at::kBFloat16, at::kFloat}) {
     for (const Case& c : Depthwise{dtype, {2, 8, 16, 16}, {3, 3}, {2, 2}}.cases()) {
-      const auto tiling =
-          StencilTiling::of(Convolution(c), {{"rows", 1}, {"columns", 2}, {"channels", 1}});
-      const auto sources = tiling ? tiling->sources() : std::vector<kernels::KernelSource>();
+      const auto sources = expect_compiled("stencil", c, dtype == at::kFloat ? 120 : 80,
+                                           "rows=1 columns=2 channels=1");
       EXPECT_EQ(sources.size(), Convolution(c).is_backward() ? 2 : 1);
-      for (const kernels::KernelSource& source : sources) {
-        EXPECT_TRUE(
-            kernels::compile(source, dtype == at::kFloat ? 120 : 80).starts_with("\177ELF"));
-      }
     }
   }
 }

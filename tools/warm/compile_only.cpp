@@ -6,8 +6,8 @@
 
 #include "cache/printable.h"
 #include "cache/untuned.h"
-#include "kernels/cuda/kernel_store.h"
 #include "kernels/common/target.h"
+#include "kernels/cuda/kernel_store.h"
 #include "tools/helper/environment.h"
 #include "tools/measure/case_list.h"
 #include "tools/warm/progress.h"

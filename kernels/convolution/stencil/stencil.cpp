@@ -1,21 +1,19 @@
 // Depthwise convolutions. Torch's kernels load every tap anew for each output, and cuDNN's take
 // only channels-last data and are compiled for each shape.
 
-#include <cmath>
 #include <utility>
 
-#include "kernels/cuda/kernel.h"
 #include "kernels/common/integer_math.h"
 #include "kernels/common/optional_tensors.h"
 #include "kernels/convolution/stencil/tiling.h"
-#include "references/core/registry.h"
+#include "kernels/cuda/jit.h"
 
-namespace simmer::kernels {
+namespace simmer::kernels::stencil {
 namespace {
 
 class StencilPlan final : public Plan {
  public:
-  StencilPlan(const Case& c, const StencilTiling& tiling, std::vector<Kernel> kernels)
+  StencilPlan(const Case& c, const StencilTiling& tiling, Kernels kernels)
       : conv_(c),
         kernels_(std::move(kernels)),
         shape_(tiling.shape(std::int64_t{StencilTiling::kThreads} *
@@ -77,21 +75,15 @@ class StencilPlan final : public Plan {
   }
 
   Convolution conv_;
-  std::vector<Kernel> kernels_;
+  Kernels kernels_;
   StencilShape shape_;
   Geometry geometry_;
   unsigned shares_;
 };
 
-class Stencil final : public Implementation {
+class Stencil final : public JitImplementation {
  public:
-  Stencil() : Implementation({.name = "stencil", .compiles = true}) {}
-
-  std::string fingerprint() const override {
-    return
-#include "kernels/stencil/source_hash.inc"
-        " " + compiler_version();
-  }
+  Stencil() : JitImplementation(__FILE__, {.name = "stencil", .compiles = true}) {}
 
   bool supports(const Case& c) const override { return StencilTiling::suits(Convolution(c)); }
 
@@ -99,21 +91,18 @@ class Stencil final : public Implementation {
     return StencilTiling::promising(Convolution(c));
   }
 
-  std::unique_ptr<Plan> prepare(const Case& c, const Configuration& configuration,
-                                Wait wait) const override {
+  Program program(const Case& c, const Configuration& configuration) const override {
     const auto tiling = StencilTiling::of(Convolution(c), configuration);
     if (!tiling) {
-      return nullptr;
+      return {};
     }
-    auto kernels = load_all(tiling->sources(), c.device, wait);
-    return kernels.empty() ? nullptr
-                           : std::make_unique<StencilPlan>(c, *tiling, std::move(kernels));
+    return {tiling->sources(), [&c, tiling = *tiling](const Kernels& kernels) {
+              return std::make_unique<StencilPlan>(c, tiling, kernels);
+            }};
   }
 
   Features features(const Case& /*c*/, const Configuration& configuration) const override {
-    const auto scale = [&](const char* name) {
-      return std::log2(static_cast<float>(configuration.get(name, 1))) / 2;
-    };
+    const auto scale = [&](const char* name) { return log2_parameter(configuration, name) / 2; };
     return {scale("rows"), scale("columns"), scale("channels")};
   }
 };
@@ -121,4 +110,4 @@ class Stencil final : public Implementation {
 const Registered<Stencil> kRegistered(convolution_ops);
 
 }  // namespace
-}  // namespace simmer::kernels
+}  // namespace simmer::kernels::stencil

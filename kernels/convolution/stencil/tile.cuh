@@ -6,8 +6,8 @@
 
 #pragma once
 
-#include "kernels/cuda/words.cuh"
 #include "kernels/convolution/stencil/shape.cuh"
+#include "kernels/cuda/words.cuh"
 
 constexpr int kTaps = kSizeDown * kSizeAcross;
 

@@ -5,8 +5,8 @@
 #include <numeric>
 #include <utility>
 
-#include "kernels/cuda/prelude.h"
 #include "kernels/common/integer_math.h"
+#include "kernels/cuda/prelude.h"
 
 namespace simmer::kernels {
 namespace {
@@ -189,38 +189,15 @@ std::vector<KernelSource> StencilTiling::sources() const {
         .constant("kStride" + direction, conv_.stride[side])
         .constant("kPad" + direction, conv_.padding[side]);
   }
-  const std::vector<SourceFile> headers{
-      {
-          "kernels/cuda/words.cuh",
-#include "kernels/cuda/words.cuh.inc"
-      },
-      {
-          "kernels/convolution/stencil/shape.cuh",
-#include "kernels/convolution/stencil/shape.cuh.inc"
-      },
-      {
-          "kernels/convolution/stencil/tile.cuh",
-#include "kernels/convolution/stencil/tile.cuh.inc"
-      },
-  };
-  const SourceFile forward{
-      "forward.cu",
-#include "kernels/convolution/stencil/forward.cu.inc"
-  };
-  const SourceFile backward{
-      "backward.cu",
-#include "kernels/convolution/stencil/backward.cu.inc"
-  };
-  const SourceFile totals{
-      "totals.cu",
-#include "kernels/convolution/stencil/totals.cu.inc"
-  };
   if (!conv_.is_backward()) {
-    return {{"stencil_forward", prelude.text(), forward, headers}};
+    return {
+        {"stencil_forward", prelude.text(), embedded("kernels/convolution/stencil/forward.cu")}};
   }
-  std::vector<KernelSource> sources{{"stencil_backward", prelude.text(), backward, headers}};
+  std::vector<KernelSource> sources{
+      {"stencil_backward", prelude.text(), embedded("kernels/convolution/stencil/backward.cu")}};
   if (conv_.wanted[1] || conv_.wanted[2]) {
-    sources.push_back({"stencil_totals", element.text(), totals});
+    sources.push_back(
+        {"stencil_totals", element.text(), embedded("kernels/convolution/stencil/totals.cu")});
   }
   return sources;
 }

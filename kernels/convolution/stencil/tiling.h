@@ -4,8 +4,8 @@
 #include <optional>
 #include <vector>
 
-#include "kernels/cuda/compiler.h"
 #include "kernels/convolution/stencil/shape.cuh"
+#include "kernels/cuda/compiler.h"
 #include "references/core/configuration.h"
 #include "references/ops/convolution.h"
 

@@ -7,10 +7,11 @@
 #include <cmath>
 #include <limits>
 
+#include "kernels/common/embedded.h"
 #include "kernels/cross_entropy/plan.h"
 #include "references/core/registry.h"
 
-namespace simmer::kernels {
+namespace simmer::kernels::cross_entropy {
 namespace {
 
 template <typename T>
@@ -138,11 +139,7 @@ class FusedOnCpu final : public Implementation {
  public:
   FusedOnCpu() : Implementation({.name = "fused_cpu", .device = c10::kCPU}) {}
 
-  std::string fingerprint() const override {
-    return
-#include "kernels/cpu_cross_entropy/source_hash.inc"
-        ;
-  }
+  std::string fingerprint() const override { return source_hash(__FILE__); }
 
   bool supports(const Case& /*c*/) const override { return true; }
 
@@ -162,4 +159,4 @@ class FusedOnCpu final : public Implementation {
 const Registered<FusedOnCpu> kRegistered(cross_entropy_op);
 
 }  // namespace
-}  // namespace simmer::kernels
+}  // namespace simmer::kernels::cross_entropy

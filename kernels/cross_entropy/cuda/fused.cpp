@@ -1,26 +1,13 @@
 // Cross-entropy in one read and one write of the logits each way.
 
-#include <algorithm>
 #include <utility>
 
 #include "kernels/cross_entropy/plan.h"
-#include "kernels/cuda/rows/sources.h"
 #include "kernels/cuda/rows/tiling.h"
-#include "references/core/registry.h"
 #include "references/support/rows.h"
 
-namespace simmer::kernels {
+namespace simmer::kernels::cross_entropy {
 namespace {
-
-constexpr const char* kForwardText =
-#include "kernels/cross_entropy/cuda/forward.cu.inc"
-    ;
-constexpr const char* kTotalText =
-#include "kernels/cross_entropy/cuda/total.cu.inc"
-    ;
-constexpr const char* kBackwardText =
-#include "kernels/cross_entropy/cuda/backward.cu.inc"
-    ;
 
 constexpr int kTotalThreads = 1024;
 
@@ -55,7 +42,7 @@ struct Tilings {
 
 class GpuPasses final : public CrossEntropyPasses {
  public:
-  GpuPasses(const CrossEntropy& problem, const Tilings& tilings, std::vector<Kernel> kernels)
+  GpuPasses(const CrossEntropy& problem, const Tilings& tilings, Kernels kernels)
       : is_reduced_(problem.is_reduced()),
         is_mean_(problem.is_mean()),
         forward_(tilings.forward.geometry(problem.rows())),
@@ -84,41 +71,59 @@ class GpuPasses final : public CrossEntropyPasses {
   bool is_mean_;
   Geometry forward_;
   Geometry backward_;
-  std::vector<Kernel> kernels_;
+  Kernels kernels_;
 };
 
-class Fused final : public Implementation {
- public:
-  Fused() : Implementation({.name = "fused", .compiles = true}) {}
+std::vector<KernelSource> sources_of(const CrossEntropy& problem, const Tilings& tilings) {
+  const auto prelude = [&](const RowTiling& tiling) {
+    return tiling.prelude()
+        .type("Logit", problem.logits.dtype)
+        .type("Weight", problem.weight.defined() ? problem.weight.dtype : at::kFloat)
+        .type("Loss", problem.loss.dtype)
+        .constant("kWeighted", problem.weight.defined())
+        .constant("kSmoothed", problem.is_smoothed)
+        .constant("kPrecise", problem.logits.dtype == at::kFloat);
+  };
+  Prelude forward = prelude(tilings.forward);
+  forward.constant("kReduced", problem.is_reduced()).constant("kSaves", problem.has_gradient);
+  std::vector<KernelSource> sources{
+      {"cross_entropy_forward", forward.text(), embedded("kernels/cross_entropy/cuda/forward.cu")}};
+  if (problem.is_reduced()) {
+    sources.push_back(
+        {"cross_entropy_total",
+         Prelude().constant("kBlock", kTotalThreads).type("Loss", problem.loss.dtype).text(),
+         embedded("kernels/cross_entropy/cuda/total.cu")});
+  }
+  if (problem.has_gradient) {
+    sources.push_back({"cross_entropy_backward", prelude(tilings.backward).text(),
+                       embedded("kernels/cross_entropy/cuda/backward.cu")});
+  }
+  return sources;
+}
 
-  std::string fingerprint() const override { return row_kernels_fingerprint(); }
+class Fused final : public JitImplementation {
+ public:
+  Fused() : JitImplementation(__FILE__, {.name = "fused", .compiles = true}) {}
 
   bool supports(const Case& c) const override { return CrossEntropy(c).rows() <= kMostTeams; }
 
   std::vector<Configuration> configurations(const Case& c) const override {
     const CrossEntropy problem(c);
-    std::vector<Tilings> seen;
-    std::vector<Configuration> found;
-    for (const RowTiling::Limits limits :
-         {RowTiling::Limits{512, 4}, {256, 4}, {1024, 4}, {512, 2}, {256, 8}}) {
-      if (const Tilings tilings(problem, limits); std::ranges::count(seen, tilings) == 0) {
-        seen.push_back(tilings);
-        found.push_back(limits.configuration());
-      }
-    }
-    return found;
+    return distinct_tilings({{512, 4}, {256, 4}, {1024, 4}, {512, 2}, {256, 8}},
+                            [&](const auto& limits) { return Tilings(problem, limits); });
   }
 
-  std::unique_ptr<Plan> prepare(const Case& c, const Configuration& configuration,
-                                Wait wait) const override {
+  Program program(const Case& c, const Configuration& configuration) const override {
     const auto limits = RowTiling::Limits::of(configuration);
-    auto kernels = load_all(cross_entropy_sources(c, configuration), c.device, wait);
-    if (!limits || kernels.empty()) {
-      return nullptr;
+    if (!limits) {
+      return {};
     }
     const CrossEntropy problem(c);
-    return make_cross_entropy_plan(
-        c, std::make_shared<GpuPasses>(problem, Tilings(problem, *limits), std::move(kernels)));
+    const Tilings tilings(problem, *limits);
+    return {sources_of(problem, tilings), [=, &c](const Kernels& kernels) {
+              return make_cross_entropy_plan(
+                  c, std::make_shared<GpuPasses>(problem, tilings, kernels));
+            }};
   }
 
   Features features(const Case& /*c*/, const Configuration& configuration) const override {
@@ -129,37 +134,4 @@ class Fused final : public Implementation {
 const Registered<Fused> kRegistered(cross_entropy_op);
 
 }  // namespace
-
-std::vector<KernelSource> cross_entropy_sources(const Case& c, const Configuration& configuration) {
-  const auto limits = RowTiling::Limits::of(configuration);
-  if (!limits) {
-    return {};
-  }
-  const CrossEntropy problem(c);
-  const Tilings tilings(problem, *limits);
-  const auto prelude = [&](const RowTiling& tiling) {
-    return tiling.prelude()
-        .type("Logit", problem.logits.dtype)
-        .type("Weight", problem.weight.defined() ? problem.weight.dtype : at::kFloat)
-        .type("Loss", problem.loss.dtype)
-        .constant("kWeighted", problem.weight.defined())
-        .constant("kSmoothed", problem.is_smoothed)
-        .constant("kPrecise", problem.logits.dtype == at::kFloat);
-  };
-  std::vector<KernelSource> sources{row_kernel("cross_entropy_forward", kForwardText,
-                                               prelude(tilings.forward)
-                                                   .constant("kReduced", problem.is_reduced())
-                                                   .constant("kSaves", problem.has_gradient))};
-  if (problem.is_reduced()) {
-    sources.push_back(
-        row_kernel("cross_entropy_total", kTotalText,
-                   Prelude().constant("kBlock", kTotalThreads).type("Loss", problem.loss.dtype)));
-  }
-  if (problem.has_gradient) {
-    sources.push_back(
-        row_kernel("cross_entropy_backward", kBackwardText, prelude(tilings.backward)));
-  }
-  return sources;
-}
-
-}  // namespace simmer::kernels
+}  // namespace simmer::kernels::cross_entropy

@@ -6,8 +6,6 @@
 #include <algorithm>
 #include <bit>
 
-#include "kernels/cuda/channels/sources.h"
-#include "kernels/cuda/kernel.h"
 #include "kernels/common/integer_math.h"
 
 namespace simmer::kernels {

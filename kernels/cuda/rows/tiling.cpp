@@ -2,8 +2,6 @@
 
 #include <algorithm>
 #include <bit>
-#include <cmath>
-#include <utility>
 
 #include "kernels/common/integer_math.h"
 
@@ -42,8 +40,7 @@ RowTiling::RowTiling(std::int64_t columns, int width, bool is_ragged, const Limi
   const std::int64_t row_chunks = ceil_div(columns, width);
   // Each single element of a ragged row needs a thread; two threads fill a sector of memory.
   const std::int64_t fewest = is_ragged ? 2 * width : 2;
-  const auto wanted = static_cast<std::int64_t>(
-      std::bit_ceil(static_cast<std::uint64_t>(std::max(ceil_div(row_chunks, chunks), fewest))));
+  const std::int64_t wanted = bit_ceil(std::max(ceil_div(row_chunks, chunks), fewest));
   threads = static_cast<int>(std::min<std::int64_t>(wanted, limits.threads));
   cluster = static_cast<int>(std::min<std::int64_t>(wanted / threads, limits.cluster));
   tiles = ceil_div(row_chunks, std::int64_t{threads} * cluster * chunks);
@@ -70,50 +67,9 @@ int full_width(at::ScalarType dtype) {
   return kFullAlignment / static_cast<int>(c10::elementSize(dtype));
 }
 
-KernelSource row_kernel(std::string entry, const char* text, const Prelude& prelude) {
-  return {.entry = std::move(entry),
-          .prelude = prelude.text(),
-          .file = {"rows.cu", text},
-          .headers = {
-              {
-                  "kernels/cross_entropy/arguments.cuh",
-#include "kernels/cross_entropy/arguments.cuh.inc"
-              },
-              {
-                  "kernels/embedding/arguments.cuh",
-#include "kernels/embedding/arguments.cuh.inc"
-              },
-              {
-                  "kernels/cuda/rows/exponentials.cuh",
-#include "kernels/cuda/rows/exponentials.cuh.inc"
-              },
-              {
-                  "kernels/cuda/rows/row.cuh",
-#include "kernels/cuda/rows/row.cuh.inc"
-              },
-              {
-                  "kernels/sum/shapes.cuh",
-#include "kernels/sum/shapes.cuh.inc"
-              },
-              {
-                  "kernels/cuda/words.cuh",
-#include "kernels/cuda/words.cuh.inc"
-              },
-          }};
-}
-
-std::string row_kernels_fingerprint() {
-  return
-#include "kernels/rows/source_hash.inc"
-      " " + compiler_version();
-}
-
 Features row_features(const Configuration& configuration) {
-  const auto scale = [&](const char* name, float typical) {
-    return std::log2(static_cast<float>(std::max<std::int64_t>(1, configuration.get(name)))) -
-           typical;
-  };
-  return {scale("threads", 8), scale("chunks", 2), scale("cluster", 0)};
+  return {log2_parameter(configuration, "threads") - 8, log2_parameter(configuration, "chunks") - 2,
+          log2_parameter(configuration, "cluster")};
 }
 
 }  // namespace simmer::kernels

@@ -1,11 +1,11 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <optional>
 #include <vector>
 
-#include "kernels/cuda/kernel.h"
-#include "kernels/cuda/prelude.h"
+#include "kernels/cuda/jit.h"
 
 namespace simmer::kernels {
 
@@ -52,9 +52,21 @@ inline bool is_too_short(std::int64_t columns, int width) {
   return columns % width != 0 && columns <= kFewestChunks * width;
 }
 
-/// A kernel of this folder, with the headers that they share.
-KernelSource row_kernel(std::string entry, const char* text, const Prelude& prelude);
-std::string row_kernels_fingerprint();
+/// The configurations of those choices whose `tiling_of(limits)` no earlier one has.
+template <typename TilingOf>
+std::vector<Configuration> distinct_tilings(const std::vector<RowTiling::Limits>& choices,
+                                            TilingOf tiling_of) {
+  std::vector<decltype(tiling_of(choices.front()))> seen;
+  std::vector<Configuration> found;
+  for (const RowTiling::Limits& limits : choices) {
+    if (const auto tiling = tiling_of(limits); std::ranges::count(seen, tiling) == 0) {
+      seen.push_back(tiling);
+      found.push_back(limits.configuration());
+    }
+  }
+  return found;
+}
+
 Features row_features(const Configuration& configuration);
 
 }  // namespace simmer::kernels

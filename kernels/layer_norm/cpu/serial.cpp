@@ -4,12 +4,13 @@
 #include <cmath>
 #include <utility>
 
+#include "kernels/common/embedded.h"
 #include "kernels/common/optional_tensors.h"
 #include "references/core/registry.h"
 #include "references/ops/layer_norm.h"
 #include "references/support/normalization.h"
 
-namespace simmer::kernels {
+namespace simmer::kernels::layer_norm {
 namespace {
 
 using namespace normalization;
@@ -109,11 +110,7 @@ class Serial final : public Implementation {
  public:
   Serial() : Implementation({.name = "serial", .device = c10::kCPU}) {}
 
-  std::string fingerprint() const override {
-    return
-#include "kernels/cpu_layer_norm/source_hash.inc"
-        ;
-  }
+  std::string fingerprint() const override { return source_hash(__FILE__); }
 
   bool supports(const Case& /*c*/) const override { return true; }
 
@@ -127,4 +124,4 @@ const Registered<Serial> kForward(layer_norm_op);
 const Registered<Serial> kBackward(layer_norm_backward_op);
 
 }  // namespace
-}  // namespace simmer::kernels
+}  // namespace simmer::kernels::layer_norm

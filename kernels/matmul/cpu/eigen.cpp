@@ -4,6 +4,7 @@
 // 16-bit arithmetic.
 
 #include <ATen/Parallel.h>
+#include <fmt/format.h>
 #include <tbb/parallel_for.h>
 #include <tbb/task_arena.h>
 
@@ -12,8 +13,9 @@
 #include <type_traits>
 #include <utility>
 
-#include "kernels/matmul/cpu/eigen_gemm.h"
+#include "kernels/common/embedded.h"
 #include "kernels/common/integer_math.h"
+#include "kernels/matmul/cpu/eigen_gemm.h"
 #include "kernels/matmul/product_call.h"
 #include "references/core/registry.h"
 #include "references/ops/matmul.h"
@@ -134,9 +136,8 @@ class EigenProduct final : public Implementation {
       : Implementation({.name = kParallel ? "eigen_tbb" : "eigen", .device = c10::kCPU}) {}
 
   std::string fingerprint() const override {
-    return
-#include "kernels/cpu_matmul/source_hash.inc"
-        " eigen " + std::to_string(EIGEN_MAJOR_VERSION) + "." + std::to_string(EIGEN_MINOR_VERSION);
+    return fmt::format("{} eigen {}.{}", source_hash(__FILE__), EIGEN_MAJOR_VERSION,
+                       EIGEN_MINOR_VERSION);
   }
 
   bool supports(const Case& /*c*/) const override {

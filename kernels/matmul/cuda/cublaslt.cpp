@@ -1,7 +1,10 @@
 // Products on cuBLASLt, with the algorithm chosen by measurement and the descriptors kept.
 
+#include <fmt/format.h>
+
 #include <utility>
 
+#include "kernels/common/embedded.h"
 #include "kernels/matmul/cuda/lt_algorithm.h"
 #include "kernels/matmul/cuda/lt_features.h"
 #include "kernels/matmul/cuda/lt_product.h"
@@ -37,9 +40,7 @@ class CublasLt final : public Implementation {
   CublasLt() : Implementation({.name = "cublaslt"}) {}
 
   std::string fingerprint() const override {
-    return
-#include "kernels/matmul/source_hash.inc"
-        " " + LtProduct::library_version();
+    return fmt::format("{} {}", source_hash(__FILE__), LtProduct::library_version());
   }
 
   bool supports(const Case& c) const override {
@@ -71,7 +72,7 @@ class CublasLt final : public Implementation {
   }
 };
 
-const Registered<CublasLt> kRegistered(matmul_ops);
+const Registered<CublasLt> kCublasLt(matmul_ops);
 
 }  // namespace
 }  // namespace simmer::kernels

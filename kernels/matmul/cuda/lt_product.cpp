@@ -2,6 +2,7 @@
 
 #include <ATen/cuda/CUDAContextLight.h>
 #include <c10/cuda/CUDAStream.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <array>
@@ -98,7 +99,7 @@ bool LtProduct::can_take(const Product& product) {
 }
 
 std::string LtProduct::library_version() {
-  return "cublasLt " + std::to_string(cublasLtGetVersion());
+  return fmt::format("cublasLt {}", cublasLtGetVersion());
 }
 
 LtProduct::LtProduct(const Product& product, c10::Device device, InsteadOfSplit instead)

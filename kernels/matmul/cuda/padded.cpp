@@ -4,16 +4,18 @@
 // 16-byte boundary. One odd extent, such as a vocabulary of 50257, otherwise costs several times
 // what the copies do.
 
+#include <fmt/format.h>
+
 #include <cmath>
 #include <utility>
 
+#include "kernels/cuda/jit.h"
 #include "kernels/matmul/cuda/lt_algorithm.h"
 #include "kernels/matmul/cuda/lt_features.h"
 #include "kernels/matmul/cuda/lt_product.h"
 #include "kernels/matmul/cuda/padding.h"
 #include "kernels/matmul/cuda/repitch.h"
 #include "kernels/matmul/product_call.h"
-#include "references/core/registry.h"
 #include "references/ops/matmul.h"
 #include "references/support/product_effort.h"
 
@@ -21,7 +23,7 @@ namespace simmer::kernels {
 namespace {
 
 /// Even with a whole K, an aligned product mostly beats a misaligned one.
-constexpr auto kInstead = LtProduct::InsteadOfSplit::kBestWhole;
+constexpr auto kPaddedInstead = LtProduct::InsteadOfSplit::kBestWhole;
 
 Padding padding_of(const Product& product, const Configuration& configuration) {
   return {product, configuration.get("extend", 1) != 0};
@@ -83,14 +85,12 @@ class PaddedPlan final : public Plan {
   std::optional<Copy> out_;
 };
 
-class Padded final : public Implementation {
+class Padded final : public JitImplementation {
  public:
-  Padded() : Implementation({.name = "padded"}) {}
+  Padded() : JitImplementation(__FILE__, {.name = "padded"}) {}
 
   std::string fingerprint() const override {
-    return
-#include "kernels/matmul/source_hash.inc"
-        " " + LtProduct::library_version() + " " + compiler_version();
+    return fmt::format("{} {}", JitImplementation::fingerprint(), LtProduct::library_version());
   }
 
   bool supports(const Case& c) const override {
@@ -107,7 +107,7 @@ class Padded final : public Implementation {
     constexpr int kAlternatives = 3;
     const Product product = Product(c).with_row_major_output();
     const auto search = [&](const Configuration& base, int alternatives) {
-      return LtProduct(padding_of(product, base).padded, c.device, kInstead)
+      return LtProduct(padding_of(product, base).padded, c.device, kPaddedInstead)
           .configurations(base, alternatives);
     };
     auto found = search({{"extend", 1}}, kAlternatives);
@@ -122,21 +122,24 @@ class Padded final : public Implementation {
     return found;
   }
 
-  std::unique_ptr<Plan> prepare(const Case& c, const Configuration& configuration,
-                                Wait wait) const override {
-    Product product = Product(c).with_row_major_output();
+  Program program(const Case& c, const Configuration& configuration) const override {
+    const Product product = Product(c).with_row_major_output();
     const Padding padding = padding_of(product, configuration);
-    const auto repitch = Kernel::load(Repitch::source(product.element_size()), c.device, wait);
-    // cuBLASLt cannot start on a GPU that is only assumed.
-    if (!repitch || assumed_target() || !padding.is_needed() ||
-        !LtProduct::can_take(padding.padded)) {
-      return nullptr;
+    if (!padding.is_needed() || !LtProduct::can_take(padding.padded)) {
+      return {};
     }
-    LtProduct lt(padding.padded, c.device, kInstead);
-    if (!lt.choose(configuration)) {
-      return nullptr;
-    }
-    return std::make_unique<PaddedPlan>(std::move(product), padding, std::move(lt), *repitch);
+    const auto plan = [=, &c, &configuration](const Kernels& kernels) -> std::unique_ptr<Plan> {
+      // cuBLASLt cannot start on a GPU that is only assumed.
+      if (assumed_target()) {
+        return nullptr;
+      }
+      LtProduct lt(padding.padded, c.device, kPaddedInstead);
+      if (!lt.choose(configuration)) {
+        return nullptr;
+      }
+      return std::make_unique<PaddedPlan>(product, padding, std::move(lt), kernels[0]);
+    };
+    return {{Repitch::source(product.element_size())}, plan};
   }
 
   bool transfers(const Configuration& configuration) const override {
@@ -169,7 +172,7 @@ class Padded final : public Implementation {
   }
 };
 
-const Registered<Padded> kRegistered(matmul_ops);
+const Registered<Padded> kPadded(matmul_ops);
 
 }  // namespace
 }  // namespace simmer::kernels

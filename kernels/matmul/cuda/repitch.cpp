@@ -1,10 +1,9 @@
 #include "kernels/matmul/cuda/repitch.h"
 
 #include <algorithm>
-#include <bit>
 
-#include "kernels/cuda/prelude.h"
 #include "kernels/common/integer_math.h"
+#include "kernels/cuda/prelude.h"
 
 namespace simmer::kernels {
 namespace {
@@ -16,20 +15,10 @@ constexpr std::int64_t kMostBlocksAlongY = 65535;
 }  // namespace
 
 KernelSource Repitch::source(std::int64_t element_size) {
-  return {.entry = "repitch",
-          .prelude = Prelude()
-                         .type("Element", element_size == 2 ? at::kShort : at::kInt)
-                         .constant("kChunksPerThread", kChunksPerThread)
-                         .text(),
-          .file =
-              {
-                  "repitch.cu",
-#include "kernels/matmul/cuda/repitch.cu.inc"
-              },
-          .headers = {{
-              "kernels/matmul/cuda/repitch_shape.cuh",
-#include "kernels/matmul/cuda/repitch_shape.cuh.inc"
-          }}};
+  Prelude prelude;
+  prelude.type("Element", element_size == 2 ? at::kShort : at::kInt)
+      .constant("kChunksPerThread", kChunksPerThread);
+  return {"repitch", prelude.text(), embedded("kernels/matmul/cuda/repitch.cu")};
 }
 
 Repitch::Repitch(const Kernel& kernel, std::int64_t element_size, std::int64_t batch, Matrix from,
@@ -42,8 +31,7 @@ Repitch::Repitch(const Kernel& kernel, std::int64_t element_size, std::int64_t b
   // A row that starts within a chunk may reach into one more.
   const std::int64_t chunks = ceil_div(to.columns * element_size, kFullAlignment) +
                               (to.line_alignment(element_size) == kFullAlignment ? 0 : 1);
-  const auto wanted = static_cast<std::uint64_t>(ceil_div(chunks, kChunksPerThread));
-  const auto lanes = std::min(static_cast<std::int64_t>(std::bit_ceil(wanted)), kThreads);
+  const std::int64_t lanes = std::min(bit_ceil(ceil_div(chunks, kChunksPerThread)), kThreads);
   const std::int64_t rows_per_block = kThreads / lanes;
   const std::int64_t tiles_per_row = ceil_div(chunks, lanes * kChunksPerThread);
 
