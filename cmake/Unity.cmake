@@ -4,18 +4,9 @@
 
 # These still repeat a name of another file in their folder. Their owners mend them.
 set(SIMMER_NOT_IN_UNITY
-  kernels/channel_norm/groups.cpp
-  kernels/channel_norm/planes.cpp
-  kernels/convolution/product.cpp
-  kernels/layer_norm/rows.cpp
-  kernels/matmul/padded.cpp
-  kernels/rows/embedding.cpp
-  kernels/rows/softmax.cpp
-  kernels/rows/sum.cpp
   runtime/bridge/custom_entries.cpp
   runtime/fused/rope.cpp
   runtime/serve/ranks.cpp
-  tests/kernels/normalization_test.cpp
   tests/kernels/pointwise_test.cpp
   tools/command/run.cpp
   tools/command/try.cpp

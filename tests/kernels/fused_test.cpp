@@ -3,7 +3,7 @@
 #include "references/ops/add_rms_norm.h"
 #include "support/planted.h"
 
-namespace simmer::test {
+namespace simmer::test::fused_kernels {
 namespace {
 
 using c10::str;
@@ -197,4 +197,4 @@ TEST(FusedOps, LeaveOtherCasesToTheirPlainDefinition) {
 }
 
 }  // namespace
-}  // namespace simmer::test
+}  // namespace simmer::test::fused_kernels

@@ -10,7 +10,7 @@
 #include "kernels/layer_norm/cuda/tiling.h"
 #endif
 
-namespace simmer::test {
+namespace simmer::test::norms {
 namespace {
 
 using c10::str;
@@ -344,4 +344,4 @@ TEST(NormOps, InvalidAndUnusualCallsAreLeftToStock) {
 }
 
 }  // namespace
-}  // namespace simmer::test
+}  // namespace simmer::test::norms
