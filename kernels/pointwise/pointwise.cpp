@@ -14,6 +14,8 @@
 namespace simmer::kernels {
 namespace {
 
+/// Runs code of "references/ops/elementwise.cpp" and "references/ops/rearrangement.cpp". Naming
+/// them in quotes puts them in the fingerprint.
 Mapping mapping_of(const Case& c) { return static_cast<const MappingOp*>(c.op)->mapping(c); }
 
 class PointwisePlan final : public Plan {

@@ -32,15 +32,25 @@ def test_an_edit_stales_the_families_that_run_it_and_no_other(tmp_path):
     staled = staled_by("kernels/cuda/rows/row.cuh", "kernels/attention/cuda/platform.cpp")
     assert staled >= {"softmax", "sum", "cross_entropy/cuda", "attention"}
     assert before.keys() - staled >= {"rope", "cross_entropy/cpu"}
+    # Code that is reached only through a virtual method.
+    for name in "elementwise", "rearrangement":
+        assert "pointwise" in staled_by(f"references/ops/{name}.cpp")
     # Another folder's kernel, which is embedded by its name.
     staled = staled_by("kernels/layer_norm/cuda/column_sums.cu")
     assert staled == {"layer_norm/cuda", "add_rms_norm"}
 
 
 def exported_names(archive):
-    """As their definitions spell them: with their classes, and without their namespaces."""
+    """As their definitions spell them: with their innermost class, and without namespaces."""
     symbols = run_build("nm", "--extern-only", "--demangle", archive)
-    return set(re.findall(r" [TDRB] simmer::(?:[a-z_]+::)*([\w:~]+)", symbols))
+    return set(
+        re.findall(r" [TDRB] simmer::(?:[a-z_]+::)*(?:\w+::)*?(\w+(?:::~?\w+)?)[(\[=\n]", symbols)
+    )
+
+
+def defined_names(source):
+    public = re.sub(r"(?ms)^namespace \{$.*?^\}  // namespace$", "", source.read_text())
+    return set(re.findall(r"(?m)^(?=[\w\[])[^({=\n]*?(\w+(?:::~?\w+)?) ?[({=]", public))
 
 
 def declares(header, name):
@@ -62,8 +72,7 @@ def test_the_linker_finds_no_code_that_a_fingerprint_lacks(build):
             if source.parent.name in ("cuda", "no_cuda"):
                 folders += [source.parent.parent, source.parent.with_name("cuda")]
             headers = [folder / f"{source.stem}.h" for folder in folders]
-            text = re.sub(r"(?ms)^namespace \{$.*?^\}  // namespace$", "", source.read_text())
-            for name in names & set(re.findall(r"(?m)^(?=\w)[^({=\n]*?([\w:~]+) ?[({=]", text)):
+            for name in names & defined_names(source):
                 assert any(declares(header, name) for header in headers), f"{name} in {source}"
                 found.add(name)
         assert found == names
