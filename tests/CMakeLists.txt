@@ -9,6 +9,8 @@ function(simmer_test folder)
   target_link_libraries(${folder}_test PRIVATE ${ARGN} GTest::gmock GTest::gtest_main simmer_warnings)
   # libtorch_cuda registers its kernels as it loads, whether or not a test names its symbols.
   target_link_options(${folder}_test PRIVATE LINKER:--no-as-needed)
+  # Ops register themselves, so nothing refers to them.
+  set_target_properties(${folder}_test PROPERTIES LINK_LIBRARY_OVERRIDE_simmer_references WHOLE_ARCHIVE)
   simmer_unity(${folder}_test)
   add_test(NAME ${folder} COMMAND ${folder}_test)
 endfunction()

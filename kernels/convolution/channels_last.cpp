@@ -7,12 +7,11 @@
 
 #include <limits>
 
+#include "kernels/common/integer_math.h"
 #include "kernels/convolution/route.h"
-#include "kernels/integer_math.h"
-#include "kernels/stencil/tiling.h"
-#include "references/core/registry.h"
+#include "kernels/convolution/stencil/tiling.h"
 
-namespace simmer::kernels {
+namespace simmer::kernels::convolution {
 namespace {
 
 class ChannelsLastRoute final : public Route {
@@ -103,4 +102,4 @@ const Registered<ChannelsLast> kChannelsLast({"convolution"});
 const Registered<PaddedChannels> kPadded({"convolution"});
 
 }  // namespace
-}  // namespace simmer::kernels
+}  // namespace simmer::kernels::convolution

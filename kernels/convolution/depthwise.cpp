@@ -3,8 +3,7 @@
 #include <ATen/ops/_conv_depthwise2d.h>
 
 #include "kernels/convolution/route.h"
-#include "kernels/stencil/tiling.h"
-#include "references/core/registry.h"
+#include "kernels/convolution/stencil/tiling.h"
 
 namespace at::native {
 
@@ -17,7 +16,7 @@ std::tuple<Tensor, Tensor> conv_depthwise2d_backward_cuda(const Tensor& gradient
 
 }  // namespace at::native
 
-namespace simmer::kernels {
+namespace simmer::kernels::convolution {
 namespace {
 
 class DepthwiseRoute final : public Route {
@@ -59,7 +58,7 @@ class Depthwise final : public RouteImplementation {
   }
 };
 
-const Registered<Depthwise> kRegistered({"convolution"});
+const Registered<Depthwise> kDepthwise({"convolution"});
 
 }  // namespace
-}  // namespace simmer::kernels
+}  // namespace simmer::kernels::convolution

@@ -10,7 +10,8 @@ namespace simmer::runtime {
 class UserFunction {
  public:
   /// `value` is None, a simmer::Function's, or the number of a Python function.
-  explicit UserFunction(c10::IValue value = {}) : value_(std::move(value)) {}
+  UserFunction() = default;
+  explicit UserFunction(c10::IValue value) : value_(std::move(value)) {}
 
   explicit operator bool() const { return !value_.isNone(); }
   bool is_python() const { return value_.isInt(); }

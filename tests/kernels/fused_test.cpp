@@ -1,13 +1,9 @@
-#include <c10/util/ScopeExit.h>
-
-#include "kernels/target.h"
+#include "helpers.h"
 #include "references/ops/activation.h"
 #include "references/ops/add_rms_norm.h"
-#include "support/conformance.h"
-#include "support/devices.h"
 #include "support/planted.h"
 
-namespace simmer::test {
+namespace simmer::test::fused_kernels {
 namespace {
 
 using c10::str;
@@ -30,8 +26,8 @@ class Examples : public std::vector<Example> {
   }
 
   Examples& rope(const std::string& x, const std::string& table) {
-    for (const Op* op : rope_ops()) {
-      push_back({op, str(x, " ", table, " ", table)});
+    for (const char* op : {"rope", "rope_backward"}) {
+      push_back({&op_named(op), str(x, " ", table, " ", table)});
     }
     return *this;
   }
@@ -43,8 +39,8 @@ class Examples : public std::vector<Example> {
     const std::string sizes = str("[", spec.sizes[0], ",", spec.sizes[1], "]");
     const std::string first =
         str(x, " ", weight.empty() ? "none" : str(weight, "[", spec.sizes[1], "]"), " ");
-    push_back({&op_named("add_rms_norm"),
-               str(first, addend.empty() ? "none" : addend + sizes, " to=", to)});
+    push_back(
+        {&op_named("add_rms_norm"), str(first, addend.empty() ? "none" : addend + sizes, " to=", to)});
     const bool converts = !addend.empty() && addend != dtype_name(spec.dtype);
     push_back({&op_named("add_rms_norm_backward"),
                str(first, addend.empty() ? "none" : dense(x), " ", to, sizes, " f32[",
@@ -129,9 +125,8 @@ INSTANTIATE_TEST_SUITE_P(Devices, FusedKernels, testing::Values(c10::kCUDA), dev
 
 #ifndef SIMMER_CPU_ONLY
 TEST(FusedSources, Compile) {
-  const auto restore = c10::make_scope_exit([] { kernels::assumed_target().reset(); });
   for (const auto& [capability, examples] : {std::pair{90, usual()}, {80, awkward()}}) {
-    kernels::assumed_target() = kernels::Target::of_kind(capability, 132);
+    const AssumedGpu gpu(capability);
     for (const Example& example : examples) {
       const Case c = example.on({c10::kCUDA, 0});
       const auto implementations = Registry::built_in().implementations(c);
@@ -196,11 +191,10 @@ TEST(FusedOps, LeaveOtherCasesToTheirPlainDefinition) {
            {&op_named("add_rms_norm"), "f32[4,8] f32[7] none to=f32"},
            {&op_named("add_rms_norm"), "f32[4,8] none f32[4,8]:[16,1] to=f32"},
            {&op_named("add_rms_norm_backward"), "f32[4,8] none f16[4,8] f32[4,8] f32[4,1]"},
-           {&op_named("add_rms_norm_backward"),
-            "f32[4,8] none none f32[4,8] f32[4,1] weight_grad=1"}}) {
+           {&op_named("add_rms_norm_backward"), "f32[4,8] none none f32[4,8] f32[4,1] weight_grad=1"}}) {
     EXPECT_FALSE(example.op->accepts(example.on(c10::kCUDA))) << example.text;
   }
 }
 
 }  // namespace
-}  // namespace simmer::test
+}  // namespace simmer::test::fused_kernels

@@ -1,19 +1,12 @@
-// The ops that share kernels/rows/: cross-entropy, softmax, sums and embedding backward.
+// The ops that work row by row: cross-entropy, softmax, sums and embedding backward.
 
-#include <array>
-#include <random>
 #include <string>
 #include <vector>
 
+#include "helpers.h"
 #include "references/ops/cross_entropy.h"
 #include "references/ops/embedding.h"
 #include "references/ops/sum.h"
-#include "support/conformance.h"
-#include "support/devices.h"
-
-#ifndef SIMMER_CPU_ONLY
-#include "kernels/rows/sources.h"
-#endif
 
 namespace simmer::test {
 namespace {
@@ -36,17 +29,6 @@ class WideStock final : public Plan {
 
  private:
   const Op& op_;
-};
-
-class Picker {
- public:
-  template <typename... Options>
-  auto operator()(const Options&... options) {
-    return std::array{options...}.at(random_() % sizeof...(options));
-  }
-
- private:
-  std::mt19937 random_{1};  // NOLINT(bugprone-random-generator-seed): the same cases on every run
 };
 
 class RowKernels : public OnEachDevice {
@@ -89,10 +71,9 @@ TEST_P(CrossEntropyKernels, ReductionsWeightsAndSmoothing) {
 }
 
 TEST_P(CrossEntropyKernels, Vocabularies) {
-  expect_right(op_named("cross_entropy_loss"), {"f32[33,50257] i64[33] none reduction=1 grad=1"},
-               5);
+  expect_right(op_named("cross_entropy_loss"), {"f32[33,50257] i64[33] none reduction=1 grad=1"}, 5);
   expect_right(op_named("cross_entropy_loss"), {"bf16[33,30522] i64[33] none reduction=1 grad=1",
-                                                "f16[9,128256] i64[9] none grad=1"});
+                                    "f16[9,128256] i64[9] none grad=1"});
 }
 
 TEST_P(CrossEntropyKernels, Autocast) {
@@ -138,9 +119,8 @@ class SoftmaxKernels : public RowKernels {
     for (const std::string& tensor : tensors) {
       pairs.push_back(std::string(tensor).append(" ").append(tensor));
     }
-    expect_right(is_log ? op_named("log_softmax") : op_named("softmax"), tensors, most);
-    expect_right(is_log ? op_named("log_softmax_backward") : op_named("softmax_backward"), pairs,
-                 most);
+    expect_right(op_named(is_log ? "log_softmax" : "softmax"), tensors, most);
+    expect_right(op_named(is_log ? "log_softmax_backward" : "softmax_backward"), pairs, most);
   }
 };
 
@@ -179,26 +159,25 @@ class SumKernels : public RowKernels {};
 TEST_P(SumKernels, BiasGradients) {
   expect_right(op_named("sum"), {"bf16[4099,1024] dims=1", "bf16[1003,1001] dims=1"}, 4);
   expect_right(op_named("sum"), {"bf16[4,77,30522] dims=3 keepdim=1", "f32[8197,1001] dims=1",
-                                 "f16[16387,3] dims=1", "bf16[7,4097] dims=1"});
+                          "f16[16387,3] dims=1", "bf16[7,4097] dims=1"});
 }
 
 TEST_P(SumKernels, RowsChannelsAndTotals) {
   expect_right(op_named("mean"), {"f32[1000,2048] dims=2 keepdim=1", "bf16[3,1024,7,7] dims=12",
-                                  "f32[5,301,257] dims=2"});
+                           "f32[5,301,257] dims=2"});
   expect_right(op_named("sum"), {"bf16[50,16,14,14] dims=13", "f32[3,1000,5] dims=5",
-                                 "bf16[1000003] dims=1", "f32[7,50257] dims=2"});
+                          "bf16[1000003] dims=1", "f32[7,50257] dims=2"});
 }
 
 TEST_P(SumKernels, Views) {
   expect_right(op_named("sum"), {"bf16[300,1000]:[1028,1] dims=1", "f32[300,1001]@4 dims=1",
-                                 "bf16[1000,300]:[1,1000] dims=2", "f16[1000,65]:[70,1]@2 dims=2",
-                                 "f32[4,1000,9,9]:[81000,1,9000,1000] dims=13"});
+                          "bf16[1000,300]:[1,1000] dims=2", "f16[1000,65]:[70,1]@2 dims=2",
+                          "f32[4,1000,9,9]:[81000,1,9000,1000] dims=13"});
 }
 
 TEST_P(SumKernels, Widening) {
   NEEDS_GPU();
-  expect_right(op_named("sum"),
-               {"bf16[999,1024] dims=1 to_float=1", "f16[1024,999] dims=2 to_float=1"});
+  expect_right(op_named("sum"), {"bf16[999,1024] dims=1 to_float=1", "f16[1024,999] dims=2 to_float=1"});
 }
 
 TEST_P(SumKernels, OffsetsPast32Bits) {
@@ -221,30 +200,28 @@ TEST_P(SumKernels, RandomCases) {
 class EmbeddingKernels : public RowKernels {};
 
 TEST_P(EmbeddingKernels, RareAndRepeatedIndices) {
-  expect_right(
-      op_named("embedding_backward"),
-      {"f32[4,1031,64] i64[4,1031] rows=50257 padding=-1",
-       "bf16[4096,768] i64[4096] rows=2 padding=-1", "f32[4099,1100] i32[4099] rows=301 padding=0",
-       "f32[8,512,64] i64[8,512]:[0,1] rows=512 padding=511"});
+  expect_right(op_named("embedding_backward"), {"f32[4,1031,64] i64[4,1031] rows=50257 padding=-1",
+                                         "bf16[4096,768] i64[4096] rows=2 padding=-1",
+                                         "f32[4099,1100] i32[4099] rows=301 padding=0",
+                                         "f32[8,512,64] i64[8,512]:[0,1] rows=512 padding=511"});
 }
 
 TEST_P(EmbeddingKernels, TinyAndMisalignedRows) {
   expect_right(op_named("embedding_backward"), {"f16[63,33] i64[63]:[2] rows=100 padding=-1",
-                                                "f16[640,8]@2 i64[640] rows=129 padding=7",
-                                                "f16[1,1] i64[1] rows=1000 padding=-1"});
+                                         "f16[640,8]@2 i64[640] rows=129 padding=7",
+                                         "f16[1,1] i64[1] rows=1000 padding=-1"});
 }
 
 TEST_P(EmbeddingKernels, TablesAtTheEdgesOfTheCountingSort) {
   expect_right(op_named("embedding_backward"), {"f32[5000,8] i64[5000] rows=256 padding=-1",
-                                                "f32[5000,8] i32[5000] rows=511 padding=255",
-                                                "f32[131073,4] i64[131073] rows=300 padding=-1",
-                                                "f32[20000,2] i64[20000] rows=1000000 padding=-1"});
+                                         "f32[5000,8] i32[5000] rows=511 padding=255",
+                                         "f32[131073,4] i64[131073] rows=300 padding=-1",
+                                         "f32[20000,2] i64[20000] rows=1000000 padding=-1"});
 }
 
 TEST_P(EmbeddingKernels, OffsetsPast32Bits) {
   NEEDS_GPU();
-  expect_right(op_named("embedding_backward"),
-               {"bf16[4096,4096] i64[4096] rows=524289 padding=-1"});
+  expect_right(op_named("embedding_backward"), {"bf16[4096,4096] i64[4096] rows=524289 padding=-1"});
 }
 
 INSTANTIATE_TEST_SUITE_P(On, EmbeddingKernels, each_device(), device_name);
@@ -252,14 +229,7 @@ INSTANTIATE_TEST_SUITE_P(On, CrossEntropyKernels, each_device(), device_name);
 INSTANTIATE_TEST_SUITE_P(On, SoftmaxKernels, each_device(), device_name);
 INSTANTIATE_TEST_SUITE_P(On, SumKernels, each_device(), device_name);
 
-Case gpu_case(const Op& op, const char* text) { return Case::parse(op, {c10::kCUDA, 0}, text); }
-
 TEST(RowOps, LeaveInvalidAndUnusualCallsToStock) {
-  const auto expect_refused = [](const Op& op, std::initializer_list<const char*> cases) {
-    for (const char* text : cases) {
-      EXPECT_FALSE(op.accepts(gpu_case(op, text))) << op.name() << " " << text;
-    }
-  };
   expect_refused(op_named("cross_entropy_loss"),
                  {"f32[8,15] f32[8,15] none", "f32[8,15] i64[7] none", "f32[8,15] i32[8] none",
                   "f32[8,15] i64[8] f32[14]", "bf16[8,15] i64[8] f32[15]", "f64[8,15] i64[8] none",
@@ -271,55 +241,46 @@ TEST(RowOps, LeaveInvalidAndUnusualCallsToStock) {
   expect_refused(op_named("softmax"), {"f32[]", "f32[8,15]:[16,1]", "bf16[8,15] half_to_float=1"});
   expect_refused(op_named("softmax_backward"),
                  {"f32[8,15]:[0,0] f32[8,15]", "f32[8,15] f16[8,15]", "f32[8,15] f32[15]"});
-  expect_refused(op_named("sum"),
-                 {"f32[8,15]", "f32[8,15] dims=4", "i64[8,15] dims=1", "f32[1,15] dims=1",
-                  "f32[8,15]:[0,1] dims=1", "f32[8,15]:[30,2] dims=1", "f32[2,3,4,5] dims=5",
-                  "f32[2,3,4]:[1,2,6] dims=4"});
+  expect_refused(op_named("sum"), {"f32[8,15]", "f32[8,15] dims=4", "i64[8,15] dims=1", "f32[1,15] dims=1",
+                            "f32[8,15]:[0,1] dims=1", "f32[8,15]:[30,2] dims=1",
+                            "f32[2,3,4,5] dims=5", "f32[2,3,4]:[1,2,6] dims=4"});
 }
 
 #ifndef SIMMER_CPU_ONLY
 TEST(RowKernelSources, EveryPathCompiles) {
-  const auto expect_compiled = [](auto sources_of, const Op& op, const char* text,
-                                  const char* configuration, int capability) {
-    const auto sources = sources_of(gpu_case(op, text), Configuration::parse(configuration));
-    EXPECT_FALSE(sources.empty()) << text;
-    for (const kernels::KernelSource& source : sources) {
-      EXPECT_FALSE(kernels::compile(source, capability).empty()) << text;
-    }
-  };
   for (const char* text : {"f32[8,50257] i64[8] none reduction=1 grad=1",
                            "bf16[8,30522] i64[8] f32[30522] smoothed=1 autocast=1 grad=1",
                            "f16[8,32]@2 i64[8] none grad=1",
                            "f16[8,33]:[40,1] i64[8] none reduction=2 smoothed=1 autocast=1"}) {
-    expect_compiled(kernels::cross_entropy_sources, op_named("cross_entropy_loss"), text,
-                    "threads=512 chunks=4", 80);
+    expect_compiled("fused", gpu_case(op_named("cross_entropy_loss"), text), 80, "threads=512 chunks=4");
   }
   for (const auto& [op, text] :
-       {std::pair(&op_named("softmax"), "f32[8,30522]"),
-        std::pair(&op_named("log_softmax"), "bf16[8,262144]"),
-        std::pair(&op_named("softmax"), "f16[8,33] half_to_float=1"),
-        std::pair(&op_named("softmax_backward"), "bf16[8,50257] bf16[8,50257]"),
-        std::pair(&op_named("log_softmax_backward"), "f32[8,128256] f32[8,128256]")}) {
-    expect_compiled(kernels::softmax_sources, *op, text, "threads=256 chunks=4 cluster=8", 90);
+       {std::pair("softmax", "f32[8,30522]"), std::pair("log_softmax", "bf16[8,262144]"),
+        std::pair("softmax", "f16[8,33] half_to_float=1"),
+        std::pair("softmax_backward", "bf16[8,50257] bf16[8,50257]"),
+        std::pair("log_softmax_backward", "f32[8,128256] f32[8,128256]")}) {
+    expect_compiled("tiled", gpu_case(op_named(op), text), 90, "threads=256 chunks=4 cluster=8");
   }
-  expect_compiled(kernels::softmax_sources, op_named("softmax"), "bf16[8,50257]",
-                  "threads=1024 chunks=4", 80);
+  expect_compiled("tiled", gpu_case(op_named("softmax"), "bf16[8,50257]"), 80,
+                  "threads=1024 chunks=4");
   for (const char* text : {"bf16[999,768] dims=1", "f16[9,33] dims=1", "f32[9,50257] dims=2"}) {
-    expect_compiled(kernels::sum_sources, op_named("sum"), text, "blocks=4", 80);
+    expect_compiled("split", gpu_case(op_named("sum"), text), 80, "blocks=4");
   }
   for (const char* text : {"bf16[8,64] i64[8] rows=9", "f32[8,33] i64[8] rows=9"}) {
-    expect_compiled(kernels::embedding_sources, op_named("embedding_backward"), text, "counting=1",
-                    80);
+    expect_compiled("sorted", gpu_case(op_named("embedding_backward"), text), 80, "counting=1");
   }
 }
 
 TEST(RowKernelSources, DamagedConfigurationsGiveNone) {
+  const AssumedGpu gpu(90);
   const Case c = gpu_case(op_named("softmax"), "f32[8,15]");
+  const Implementation& tiled = implementation_named(*c.op, "tiled");
   for (const char* text : {"", "threads=96 chunks=4", "threads=2048 chunks=4",
                            "threads=256 chunks=0", "threads=256 chunks=4 cluster=16"}) {
-    EXPECT_TRUE(kernels::softmax_sources(c, Configuration::parse(text)).empty()) << text;
+    EXPECT_TRUE(sources_of(tiled, c, Configuration::parse(text)).empty()) << text;
   }
-  EXPECT_TRUE(kernels::sum_sources(gpu_case(op_named("sum"), "f32[8,15] dims=1"), {{"blocks", -1}})
+  EXPECT_TRUE(sources_of(implementation_named(op_named("sum"), "split"),
+                         gpu_case(op_named("sum"), "f32[8,15] dims=1"), {{"blocks", -1}})
                   .empty());
 }
 #endif
