@@ -31,7 +31,7 @@ include(cmake/Layers.cmake)
 include(cmake/Fingerprints.cmake)
 include(cmake/Precompile.cmake)
 
-foreach(folder references kernels model cache tuner runtime tools tools/doctor)
+foreach(folder references kernels model cache tuner runtime tools)
   add_subdirectory(${folder})
 endforeach()
 include(cmake/Install.cmake)

@@ -35,7 +35,7 @@ install(DIRECTORY ${PROJECT_BINARY_DIR}/lib/simmer DESTINATION lib
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/runtime/include/simmer DESTINATION include)
 
 install(FILES ${PROJECT_SOURCE_DIR}/LICENSE DESTINATION share/doc/simmer)
-install(FILES ${PROJECT_SOURCE_DIR}/tools/report/third_party/LICENSE.txt
+install(FILES ${PROJECT_SOURCE_DIR}/tools/commands/report/third_party/LICENSE.txt
         DESTINATION share/doc/simmer RENAME LICENSE.chart.js)
 
 install(EXPORT simmer NAMESPACE simmer:: FILE simmer-config.cmake DESTINATION lib/cmake/simmer)

@@ -16,7 +16,7 @@ if(NOT SIMMER_TORCH_DIR AND TORCH_INSTALL_PREFIX)
 elseif(NOT SIMMER_TORCH_DIR)
   find_package(Python3 REQUIRED COMPONENTS Interpreter)
   execute_process(
-    COMMAND ${Python3_EXECUTABLE} ${PROJECT_SOURCE_DIR}/tools/wheels/torch_finder.py
+    COMMAND ${Python3_EXECUTABLE} ${PROJECT_SOURCE_DIR}/tools/packaging/torch_finder.py
     OUTPUT_VARIABLE SIMMER_TORCH_DIR OUTPUT_STRIP_TRAILING_WHITESPACE)
 endif()
 if(NOT EXISTS "${SIMMER_TORCH_DIR}/lib/libtorch_cpu.so")

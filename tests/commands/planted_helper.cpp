@@ -14,7 +14,7 @@
 #include "references/ops/matmul.h"
 #include "tests/support/planted.h"
 #include "tools/cli/subcommand.h"
-#include "tools/measure/case_list.h"
+#include "tools/commands/bench/case_list.h"
 #include "tuner/stats/log.h"
 #include "tuner/trial/trial_entry.h"
 

@@ -8,7 +8,8 @@ from pathlib import Path
 
 import pytest
 
-MEASURE = Path(__file__).parents[2] / "tools/measure"
+TOOLS = Path(__file__).parents[2] / "tools"
+MEASURE = TOOLS / "commands/bench"
 CPU_FAMILIES = {"matmul", "layer_norm", "cross_entropy_loss"}
 GPU_FAMILIES = CPU_FAMILIES | {
     *("attention", "convolution", "batch_norm", "group_norm", "rms_norm", "softmax", "sum"),
@@ -108,7 +109,7 @@ def test_each_built_in_gpu_case_has_an_implementation(shell, simmer):
     ("family", "count"), [("attention", 150), ("convolution", 150), ("memory", 500)]
 )
 def test_every_generated_case_is_accepted(shell, simmer, family, count):
-    cases = shell.run(sys.executable, MEASURE / f"{family}_cases.py").stdout
+    cases = shell.run(sys.executable, TOOLS / f"costs/samplers/{family}_cases.py").stdout
     listing = shell.run(simmer, "bench", "--device=cuda", "--list", *write_cases(shell, cases))
     assert len(servers(listing.stdout)) == count
 

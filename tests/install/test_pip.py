@@ -186,7 +186,7 @@ def test_removing_torch(shell, from_wheel):
 
 def test_building_without_torch_says_what_to_do(shell):
     run_build(sys.executable, "-m", "venv", "--without-pip", shell.folder / "empty")
-    finder = (shell.folder / "empty/bin/python", CHECKOUT / "tools/wheels/torch_finder.py")
+    finder = (shell.folder / "empty/bin/python", CHECKOUT / "tools/packaging/torch_finder.py")
     assert "Install torch first" in shell.run("env", "-i", *finder, status=1).stderr
     found = shell.run("env", "-i", f"SIMMER_PYTHON={sys.executable}", *finder).stdout
     assert found == f"{TORCH_PACKAGE}\n"

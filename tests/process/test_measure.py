@@ -1,4 +1,4 @@
-"""`simmer bench --timings` and simmer_costs, as docs/model.md uses them."""
+"""`simmer bench --timings` and simmer_costs, as docs/internals/model.md uses them."""
 
 import json
 import re
@@ -55,7 +55,8 @@ def test_untouched_timings_count_only_where_they_are_new_and_can_fail(shell, bui
 
 
 def test_the_committed_timings_are_of_the_generated_cases(shell):
-    listed = shell.run(sys.executable, ROOT / "tools/measure/matmul_cases.py").stdout.splitlines()
+    sampler = ROOT / "tools/costs/samplers/matmul_cases.py"
+    listed = shell.run(sys.executable, sampler).stdout.splitlines()
     lines = map(json.loads, (ROOT / "model/timings/matmul.jsonl").read_text().splitlines())
     timed = [f"{line['op']} {line['case']}" for line in lines]
 

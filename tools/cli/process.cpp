@@ -1,6 +1,6 @@
-#include "tools/command/capture.h"
+#include "tools/cli/process.h"
 
-#include <fcntl.h>
+#include <fmt/format.h>
 #include <spawn.h>
 #include <sys/mman.h>
 #include <sys/wait.h>
@@ -11,12 +11,15 @@
 #include <cerrno>
 #include <chrono>
 #include <csignal>
+#include <cstdlib>
 #include <cstring>
 #include <string_view>
 #include <system_error>
 #include <thread>
 
-namespace simmer::command {
+#include "tools/cli/subcommand.h"
+
+namespace simmer::cli {
 namespace {
 
 constexpr std::chrono::minutes kLongestRun{5};
@@ -57,10 +60,10 @@ std::vector<char*> pointers_to(std::vector<std::string>& texts) {
 
 void add_inherited(std::vector<std::string>& variables) {
   for (char** entry = environ; *entry != nullptr; ++entry) {
-    const std::string_view variable = *entry;
-    const std::string_view name = variable.substr(0, variable.find('=') + 1);
+    const std::string_view setting = *entry;
+    const std::string_view name = setting.substr(0, setting.find('=') + 1);
     if (std::ranges::none_of(variables, [&](const auto& set) { return set.starts_with(name); })) {
-      variables.emplace_back(variable);
+      variables.emplace_back(setting);
     }
   }
 }
@@ -71,35 +74,92 @@ std::string await_failure(pid_t child) {
   while (::waitpid(child, &status, WNOHANG) == 0) {
     if (std::chrono::steady_clock::now() > deadline) {
       ::kill(child, SIGKILL);  // without waiting: a hung driver keeps even a killed process
-      return "it did not end within " + std::to_string(kLongestRun.count()) + " minutes";
+      return fmt::format("it did not end within {} minutes", kLongestRun.count());
     }
     std::this_thread::sleep_for(std::chrono::milliseconds(2));
   }
   if (WIFSIGNALED(status)) {
     return std::string("it died of a signal: ") + ::strsignal(WTERMSIG(status));
   }
-  return status == 0 ? "" : "it ended with status " + std::to_string(WEXITSTATUS(status));
+  return status == 0 ? "" : fmt::format("it ended with status {}", WEXITSTATUS(status));
 }
 
 }  // namespace
 
-Captured capture(std::vector<std::string> words, std::vector<std::string> variables) {
-  add_inherited(variables);
-  const MemoryFile output;
-  const MemoryFile errors;
-  posix_spawn_file_actions_t files{};
-  ::posix_spawn_file_actions_init(&files);
-  ::posix_spawn_file_actions_adddup2(&files, output.descriptor(), STDOUT_FILENO);
-  ::posix_spawn_file_actions_adddup2(&files, errors.descriptor(), STDERR_FILENO);
-  ::posix_spawn_file_actions_addopen(&files, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
-  pid_t child = 0;
-  const int error = ::posix_spawnp(&child, words.front().c_str(), &files, nullptr,
-                                   pointers_to(words).data(), pointers_to(variables).data());
-  ::posix_spawn_file_actions_destroy(&files);
-  if (error != 0) {
-    return {std::string("it cannot be run: ") + std::strerror(error)};
-  }
-  return {await_failure(child), output.text(), errors.text()};
+std::filesystem::path own_program() { return std::filesystem::read_symlink("/proc/self/exe"); }
+
+std::string variable(const char* name) {
+  const char* const value = std::getenv(name);
+  return value == nullptr ? "" : value;
 }
 
-}  // namespace simmer::command
+pid_t spawn(std::vector<std::string> command, SpawnOptions options) {
+  add_inherited(options.variables);
+  const std::vector<char*> arguments = pointers_to(command);
+  const std::vector<char*> environment = pointers_to(options.variables);
+  sigset_t blocked;
+  sigemptyset(&blocked);
+  for (const int number : options.blocked_signals) {
+    sigaddset(&blocked, number);
+  }
+  posix_spawnattr_t attributes;
+  posix_spawnattr_init(&attributes);
+  posix_spawnattr_setsigmask(&attributes, &blocked);
+  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK);
+  posix_spawn_file_actions_t actions;
+  posix_spawn_file_actions_init(&actions);
+  int error = 0;
+  for (const auto& [ours, theirs] : options.handovers) {
+    error = error != 0 ? error : posix_spawn_file_actions_adddup2(&actions, ours, theirs);
+  }
+  pid_t process = 0;
+  if (error == 0) {
+    error = posix_spawnp(&process, arguments[0], &actions, &attributes, arguments.data(),
+                         environment.data());
+  }
+  posix_spawn_file_actions_destroy(&actions);
+  posix_spawnattr_destroy(&attributes);
+  if (error != 0) {
+    throw std::system_error(error, std::generic_category(), "cannot start " + command.front());
+  }
+  return process;
+}
+
+int wait_for(pid_t process) {
+  int status = 0;
+  TEMP_FAILURE_RETRY(::waitpid(process, &status, 0));
+  return status;
+}
+
+std::string Captured::reason() const {
+  const std::string text = errors.substr(0, errors.find_last_not_of(" \n") + 1);
+  return text.empty() ? failure : text.substr(text.rfind('\n') + 1);
+}
+
+Captured capture(std::vector<std::string> command, std::vector<std::string> variables) {
+  const MemoryFile output;
+  const MemoryFile errors;
+  const MemoryFile no_input;
+  try {
+    const pid_t child = spawn(std::move(command), {{{output.descriptor(), STDOUT_FILENO},
+                                                    {errors.descriptor(), STDERR_FILENO},
+                                                    {no_input.descriptor(), STDIN_FILENO}},
+                                                   std::move(variables)});
+    return {await_failure(child), output.text(), errors.text()};
+  } catch (const std::system_error& error) {
+    return {"it cannot be run: " + error.code().message()};
+  }
+}
+
+int become(std::vector<std::string> command) {
+  constexpr int kNotExecutable = 126;
+  constexpr int kNotFound = 127;
+  const std::vector<char*> arguments = pointers_to(command);
+  ::execvp(arguments[0], arguments.data());
+  const int error = errno;
+  complain(fmt::format("cannot run '{}': {}", command.front(),
+                       error == ENOENT ? "command not found" : std::strerror(error)));
+  return error == ENOENT ? kNotFound : kNotExecutable;
+}
+
+}  // namespace simmer::cli

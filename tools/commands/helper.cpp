@@ -1,4 +1,6 @@
-#include "tools/helper/environment.h"
+// The helper program, which links torch.
+
+#include "tools/commands/helper.h"
 
 #include <ATen/detail/CUDAHooksInterface.h>
 
@@ -8,6 +10,7 @@
 #include "cache/store.h"
 #include "kernels/cuda/kernel_store.h"
 #include "runtime/options.h"
+#include "tools/cli/subcommand.h"
 
 namespace simmer::helper {
 
@@ -49,3 +52,7 @@ void keep_kernels() {
 }
 
 }  // namespace simmer::helper
+
+int main(int argc, char** argv) {
+  return simmer::cli::run_program({argv, static_cast<std::size_t>(argc)});
+}

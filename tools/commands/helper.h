@@ -4,6 +4,7 @@
 
 #include <string>
 
+/// What the helper program's subcommands share.
 namespace simmer::helper {
 
 int gpu_count();

@@ -1,4 +1,4 @@
-#include "tools/command/installation.h"
+#include "tools/commands/installation.h"
 
 #include <fstream>
 #include <map>
@@ -6,8 +6,7 @@
 #include <sstream>
 #include <stdexcept>
 
-#include "tools/command/capture.h"
-#include "tools/command/launch.h"
+#include "tools/cli/process.h"
 
 namespace simmer::command {
 namespace {
@@ -65,6 +64,15 @@ std::optional<Obstacle> obstacle_in_torch(const fs::path& library) {
 
 }  // namespace
 
+fs::path library_folder() {
+  fs::path folder = cli::own_program().parent_path().parent_path() / "lib";
+  if (!fs::exists(folder / kShim)) {
+    throw std::runtime_error((folder / kShim).string() +
+                             " is missing; keep Simmer's bin and lib folders side by side");
+  }
+  return folder;
+}
+
 std::string TorchKind::text() const {
   return "torch " + version + (has_cuda ? " (CUDA)" : " (CPU only)");
 }
@@ -80,7 +88,7 @@ TorchKind built_for() {
 }
 
 std::optional<Obstacle> obstacle_to(const fs::path& program) {
-  const Captured trace = capture({program}, {"LD_TRACE_LOADED_OBJECTS=1"});
+  const cli::Captured trace = cli::capture({program}, {"LD_TRACE_LOADED_OBJECTS=1"});
   const std::map<std::string, fs::path> libraries = parse_libraries(trace.output);
   if (libraries.empty() && !trace.failure.empty()) {
     return Obstacle{program.string() + " does not start, as " + trace.failure,

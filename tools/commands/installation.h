@@ -6,6 +6,14 @@
 
 namespace simmer::command {
 
+inline constexpr const char* kShim = "libsimmer.so";
+
+/// The lib folder beside this program's bin. Throws if Simmer's libraries are not there.
+std::filesystem::path library_folder();
+
+/// The program that holds the subcommands which need torch.
+inline std::filesystem::path helper_program() { return library_folder() / "simmer" / "helper"; }
+
 /// What a build of Simmer is tied to.
 struct TorchKind {
   std::string version;  // as in "2.11"

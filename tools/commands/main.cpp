@@ -1,9 +1,38 @@
+// The `simmer` program.
+
+#include <CLI/CLI.hpp>
+#include <stdexcept>
 #include <string_view>
 
 #include "cache/environment.h"
+#include "tools/cli/process.h"
 #include "tools/cli/subcommand.h"
+#include "tools/commands/forwarded.h"
+#include "tools/commands/installation.h"
+
+namespace simmer::command {
+namespace {
+
+cli::Action forward_to_helper(CLI::App& command) {
+  command.prefix_command();
+  command.set_help_flag();
+  return [](const cli::CommandLine& line) {
+    std::vector<std::string> words{helper_program()};
+    if (const auto obstacle = obstacle_to(words.front())) {
+      throw std::runtime_error(obstacle->fact + "; " + obstacle->remedy);
+    }
+    words.insert(words.end(), line.own.begin(), line.own.end());
+    return cli::become(std::move(words));
+  };
+}
+
+}  // namespace
+}  // namespace simmer::command
 
 int main(int argc, char** argv) {
+  for (const auto& [name, summary] : simmer::command::kForwarded) {
+    const simmer::cli::Subcommand added(name.c_str(), summary, simmer::command::forward_to_helper);
+  }
   // The doctor reports on the settings, and the other two start a job, which warns by itself.
   const std::string_view name = argc > 1 ? argv[1] : "";
   if (name != "doctor" && name != "run" && name != "try" && !simmer::cache::is_quiet()) {

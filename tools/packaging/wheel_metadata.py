@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from .torch_finder import find_torch
+from torch_finder import find_torch
 
 
 def _own_version() -> str:

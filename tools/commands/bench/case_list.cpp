@@ -1,4 +1,4 @@
-#include "tools/measure/case_list.h"
+#include "tools/commands/bench/case_list.h"
 
 #include <c10/util/StringUtil.h>
 
@@ -125,11 +125,11 @@ std::vector<Measurement> read_cases(const std::string& text, c10::Device device)
 std::string built_in_cases(c10::DeviceType device) {
   if (device == c10::kCUDA) {
     return
-#include "tools/measure/cases/cuda.txt.inc"
+#include "tools/commands/bench/cases/cuda.txt.inc"
         ;
   }
   return
-#include "tools/measure/cases/cpu.txt.inc"
+#include "tools/commands/bench/cases/cpu.txt.inc"
       ;
 }
 

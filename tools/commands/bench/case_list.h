@@ -4,7 +4,7 @@
 #include <string_view>
 #include <vector>
 
-#include "tools/measure/measurement.h"
+#include "tools/commands/bench/measurement.h"
 
 namespace simmer::measure {
 

@@ -1,4 +1,4 @@
-#include "tools/helper/case_settings.h"
+#include "tools/commands/bench/case_settings.h"
 
 #include <ATen/Context.h>
 #include <ATen/ops/_fused_sdp_choice.h>

@@ -1,24 +1,39 @@
-#include "tools/measure/bench.h"
-
+#include <CLI/CLI.hpp>
 #include <algorithm>
 #include <fstream>
 #include <iostream>
+#include <memory>
 #include <sstream>
 
 #include "kernels/target.h"
 #include "references/core/registry.h"
-#include "tools/helper/case_settings.h"
-#include "tools/helper/environment.h"
-#include "tools/measure/case_list.h"
-#include "tools/measure/compiled.h"
-#include "tools/measure/report.h"
-#include "tools/measure/stopwatch.h"
-#include "tools/measure/timings_file.h"
+#include "tools/cli/subcommand.h"
+#include "tools/commands/bench/case_list.h"
+#include "tools/commands/bench/case_settings.h"
+#include "tools/commands/bench/compiled.h"
+#include "tools/commands/bench/report.h"
+#include "tools/commands/bench/stopwatch.h"
+#include "tools/commands/forwarded.h"
+#include "tools/commands/helper.h"
 #include "tuner/device/quiet_thread.h"
 #include "tuner/stats/log.h"
 
 namespace simmer::measure {
 namespace {
+
+struct BenchOptions {
+  std::string op;       // an op or a family; empty for all
+  std::string cases;    // a file; empty for the built-in list
+  std::string timings;  // a file to write
+  std::string device;
+  bool list = false;
+  bool json = false;
+  bool all_candidates = false;
+  bool compiled = false;
+  bool validate = true;
+  double case_ms = 30;
+  std::size_t carried = 0;
+};
 
 /// Enough to keep every core compiling, and few enough that results start to flow soon.
 constexpr std::size_t kCasesCompiledTogether = 32;
@@ -72,7 +87,7 @@ int list(const BenchOptions& options) {
     } catch (const std::exception& error) {
       measurement.failure = log::summary(error);
     }
-    std::cerr << "simmer: " << measurement.line << ": " << measurement.failure << '\n';
+    cli::complain(measurement.line + ": " + measurement.failure);
     status = 1;
   }
   return status;
@@ -112,8 +127,6 @@ int measure_all(const BenchOptions& options, tuner::Processor& processor) {
   return std::ranges::all_of(measurements, &Measurement::sound_case) ? 0 : 1;
 }
 
-}  // namespace
-
 int bench(const BenchOptions& options) {
   const tuner::QuietThread quiet;
   int status = 0;
@@ -131,4 +144,31 @@ int bench(const BenchOptions& options) {
   return status;
 }
 
+cli::Action define(CLI::App& command) {
+  const auto options = std::make_shared<BenchOptions>();
+  command.add_option("OP", options->op, "Only this op or family");
+  command.add_option("--device", options->device, "Default: the GPU, where there is one")
+      ->check(CLI::IsMember({"cuda", "cpu"}));
+  command.add_option("--cases", options->cases, "Lines 'OP CASE', in place of the built-in ones")
+      ->check(CLI::ExistingFile);
+  CLI::Option* const json = command.add_flag("--json", options->json, "Print one JSON document");
+  command.add_flag("--all", options->all_candidates, "Show every candidate, not only the best")
+      ->excludes(json);
+  command.add_flag("--list", options->list, "Only check and print the cases; needs no GPU")
+      ->excludes(json);
+  command.add_flag("--compiled", options->compiled,
+                   "Also time torch.compile; seconds for each case");
+  command.add_flag("!--no-validate", options->validate, "Only time");
+  command.add_option("--ms", options->case_ms, "Time for the laps of one case")
+      ->check(CLI::Range(0, 60000))
+      ->capture_default_str();
+  command.add_option("--timings", options->timings, "Write every timing here, for the cost model");
+  command.add_option("--carry", options->carried,
+                     "Also time this many winners of earlier cases in the same class");
+  return [options](const cli::CommandLine& /*line*/) { return bench(*options); };
+}
+
+const cli::Subcommand kBench("bench", command::kForwarded.at("bench"), define);
+
+}  // namespace
 }  // namespace simmer::measure

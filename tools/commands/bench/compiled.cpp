@@ -1,4 +1,4 @@
-#include "tools/measure/compiled.h"
+#include "tools/commands/bench/compiled.h"
 
 #include <c10/util/ScopeExit.h>
 #include <sys/mman.h>
@@ -8,12 +8,12 @@
 #include <fstream>
 #include <stdexcept>
 
-#include "tools/helper/process.h"
+#include "tools/cli/process.h"
 
 namespace simmer::measure {
 
 void time_compiled(std::span<Measurement> measurements, c10::Device device) {
-  std::vector<std::string> words{"python3", helper::own_program().parent_path() / "compiled_ops.py",
+  std::vector<std::string> words{"python3", cli::own_program().parent_path() / "compiled_ops.py",
                                  c10::DeviceTypeName(device.type(), /*lower_case=*/true)};
   std::vector<Measurement*> asked;
   for (Measurement& measurement : measurements) {
@@ -24,7 +24,7 @@ void time_compiled(std::span<Measurement> measurements, c10::Device device) {
   }
   const int output = ::memfd_create("timings", MFD_CLOEXEC);
   const auto close = c10::make_scope_exit([&] { ::close(output); });
-  if (helper::wait_for(helper::spawn(words, {output, STDOUT_FILENO})) != 0) {
+  if (cli::wait_for(cli::spawn(words, {.handovers = {{output, STDOUT_FILENO}}})) != 0) {
     throw std::runtime_error("--compiled needs a python3 with torch on PATH, and that one failed");
   }
   std::ifstream lines("/proc/self/fd/" + std::to_string(output));

@@ -2,7 +2,7 @@
 
 #include <span>
 
-#include "tools/measure/measurement.h"
+#include "tools/commands/bench/measurement.h"
 
 namespace simmer::measure {
 

@@ -1,21 +1,22 @@
-#include "tools/measure/report.h"
+#include "tools/commands/bench/report.h"
+
+#include <fmt/format.h>
 
 #include <cmath>
-#include <iomanip>
 #include <nlohmann/json.hpp>
-#include <sstream>
 
 namespace simmer::measure {
 namespace {
 
 using Json = nlohmann::ordered_json;
-using std::setw;
 
 /// Smaller cases run from the L2 cache, or are over before the GPU is full.
 constexpr double kLargeBytes = 64e6;
-constexpr double kAimedShare = 0.85;
+constexpr double kNearCopyShare = 0.85;
 
 double tflops(const Work& work, double us) { return work.flops / us / 1e6; }
+
+double to_hundredths(double value) { return std::round(value * 100) / 100; }
 
 double stock_us(const Measurement& measurement) {
   return measurement.contenders.front().timing.device_us();
@@ -51,8 +52,8 @@ struct Report::Family {
   std::vector<double> shares;
 
   double speedup() const { return std::exp(log_speedup / cases); }
-  std::int64_t at_aim() const {
-    return std::ranges::count_if(shares, [](double share) { return share >= kAimedShare; });
+  std::int64_t near_copy() const {
+    return std::ranges::count_if(shares, [](double share) { return share >= kNearCopyShare; });
   }
 };
 
@@ -66,26 +67,22 @@ double Report::share_of_copy(const Work& work, double us) const {
 }
 
 std::string Report::heading() const {
-  std::ostringstream text;
-  text << processor_.identity().name << ", copy bandwidth " << std::lround(copy_bytes_per_us_ / 1e3)
-       << " GB/s\n\n device us   host us  speed-up           reached  candidate\n";
-  return text.str();
+  return fmt::format(
+      "{}, copy bandwidth {} GB/s\n\n device us   host us  speed-up           reached  candidate\n",
+      processor_.identity().name, std::lround(copy_bytes_per_us_ / 1e3));
 }
 
 std::string Report::row(const Measurement& measurement, double device_us, double host_us,
                         const std::string& name) const {
-  std::ostringstream text;
-  text << std::fixed << std::setprecision(1) << setw(10) << device_us << setw(10);
-  host_us > 0 ? text << host_us : text << '-';
-  text << std::setprecision(2) << setw(9) << stock_us(measurement) / device_us << 'x';
-  if (const Work work = work_of(measurement); is_compute_bound(work)) {
-    const double reached = tflops(work, device_us);
-    text << std::setprecision(reached < 1 ? 3 : 1) << setw(10) << reached << " TFLOP/s";
-  } else {
-    text << std::setprecision(1) << setw(9) << 100 * share_of_copy(work, device_us) << "% of copy";
-  }
-  text << "  " << name << '\n';
-  return text.str();
+  const Work work = work_of(measurement);
+  const double rate = tflops(work, device_us);
+  const std::string reached =
+      is_compute_bound(work)
+          ? fmt::format("{:10.{}f} TFLOP/s", rate, rate < 1 ? 3 : 1)
+          : fmt::format("{:9.1f}% of copy", 100 * share_of_copy(work, device_us));
+  return fmt::format("{:10.1f}{:>10}{:9.2f}x{}  {}\n", device_us,
+                     host_us > 0 ? fmt::format("{:.1f}", host_us) : "-",
+                     stock_us(measurement) / device_us, reached, name);
 }
 
 std::string Report::table(const Measurement& measurement, bool all_candidates) const {
@@ -143,22 +140,20 @@ std::vector<Report::Family> Report::families(std::span<const Measurement> measur
 }
 
 std::string Report::summary(std::span<const Measurement> measurements) const {
-  std::ostringstream text;
-  text << std::fixed << '\n'
-       << setw(79) << "memory-bound, 64 MB and up" << '\n'
-       << "family                cases  speed-up     at 85% of copy      median     lowest\n";
+  std::string text =
+      fmt::format("\n{:>79}\n", "memory-bound, 64 MB and up") +
+      "family                cases  speed-up     at 85% of copy      median     lowest\n";
   for (const Family& family : families(measurements)) {
-    text << std::left << setw(20) << family.name << std::right << setw(7) << family.cases
-         << std::setprecision(2) << setw(9) << family.speedup() << 'x';
+    text += fmt::format("{:20}{:7}{:9.2f}x", family.name, family.cases, family.speedup());
     if (!family.shares.empty()) {
-      text << setw(19)
-           << std::to_string(family.at_aim()) + " of " + std::to_string(family.shares.size())
-           << setw(11) << std::lround(100 * tuner::median(family.shares)) << '%' << setw(10)
-           << std::lround(100 * std::ranges::min(family.shares)) << '%';
+      text += fmt::format("{:>19}{:11}%{:10}%",
+                          fmt::format("{} of {}", family.near_copy(), family.shares.size()),
+                          std::lround(100 * tuner::median(family.shares)),
+                          std::lround(100 * std::ranges::min(family.shares)));
     }
-    text << '\n';
+    text += '\n';
   }
-  return text.str();
+  return text;
 }
 
 std::string Report::json(std::span<const Measurement> measurements) const {
@@ -208,11 +203,39 @@ std::string Report::json(std::span<const Measurement> measurements) const {
          {"cases", family.cases},
          {"speedup", family.speedup()},
          {"large_cases", family.shares.size()},
-         {"large_cases_at_aim", family.at_aim()},
+         {"large_cases_at_aim", family.near_copy()},
          {"median_share", has_large ? Json(tuner::median(family.shares)) : Json()},
          {"lowest_share", has_large ? Json(std::ranges::min(family.shares)) : Json()}});
   }
   return document.dump(1, ' ', false, Json::error_handler_t::replace) + '\n';
+}
+
+std::string timings_line(const Measurement& measurement, const tuner::Processor& processor) {
+  Json line{{"group", measurement.group}};
+  if (measurement.sound_case() == nullptr) {
+    line["line"] = measurement.line;
+    line["failure"] = measurement.failure;
+  } else {
+    const Case& c = *measurement.c;
+    line["gpu"] = processor.identity().name;
+    line["op"] = c.op->name();
+    line["case"] = c.text();
+    line["floor_us"] = to_hundredths(processor.floor_us(c.op->work(c)));
+    line["listing_us"] = std::lround(measurement.listing_us);
+    line["laps"] = measurement.contenders.front().timing.count();
+    for (std::size_t i = 0; i < measurement.contenders.size(); ++i) {
+      const tuner::TrialEntry& contender = measurement.contenders[i];
+      if (contender.timing.empty()) {
+        line["refused"].push_back(contender.candidate.name());
+        continue;
+      }
+      const cache::Finding finding = contender.finding();
+      line[i < measurement.offered ? "offered" : "carried"].push_back(
+          Json::array({contender.candidate.name(), to_hundredths(finding.device_us),
+                       to_hundredths(finding.host_us), std::lround(finding.setup_us)}));
+    }
+  }
+  return line.dump(-1, ' ', false, Json::error_handler_t::replace) + '\n';
 }
 
 }  // namespace simmer::measure

@@ -3,7 +3,7 @@
 #include <span>
 #include <string>
 
-#include "tools/measure/measurement.h"
+#include "tools/commands/bench/measurement.h"
 #include "tuner/device/processor.h"
 
 namespace simmer::measure {
@@ -34,5 +34,8 @@ class Report {
   const tuner::Processor& processor_;
   double copy_bytes_per_us_;
 };
+
+/// One line of a timings file, whose format docs/internals/model.md describes.
+std::string timings_line(const Measurement& measurement, const tuner::Processor& processor);
 
 }  // namespace simmer::measure

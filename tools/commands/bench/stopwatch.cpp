@@ -1,4 +1,4 @@
-#include "tools/measure/stopwatch.h"
+#include "tools/commands/bench/stopwatch.h"
 
 #include <tbb/parallel_for_each.h>
 
@@ -7,7 +7,7 @@
 #include <limits>
 
 #include "references/core/registry.h"
-#include "tools/helper/case_settings.h"
+#include "tools/commands/bench/case_settings.h"
 #include "tuner/device/clock.h"
 #include "tuner/device/quiet_thread.h"
 #include "tuner/stats/log.h"

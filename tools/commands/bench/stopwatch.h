@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "tools/measure/measurement.h"
+#include "tools/commands/bench/measurement.h"
 #include "tuner/device/processor.h"
 
 namespace simmer::measure {

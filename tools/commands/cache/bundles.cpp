@@ -39,7 +39,7 @@ int export_cache(const fs::path& bundle) {
             << cache::tally_text(transfer.records);
   name_skipped(transfer);
   if (transfer.records.empty()) {
-    std::cerr << "simmer: the bundle is empty; is SIMMER_CACHE_DIR the one that the job used?\n";
+    cli::complain("the bundle is empty; is SIMMER_CACHE_DIR the one that the job used?");
   }
   return 0;
 }
@@ -54,7 +54,7 @@ int import_into_cache(const std::vector<std::string>& names) {
             << cache::tally_text(transfer.records);
   name_skipped(transfer);
   if (transfer.records.empty()) {
-    std::cerr << "simmer: there was no record to import; did the export or the copy fail?\n";
+    cli::complain("there was no record to import; did the export or the copy fail?");
   }
   return transfer.skipped > 0 ? 1 : 0;
 }

@@ -1,7 +1,7 @@
+#include <fmt/format.h>
+
 #include <CLI/CLI.hpp>
-#include <iomanip>
 #include <iostream>
-#include <sstream>
 #include <stdexcept>
 
 #include "cache/format/record_json.h"
@@ -27,10 +27,8 @@ void print_table(const std::vector<cache::Record>& records) {
   // The case comes last, or one long case would widen every row.
   cli::Table table({{"DEVICE"}, {"TORCH"}, {"OP"}, {"SPEEDUP"}, {"WINNER"}, {"CASE"}});
   for (const cache::Record& record : records) {
-    std::ostringstream speedup;
-    speedup << std::fixed << std::setprecision(2) << record.speedup << 'x';
-    table.add(
-        {record.gpu.name, record.torch, record.op, speedup.str(), record.winner, record.case_text});
+    table.add({record.gpu.name, record.torch, record.op, fmt::format("{:.2f}x", record.speedup),
+               record.winner, record.case_text});
   }
   table.print(std::cout);
 }
@@ -53,14 +51,14 @@ int cache_list(bool as_json) {
   return 0;
 }
 
-cli::Action define(CLI::App& command) {
+cli::Action define_list(CLI::App& command) {
   const CLI::Option* json =
       command.add_flag("--json")->description("Print an array with one object per case");
   return [json](const cli::CommandLine& /*line*/) { return cache_list(json->count() > 0); };
 }
 
 const cli::Subcommand kCache("cache", "Inspect, ship and tidy the tuning results", nullptr);
-const cli::Subcommand kList("cache list", "List the tuned cases", define);
+const cli::Subcommand kList("cache list", "List the tuned cases", define_list);
 
 }  // namespace
 }  // namespace simmer::command

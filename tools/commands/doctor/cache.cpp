@@ -6,7 +6,7 @@
 #include "cache/environment.h"
 #include "cache/store.h"
 #include "cache/wording.h"
-#include "tools/doctor/checks.h"
+#include "tools/commands/doctor/checks.h"
 
 namespace simmer::doctor {
 namespace {

@@ -1,13 +1,41 @@
 #pragma once
 
-#include <ostream>
+#include <cstdint>
+#include <nlohmann/json.hpp>
 #include <string>
+#include <vector>
 
-#include "tools/command/capture.h"
-#include "tools/doctor/check.h"
-
-/// The parts of `simmer doctor` that need no torch in this process.
 namespace simmer::doctor {
+
+enum class Status : std::uint8_t {
+  kOk,
+  kWarning,  // may well be what the user wants
+  kProblem,  // makes the command fail
+};
+
+NLOHMANN_JSON_SERIALIZE_ENUM(Status, {{Status::kOk, "ok"},
+                                      {Status::kWarning, "warning"},
+                                      {Status::kProblem, "problem"}})
+
+/// One line of the report.
+struct Check {
+  std::string topic;
+  std::string fact;
+  Status status = Status::kOk;
+  std::string remedy;  // for all but kOk
+};
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Check, topic, fact, status, remedy)
+
+using Checks = std::vector<Check>;
+
+/// Paths and variables need not be UTF-8.
+inline std::string json_of(const Checks& checks) {
+  return nlohmann::json(checks).dump(2, ' ', /*ensure_ascii=*/true,
+                                     nlohmann::json::error_handler_t::replace);
+}
+
+// The checks that need no torch in this process.
 
 /// Each location of the cache: what it holds, and whether jobs can use it.
 void check_cache(Checks& checks);
@@ -16,10 +44,5 @@ void check_cache(Checks& checks);
 void check_libtorch_call(Checks& checks);
 /// With an empty `python` it takes the one on PATH, which then need not have torch.
 void check_python_call(Checks& checks, const std::string& python);
-
-/// Why a child failed, with its own last word on it.
-std::string failure_of(const command::Captured& run);
-
-void print_report(const Checks& checks, std::ostream& out);
 
 }  // namespace simmer::doctor

@@ -1,3 +1,4 @@
+#include <fmt/format.h>
 #include <unistd.h>
 
 #include <CLI/CLI.hpp>
@@ -8,10 +9,11 @@
 #include <memory>
 
 #include "cache/environment.h"
+#include "cache/printable.h"
+#include "tools/cli/process.h"
 #include "tools/cli/subcommand.h"
-#include "tools/command/installation.h"
-#include "tools/command/launch.h"
-#include "tools/doctor/checks.h"
+#include "tools/commands/doctor/checks.h"
+#include "tools/commands/installation.h"
 
 namespace simmer::doctor {
 namespace {
@@ -35,7 +37,7 @@ void check_driver(Checks& checks) {
 
 /// False if the helper could not run, which is then among the checks.
 bool check_in_helper(Checks& checks, const Request& request) {
-  const auto helper = command::library_folder() / "simmer" / "helper";
+  const auto helper = command::helper_program();
   if (const auto obstacle = command::obstacle_to(helper)) {
     checks.push_back({"torch", obstacle->fact, Status::kProblem, obstacle->remedy});
     return false;
@@ -43,12 +45,12 @@ bool check_in_helper(Checks& checks, const Request& request) {
   std::vector<std::string> words{helper, "doctor"};
   if (request.bundle) {
     words.insert(words.end(), {"--bundle", std::filesystem::absolute(*request.bundle),
-                               "--min-share", nlohmann::json(request.least_percent).dump()});
+                               "--min-share", fmt::to_string(request.least_percent)});
   }
-  const command::Captured run = command::capture(std::move(words));
+  const cli::Captured run = cli::capture(std::move(words));
   const auto found = nlohmann::json::parse(run.output, nullptr, false);
   if (!run.failure.empty() || !found.is_array()) {
-    checks.push_back({"torch", "Simmer cannot start it: " + failure_of(run), Status::kProblem,
+    checks.push_back({"torch", "Simmer cannot start it: " + run.reason(), Status::kProblem,
                       "repair torch or its driver, or install Simmer again"});
     return false;
   }
@@ -93,20 +95,38 @@ Checks examine(const Request& request) {
   return checks;
 }
 
+void print_report(const Checks& checks) {
+  const auto print = [](const std::string& status, const std::string& topic,
+                        const std::string& text) {
+    std::cout << fmt::format("{:9}{:11}{}\n", status, topic, cache::printable(text));
+  };
+  for (const Check& check : checks) {
+    const std::string status = nlohmann::json(check.status);
+    print(check.status == Status::kProblem ? "PROBLEM" : status, check.topic, check.fact);
+    if (!check.remedy.empty()) {
+      print("", "", "remedy: " + check.remedy);
+    }
+  }
+  const auto problems = std::ranges::count(checks, Status::kProblem, &Check::status);
+  std::cout << fmt::format("\n{} problem{} found.\n",
+                           problems == 0 ? "No" : fmt::to_string(problems),
+                           problems == 1 ? "" : "s");
+}
+
 int run(const Request& request) {
   if (!(request.least_percent >= 0 && request.least_percent <= 100)) {
-    std::cerr << "simmer: --min-share takes a percentage from 0 to 100\n";
+    cli::complain("--min-share takes a percentage from 0 to 100");
     return cli::kUsageError;
   }
   if (request.bundle == "") {  // as from an unset shell variable
-    std::cerr << "simmer: --bundle needs the name of a file\n";
+    cli::complain("--bundle needs the name of a file");
     return cli::kUsageError;
   }
   const Checks checks = examine(request);
   if (request.as_json) {
     std::cout << json_of(checks) << '\n';
   } else {
-    print_report(checks, std::cout);
+    print_report(checks);
   }
   return std::ranges::count(checks, Status::kProblem, &Check::status) == 0 ? 0 : 1;
 }

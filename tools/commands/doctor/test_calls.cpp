@@ -1,18 +1,17 @@
 #include <cerrno>
 #include <filesystem>
-#include <map>
 #include <sstream>
 #include <system_error>
 
-#include "tools/command/installation.h"
-#include "tools/command/launch.h"
-#include "tools/doctor/checks.h"
+#include "tools/cli/process.h"
+#include "tools/commands/doctor/checks.h"
+#include "tools/commands/installation.h"
 
 namespace simmer::doctor {
 namespace {
 
 namespace fs = std::filesystem;
-using command::Captured;
+using cli::Captured;
 using nlohmann::json;
 
 /// The job gets the user's settings, but none of their files.
@@ -22,8 +21,8 @@ Captured run_job(std::vector<std::string> job) {
   if (::mkdtemp(cache.data()) == nullptr) {
     return {"it needs a temporary folder: " + std::generic_category().message(errno)};
   }
-  job.insert(job.begin(), {fs::read_symlink("/proc/self/exe"), "run", "--"});
-  Captured run = command::capture(
+  job.insert(job.begin(), {cli::own_program(), "run", "--"});
+  Captured run = cli::capture(
       std::move(job), {"SIMMER_CACHE_DIR=" + cache,
                        "SIMMER_CACHE_PATH=", "SIMMER_STATS=", "SIMMER_FORCE=", "SIMMER_LOG=warn"});
   fs::remove_all(cache, ignored);
@@ -83,13 +82,13 @@ Check judge_call(const std::string& job, const json& intercepted, const Captured
 }
 
 Check failed_job(const std::string& job, const Captured& run) {
-  return {"test call", job + " failed: " + failure_of(run), Status::kProblem,
+  return {"test call", job + " failed: " + run.reason(), Status::kProblem,
           "if it passes with SIMMER_MODE=off, keep that set; else repair torch or its driver"};
 }
 
 std::string python_on_path() {
   for (const char* name : {"python", "python3"}) {
-    if (command::capture({name, "--version"}).failure.empty()) {
+    if (cli::capture({name, "--version"}).failure.empty()) {
       return name;
     }
   }
@@ -110,7 +109,7 @@ void check_python_call(Checks& checks, const std::string& python) {
                              ", or name their Python with --python";
   const Status without_torch = python.empty() ? Status::kWarning : Status::kProblem;
   const std::string program = python.empty() ? python_on_path() : python;
-  if (program.empty() || !command::capture({program, "--version"}).failure.empty()) {
+  if (program.empty() || !cli::capture({program, "--version"}).failure.empty()) {
     checks.push_back({"python", program.empty() ? "there is none on PATH" : "cannot run " + program,
                       without_torch, remedy});
     return;

@@ -1,4 +1,4 @@
-#include <c10/util/StringUtil.h>
+#include <fmt/ranges.h>
 
 #include <CLI/CLI.hpp>
 #include <algorithm>
@@ -8,15 +8,15 @@
 #include <stdexcept>
 #include <utility>
 
-#include "cache/printable.h"
 #include "cache/store.h"
 #include "cache/untuned.h"
 #include "tools/cli/subcommand.h"
-#include "tools/helper/explanation.h"
+#include "tools/commands/explain/explanation.h"
+#include "tools/commands/forwarded.h"
 #include "tuner/history/record_status.h"
 #include "tuner/stats/log.h"
 
-namespace simmer::helper {
+namespace simmer::explain {
 namespace {
 
 struct Question {
@@ -36,7 +36,7 @@ void require_known(const std::string& op, const std::vector<cache::Record>& reco
   }
   if (!names.contains(op)) {
     throw std::runtime_error(
-        cache::printable("there is no op '" + op + "'; expected one of " + c10::Join(", ", names)));
+        fmt::format("there is no op '{}'; expected one of {}", op, fmt::join(names, ", ")));
   }
 }
 
@@ -67,7 +67,7 @@ void print_text(const std::vector<Explanation>& explanations, bool has_untuned) 
             << (has_untuned ? "`simmer warm` tunes the missing cases.\n" : "");
 }
 
-int explain(const Question& question) {
+int answer(const Question& question) {
   const cache::Locations locations = cache::locations_from_environment();
   std::vector<cache::Record> records = cache::Store(locations, log::warn).load_with_untuned();
   if (!question.op.empty()) {
@@ -102,10 +102,10 @@ cli::Action define(CLI::App& command) {
   command.add_option("OP", question->op, "Only this op, such as mm");
   command.add_option("--case", question->case_part, "Only the cases that contain this text");
   command.add_flag("--json", question->as_json, "Print an array with one object per case");
-  return [question](const cli::CommandLine& /*line*/) { return explain(*question); };
+  return [question](const cli::CommandLine& /*line*/) { return answer(*question); };
 }
 
-const cli::Subcommand kExplain("explain", "Show how each case was decided", define);
+const cli::Subcommand kExplain("explain", command::kForwarded.at("explain"), define);
 
 }  // namespace
-}  // namespace simmer::helper
+}  // namespace simmer::explain

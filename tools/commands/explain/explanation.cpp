@@ -1,10 +1,10 @@
-#include "tools/helper/explanation.h"
+#include "tools/commands/explain/explanation.h"
+
+#include <fmt/chrono.h>
 
 #include <algorithm>
 #include <ctime>
-#include <iomanip>
 #include <nlohmann/json.hpp>
-#include <sstream>
 #include <tuple>
 #include <vector>
 
@@ -17,7 +17,7 @@
 #include "tuner/stats/log.h"
 #include "tuner/trial/timing.h"
 
-namespace simmer::helper {
+namespace simmer::explain {
 namespace {
 
 using cache::Finding;
@@ -29,18 +29,14 @@ std::string figure(double value) { return value > 0 ? log::number(value) : "-"; 
 std::string date_of(const Record& record) {
   const std::time_t seconds = record.time / 1000;
   std::tm parts{};
-  std::ostringstream text;
-  if (gmtime_r(&seconds, &parts) != nullptr) {
-    text << std::put_time(&parts, "%F %R UTC");
-  }
-  return text.str();
+  return gmtime_r(&seconds, &parts) == nullptr ? "" : fmt::format("{:%F %R} UTC", parts);
 }
 
 std::string origin_of(const Record& record) {
   std::string text = record.gpu.name;
   if (record.gpu.capability == 0) {
-    text += " with " + std::to_string(record.gpu.processors) +
-            (record.gpu.processors == 1 ? " thread" : " threads");
+    text += fmt::format(" with {} thread{}", record.gpu.processors,
+                        record.gpu.processors == 1 ? "" : "s");
   }
   text += ", torch " + record.torch + ", " + date_of(record);
   if (record.calls_per_second > 0) {
@@ -106,19 +102,19 @@ Explanation::Explanation(const Record& record, const Registry& registry,
                          std::span<const cache::Gpu> local)
     : record_(record), is_for_this_machine_(std::ranges::count(local, record.gpu) > 0) {
   // Another machine's record is judged as it would be there, so that a laptop can check a fleet's.
-  const tuner::RecordStatus usability =
+  const tuner::RecordStatus found =
       tuner::usability_of(record, registry, local.first(is_for_this_machine_ ? local.size() : 0));
-  why_ = usability.why;
+  why_ = found.why;
   if (!cache::is_tuned(record)) {
     status_ = "missing";
-    if (usability.kind == tuner::RecordStatus::Kind::kUntuned) {
+    if (found.kind == tuner::RecordStatus::Kind::kUntuned) {
       why_ = "a job met this case, but ended before its trial or had too little to gain from one";
     }
-  } else if (!usability.is_usable()) {
+  } else if (!found.is_usable()) {
     status_ = "stale";
   } else {
     status_ = "current";
-    why_ = usability.is_final ? "" : "a rival is new or has changed, so a job will tune it again";
+    why_ = found.is_final ? "" : "a rival is new or has changed, so a job will tune it again";
   }
 }
 
@@ -144,4 +140,4 @@ std::string Explanation::json() const {
   return object.dump(-1, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace);
 }
 
-}  // namespace simmer::helper
+}  // namespace simmer::explain

@@ -7,7 +7,7 @@
 #include "cache/record.h"
 #include "references/core/registry.h"
 
-namespace simmer::helper {
+namespace simmer::explain {
 
 /// A record, and what a job of this build and torch would make of it.
 class Explanation {
@@ -27,4 +27,4 @@ class Explanation {
   std::string why_;
 };
 
-}  // namespace simmer::helper
+}  // namespace simmer::explain

@@ -1,13 +1,12 @@
 // `simmer off`, `simmer on` and `simmer ban`.
 
-#include "cache/control/orders.h"
-
 #include <CLI/CLI.hpp>
 #include <algorithm>
 #include <iostream>
 #include <memory>
 #include <stdexcept>
 
+#include "cache/control/orders.h"
 #include "cache/store.h"
 #include "tools/cli/subcommand.h"
 
@@ -43,8 +42,8 @@ void warn_of_unknown(const std::vector<std::string>& bans) {
     }
   }
   for (const std::string& ban : unknown) {
-    std::cerr << "simmer: no record in the cache names " << ban
-              << "; compare its spelling with `simmer cache list`\n";
+    cli::complain("no record in the cache names " + ban +
+                  "; compare its spelling with `simmer cache list`");
   }
 }
 

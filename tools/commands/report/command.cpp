@@ -8,34 +8,34 @@
 
 #include "cache/store.h"
 #include "tools/cli/subcommand.h"
-#include "tools/report/data.h"
+#include "tools/commands/report/data.h"
 
 namespace simmer::report {
 namespace {
 
 constexpr const char* kMarkup =
-#include "tools/report/page/page.html.inc"
+#include "tools/commands/report/page/page.html.inc"
     ;
 constexpr const char* kStyle =
-#include "tools/report/page/page.css.inc"
+#include "tools/commands/report/page/page.css.inc"
     ;
 constexpr const char* kLibraryLicence =
-#include "tools/report/third_party/LICENSE.txt.inc"
+#include "tools/commands/report/third_party/LICENSE.txt.inc"
     ;
 constexpr const char* kLibrary =
-#include "tools/report/third_party/chart.min.js.inc"
+#include "tools/commands/report/third_party/chart.min.js.inc"
     ;
 // One script, in which each file sees the names of those before it.
 constexpr const char* kScript =
-#include "tools/report/page/text.js.inc"
+#include "tools/commands/report/page/text.js.inc"
 //
-#include "tools/report/page/cases.js.inc"
+#include "tools/commands/report/page/cases.js.inc"
 //
-#include "tools/report/page/shape_grid.js.inc"
+#include "tools/commands/report/page/shape_grid.js.inc"
 //
-#include "tools/report/page/speed_chart.js.inc"
+#include "tools/commands/report/page/speed_chart.js.inc"
 //
-#include "tools/report/page/page.js.inc"
+#include "tools/commands/report/page/page.js.inc"
     ;
 
 void write_page(const std::string& path, const std::string& data) {
@@ -50,7 +50,7 @@ void write_page(const std::string& path, const std::string& data) {
   }
 }
 
-int report(const std::string& path) {
+int write_report(const std::string& path) {
   const cache::Locations locations = cache::locations_from_environment();
   const std::vector<cache::Record> records = cache::Store(locations, cli::complain).load();
   write_page(path, page_data(records));
@@ -67,7 +67,7 @@ cli::Action define(CLI::App& command) {
   const auto path = std::make_shared<std::string>("simmer-report.html");
   command.add_option("-o,--output", *path, "The file to write")->capture_default_str();
   command.footer("For another machine's results: SIMMER_CACHE_PATH=BUNDLE simmer report");
-  return [path](const cli::CommandLine& /*line*/) { return report(*path); };
+  return [path](const cli::CommandLine& /*line*/) { return write_report(*path); };
 }
 
 const cli::Subcommand kReport("report", "Draw the tuning results into one HTML file", define);

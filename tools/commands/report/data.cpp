@@ -1,4 +1,4 @@
-#include "tools/report/data.h"
+#include "tools/commands/report/data.h"
 
 #include <algorithm>
 #include <cmath>

@@ -4,26 +4,21 @@
 #include <cstdlib>
 #include <cstring>
 #include <filesystem>
-#include <iostream>
 #include <stdexcept>
 
 #include "cache/environment.h"
+#include "tools/cli/process.h"
 #include "tools/cli/subcommand.h"
-#include "tools/command/launch.h"
+#include "tools/commands/installation.h"
 
 namespace simmer::command {
 namespace {
 
 namespace fs = std::filesystem;
 
-std::string variable(const char* name) {
-  const char* value = std::getenv(name);
-  return value == nullptr ? "" : value;
-}
-
 /// The user's own entries keep their precedence: a sanitizer's runtime, for one, must come first.
 void append_to_list(const char* name, const std::string& entry) {
-  const std::string list = variable(name);
+  const std::string list = cli::variable(name);
   if ((":" + list + ":").find(":" + entry + ":") == std::string::npos) {
     ::setenv(name, (list.empty() ? entry : list + ":" + entry).c_str(), /*replace=*/1);
   }
@@ -47,17 +42,18 @@ void enable_autoload(const fs::path& folder) {
 
   const char* torch_setting = std::getenv("TORCH_DEVICE_BACKEND_AUTOLOAD");
   if (torch_setting != nullptr && std::strcmp(torch_setting, "1") != 0 && !cache::is_quiet()) {
-    std::cerr << "simmer: TORCH_DEVICE_BACKEND_AUTOLOAD keeps Python from starting Simmer; "
-                 "unset it, or add `import simmer` to the job\n";
+    cli::complain(
+        "TORCH_DEVICE_BACKEND_AUTOLOAD keeps Python from starting Simmer; "
+        "unset it, or add `import simmer` to the job");
   }
 }
 
-cli::Action define(CLI::App& command) {
+cli::Action define_run(CLI::App& command) {
   command.prefix_command();
   command.footer("CMD is a Python program, torchrun, a LibTorch binary, or starts one of them.");
   return [&command](const cli::CommandLine& line) {
     if (line.job.empty() || !command.remaining().empty()) {
-      std::cerr << "simmer: run needs a command after '--', as in: simmer run -- python train.py\n";
+      cli::complain("run needs a command after '--', as in: simmer run -- python train.py");
       return cli::kUsageError;
     }
     const fs::path folder = library_folder();
@@ -71,11 +67,11 @@ cli::Action define(CLI::App& command) {
     if (cache::unquoted(std::getenv("SIMMER_LOG")).empty() && ::isatty(STDERR_FILENO) != 0) {
       ::setenv("SIMMER_LOG", "info", /*replace=*/1);
     }
-    return become(line.job);
+    return cli::become(line.job);
   };
 }
 
-const cli::Subcommand kRun("run", "Run a job under Simmer: simmer run -- CMD...", define,
+const cli::Subcommand kRun("run", "Run a job under Simmer: simmer run -- CMD...", define_run,
                            {.takes_job = true});
 
 }  // namespace

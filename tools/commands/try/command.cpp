@@ -1,5 +1,7 @@
 // `simmer try`: watches a child that tries a candidate, and tells the verdict.
 
+#include <fcntl.h>
+#include <fmt/format.h>
 #include <poll.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
@@ -10,15 +12,15 @@
 #include <cerrno>
 #include <csignal>
 #include <cstring>
-#include <iomanip>
 #include <iostream>
 #include <memory>
 #include <nlohmann/json.hpp>
 #include <system_error>
 
 #include "cache/environment.h"
+#include "tools/cli/process.h"
 #include "tools/cli/subcommand.h"
-#include "tools/command/launch.h"
+#include "tools/commands/installation.h"
 
 namespace simmer::command {
 namespace {
@@ -41,9 +43,8 @@ struct Request {
 };
 
 /// The child writes a JSON object a line to `pipe`, each with the news for the report.
-[[noreturn]] void become_child(const Request& request, int pipe) {
+int become_python(const Request& request, int pipe) {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
-  dup2(STDERR_FILENO, STDOUT_FILENO);  // a candidate's prints must not spoil the report
   const char* const others = std::getenv("PYTHONPATH");
   const std::string package = library_folder() / "simmer" / "python";
   setenv("PYTHONPATH", (others == nullptr ? package : package + ":" + others).c_str(), 1);
@@ -54,8 +55,8 @@ struct Request {
                   {"device", request.device}, {"implementation", request.implementation},
                   {"dtypes", request.dtypes}, {"cases", request.cases}};
   const std::string python = cache::typed_path(std::getenv("SIMMER_PYTHON"));
-  _exit(become({python.empty() ? "python3" : python, "-m", "simmer._try", std::to_string(pipe),
-                task.dump()}));
+  return cli::become({python.empty() ? "python3" : python, "-m", "simmer._try",
+                      std::to_string(pipe), task.dump()});
 }
 
 /// False if the child fell silent for too long.
@@ -80,31 +81,31 @@ bool collect(int pipe, int timeout_s, Json& report) {
   return true;
 }
 
-Json run_child(const Request& request) {
+/// The child starts as this same command, since only the child itself can ask to die with us.
+Json run_child(const Request& request, const cli::CommandLine& line) {
   std::array<int, 2> ends{};
-  const pid_t child = pipe(ends.data()) == 0 ? fork() : -1;
-  if (child < 0) {
+  if (pipe(ends.data()) != 0 || fcntl(ends[0], F_SETFD, FD_CLOEXEC) != 0) {
     throw std::system_error(errno, std::generic_category(), "cannot start a child process");
   }
-  if (child == 0) {
-    close(ends[0]);
-    become_child(request, ends[1]);
-  }
+  std::vector<std::string> words{cli::own_program()};
+  words.insert(words.end(), line.own.begin(), line.own.end());
+  words.push_back(fmt::format("--child={}", ends[1]));
+  // A candidate's prints must not spoil the report.
+  const pid_t child = cli::spawn(words, {.handovers = {{STDERR_FILENO, STDOUT_FILENO}}});
   close(ends[1]);
   Json report{{"op", request.op}, {"implementation", request.implementation}};
   const bool is_in_time = collect(ends[0], request.timeout_s, report);
   if (!is_in_time) {
     kill(child, SIGKILL);
   }
-  int status = 0;
-  waitpid(child, &status, 0);
+  const int status = cli::wait_for(child);
   if (!report.contains("verdict")) {
     const char* const verdict = is_in_time ? "crashed" : "hung";
     report["verdict"] = report.contains("case") ? verdict : "error";
-    report["reason"] = !is_in_time ? "no answer in " + std::to_string(request.timeout_s) + " s"
+    report["reason"] = !is_in_time ? fmt::format("no answer in {} s", request.timeout_s)
                        : WIFSIGNALED(status)
-                           ? std::string("the process died: ") + strsignal(WTERMSIG(status))
-                           : "Python ended with status " + std::to_string(WEXITSTATUS(status));
+                           ? fmt::format("the process died: {}", strsignal(WTERMSIG(status)))
+                           : fmt::format("Python ended with status {}", WEXITSTATUS(status));
   }
   if (report["verdict"] == "passed" || report["verdict"] == "error") {
     report.erase("case");
@@ -129,19 +130,19 @@ void print(const Json& report) {
     return;
   }
   std::cout << "  " << report["passed"] << " cases passed, " << report["unsupported"]
-            << " unsupported, " << report["skipped"] << " skipped\n"
-            << std::fixed << std::setprecision(2);
+            << " unsupported, " << report["skipped"] << " skipped\n";
   for (const Json& row : report["timings"]) {
-    std::cout << "  " << text(row, "case") << ": " << row["us"].get<double>() << " us, "
-              << row["speedup"].get<double>() << "x against " << text(row, "rival") << '\n';
+    std::cout << fmt::format("  {}: {:.2f} us, {:.2f}x against {}\n", text(row, "case"),
+                             row["us"].get<double>(), row["speedup"].get<double>(),
+                             text(row, "rival"));
   }
   if (report.contains("speedup")) {
-    std::cout << "  speed-up: " << report["speedup"].get<double>() << "x\n";
+    std::cout << fmt::format("  speed-up: {:.2f}x\n", report["speedup"].get<double>());
   }
 }
 
-int try_candidate(const Request& request) {
-  const Json report = run_child(request);
+int try_candidate(const Request& request, const cli::CommandLine& line) {
+  const Json report = run_child(request, line);
   if (request.as_json) {
     std::cout << report.dump(2) << '\n';
   } else {
@@ -154,7 +155,7 @@ int try_candidate(const Request& request) {
   return verdict == "error" ? cli::kUsageError : kWrong;
 }
 
-cli::Action define(CLI::App& command) {
+cli::Action define_try(CLI::App& command) {
   const auto request = std::make_shared<Request>();
   command.add_option("OP", request->op, "The op")->required();
   command.add_option("FILE", request->file, "A Python file or plug-in library that implements it")
@@ -177,11 +178,15 @@ cli::Action define(CLI::App& command) {
   command.add_option("--timeout", request->timeout_s, "Seconds that one case may take (300)")
       ->check(CLI::Range(1, 86400));
   command.add_flag_callback("--json", [request] { request->as_json = true; }, "Print JSON");
+  const CLI::Option* const pipe = command.add_option("--child")->group("");
   command.footer("Exit status: 0 passed; 1 wrong, crashed or hung; 2 not tried; 3 too slow.");
-  return [request](const cli::CommandLine& /*line*/) { return try_candidate(*request); };
+  return [request, pipe](const cli::CommandLine& line) {
+    return pipe->count() > 0 ? become_python(*request, pipe->as<int>())
+                             : try_candidate(*request, line);
+  };
 }
 
-const cli::Subcommand kTry("try", "Validate and time a candidate: simmer try OP FILE", define);
+const cli::Subcommand kTry("try", "Validate and time a candidate: simmer try OP FILE", define_try);
 
 }  // namespace
 }  // namespace simmer::command

@@ -1,7 +1,9 @@
-#include "tools/warm/child.h"
+#include "tools/commands/warm/child.h"
 
+#include <fmt/format.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
+#include <unistd.h>
 
 #include <array>
 #include <cerrno>
@@ -9,9 +11,26 @@
 #include <cstring>
 #include <system_error>
 
-#include "tools/helper/process.h"
+#include "tools/cli/process.h"
 
 namespace simmer::warm {
+
+Channel::~Channel() { ::close(descriptor_); }
+
+void Channel::send(const Message& message) const {
+  const std::string bytes =
+      static_cast<char>(message.kind) + message.text.substr(0, Message::kLongestText);
+  TEMP_FAILURE_RETRY(::send(descriptor_, bytes.data(), bytes.size(), MSG_NOSIGNAL));
+}
+
+std::optional<Message> Channel::receive() const {
+  std::string bytes(1 + Message::kLongestText, '\0');
+  const auto size = TEMP_FAILURE_RETRY(::recv(descriptor_, bytes.data(), bytes.size(), 0));
+  if (size <= 0) {
+    return std::nullopt;
+  }
+  return Message{static_cast<Message::Kind>(bytes.front()), bytes.substr(1, size - 1)};
+}
 
 Child::~Child() {
   if (channel_) {
@@ -32,9 +51,10 @@ void Child::start() {
     const Channel theirs(ends[1]);
     // It ends when its channel closes. Dying of a signal in a trial would count against a
     // candidate.
-    process_ = helper::spawn({helper::own_program(), "warm", "--child", "--device", options_.device,
-                              "--timeout", std::to_string(options_.timeout_s)},
-                             {ends[1], Channel::kChildsDescriptor}, {SIGINT, SIGTERM, SIGHUP});
+    process_ = cli::spawn({cli::own_program(), "warm", "--child", "--device", options_.device,
+                           "--timeout", std::to_string(options_.timeout_s)},
+                          {.handovers = {{ends[1], Channel::kChildsDescriptor}},
+                           .blocked_signals = {SIGINT, SIGTERM, SIGHUP}});
   }
   channel_ = std::move(ours);
   const std::optional<Message> greeting = channel_->receive();
@@ -49,7 +69,7 @@ void Child::start() {
 
 int Child::reap() {
   channel_.reset();
-  return helper::wait_for(process_);
+  return cli::wait_for(process_);
 }
 
 Child::Died Child::death() {
@@ -57,11 +77,11 @@ Child::Died Child::death() {
   if (!WIFSIGNALED(status)) {
     return {WEXITSTATUS(status) == kDeviceFailed
                 ? "the device failed"
-                : "the child process ended with status " + std::to_string(WEXITSTATUS(status)),
+                : fmt::format("the child process ended with status {}", WEXITSTATUS(status)),
             false};
   }
   if (WTERMSIG(status) == SIGALRM) {
-    return {"the child process took more than " + std::to_string(options_.timeout_s) + " s", true};
+    return {fmt::format("the child process took more than {} s", options_.timeout_s), true};
   }
   return {std::string("the child process died: ") + ::strsignal(WTERMSIG(status)), false};
 }

@@ -4,15 +4,13 @@
 #include <map>
 #include <mutex>
 
-#include "cache/printable.h"
 #include "cache/untuned.h"
 #include "kernels/cuda/kernel_store.h"
 #include "kernels/target.h"
-#include "tools/helper/environment.h"
-#include "tools/measure/case_list.h"
-#include "tools/warm/progress.h"
-#include "tools/warm/sources.h"
-#include "tools/warm/warm.h"
+#include "tools/commands/bench/case_list.h"
+#include "tools/commands/helper.h"
+#include "tools/commands/warm/progress_bar.h"
+#include "tools/commands/warm/warm.h"
 #include "tuner/device/quiet_thread.h"
 #include "tuner/history/record_index.h"
 #include "tuner/history/record_status.h"
@@ -24,7 +22,7 @@ namespace {
 /// Prepares what may serve the case: its winner, and the others that passed, which predictions use.
 void compile(const cache::Record& record) {
   const tuner::QuietThread quiet;
-  const Case c = measure::parse_case(record.op + " " + record.case_text, {c10::kCUDA, 0});
+  const Case c = measure::parse_case(line_of(record), {c10::kCUDA, 0});
   const auto eligible = Registry::built_in().implementations(c);
   const auto past = tuner::RecordIndex(Registry::built_in()).add(*c.op, record, true);
   for (const auto& [candidate, finding] : past.results) {
@@ -44,7 +42,7 @@ int compile_all(const std::vector<cache::Record>& records) {
   for (const cache::Record& record : records) {
     by_kind[{record.gpu.capability, record.gpu.processors}].push_back(&record);
   }
-  Progress progress(records.size(), "");
+  ProgressBar progress(records.size(), "");
   int failed = 0;
   std::mutex mutex;
   for (const auto& [kind, some] : by_kind) {
@@ -55,8 +53,7 @@ int compile_all(const std::vector<cache::Record>& records) {
       } catch (const std::exception& error) {
         const std::scoped_lock lock(mutex);
         ++failed;
-        progress.note("cannot compile for " + record->op + " " + record->case_text + ": " +
-                      log::summary(error));
+        progress.note("cannot compile for " + line_of(*record) + ": " + log::summary(error));
       }
       const std::scoped_lock lock(mutex);
       progress.advance("");
@@ -79,12 +76,12 @@ int compile_only(const Options& options) {
   }
   std::string why;
   const std::size_t stale = std::erase_if(records, [&](const cache::Record& record) {
-    const tuner::RecordStatus usability = tuner::usability_of(record, Registry::built_in());
-    why = usability.why;
-    return !usability.is_usable();
+    const tuner::RecordStatus status = tuner::usability_of(record, Registry::built_in());
+    why = status.why;
+    return !status.is_usable();
   });
   if (records.empty()) {
-    throw std::runtime_error("every record is stale; the last because " + cache::printable(why));
+    throw std::runtime_error("every record is stale; the last because " + why);
   }
 
   const int failed = compile_all(records);

@@ -7,13 +7,13 @@
 namespace simmer::warm {
 
 /// On standard error: a bar on a terminal, and a line for each step anywhere else. Not thread-safe.
-class Progress {
+class ProgressBar {
  public:
   /// With a `prefix`, other processes share the terminal, so there is no bar.
-  Progress(std::size_t steps, std::string prefix);
-  ~Progress();
-  Progress(const Progress&) = delete;
-  Progress& operator=(const Progress&) = delete;
+  ProgressBar(std::size_t steps, std::string prefix);
+  ~ProgressBar();
+  ProgressBar(const ProgressBar&) = delete;
+  ProgressBar& operator=(const ProgressBar&) = delete;
 
   /// Without a `result`, only a bar shows the step.
   void advance(const std::string& result);

@@ -1,5 +1,7 @@
 // The parent of `simmer warm`. It never touches the device, so no candidate can take it down.
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <chrono>
 #include <csignal>
@@ -9,11 +11,9 @@
 
 #include "cache/control/crash_log.h"
 #include "cache/store.h"
-#include "tools/warm/child.h"
-#include "tools/warm/progress.h"
-#include "tools/warm/share.h"
-#include "tools/warm/sources.h"
-#include "tools/warm/warm.h"
+#include "tools/commands/warm/child.h"
+#include "tools/commands/warm/progress_bar.h"
+#include "tools/commands/warm/warm.h"
 #include "tuner/stats/log.h"
 
 namespace simmer::warm {
@@ -21,7 +21,7 @@ namespace {
 
 using enum Message::Kind;
 
-/// The journal quarantines a candidate after three deaths, or after six if it never ran alone.
+/// The crash log quarantines a candidate after three deaths, or after six if it never ran alone.
 constexpr int kMostDeaths = 2 * cache::CrashLog::kQuarantineScore;
 constexpr int kMostTimeouts = 3;
 
@@ -37,19 +37,17 @@ void stop_on_signals() {
   }
 }
 
-std::string line_of(const cache::Record& record) { return record.op + " " + record.case_text; }
-
 class Supervisor {
  public:
   Supervisor(const Options& options, Share share)
       : share_(share),
-        prefix_(share.ranks > 1 ? "rank " + std::to_string(share.rank) + ": " : ""),
+        prefix_(share.ranks > 1 ? fmt::format("rank {}: ", share.rank) : ""),
         child_(options) {}
 
   /// Those of this rank's cases that a trial would add to, the most called first.
   std::vector<std::string> wanted(std::vector<cache::Record> records) {
     std::ranges::stable_sort(records, std::greater{}, &cache::Record::calls_per_second);
-    Progress quiet(0, prefix_);
+    ProgressBar quiet(0, prefix_);
     std::set<std::pair<Message::Kind, std::string>> asked;
     std::map<std::string, Message::Kind> answers;
     std::vector<std::string> lines;
@@ -78,7 +76,7 @@ class Supervisor {
   }
 
   void tune(const std::vector<std::string>& lines) {
-    Progress progress(lines.size(), prefix_);
+    ProgressBar progress(lines.size(), prefix_);
     for (const std::string& line : lines) {
       if (stop_signal != 0) {
         return;
@@ -104,16 +102,14 @@ class Supervisor {
       }
     }
     if (!missing.empty()) {
-      throw std::runtime_error("the results of " + std::to_string(missing.size()) +
-                               " cases did not reach " + folder.string());
+      throw std::runtime_error(
+          fmt::format("the results of {} cases did not reach {}", missing.size(), folder.string()));
     }
   }
 
   int conclude() {
-    std::cout << prefix_ + std::to_string(counts_[kTuned]) + " tuned, " +
-                     std::to_string(counts_[kKnown]) + " already tuned, " +
-                     std::to_string(counts_[kUnfit]) + " skipped, " +
-                     std::to_string(counts_[kFailed]) + " failed\n";
+    std::cout << fmt::format("{}{} tuned, {} already tuned, {} skipped, {} failed\n", prefix_,
+                             counts_[kTuned], counts_[kKnown], counts_[kUnfit], counts_[kFailed]);
     if (stop_signal != 0) {
       std::cerr << "simmer: interrupted; the same command goes on from here\n";
       return 128 + stop_signal;
@@ -123,8 +119,9 @@ class Supervisor {
   }
 
  private:
-  /// Asks again after a death, which the journal has held against the candidates that were running.
-  Message ask(const Message& request, Progress& progress) {
+  /// Asks again after a death, which the crash log has held against the candidates that were
+  /// running.
+  Message ask(const Message& request, ProgressBar& progress) {
     for (int deaths = 1, timeouts = 0;; ++deaths) {
       try {
         return child_.ask(request);

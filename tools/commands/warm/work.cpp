@@ -5,12 +5,11 @@
 
 #include <cstdlib>
 
-#include "tools/helper/case_settings.h"
-#include "tools/helper/environment.h"
-#include "tools/measure/case_list.h"
-#include "tools/warm/child.h"
-#include "tools/warm/share.h"
-#include "tools/warm/warm.h"
+#include "tools/commands/bench/case_list.h"
+#include "tools/commands/bench/case_settings.h"
+#include "tools/commands/helper.h"
+#include "tools/commands/warm/child.h"
+#include "tools/commands/warm/warm.h"
 #include "tuner/device/quiet_thread.h"
 #include "tuner/stats/log.h"
 #include "tuner/tuner.h"
@@ -20,9 +19,9 @@ namespace {
 
 using enum Message::Kind;
 
-class Worker {
+class CaseTuner {
  public:
-  explicit Worker(c10::Device device) : processor_(tuner::make_processor(device)) {}
+  explicit CaseTuner(c10::Device device) : processor_(tuner::make_processor(device)) {}
 
   std::string device_name() const { return processor_->identity().name; }
 
@@ -47,8 +46,8 @@ class Worker {
       return {kUnfit, "only stock can serve it here"};
     }
     bool is_known = false;
-    tuner_.run_now(c.device, [&](tuner::DeviceState& site, tuner::TrialContext& /*context*/) {
-      const auto past = site.records().find(c);
+    tuner_.run_now(c.device, [&](tuner::DeviceState& state, tuner::TrialContext& /*context*/) {
+      const auto past = state.records().find(c);
       is_known = past && past->covers(implementations);
     });
     return {is_known ? kKnown : kWanted, c.op->name() + " " + c.text()};
@@ -92,12 +91,12 @@ int work(const Options& options) {
   const tuner::QuietThread quiet;
   try {
     helper::keep_kernels();
-    Worker worker(helper::device_of(options.device, Share::from_environment().local_rank));
-    channel.send({kReady, worker.device_name()});
+    CaseTuner case_tuner(helper::device_of(options.device, Share::from_environment().local_rank));
+    channel.send({kReady, case_tuner.device_name()});
     while (const std::optional<Message> request = channel.receive()) {
       // The limit is kept here, so that it also ends a child that hangs after its parent has gone.
       ::alarm(options.timeout_s);
-      const Message answer = worker.answer(*request);
+      const Message answer = case_tuner.answer(*request);
       ::alarm(0);
       channel.send(answer);
     }

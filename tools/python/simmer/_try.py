@@ -1,4 +1,4 @@
-"""The child of `simmer try`. tools/command/try.cpp starts it and reads its news."""
+"""The child of `simmer try`. tools/commands/try/command.cpp starts it and reads its news."""
 
 import dataclasses
 import faulthandler

@@ -10,19 +10,20 @@
 #include "cache/upkeep/verification.h"
 #include "cache/wording.h"
 #include "tools/cli/subcommand.h"
+#include "tools/commands/forwarded.h"
 #include "tuner/history/record_index.h"
 #include "tuner/history/record_status.h"
 
-namespace simmer::helper {
+namespace simmer::command {
 namespace {
 
 namespace fs = std::filesystem;
 using Kind = tuner::RecordStatus::Kind;
-using Tally = std::map<std::string, std::size_t>;
+using Counts = std::map<std::string, std::size_t>;
 
-void print(const std::string& heading, const Tally& tally) {
-  if (!tally.empty()) {
-    std::cout << heading << '\n' << cache::tally_text(tally);
+void print(const std::string& heading, const Counts& counts) {
+  if (!counts.empty()) {
+    std::cout << heading << '\n' << cache::tally_text(counts);
   }
 }
 
@@ -39,9 +40,9 @@ int verify(const std::vector<std::string>& names) {
   // Being for another GPU is no fault.
   const auto why_stale = [&](const cache::Record& record) {
     const auto gpu = std::ranges::find(here, record.gpu);
-    const tuner::RecordStatus usability = tuner::usability_of(
+    const tuner::RecordStatus status = tuner::usability_of(
         record, Registry::built_in(), std::span(gpu, gpu == here.end() ? 0 : 1));
-    return usability.kind == Kind::kUntuned ? "" : usability.why;
+    return status.kind == Kind::kUntuned ? "" : status.why;
   };
   cache::FileSystem file_system;
   const cache::Verification found = cache::verify(
@@ -87,8 +88,8 @@ class Sieve {
     return false;
   }
 
-  Tally stale;
-  Tally others;
+  Counts stale;
+  Counts others;
 
  private:
   /// A job may register ops and implementations that this program has never seen.
@@ -107,13 +108,13 @@ class Sieve {
   bool has_standing_rejection(const cache::Record& record) const {
     const Op* const op = registry_.find_op(record.op);
     return op != nullptr && std::ranges::any_of(record.findings, [&](const cache::Finding& each) {
-             return each.verdict == cache::Verdict::kRejected && book_.is_current(*op, each);
+             return each.verdict == cache::Verdict::kRejected && index_.is_current(*op, each);
            });
   }
 
   bool drops_others_;
   const Registry& registry_ = Registry::built_in();
-  tuner::RecordIndex book_{registry_};
+  tuner::RecordIndex index_{registry_};
   std::vector<cache::Gpu> here_ = tuner::local_gpus();
 };
 
@@ -170,9 +171,8 @@ cli::Action define_prune(CLI::App& command) {
   };
 }
 
-const cli::Subcommand kVerify("cache verify", "Name each damaged or stale record", define_verify);
-const cli::Subcommand kPrune("cache prune", "Compact the cache and drop stale records",
-                             define_prune);
+const cli::Subcommand kVerify("cache verify", kForwarded.at("cache verify"), define_verify);
+const cli::Subcommand kPrune("cache prune", kForwarded.at("cache prune"), define_prune);
 
 }  // namespace
-}  // namespace simmer::helper
+}  // namespace simmer::command

@@ -3,7 +3,7 @@
 #include <filesystem>
 
 #include "runtime/options.h"
-#include "tools/doctor/check.h"
+#include "tools/commands/doctor/checks.h"
 
 /// The parts of `simmer doctor` that need torch.
 namespace simmer::doctor {

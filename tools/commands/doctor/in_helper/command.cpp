@@ -1,10 +1,10 @@
-// Prints its checks as JSON, for tools/doctor/command.cpp.
+// Prints its checks as JSON, for tools/commands/doctor/command.cpp.
 
 #include <CLI/CLI.hpp>
 #include <iostream>
 
 #include "tools/cli/subcommand.h"
-#include "tools/doctor/in_helper/checks.h"
+#include "tools/commands/doctor/in_helper/checks.h"
 
 namespace simmer::doctor {
 namespace {

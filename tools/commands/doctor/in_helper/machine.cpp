@@ -1,11 +1,11 @@
 #include <ATen/detail/CUDAHooksInterface.h>
-#include <c10/util/StringUtil.h>
 #include <dlfcn.h>
+#include <fmt/format.h>
 #include <oneapi/tbb/version.h>
 #include <torch/version.h>
 
 #include "kernels/cuda/compiler.h"
-#include "tools/doctor/in_helper/checks.h"
+#include "tools/commands/doctor/in_helper/checks.h"
 #include "tuner/history/record_status.h"
 
 namespace simmer::doctor {
@@ -27,14 +27,14 @@ std::string torch_folder() {
 
 /// NVIDIA's libraries give major * 10000 + minor * 100 + patch.
 std::string dotted(std::int64_t version) {
-  return c10::str(version / 10000, ".", version / 100 % 100, ".", version % 100);
+  return fmt::format("{}.{}.{}", version / 10000, version / 100 % 100, version % 100);
 }
 
 std::string cuda_libraries() {
   const at::CUDAHooksInterface& cuda = at::detail::getCUDAHooks();
   const std::int64_t runtime = cuda.versionCUDART();
-  std::string text =
-      c10::str("CUDA ", runtime / 1000, ".", runtime / 10 % 100, ", ", kernels::compiler_version());
+  std::string text = fmt::format("CUDA {}.{}, {}", runtime / 1000, runtime / 10 % 100,
+                                 kernels::compiler_version());
   // By name, since a build for a CPU-only torch has no header for it.
   if (void* const version = dlsym(RTLD_DEFAULT, "cublasLtGetVersion")) {
     text += ", cuBLASLt " + dotted(reinterpret_cast<std::size_t (*)()>(version)());
@@ -59,8 +59,8 @@ Check without_gpu(const cache::Gpu& cpu) {
     return {"gpu", "the machine has NVIDIA's driver, but its GPUs are hidden", Status::kWarning,
             "check CUDA_VISIBLE_DEVICES, and the devices that the container is given"};
   }
-  return {"gpu", c10::str("none; the CPU is ", cpu.name, ", with ", cpu.processors,
-                          cpu.processors == 1 ? " thread" : " threads")};
+  return {"gpu", fmt::format("none; the CPU is {}, with {} thread{}", cpu.name, cpu.processors,
+                             cpu.processors == 1 ? "" : "s")};
 }
 
 }  // namespace
@@ -78,8 +78,8 @@ void check_gpus(Checks& checks) {
   }
   gpus.pop_back();
   for (const cache::Gpu& gpu : gpus) {
-    Check check{"gpu", c10::str(gpu.name, ", compute capability ", gpu.capability / 10, ".",
-                                gpu.capability % 10, ", ", gpu.processors, " multiprocessors")};
+    Check check{"gpu", fmt::format("{}, compute capability {}.{}, {} multiprocessors", gpu.name,
+                                   gpu.capability / 10, gpu.capability % 10, gpu.processors)};
     if (gpu.capability < kAmpere) {
       check.status = Status::kProblem;
       check.remedy = "Simmer supports 8.0 and later; run jobs on this GPU with SIMMER_MODE=off";

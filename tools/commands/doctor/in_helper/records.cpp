@@ -1,4 +1,4 @@
-#include <c10/util/StringUtil.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>
@@ -6,7 +6,7 @@
 
 #include "cache/store.h"
 #include "cache/wording.h"
-#include "tools/doctor/in_helper/checks.h"
+#include "tools/commands/doctor/in_helper/checks.h"
 #include "tuner/history/record_status.h"
 
 namespace simmer::doctor {
@@ -15,7 +15,7 @@ namespace {
 using tuner::RecordStatus;
 
 /// Counts cases rather than records, so that a bundle loses nothing by also serving other GPUs.
-struct Share {
+struct UsableShare {
   struct Loss {
     std::size_t cases = 0;
     std::string example;
@@ -31,8 +31,8 @@ struct Share {
 
   /// Rounded down, so that a share just below a threshold does not read as reaching it.
   std::string text() const {
-    return c10::str(std::floor(percent() * 10) / 10, "% usable here: ", usable, " of ",
-                    cache::count_text(cases, "case"));
+    return fmt::format("{:g}% usable here: {} of {}", std::floor(percent() * 10) / 10, usable,
+                       cache::count_text(cases, "case"));
   }
 };
 
@@ -44,7 +44,7 @@ std::vector<cache::Gpu> served_processors(const runtime::Options& options) {
   return gpus;
 }
 
-Share share_of(const std::vector<cache::Record>& records, const runtime::Options& options) {
+UsableShare share_of(const std::vector<cache::Record>& records, const runtime::Options& options) {
   const std::vector<cache::Gpu> gpus = served_processors(options);
   // Of a case's records, the one that came closest to serving speaks for it.
   std::map<std::string, RecordStatus> cases;
@@ -58,12 +58,12 @@ Share share_of(const std::vector<cache::Record>& records, const runtime::Options
       best = found;
     }
   }
-  Share share{.cases = cases.size()};
-  for (const auto& [name, usability] : cases) {
-    if (usability.is_usable()) {
+  UsableShare share{.cases = cases.size()};
+  for (const auto& [name, status] : cases) {
+    if (status.is_usable()) {
       ++share.usable;
-    } else if (Share::Loss& loss = share.losses[usability.kind]; loss.cases++ == 0) {
-      loss.example = name + ": " + usability.why;
+    } else if (UsableShare::Loss& loss = share.losses[status.kind]; loss.cases++ == 0) {
+      loss.example = name + ": " + status.why;
     }
   }
   return share;
@@ -74,7 +74,7 @@ Share share_of(const std::vector<cache::Record>& records, const runtime::Options
 void check_cached_records(Checks& checks, const runtime::Options& options) {
   // The command itself reports the troubles of each location.
   cache::Store store(cache::locations_from_environment(), [](const std::string& /*trouble*/) {});
-  const Share share = share_of(store.load(), options);
+  const UsableShare share = share_of(store.load(), options);
   if (share.usable > 0) {
     checks.push_back({"cache", share.text()});
   } else if (share.cases > 0) {
@@ -92,7 +92,7 @@ void check_bundle(Checks& checks, const runtime::Options& options,
     is_troubled = true;
     checks.push_back({"bundle", trouble, Status::kProblem, export_again});
   });
-  const Share share = share_of(store.load(), options);
+  const UsableShare share = share_of(store.load(), options);
   if (share.cases == 0) {
     if (!is_troubled) {
       checks.push_back(
@@ -102,7 +102,7 @@ void check_bundle(Checks& checks, const runtime::Options& options,
   }
   Check verdict{"bundle", bundle.string() + " is " + share.text()};
   if (share.percent() < least_percent) {
-    verdict.fact += c10::str("; that is below ", least_percent, "%");
+    verdict.fact += fmt::format("; that is below {:g}%", least_percent);
     verdict.status = Status::kProblem;
     verdict.remedy = "tune its cases on this machine with `simmer warm`, and export it again";
   }

@@ -6,10 +6,13 @@
 #include "cache/environment.h"
 #include "cache/store.h"
 #include "cache/wording.h"
-#include "tools/doctor/in_helper/checks.h"
+#include "tools/cli/process.h"
+#include "tools/commands/doctor/in_helper/checks.h"
 
 namespace simmer::doctor {
 namespace {
+
+using cli::variable;
 
 /// A variable's name, and the value that is in effect.
 using Setting = std::pair<std::string, std::string>;

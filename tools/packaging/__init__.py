@@ -1,1 +1,0 @@
-"""What `pip install` needs beyond CMake."""
