@@ -46,7 +46,7 @@ struct Correction {
   std::uint64_t last_observed = 0;
 };
 
-/// A subject as the corrections see it.
+/// A query as the corrections see it.
 struct Inputs {
   Vector x;
   Estimate prior;
@@ -69,13 +69,13 @@ class CostModel::State {
  public:
   explicit State(std::shared_ptr<const Prior> prior) : prior_(std::move(prior)) {}
 
-  Inputs inputs_of(const Query& subject) const {
-    const auto prior = prior_ ? prior_->predict(subject) : std::nullopt;
-    const auto features = subject.features.first(std::min(subject.features.size(), kMostFeatures));
-    const Spreads* const with_prior = subject.is_absolute ? &kAbsoluteWithPrior : &kWithPrior;
+  Inputs inputs_of(const Query& query) const {
+    const auto prior = prior_ ? prior_->predict(query) : std::nullopt;
+    const auto features = query.features.first(std::min(query.features.size(), kMostFeatures));
+    const Spreads* const with_prior = query.is_absolute ? &kAbsoluteWithPrior : &kWithPrior;
     Inputs inputs{Vector(features.size() + 2), prior.value_or(Estimate{0, kUsualNoise}),
                   prior ? with_prior : &kWithoutPrior};
-    if (prior && !subject.is_absolute) {
+    if (prior && !query.is_absolute) {
       inputs.doubt = std::max(1.0, prior->deviation / kSurePrior);
       inputs.prior.deviation *= kNoiseInPrior;
     }
@@ -168,7 +168,7 @@ void CostModel::observe(std::span<const Observation> observations) {
   std::vector<std::pair<const Observation*, Inputs>> usable;
   std::unordered_map<std::uint64_t, double> siblings;
   for (const Observation& observation : observations) {
-    const Inputs inputs = state_->inputs_of(observation.subject());
+    const Inputs inputs = state_->inputs_of(observation.query());
     if (std::isfinite(observation.value) && inputs.x.allFinite()) {
       usable.emplace_back(&observation, inputs);
       ++siblings[observation.groups.front()];
@@ -184,10 +184,10 @@ void CostModel::observe(std::span<const Observation> observations) {
   }
 }
 
-Estimate CostModel::predict(const Query& subject) const {
-  const Inputs inputs = state_->inputs_of(subject);
-  const auto [mean, deviation] = state_->estimate(subject.groups, inputs);
-  return {mean, deviation * std::sqrt(state_->surprise(subject.groups, inputs))};
+Estimate CostModel::predict(const Query& query) const {
+  const Inputs inputs = state_->inputs_of(query);
+  const auto [mean, deviation] = state_->estimate(query.groups, inputs);
+  return {mean, deviation * std::sqrt(state_->surprise(query.groups, inputs))};
 }
 
 std::size_t CostModel::group_count() const { return state_->group_count(); }

@@ -10,7 +10,7 @@ namespace simmer::model {
 
 /// Learns a logarithm of a time, or of a ratio of times, as observations come in.
 ///
-/// An estimate is the prior's, plus one Bayesian linear correction for each of the subject's
+/// An estimate is the prior's, plus one Bayesian linear correction for each of the query's
 /// groups. So a new class or configuration starts from what its implementation is known to do. The
 /// deviation is scaled by how far off recent estimates have really been. Not thread-safe.
 class CostModel {
@@ -27,7 +27,7 @@ class CostModel {
 
   /// Takes in the observations of one case, except those that are not finite.
   void observe(std::span<const Observation> observations);
-  Estimate predict(const Query& subject) const;
+  Estimate predict(const Query& query) const;
 
   std::size_t group_count() const;
 

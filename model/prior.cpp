@@ -1,23 +1,13 @@
 #include "model/prior.h"
 
 #include <algorithm>
-#include <bit>
+#include <charconv>
 #include <cmath>
-#include <sstream>
 #include <stdexcept>
 
 namespace simmer::model {
 namespace {
 
-constexpr std::size_t kFewestSamples = 4;
-constexpr std::array kPenalties{0.3, 3.0, 30.0, 1e6};
-constexpr std::size_t kMostTrees = 120;
-constexpr std::size_t kDeviationTrees = 24;
-constexpr std::size_t kSamplesPerTree = 20;
-/// Every tree slows a prediction, so the fewest are kept whose error is this close to the least.
-constexpr double kErrorTolerance = 1.01;
-/// For a normal distribution, √(π/2).
-constexpr double kDeviationPerAbsoluteError = 1.2533;
 constexpr double kLeastDeviation = 0.01;
 
 /// Removes and returns the lines before the next blank one.
@@ -31,108 +21,99 @@ std::string_view take_paragraph(std::string_view& text) {
   return paragraph;
 }
 
-std::vector<Sample> missed_by(const Ridge& line, std::vector<Sample> samples) {
-  for (Sample& sample : samples) {
-    sample.value -= line.predict(sample.features);
+/// Removes the number from the text.
+template <typename T>
+void take_number(std::string_view& text, T& number) {
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
+  if (error != std::errc{} || !std::isfinite(number)) {
+    throw std::invalid_argument("the prior lacks a number");
   }
-  return samples;
+  text.remove_prefix(std::min(text.find_first_not_of(" \n", end - text.data()), text.size()));
 }
 
-/// The squared error of lines with this penalty, each on the half that it has not seen.
-double error_of_lines(std::span<const std::vector<Sample>, 2> halves, double penalty) {
-  double error = 0;
-  for (const std::size_t half : {0, 1}) {
-    for (const Sample& miss : missed_by(Ridge::fit(halves[1 - half], penalty), halves[half])) {
-      error += miss.value * miss.value;
+Ridge parse_ridge(std::string_view text, std::size_t feature_count) {
+  Ridge ridge;
+  take_number(text, ridge.offset);
+  while (!text.empty()) {
+    auto& [least, most, slope] = ridge.terms.emplace_back();
+    for (float* number : {&least, &most, &slope}) {
+      take_number(text, *number);
     }
   }
-  return error;
+  if (ridge.terms.size() != feature_count) {
+    throw std::invalid_argument("a ridge regression has another number of features");
+  }
+  return ridge;
+}
+
+BoostedTrees parse_trees(std::string_view text, std::size_t feature_count) {
+  BoostedTrees parsed;
+  while (!text.empty()) {
+    Tree& tree = parsed.trees.emplace_back();
+    for (int node = 1; node < Tree::kLeaves; ++node) {
+      take_number(text, tree.feature[node]);
+      take_number(text, tree.threshold[node]);
+    }
+    for (float& leaf : tree.leaf) {
+      take_number(text, leaf);
+    }
+    if (std::ranges::max(tree.feature) >= feature_count) {
+      throw std::invalid_argument("a tree splits on a feature that does not exist");
+    }
+  }
+  return parsed;
 }
 
 }  // namespace
 
-// Each half is judged by a fit that has seen only the other: on its own data, errors look small.
-Prior::Fit Prior::cross_fit(const Halves& halves) {
-  const double penalty =
-      std::ranges::min(kPenalties, {}, [&](double one) { return error_of_lines(halves, one); });
-  std::vector<double> errors(kMostTrees);
-  std::vector<Sample> all;
-  std::vector<Sample> misses;
-  for (const std::size_t half : {0, 1}) {
-    const Ridge line = Ridge::fit(halves[1 - half], penalty);
-    const auto rest = BoostedTrees::fit(missed_by(line, halves[1 - half]), kMostTrees);
-    const std::vector<Sample> unseen = missed_by(line, halves[half]);
-    std::ranges::transform(errors, rest.errors_by_size(unseen), errors.begin(), std::plus{});
-    for (const Sample& sample : unseen) {
-      const double error = std::abs(sample.value - rest.predict(sample.features));
-      misses.push_back({sample.features, error * kDeviationPerAbsoluteError});
-    }
-    all.insert(all.end(), halves[half].begin(), halves[half].end());
+double Ridge::predict(std::span<const float> features) const {
+  float sum = offset;
+  for (std::size_t i = 0; i < terms.size(); ++i) {
+    const auto& [least, most, slope] = terms[i];
+    sum += slope * std::min(std::max(features[i], least), most);
   }
-  const double enough = std::ranges::min(errors) * kErrorTolerance;
-  const auto last = std::ranges::find_if(errors, [&](double error) { return error <= enough; });
-  const Ridge line = Ridge::fit(all, penalty);
-  return {all.front().features.size(), line,
-          BoostedTrees::fit(missed_by(line, all), last - errors.begin() + 1),
-          BoostedTrees::fit(misses, std::min(kDeviationTrees, 1 + (all.size() / kSamplesPerTree)))};
+  return sum;
 }
 
-Prior Prior::fit(std::span<const std::vector<Observation>> cases) {
-  // A case stays in one half, because its observations share its peculiarities.
-  std::map<std::uint64_t, Halves> samples;
-  for (std::size_t i = 0; i < cases.size(); ++i) {
-    for (const Observation& observation : cases[i]) {
-      samples[observation.groups.front()][std::popcount(i) % 2].push_back(
-          {observation.features, observation.value});
-    }
+float Tree::predict(std::span<const float> features) const {
+  unsigned node = 1;
+#pragma GCC unroll 8
+  for (int depth = 0; depth < kDepth; ++depth) {
+    node = child(node, features);
   }
-  Prior prior;
-  for (const auto& [group, halves] : samples) {
-    if (std::min(halves[0].size(), halves[1].size()) < kFewestSamples) {
-      continue;
-    }
-    const std::size_t count = halves[0].front().features.size();
-    const auto is_alike = [&](const Sample& sample) { return sample.features.size() == count; };
-    if (count > 0 && std::ranges::all_of(halves[0], is_alike) &&
-        std::ranges::all_of(halves[1], is_alike)) {
-      prior.fits_[group] = cross_fit(halves);
-    }
-  }
-  return prior;
+  return leaf[node - kLeaves];
 }
 
-std::optional<Estimate> Prior::predict(const Query& subject) const {
-  const auto found = fits_.find(subject.groups.front());
-  if (found == fits_.end() || found->second.feature_count != subject.features.size()) {
+double BoostedTrees::predict(std::span<const float> features) const {
+  float sum = 0;
+  for (const Tree& tree : trees) {
+    sum += tree.predict(features);
+  }
+  return sum;
+}
+
+std::optional<Estimate> Prior::predict(const Query& query) const {
+  const auto found = fits.find(query.groups.front());
+  if (found == fits.end() || found->second.ridge.terms.size() != query.features.size()) {
     return std::nullopt;
   }
   const Fit& fit = found->second;
-  return Estimate{fit.line.predict(subject.features) + fit.rest.predict(subject.features),
-                  std::max(fit.deviation.predict(subject.features), kLeastDeviation)};
-}
-
-std::string Prior::text() const {
-  std::string text;
-  for (const auto& [group, fit] : fits_) {
-    text += std::to_string(group) + " " + std::to_string(fit.feature_count) + "\n\n" +
-            fit.line.text() + "\n" + fit.rest.text() + "\n" + fit.deviation.text() + "\n";
-  }
-  return text;
+  return Estimate{fit.ridge.predict(query.features) + fit.rest.predict(query.features),
+                  std::max(fit.deviation.predict(query.features), kLeastDeviation)};
 }
 
 Prior Prior::parse(std::string_view text) {
   Prior prior;
   while (!text.empty()) {
-    std::istringstream heading{std::string(take_paragraph(text))};
+    std::string_view heading = take_paragraph(text);
     std::uint64_t group = 0;
-    Fit fit;
-    if (!(heading >> group >> fit.feature_count)) {
-      throw std::invalid_argument("the prior lacks a heading");
-    }
-    fit.line = Ridge::parse(take_paragraph(text), fit.feature_count);
-    fit.rest = BoostedTrees::parse(take_paragraph(text), fit.feature_count);
-    fit.deviation = BoostedTrees::parse(take_paragraph(text), fit.feature_count);
-    prior.fits_[group] = std::move(fit);
+    std::size_t feature_count = 0;
+    take_number(heading, group);
+    take_number(heading, feature_count);
+    Fit& fit = prior.fits[group];
+    fit.ridge = parse_ridge(take_paragraph(text), feature_count);
+    fit.rest = parse_trees(take_paragraph(text), feature_count);
+    fit.deviation = parse_trees(take_paragraph(text), feature_count);
   }
   return prior;
 }

@@ -1,43 +1,75 @@
 #pragma once
 
+#include <array>
+#include <cstdint>
 #include <map>
 #include <memory>
 #include <optional>
-#include <string>
+#include <span>
+#include <string_view>
+#include <vector>
 
-#include "model/boosted_trees.h"
 #include "model/query.h"
-#include "model/ridge.h"
 
 namespace simmer::model {
 
-/// What is expected before anything has been timed here: for each implementation, a line for the
-/// value, trees for what the line misses, and trees for how far off that tends to be. Immutable.
-class Prior {
- public:
-  /// Each element holds the observations of one case. An implementation with few gets no prior.
-  static Prior fit(std::span<const std::vector<Observation>> cases);
-  /// The inverse of text(). Throws std::invalid_argument.
+/// A ridge regression. It needs far fewer samples than trees do, and like them it stays flat beyond
+/// the data.
+struct Ridge {
+  struct Term {
+    float least;
+    float most;
+    float slope;
+  };
+
+  float offset = 0;
+  std::vector<Term> terms;  // one for each feature
+
+  double predict(std::span<const float> features) const;
+};
+
+/// A regression tree. It is complete, so that a walk takes no branch: node i has the children 2i
+/// and 2i + 1.
+struct Tree {
+  static constexpr int kDepth = 4;
+  static constexpr int kLeaves = 1 << kDepth;
+
+  std::array<std::uint8_t, kLeaves> feature{};
+  std::array<float, kLeaves> threshold{};
+  std::array<float, kLeaves> leaf{};
+
+  unsigned child(unsigned node, std::span<const float> features) const {
+    return (2 * node) + (features[feature[node]] > threshold[node] ? 1 : 0);
+  }
+  float predict(std::span<const float> features) const;
+};
+
+/// A sum of trees, each fitted to what those before it left unexplained.
+struct BoostedTrees {
+  std::vector<Tree> trees;
+
+  double predict(std::span<const float> features) const;
+};
+
+/// What is expected before anything has been timed here. `simmer_costs fit` makes it.
+struct Prior {
+  /// Of one implementation.
+  struct Fit {
+    Ridge ridge;
+    BoostedTrees rest;       // what the ridge misses
+    BoostedTrees deviation;  // how far off the two tend to be
+  };
+
+  std::map<std::uint64_t, Fit> fits;  // by a query's first group
+
+  /// Each fit is four paragraphs of numbers: its group and feature count, then its three parts.
+  /// Throws std::invalid_argument.
   static Prior parse(std::string_view text);
   /// The one that ships with the library.
   static std::shared_ptr<const Prior> hopper();
 
   /// Empty for an implementation that is unknown, or was fitted on another number of features.
-  std::optional<Estimate> predict(const Query& subject) const;
-  std::string text() const;
-
- private:
-  struct Fit {
-    std::size_t feature_count = 0;
-    Ridge line;
-    BoostedTrees rest;
-    BoostedTrees deviation;
-  };
-  using Halves = std::array<std::vector<Sample>, 2>;
-
-  static Fit cross_fit(const Halves& halves);
-
-  std::map<std::uint64_t, Fit> fits_;
+  std::optional<Estimate> predict(const Query& query) const;
 };
 
 }  // namespace simmer::model

@@ -36,7 +36,7 @@ struct Observation {
   double value = 0;
   bool is_absolute = false;
 
-  Query subject() const { return {groups, features, is_absolute}; }
+  Query query() const { return {groups, features, is_absolute}; }
 };
 
 /// A normal distribution.

@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "lessons.h"
+#include "tools/costs/fit.h"
 
 namespace simmer::model {
 namespace {
@@ -55,7 +56,7 @@ TEST(CostModel, ItsDeviationFollowsItsRealErrors) {
 
 TEST(CostModel, StartsFromItsPriorAndOutgrowsAWrongOne) {
   const auto step = [](float x) { return x > 0 ? 0.3 : -0.3; };
-  CostModel model(std::make_shared<const Prior>(Prior::fit(lessons({1, 2, 3}, step, 0.02))));
+  CostModel model(std::make_shared<const Prior>(costs::fit_prior(lessons({1, 2, 3}, step, 0.02))));
   EXPECT_NEAR(ask(model, {1, 4, 5}, 0.2F).mean, 0.3, 0.03);
   for (const auto& one_case : lessons({1, 4, 5}, [&](float x) { return -step(x); })) {
     model.observe(one_case);
@@ -65,7 +66,7 @@ TEST(CostModel, StartsFromItsPriorAndOutgrowsAWrongOne) {
 
 TEST(CostModel, AFewCasesShowThatThisMachineIsSlowerThanThePriors) {
   CostModel model(std::make_shared<const Prior>(
-      Prior::fit(lessons({1, 2, 3}, [](float x) { return x; }, 0.1))));
+      costs::fit_prior(lessons({1, 2, 3}, [](float x) { return x; }, 0.1))));
   for (const float x : {-0.5F, 0.0F, 0.5F}) {
     model.observe(std::vector<Observation>{{{1, 2, 3}, {x}, x + 0.7, true}});
   }

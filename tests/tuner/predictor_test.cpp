@@ -3,6 +3,7 @@
 #include <gmock/gmock.h>
 
 #include "runtime/scripted.h"
+#include "tools/costs/fit.h"
 
 namespace simmer::test {
 namespace {
@@ -66,8 +67,7 @@ TEST_F(Prediction, APriorGivesSpeedsButNoTrust) {
   const std::vector cases(
       100, tuner::CostQuery(subject, processor)
                .observations({timed({}, kStockUs), timed(candidate(1), kStockUs / 2)}));
-  tuner::Predictor primed(processor,
-                          std::make_shared<const model::Prior>(model::Prior::fit(cases)));
+  tuner::Predictor primed(processor, std::make_shared<const model::Prior>(costs::fit_prior(cases)));
   EXPECT_NEAR(primed.stock_us(subject), kStockUs, kStockUs / 100);
   EXPECT_THAT(picks(primed), IsEmpty());
   primed.learn(subject, {timed(candidate(1), 0)});

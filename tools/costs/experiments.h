@@ -7,8 +7,6 @@
 
 namespace simmer::costs {
 
-inline constexpr int kNameWidth = 21;
-
 /// First picks and the search, with each model family and each size range held out in turn.
 void hold_out(const Timings& timings, Checklist& checklist);
 /// First picks after learning online, from no prior and from a wrong one.
@@ -19,7 +17,5 @@ void try_shipped_prior(const Timings& timings, Checklist& checklist);
 /// First picks with the shipped prior, on the cases that are not among the `known` ones: those that
 /// the prior was fitted on, and the model's constants chosen by.
 void try_untouched(const Timings& untouched, const Timings& known, Checklist& checklist);
-/// How long predictions take on this host, for the cases of one family.
-void time_predictions(const Timings& timings, const Cases& cases);
 
 }  // namespace simmer::costs

@@ -1,11 +1,10 @@
+#include <fmt/format.h>
+
 #include <algorithm>
-#include <cmath>
-#include <iomanip>
 #include <iostream>
 
 #include "tools/costs/experiments.h"
 #include "tools/costs/pickers.h"
-#include "tools/costs/search_score.h"
 
 namespace simmer::costs {
 namespace {
@@ -81,13 +80,12 @@ void try_fold(const Timings& timings, Cases known, const Cases& held_out,
 }
 
 void print_row(const std::string& name, const Outcome& outcome) {
-  std::cout << std::left << std::setw(kNameWidth) << name << std::right << std::setw(5)
-            << outcome.picks[kModel].cases();
+  std::cout << row_head(name, outcome.picks[kModel].cases());
   for (const Score& score : outcome.picks) {
-    std::cout << " |" << score.text();
+    std::cout << score.cell();
   }
   // NOLINTNEXTLINE(performance-avoid-endl): a row takes seconds
-  std::cout << " |" << outcome.search.text() << std::endl;
+  std::cout << outcome.search.cell() << std::endl;
 }
 
 /// The baseline lies just under what the model does on these timings, on which its constants were
@@ -106,10 +104,9 @@ void judge(const Outcome& outcome, Checklist& checklist) {
                     search.of_exhaustive() >= 0.99 && search.of_alternatives() <= 0.55);
 }
 
-void evaluate(const Timings& timings, const std::string& title, Folds (*split)(const Cases&),
-              Checklist& checklist) {
-  std::cout << '\n'
-            << std::left << std::setw(kNameWidth) << title
+void try_split(const Timings& timings, const std::string& title, Folds (*split)(const Cases&),
+               Checklist& checklist) {
+  std::cout << fmt::format("\n{:21}", title)
             << "cases |       model       |  online, no prior |   nearest shape   |"
                "  one best for all |   always stock    |     hindsight     |       search\n";
   Outcome total;
@@ -134,8 +131,8 @@ void evaluate(const Timings& timings, const std::string& title, Folds (*split)(c
 }  // namespace
 
 void hold_out(const Timings& timings, Checklist& checklist) {
-  evaluate(timings, "models held out", by_group, checklist);
-  evaluate(timings, "sizes held out", by_size, checklist);
+  try_split(timings, "models held out", by_group, checklist);
+  try_split(timings, "sizes held out", by_size, checklist);
 }
 
 }  // namespace simmer::costs

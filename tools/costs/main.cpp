@@ -1,10 +1,16 @@
 // simmer_costs: fits the cost model's prior on recorded timings, and judges the model by them.
 
+#include <fmt/format.h>
+
 #include <CLI/CLI.hpp>
 #include <iostream>
 #include <memory>
 
 #include "tools/costs/experiments.h"
+#include "tools/costs/fit.h"
+#include "tools/costs/pickers.h"
+#include "tuner/device/clock.h"
+#include "tuner/trial/timing.h"
 
 namespace simmer::costs {
 namespace {
@@ -27,6 +33,34 @@ int evaluate(const Timings& timings, const Timings* untouched, bool only_shipped
     try_untouched(*untouched, timings, checklist);
   }
   return checklist.is_met() ? 0 : 1;
+}
+
+/// How long predictions take on this host, for the cases of one family.
+void time_predictions(const Timings& timings, const Cases& cases) {
+  model::CostModel model(model::Prior::hopper());
+  ModelPicker picker(timings, model::Prior::hopper());
+  for (const TimedCase* timed : cases) {
+    model.observe(tuner::CostQuery(timed->classified(), timings).observations(timed->results));
+    picker.learn(*timed);
+  }
+  std::vector<double> forecasts_us;
+  std::vector<double> picks_us;
+  for (const TimedCase* timed : cases) {
+    const tuner::Classified classified = timed->classified();
+    const tuner::CostQuery query(classified, timings);
+    for (const tuner::Result& result : timed->results) {
+      const double before = tuner::now_us();
+      query.forecast(model, result.candidate);
+      forecasts_us.push_back(tuner::now_us() - before);
+    }
+    const double before = tuner::now_us();
+    picker.predictor().picks(classified, 1);
+    picks_us.push_back(tuner::now_us() - before);
+  }
+  std::cout << fmt::format(
+      "  median time of one candidate's prediction, features included: {:.3g} us\n"
+      "  of a pick among all that a class trusts: {:.3g} us\n",
+      tuner::median(forecasts_us), tuner::median(picks_us));
 }
 
 int run(int argc, char** argv) {
@@ -65,7 +99,7 @@ int run(int argc, char** argv) {
   }
   for (const auto& [family, cases] : timings.families()) {
     if (fit->parsed()) {
-      std::cout << timings.fit(cases)->text();
+      std::cout << text_of(*timings.fit(cases));
     } else {
       std::cout << family << '\n';
       time_predictions(timings, cases);

@@ -21,14 +21,14 @@ void ModelPicker::trust(const TimedCase& timed, bool only_defaults) {
           {timed.results[i].candidate, {.verdict = timed.results[i].finding.verdict}});
     }
   }
-  predictor_.learn(timed.subject(), verdicts);
+  predictor_.learn(timed.classified(), verdicts);
 }
 
 std::size_t ModelPicker::pick(const TimedCase& timed) {
   std::size_t picked = 0;
   bool passed_one_over = false;
   for (const auto& [candidate, saving_us, setup_saving_us] :
-       predictor_.picks(timed.subject(), std::numeric_limits<double>::infinity())) {
+       predictor_.picks(timed.classified(), std::numeric_limits<double>::infinity())) {
     if (timed.index_of(candidate) < timed.results.size()) {
       picked = timed.index_of(candidate);
       break;

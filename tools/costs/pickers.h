@@ -14,7 +14,7 @@ class ModelPicker {
       : predictor_(timings, std::move(prior)) {}
 
   /// Takes in the case's times and what has passed on it.
-  void learn(const TimedCase& timed) { predictor_.learn(timed.subject(), timed.results); }
+  void learn(const TimedCase& timed) { predictor_.learn(timed.classified(), timed.results); }
   /// Takes in only what has passed.
   void trust_winners(const TimedCase& timed) { trust(timed, false); }
   /// As if the defaults had passed on another case of its class. Says nothing about this case.

@@ -1,5 +1,4 @@
 #include <array>
-#include <iomanip>
 #include <iostream>
 #include <set>
 #include <stdexcept>
@@ -43,13 +42,9 @@ Score after_learning(ModelPicker picker, const Cases& cases, bool updates) {
   return score;
 }
 
-void print_name(const std::string& name, std::size_t cases) {
-  std::cout << std::left << std::setw(kNameWidth) << name << std::right << std::setw(5) << cases;
-}
-
 bool suits_features(const model::Prior& prior, const Timings& timings, const TimedCase& timed) {
-  const auto seen = tuner::CostQuery(timed.subject(), timings).observations(timed.results);
-  return prior.predict(seen.front().subject()).has_value();
+  const auto seen = tuner::CostQuery(timed.classified(), timings).observations(timed.results);
+  return prior.predict(seen.front().query()).has_value();
 }
 
 }  // namespace
@@ -62,11 +57,11 @@ void replay(const Timings& timings, Checklist& checklist) {
     if (cases.size() <= kCasesToLearn) {
       continue;
     }
-    print_name(family, cases.size() - kCasesToLearn);
+    std::cout << row_head(family, cases.size() - kCasesToLearn);
     for (const auto& prior : {std::shared_ptr<const model::Prior>(), wrong_prior(timings, cases)}) {
       const Score learned = after_learning({timings, prior}, cases, true);
       const Score frozen = after_learning({timings, prior}, cases, false);
-      std::cout << " |" << learned.text() << " |" << frozen.text();
+      std::cout << learned.cell() << frozen.cell();
       needs_updates =
           needs_updates && learned.of_gain() >= kBaselineGain && frozen.of_gain() < kBaselineGain;
     }
@@ -80,7 +75,7 @@ void try_shipped_prior(const Timings& timings, Checklist& checklist) {
   std::cout << "\nshipped prior        cases |    updates off    |  learning in turn\n";
   bool suits = true;
   for (const auto& [family, cases] : timings.families()) {
-    print_name(family, cases.size());
+    std::cout << row_head(family, cases.size());
     for (const bool updates : {false, true}) {
       ModelPicker picker(timings, model::Prior::hopper());
       Score score;
@@ -89,7 +84,7 @@ void try_shipped_prior(const Timings& timings, Checklist& checklist) {
         score.add(*timed, picker.pick(*timed));
         updates ? picker.learn(*timed) : picker.trust_winners(*timed);
       }
-      std::cout << " |" << score.text();
+      std::cout << score.cell();
     }
     std::cout << '\n';
     suits = suits && suits_features(*model::Prior::hopper(), timings, *cases.front());
@@ -126,15 +121,14 @@ void try_untouched(const Timings& untouched, const Timings& known, Checklist& ch
       }
     }
     if (scores[0].cases() > 0) {
-      print_name(family, scores[0].cases());
-      std::cout << " |" << scores[0].text() << " |" << scores[1].text() << '\n';
+      std::cout << row_head(family, scores[0].cases()) << scores[0].cell() << scores[1].cell()
+                << '\n';
     }
   }
   if (totals[0].cases() == 0) {
     throw std::runtime_error("the untouched timings have no new case of a family with a prior");
   }
-  print_name("all", totals[0].cases());
-  std::cout << " |" << totals[0].text() << " |" << totals[1].text() << '\n';
+  std::cout << row_head("all", totals[0].cases()) << totals[0].cell() << totals[1].cell() << '\n';
   // No figure: one that was set after a look at these timings would spend them.
   checklist.require("faster than stock on untouched cases", totals[0].speedup() > 1);
 }

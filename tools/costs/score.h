@@ -6,6 +6,9 @@
 
 namespace simmer::costs {
 
+/// What a table's row starts with.
+std::string row_head(const std::string& name, std::size_t cases);
+
 /// How well one way of picking did on some cases. Means are geometric.
 class Score {
  public:
@@ -21,8 +24,8 @@ class Score {
   double of_gain() const;
   /// The share of the cases where the pick is more than 5% slower than stock.
   double harmed() const;
-  /// The three shares, as percentages.
-  std::string text() const;
+  /// The three shares as percentages, for a table's row.
+  std::string cell() const;
 
  private:
   int cases_ = 0;
@@ -31,8 +34,26 @@ class Score {
   double best_log_speedup_ = 0;
 };
 
-/// Six characters wide.
-std::string percent(double share);
+/// The tuner's search among the configurations on offer, against timing them all.
+class SearchScore {
+ public:
+  void add(const TimedCase& timed, const tuner::Predictor& predictor);
+
+  /// The speed of what it finds, as a share of that of the best on offer.
+  double of_exhaustive() const;
+  /// The share that it times: of the alternatives, and with stock and the defaults counted too.
+  double of_alternatives() const;
+  double of_candidates() const;
+  /// The three shares as percentages, for a table's row.
+  std::string cell() const;
+
+ private:
+  double cases_ = 0;
+  double defaults_ = 0;
+  double alternatives_ = 0;
+  double timed_ = 0;
+  double log_share_ = 0;
+};
 
 /// Prints each item with its outcome. One that is not met fails the run.
 class Checklist {

@@ -1,5 +1,7 @@
 #include "tools/costs/timings.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <fstream>
 #include <nlohmann/json.hpp>
@@ -7,6 +9,7 @@
 
 #include "references/core/registry.h"
 #include "references/core/text.h"
+#include "tools/costs/fit.h"
 #include "tuner/trial/timing.h"
 
 namespace simmer::costs {
@@ -117,7 +120,7 @@ Timings::Timings(const std::vector<std::string>& paths, Clocks clocks) {
           floors_us_[key_of(timed.c.op->work(timed.c))] = timed.floor_us;
         }
       } catch (const std::exception& error) {
-        throw std::runtime_error(path + ":" + std::to_string(number) + ": " + error.what());
+        throw std::runtime_error(fmt::format("{}:{}: {}", path, number, error.what()));
       }
     }
   }
@@ -134,9 +137,10 @@ std::map<std::string, Cases> Timings::families() const {
 std::shared_ptr<const model::Prior> Timings::fit(const Cases& cases) const {
   std::vector<std::vector<model::Observation>> observations;
   for (const TimedCase* timed : cases) {
-    observations.push_back(tuner::CostQuery(timed->subject(), *this).observations(timed->results));
+    observations.push_back(
+        tuner::CostQuery(timed->classified(), *this).observations(timed->results));
   }
-  return std::make_shared<const model::Prior>(model::Prior::fit(observations));
+  return std::make_shared<const model::Prior>(fit_prior(observations));
 }
 
 double Timings::floor_us(const Work& work) const { return floors_us_.at(key_of(work)); }

@@ -22,7 +22,7 @@ struct TimedCase {
   std::size_t offered = 0;
   std::vector<std::string> refused;
 
-  tuner::Classified subject() const { return {c, class_text}; }
+  tuner::Classified classified() const { return {c, class_text}; }
   bool is_default(std::size_t index) const;
   double cost_us(std::size_t index) const;
   /// results.size() for a candidate that was not timed.
