@@ -30,6 +30,7 @@ include(cmake/OptionalCuda.cmake)
 include(cmake/Layers.cmake)
 include(cmake/Fingerprints.cmake)
 include(cmake/Precompile.cmake)
+include(cmake/Unity.cmake)
 
 foreach(folder references kernels model cache tuner runtime tools)
   add_subdirectory(${folder})
