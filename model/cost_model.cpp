@@ -37,15 +37,6 @@ constexpr double kLeastSurprise = 0.5;
 /// As a multiple of the usual one: a wild reading must not silence the model for long.
 constexpr double kMostSurprise = 4;
 
-/// A Bayesian linear regression on what the prior and the other groups leave unexplained.
-struct Correction {
-  Eigen::VectorXf weights;
-  Eigen::MatrixXf covariance;
-  /// The squared error over the variance that was expected.
-  double surprise = 1;
-  std::uint64_t last_observed = 0;
-};
-
 /// A query as the corrections see it.
 struct Inputs {
   Vector x;
@@ -67,6 +58,15 @@ struct Inputs {
 
 class CostModel::State {
  public:
+  /// A Bayesian linear regression on what the prior and the other groups leave unexplained.
+  struct Correction {
+    Eigen::VectorXf weights;
+    Eigen::MatrixXf covariance;
+    /// The squared error over the variance that was expected.
+    double surprise = 1;
+    std::uint64_t last_observed = 0;
+  };
+
   explicit State(std::shared_ptr<const Prior> prior) : prior_(std::move(prior)) {}
 
   Inputs inputs_of(const Query& query) const {

@@ -60,8 +60,6 @@ simmer_sanitized(address
   FLAGS -fsanitize=address,undefined -fno-sanitize-recover=all
   LIBRARY "cache/|model/|references/|tuner/(validation/)?[^/]*$|runtime/(hooks/)?[^/]*$|kernels/([^/]*$|cpu_cross|cpu_layer)"
   TESTS "cache/|model/|references/|tuner/|runtime/")
-target_sources(address_sanitized PRIVATE ${PROJECT_SOURCE_DIR}/tools/costs/fit.cpp)
-target_include_directories(address_sanitized PRIVATE ${PROJECT_SOURCE_DIR})
 simmer_sanitized(thread
   FLAGS -fsanitize=thread
   LIBRARY "cache/|references/registry|tuner/(validation/snapshot|[^/]*$)|runtime/[^/]*$"

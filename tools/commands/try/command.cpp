@@ -29,6 +29,8 @@ using Json = nlohmann::ordered_json;
 
 constexpr int kWrong = 1;
 constexpr int kTooSlow = 3;
+/// Set only in the child, to the descriptor that it reports to.
+constexpr const char* kPipeVariable = "SIMMER_TRY_PIPE";
 
 struct Request {
   std::string op;
@@ -43,8 +45,9 @@ struct Request {
 };
 
 /// The child writes a JSON object a line to `pipe`, each with the news for the report.
-int become_python(const Request& request, int pipe) {
+int become_python(const Request& request, const std::string& pipe) {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
+  unsetenv(kPipeVariable);
   const char* const others = std::getenv("PYTHONPATH");
   const std::string package = library_folder() / "simmer" / "python";
   setenv("PYTHONPATH", (others == nullptr ? package : package + ":" + others).c_str(), 1);
@@ -55,8 +58,7 @@ int become_python(const Request& request, int pipe) {
                   {"device", request.device}, {"implementation", request.implementation},
                   {"dtypes", request.dtypes}, {"cases", request.cases}};
   const std::string python = cache::typed_path(std::getenv("SIMMER_PYTHON"));
-  return cli::become({python.empty() ? "python3" : python, "-m", "simmer._try",
-                      std::to_string(pipe), task.dump()});
+  return cli::become({python.empty() ? "python3" : python, "-m", "simmer._try", pipe, task.dump()});
 }
 
 /// False if the child fell silent for too long.
@@ -89,9 +91,10 @@ Json run_child(const Request& request, const cli::CommandLine& line) {
   }
   std::vector<std::string> words{cli::own_program()};
   words.insert(words.end(), line.own.begin(), line.own.end());
-  words.push_back(fmt::format("--child={}", ends[1]));
   // A candidate's prints must not spoil the report.
-  const pid_t child = cli::spawn(words, {.handovers = {{STDERR_FILENO, STDOUT_FILENO}}});
+  const pid_t child =
+      cli::spawn(words, {.handovers = {{STDERR_FILENO, STDOUT_FILENO}},
+                         .variables = {fmt::format("{}={}", kPipeVariable, ends[1])}});
   close(ends[1]);
   Json report{{"op", request.op}, {"implementation", request.implementation}};
   const bool is_in_time = collect(ends[0], request.timeout_s, report);
@@ -178,11 +181,10 @@ cli::Action define_try(CLI::App& command) {
   command.add_option("--timeout", request->timeout_s, "Seconds that one case may take (300)")
       ->check(CLI::Range(1, 86400));
   command.add_flag_callback("--json", [request] { request->as_json = true; }, "Print JSON");
-  const CLI::Option* const pipe = command.add_option("--child")->group("");
   command.footer("Exit status: 0 passed; 1 wrong, crashed or hung; 2 not tried; 3 too slow.");
-  return [request, pipe](const cli::CommandLine& line) {
-    return pipe->count() > 0 ? become_python(*request, pipe->as<int>())
-                             : try_candidate(*request, line);
+  return [request](const cli::CommandLine& line) {
+    const std::string pipe = cli::variable(kPipeVariable);
+    return pipe.empty() ? try_candidate(*request, line) : become_python(*request, pipe);
   };
 }
 
