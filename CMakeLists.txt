@@ -32,11 +32,8 @@ include(cmake/Fingerprints.cmake)
 include(cmake/Precompile.cmake)
 include(cmake/Unity.cmake)
 
-foreach(folder references kernels model cache tuner runtime tools tools/doctor)
+foreach(folder references kernels model cache tuner runtime tools)
   add_subdirectory(${folder})
-endforeach()
-foreach(target command helper costs)
-  simmer_unity(simmer_${target})
 endforeach()
 include(cmake/Install.cmake)
 

@@ -8,11 +8,6 @@ set(SIMMER_NOT_IN_UNITY
   runtime/fused/rope.cpp
   runtime/serve/ranks.cpp
   tests/kernels/pointwise_test.cpp
-  tools/command/run.cpp
-  tools/command/try.cpp
-  tools/command/warm.cpp
-  tools/helper/explain.cpp
-  tools/helper/warm.cpp
 )
 
 # simmer_unity(TARGET) groups the target's sources by folder, apart from those that have a
