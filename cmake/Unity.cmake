@@ -14,7 +14,6 @@ set(SIMMER_NOT_IN_UNITY
   kernels/rows/sum.cpp
   runtime/bridge/custom_entries.cpp
   runtime/fused/rope.cpp
-  runtime/serve/ranks.cpp
   tests/kernels/normalization_test.cpp
   tests/kernels/pointwise_test.cpp
   tools/command/run.cpp

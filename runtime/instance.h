@@ -19,4 +19,8 @@ bool is_forked_child();
 /// Whether this thread has offered a call to serve(), which the tuner's threads never do.
 bool is_job_thread();
 
+/// Pauses the tuner for each profile that torch takes, since CUPTI records the kernels of all
+/// threads. The tuner must live as long as the process.
+void pause_while_profiling(tuner::Tuner& tuner);
+
 }  // namespace simmer::runtime

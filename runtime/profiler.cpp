@@ -1,8 +1,6 @@
 // Torch's profiler tells its plug-ins when a profile begins, before it records anything. This one
 // records nothing.
 
-#include "runtime/profiler.h"
-
 #include <kineto/libkineto.h>
 
 #include <utility>

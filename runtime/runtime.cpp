@@ -19,12 +19,9 @@
 #include "runtime/hooks/hooks.h"
 #include "runtime/instance.h"
 #include "runtime/options.h"
-#include "runtime/profiler.h"
 #include "runtime/serve/call_router.h"
 #include "runtime/serve/ranks.h"
-#include "runtime/stats.h"
 #include "runtime/summary.h"
-#include "tuner/choice/unrepeatable.h"
 #include "tuner/device/fork_gate.h"
 
 namespace simmer::runtime {
@@ -54,7 +51,7 @@ std::atomic<Runtime*> instance = nullptr;
 std::atomic<bool> serves_cuda = false;
 std::atomic<bool> serves_cpu = false;
 
-thread_local CallRouter* this_server = nullptr;
+thread_local CallRouter* this_router = nullptr;
 thread_local bool thread_is_ending = false;
 
 /// The worker must stop before the static destructors of the libraries that it calls. Those run in
@@ -69,10 +66,10 @@ struct ThreadGuard {
     constexpr int kMostHandlers = 4096;
     static std::atomic<int> handlers = 0;
     thread_is_ending = true;
-    if (instance.load()->process != getpid()) {
+    if (is_forked_child()) {
       return;
     }
-    delete std::exchange(this_server, nullptr);
+    delete std::exchange(this_router, nullptr);
     if (gettid() == getpid() || handlers++ < kMostHandlers) {
       std::atexit(stop);
     }
@@ -95,9 +92,9 @@ void check_forced_names() {
   if (!thread_is_ending) {
     check_forced_names();
     guard_this_thread();
-    this_server = new CallRouter(instance.load()->tuner, instance.load()->memo);
+    this_router = new CallRouter(instance.load()->tuner, instance.load()->memo);
   }
-  return this_server;
+  return this_router;
 }
 
 void pass_every_call_on() {
@@ -106,15 +103,11 @@ void pass_every_call_on() {
 }
 
 /// A node that went on without its bundle would choose differently from the others.
-void exit_unless_bundle_is_whole(const std::vector<std::filesystem::path>& locations) {
+void exit_unless_bundle_is_whole(tuner::Tuner& tuner) {
   const BlockedSignals blocked;
-  std::string trouble;
-  cache::Store store({.read_only = locations}, [&](const std::string& text) { trouble = text; });
-  cache::Bookmarks unused;
-  store.read_all(unused, [](const std::filesystem::path& /*location*/, const cache::Record&) {});
-  if (!store.has_read_all()) {
+  if (const auto trouble = tuner.read_bundle()) {
     log::error(
-        tuner::Unrepeatable::explanation("SIMMER_CACHE_PATH cannot be read whole: " + trouble));
+        tuner::Unrepeatable::explanation("SIMMER_CACHE_PATH cannot be read whole: " + *trouble));
     std::fflush(nullptr);
     std::_Exit(EXIT_FAILURE);  // exit handlers cannot run while a library is being loaded
   }
@@ -147,14 +140,12 @@ void start_once() {
         "there is no home folder for the cache, so no result is kept; set SIMMER_CACHE_DIR to an "
         "absolute path");
   }
-  if (options.tuner.mode == tuner::Mode::kFrozen) {
-    exit_unless_bundle_is_whole(cache::locations_from_environment().read_only);
-  }
   Runtime& runtime = *(instance = new Runtime(std::move(options)));
+  exit_unless_bundle_is_whole(runtime.tuner);
   guard_this_thread();
   std::atexit(stop);  // for exit() from a thread that has never called an op
   // A child has no worker, and may have inherited any of its locks.
-  pthread_atfork(tuner::ForkGate::close, tuner::ForkGate::open, pass_every_call_on);
+  pthread_atfork([] { tuner::ForkGate::close(); }, tuner::ForkGate::open, pass_every_call_on);
   if (runtime.options.tuner.mode != tuner::Mode::kOff) {
     install_hooks();
     Ranks::note_group(runtime.options.tuner.ranks);
@@ -176,7 +167,7 @@ void start() {
 
 void stop() {
   Runtime* const runtime = instance;
-  if (runtime == nullptr || runtime->process != getpid()) {
+  if (runtime == nullptr || is_forked_child()) {
     return;
   }
   std::call_once(runtime->stopped, [&] {
@@ -202,7 +193,7 @@ void stop() {
 
 std::string stats() {
   Runtime* const runtime = instance;
-  if (runtime == nullptr || runtime->process != getpid()) {
+  if (runtime == nullptr || is_forked_child()) {
     return "{}";
   }
   return stats_json(runtime->tuner.counters(), runtime->tuner.is_idle());
@@ -218,7 +209,7 @@ std::optional<Instance> active_instance() {
   return Instance{runtime->options, runtime->tuner, runtime->memo};
 }
 
-bool is_job_thread() { return this_server != nullptr || thread_is_ending; }
+bool is_job_thread() { return this_router != nullptr || thread_is_ending; }
 
 [[gnu::hot]] bool wants(c10::DispatchKey backend) {
   const bool is_served =
@@ -228,8 +219,8 @@ bool is_job_thread() { return this_server != nullptr || thread_is_ending; }
 }
 
 [[gnu::hot, gnu::flatten]] bool serve(const Op& op, const Call& call, Outputs& outputs) {
-  CallRouter* const server = this_server != nullptr ? this_server : start_serving_this_thread();
-  return server != nullptr && server->serve(op, call, outputs);
+  CallRouter* const router = this_router != nullptr ? this_router : start_serving_this_thread();
+  return router != nullptr && router->serve(op, call, outputs);
 }
 
 }  // namespace simmer::runtime

@@ -1,24 +1,33 @@
 #include "runtime/summary.h"
 
+#include <c10/util/StringUtil.h>
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+#include <unistd.h>
+
 #include <algorithm>
+#include <cerrno>
 #include <cmath>
-#include <iomanip>
+#include <filesystem>
+#include <fstream>
+#include <nlohmann/json.hpp>
+#include <numeric>
 #include <ranges>
-#include <sstream>
 #include <string_view>
+#include <system_error>
 #include <vector>
 
 #include "cache/printable.h"
-#include "tuner/stats/phrases.h"
+#include "cache/wording.h"
+#include "tuner/stats/log.h"
 
 namespace simmer::runtime {
 namespace {
 
-using tuner::counted;
-using tuner::duration_text;
-using tuner::duration_text_ns;
+using cache::count_text;
 using tuner::StockReason;
 using tuner::Totals;
+using Lines = std::vector<std::string>;
 using Amounts = std::map<std::string, std::int64_t>;
 
 constexpr std::size_t kMostOps = 8;
@@ -62,18 +71,13 @@ std::string_view text_of(StockReason reason) {
 }
 
 std::int64_t sum_of(const Amounts& amounts) {
-  std::int64_t sum = 0;
-  for (const auto& [name, amount] : amounts) {
-    sum += amount;
-  }
-  return sum;
+  const auto values = amounts | std::views::values;
+  return std::accumulate(values.begin(), values.end(), std::int64_t{0});
 }
 
 std::vector<std::string> largest_first(const Amounts& amounts) {
-  std::vector<std::string> names;
-  for (const auto& [name, amount] : amounts) {
-    names.push_back(name);
-  }
+  const auto keys = amounts | std::views::keys;
+  std::vector<std::string> names(keys.begin(), keys.end());
   std::ranges::stable_sort(names, std::greater{}, [&](auto& name) { return amounts.at(name); });
   return names;
 }
@@ -81,16 +85,14 @@ std::vector<std::string> largest_first(const Amounts& amounts) {
 /// "mm, add, sum and 4 more".
 std::string leading_names(const Amounts& amounts) {
   const std::vector<std::string> names = largest_first(amounts);
-  std::string text;
-  for (std::size_t i = 0; i < std::min(names.size(), kMostNames); ++i) {
-    text += (i == 0 ? "" : ", ") + names[i];
+  if (names.size() <= kMostNames) {
+    return fmt::format("{}", fmt::join(names, ", "));
   }
-  return names.size() <= kMostNames
-             ? text
-             : text + " and " + std::to_string(names.size() - kMostNames) + " more";
+  return fmt::format("{} and {} more", fmt::join(names.begin(), names.begin() + kMostNames, ", "),
+                     names.size() - kMostNames);
 }
 
-void write_savings(std::ostream& out, const Totals& totals) {
+void add_savings(Lines& lines, const Totals& totals) {
   Amounts saved_ns;
   for (const auto& [name, op] : totals.ops) {
     if (op.replaced_calls > 0) {
@@ -103,72 +105,114 @@ void write_savings(std::ostream& out, const Totals& totals) {
   for (const std::string& name : names) {
     width = std::max(width, name.size());
   }
-  const auto start_row = [&](std::int64_t ns) -> std::ostream& {
-    return out << "\n  " << std::right << std::setw(8) << duration_text_ns(ns) << "  " << std::left;
-  };
   for (const std::string& name : names) {
     const Totals::OfOp& op = totals.ops.at(name);
-    start_row(saved_ns.extract(name).mapped())
-        << std::setw(static_cast<int>(width)) << name << "  " << op.replaced_calls << " of "
-        << counted(op.calls, "call") << " by " << leading_names(op.saved_ns_by_implementation);
+    lines.push_back(fmt::format("  {:>8}  {:<{}}  {} of {} by {}",
+                                log::duration_ns(saved_ns.extract(name).mapped()), name, width,
+                                op.replaced_calls, count_text(op.calls, "call"),
+                                leading_names(op.saved_ns_by_implementation)));
   }
   if (!saved_ns.empty()) {
-    start_row(sum_of(saved_ns)) << leading_names(saved_ns);
+    lines.push_back(
+        fmt::format("  {:>8}  {}", log::duration_ns(sum_of(saved_ns)), leading_names(saved_ns)));
   }
-  if (std::abs(totals.host_saved_us) >= tuner::kMillisecond) {
-    out << "\nlaunches took the host an estimated " << duration_text(std::abs(totals.host_saved_us))
-        << (totals.host_saved_us > 0 ? " less" : " more")
-        << ", which counts only where the GPU waits for the host";
+  if (const double us = totals.host_saved_us; std::abs(us) >= tuner::kMillisecond) {
+    lines.push_back(
+        fmt::format("launches took the host an estimated {} {}, which counts only where the GPU "
+                    "waits for the host",
+                    log::duration(std::abs(us)), us > 0 ? "less" : "more"));
   }
 }
 
-void write_rejections(std::ostream& out, std::int64_t count, const Totals& totals) {
+void add_rejections(Lines& lines, std::int64_t count, const Totals& totals) {
   if (count == 0) {
-    out << "\nrejected no candidate";
+    lines.emplace_back("rejected no candidate");
     return;
   }
-  out << "\nrejected " << counted(count, "candidate")
-      << (totals.rejections.size() > kMostRejections ? ", among them:" : ":");
+  lines.push_back(fmt::format("rejected {}{}:", count_text(count, "candidate"),
+                              totals.rejections.size() > kMostRejections ? ", among them" : ""));
   for (const auto& [names, reason] : totals.rejections | std::views::take(kMostRejections)) {
-    out << "\n  " << names.second << " for " << names.first << ": " << cache::printable(reason);
+    lines.push_back(
+        fmt::format("  {} for {}: {}", names.second, names.first, cache::printable(reason)));
   }
 }
 
-void write_stock(std::ostream& out, const Totals& totals) {
-  if (!totals.on_stock.empty()) {
-    out << "\nstayed on stock:";
-  }
-  for (const auto& [reason, share] : totals.on_stock) {
-    out << "\n  " << counted(share.cases, "case") << " of " << leading_names(share.calls_by_op)
-        << ": " << text_of(reason);
-  }
-}
+double seconds(std::int64_t ns) { return static_cast<double>(ns) / 1e9; }
 
 }  // namespace
 
 std::string summary_of(const tuner::Counters& counters, const Totals& totals) {
   const auto calls = counters.calls();
-  std::ostringstream out;
+  const std::string length = log::duration(totals.elapsed_us);
+  Lines lines;
   if (calls.replaced == 0) {
-    out << "stock served every call in a run of " << duration_text(totals.elapsed_us);
+    lines.push_back("stock served every call in a run of " + length);
   } else {
-    out << "saved an estimated " << duration_text_ns(calls.saved_ns)
-        << (totals.uses_gpu ? " of the GPU's time" : "") << " in a run of "
-        << duration_text(totals.elapsed_us) << ':';
-    write_savings(out, totals);
+    lines.push_back(
+        fmt::format("saved an estimated {}{} in a run of {}:", log::duration_ns(calls.saved_ns),
+                    totals.uses_gpu ? " of the GPU's time" : "", length));
+    add_savings(lines, totals);
   }
-  out << "\ntuning cost " << duration_text_ns(counters.spent_ns.get()) << "; of "
-      << counted(counters.cases_seen.get(), "case") << ", " << counters.cases_tuned.get()
-      << " tuned in this run and " << counters.cases_from_cache.get() << " from the cache";
+  lines.push_back(fmt::format("tuning cost {}; of {}, {} tuned in this run and {} from the cache",
+                              log::duration_ns(counters.spent_ns.get()),
+                              count_text(counters.cases_seen.get(), "case"),
+                              counters.cases_tuned.get(), counters.cases_from_cache.get()));
   if (calls.unvalidated > 0) {
-    out << '\n'
-        << counted(calls.unvalidated, "call")
-        << " ran a predicted or forced choice that was not validated on that very case";
+    lines.push_back(count_text(calls.unvalidated, "call") +
+                    " ran a predicted or forced choice that was not validated on that very case");
   }
-  write_rejections(out, counters.rejected.get(), totals);
-  write_stock(out, totals);
-  out << "\nfor each case: `simmer explain`, or `simmer report -o report.html`";
-  return out.str();
+  add_rejections(lines, counters.rejected.get(), totals);
+  if (!totals.on_stock.empty()) {
+    lines.emplace_back("stayed on stock:");
+  }
+  for (const auto& [reason, share] : totals.on_stock) {
+    lines.push_back(fmt::format("  {} of {}: {}", count_text(share.cases, "case"),
+                                leading_names(share.calls_by_op), text_of(reason)));
+  }
+  lines.emplace_back("for each case: `simmer explain`, or `simmer report -o report.html`");
+  return fmt::format("{}", fmt::join(lines, "\n"));
+}
+
+std::string stats_json(const tuner::Counters& counters, bool tuning_idle) {
+  auto calls = counters.calls();
+  const std::int64_t by_default = calls.served_by(tuner::Evidence::kNone);
+  const std::int64_t predicted = calls.served_by(tuner::Evidence::kPredicted);
+  const std::int64_t measured = calls.served_by(tuner::Evidence::kMeasured);
+  const nlohmann::ordered_json stats{
+      {"calls", by_default + predicted + measured},
+      {"served", {{"default", by_default}, {"predicted", predicted}, {"measured", measured}}},
+      {"replaced_calls", calls.replaced},
+      {"unvalidated_calls", calls.unvalidated},
+      {"cases_seen", counters.cases_seen.get()},
+      {"cases_tuned", counters.cases_tuned.get()},
+      {"cases_from_cache", counters.cases_from_cache.get()},
+      {"trials", counters.trials.get()},
+      {"reviews", counters.reviews.get()},
+      {"demoted", counters.demoted.get()},
+      {"rejected", counters.rejected.get()},
+      {"troubles", counters.troubles.get()},
+      {"estimated_seconds_saved", seconds(calls.saved_ns)},
+      {"tuning_seconds", seconds(counters.spent_ns.get())},
+      {"tuning_idle", tuning_idle}};
+  return stats.dump(2);
+}
+
+void write_stats(std::string path, const std::string& json,
+                 std::optional<std::filesystem::file_time_type> unless_written_since) {
+  c10::ReplaceAll(path, "%p", std::to_string(getpid()));
+  std::error_code reported_below;
+  if (unless_written_since &&
+      std::filesystem::last_write_time(path, reported_below) >= *unless_written_since) {
+    return;
+  }
+  std::filesystem::create_directories(std::filesystem::path(path).parent_path(), reported_below);
+  std::ofstream file(path);
+  file << json << '\n';
+  file.close();
+  if (!file) {
+    log::warn("cannot write SIMMER_STATS to " + path + ": " +
+              std::generic_category().message(errno));
+  }
 }
 
 }  // namespace simmer::runtime

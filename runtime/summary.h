@@ -1,5 +1,7 @@
 #pragma once
 
+#include <filesystem>
+#include <optional>
 #include <string>
 
 #include "tuner/stats/case_stats.h"
@@ -9,5 +11,11 @@ namespace simmer::runtime {
 
 /// What Simmer did for the job, in a screenful of lines at most.
 std::string summary_of(const tuner::Counters& counters, const tuner::Totals& totals);
+
+std::string stats_json(const tuner::Counters& counters, bool tuning_idle);
+
+/// `%p` in the path stands for the process id. Failure costs a warning.
+void write_stats(std::string path, const std::string& json,
+                 std::optional<std::filesystem::file_time_type> unless_written_since);
 
 }  // namespace simmer::runtime

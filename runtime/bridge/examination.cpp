@@ -8,7 +8,6 @@
 #include <random>
 
 #include "runtime/custom/added_implementation.h"
-#include "tuner/trial/stock_plan.h"
 #include "tuner/trial/timer.h"
 #include "tuner/validation/validator.h"
 

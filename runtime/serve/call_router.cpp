@@ -8,9 +8,8 @@
 #include <utility>
 
 #include "references/core/bypass.h"
-#include "tuner/choice/unrepeatable.h"
 #include "tuner/stats/log.h"
-#include "tuner/trial/live_timer.h"
+#include "tuner/trial/live_calls.h"
 
 namespace simmer::runtime {
 namespace {
@@ -49,12 +48,12 @@ bool CallRouter::serve_with_key(const Op& op, const Call& call, tuner::Demands d
     counts_->served_by(tuner::Evidence::kNone).add_alone();
     return false;
   }
-  if (tuner::Tuner::is_curious(*state)) {
-    tuner_.attend(*state, call);
+  if (tuner::Tuner::needs_callback(*state)) {
+    tuner_.on_call(*state, call);
   }
   state->activity.calls.add_alone();
 
-  const tuner::Epoch epoch = timeline_->epoch();
+  const tuner::Epoch epoch = epochs_->epoch();
   const tuner::ChoiceHistory::Entry& entry = state->choices.at(epoch);
   counts_->served_by(entry.choice.evidence).add_alone();
   return entry.choice.plan && tuner_.allows(*state, entry.choice.candidate, epoch) &&
@@ -71,14 +70,14 @@ bool CallRouter::serve_with_key(const Op& op, const Call& call, tuner::Demands d
   if (state->activity.calls.get() == 0) {
     newcomer_ = state->class_activity;
     newcomer_left_stock_ = false;
-    admitted_us_ = tuner::stopwatch_us();
+    admitted_us_ = tuner_.clock().stopwatch_us();
     cases_at_admission_ = tuner_.counters().cases_seen.get();
   }
   return state;
 } catch (const tuner::Unrepeatable&) {
   throw;
 } catch (const std::exception& error) {
-  tuner_.report_trouble("stock serves " + op.name() + ": " + log::summary(error));
+  tuner_.counters().report_trouble("stock serves " + op.name() + ": " + log::summary(error));
   return nullptr;
 }
 
@@ -92,7 +91,7 @@ bool CallRouter::count_forced(bool is_replaced) {
 }
 
 [[gnu::cold]] void CallRouter::time_first_call() {
-  const double us = tuner::stopwatch_us() - admitted_us_;
+  const double us = tuner_.clock().stopwatch_us() - admitted_us_;
   const auto activity = std::exchange(newcomer_, nullptr);
   // After the last call of a pass, this thread has been waiting for another's.
   if (tuner_.counters().cases_seen.get() != cases_at_admission_) {
@@ -110,8 +109,8 @@ bool CallRouter::run(tuner::CaseState& state, const tuner::ChoiceHistory::Entry&
                      const Call& call, Outputs& outputs) try {
   const bool validated = entry.validated.load(std::memory_order_relaxed);
   // A prediction that is still to be validated could never be withdrawn from a captured graph.
-  if (!validated && !state.repeatable && entry.choice.evidence == tuner::Evidence::kPredicted &&
-      state.site.processor().is_capturing()) {
+  if (!validated && !state.rules.repeatable &&
+      entry.choice.evidence == tuner::Evidence::kPredicted && state.processor().is_capturing()) {
     return false;
   }
   checkpoints_.note_call(entry, call);
@@ -160,18 +159,19 @@ bool CallRouter::run(tuner::CaseState& state, const tuner::ChoiceHistory::Entry&
   const bool lacks_memory = dynamic_cast<const c10::OutOfMemoryError*>(&error) != nullptr;
   const std::string cause = lacks_memory ? "no room for its memory" : log::summary(error);
   const std::string title = tuner::title_of(state.c);
-  if (state.follows_bundle && !candidate.is_stock() && !candidate.implementation->traits().exact) {
+  if (state.rules.follows_bundle && !candidate.is_stock() &&
+      !candidate.implementation->traits().exact) {
     throw tuner::Unrepeatable(candidate.name() + " cannot serve " + title + ": " + cause);
   }
   // For good: each failed allocation makes torch empty its cache, which would cost every step.
   checkpoints_.note_failure(entry, call);
-  tuner_.oversight().note_failure(state.c);
+  tuner_.note_failure(state.c);
   const std::string message =
       "stock serves " + title + " in place of " + candidate.name() + ": " + cause;
-  if (lacks_memory && !state.repeatable) {
+  if (lacks_memory && !state.rules.repeatable) {
     log::info(message);
   } else {
-    tuner_.report_trouble(message);
+    tuner_.counters().report_trouble(message);
   }
 }
 

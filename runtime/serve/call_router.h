@@ -33,8 +33,8 @@ class CallRouter {
                                  Ranks::are_several() && Ranks::may_share(call)};
     tuner::CaseState* const state = memo_.guess(CaseHash(op, call, demands.bits()).value());
     if (state != nullptr && !newcomer_ && !state->retired.load(std::memory_order_relaxed) &&
-        !tuner::Tuner::is_curious(*state)) {
-      const auto* const entry = timeline_->choose_quickly(state->choices);
+        !tuner::Tuner::needs_callback(*state)) {
+      const auto* const entry = epochs_->choose_quickly(state->choices);
       if (entry != nullptr && !entry->choice.plan) {
         state->activity.calls.add_alone();
         counts_->served_by(entry->choice.evidence).add_alone();
@@ -59,13 +59,13 @@ class CallRouter {
   tuner::Tuner& tuner_;
   SharedMemo& shared_memo_;
   std::shared_ptr<tuner::CallCounts<tuner::Counter>> counts_;
-  std::shared_ptr<EpochTracker> timeline_ = EpochTracker::create();
+  std::shared_ptr<EpochTracker> epochs_ = EpochTracker::create(tuner_.clock());
   /// The class of the new case that this thread called last, until its next call.
   std::shared_ptr<tuner::ClassActivity> newcomer_;
   bool newcomer_left_stock_ = false;
   double admitted_us_ = 0;
   std::int64_t cases_at_admission_ = 0;
-  Checkpoints checkpoints_;
+  Checkpoints checkpoints_{tuner_.clock()};
   ThreadMemo memo_;
 };
 

@@ -13,7 +13,6 @@
 #include <mutex>
 
 #include "runtime/serve/autograd_state.h"
-#include "tuner/device/clock.h"
 
 namespace simmer::runtime {
 namespace {
@@ -120,7 +119,7 @@ bool Checkpoints::needs(const Entry& entry, const Call& call) {
   }
   if (const double rejected_us = entry.rejected_us; rejected_us > 0 && !handover) {
     return hooks_depth() > 0 || (is_in_custom_function() &&
-                                 tuner::coarse_now_us() - rejected_us < kLongestCustomForwardUs);
+                                 clock_.coarse_now_us() - rejected_us < kLongestCustomForwardUs);
   }
   hand_over(entry, call);
   return false;

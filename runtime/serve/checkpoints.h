@@ -5,6 +5,7 @@
 
 #include "references/core/call.h"
 #include "tuner/choice/choice.h"
+#include "tuner/device/clock.h"
 
 namespace simmer::runtime {
 
@@ -16,6 +17,8 @@ namespace simmer::runtime {
 class Checkpoints {
  public:
   using Entry = tuner::ChoiceHistory::Entry;
+
+  explicit Checkpoints(tuner::Clock clock) : clock_(clock) {}
 
   /// Whether the recomputation of a non-reentrant checkpoint is making this call.
   static bool is_repeating();
@@ -52,6 +55,7 @@ class Checkpoints {
 
   Region region_;
   std::unordered_map<const Entry*, Use> uses_;
+  const tuner::Clock clock_;
 };
 
 }  // namespace simmer::runtime

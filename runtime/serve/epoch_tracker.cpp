@@ -7,17 +7,11 @@
 #include <torch/csrc/autograd/function.h>
 
 #include "runtime/serve/autograd_state.h"
-#include "tuner/device/clock.h"
 
 namespace simmer::runtime {
 namespace {
 
 constexpr double kLongestForwardUs = 2 * tuner::kSecond;
-
-ThreadDirectory<EpochTracker>& directory() {
-  static auto* const threads = new ThreadDirectory<EpochTracker>;  // hooks may run during exit
-  return *threads;
-}
 
 /// Whether the call may be inside a custom function, as reentrant checkpoints and compiled graphs
 /// are.
@@ -27,11 +21,12 @@ bool is_without_graph() {
 
 }  // namespace
 
-std::shared_ptr<EpochTracker> EpochTracker::create() {
-  auto timeline = std::make_shared<EpochTracker>();
-  timeline->thread_ = at::RecordFunction::currentThreadId();
-  directory().add(timeline->thread_, timeline);
-  return timeline;
+std::shared_ptr<EpochTracker> EpochTracker::create(tuner::Clock clock) {
+  auto tracker = std::make_shared<EpochTracker>();
+  tracker->clock_ = clock;
+  tracker->thread_ = at::RecordFunction::currentThreadId();
+  ThreadDirectory<EpochTracker>::instance().add(tracker->thread_, tracker);
+  return tracker;
 }
 
 tuner::Epoch EpochTracker::epoch() {
@@ -65,14 +60,14 @@ bool EpochTracker::may_be_recomputed() {
     return true;
   }
   // Custom functions of C++ look just like evaluation, except that a backward pass soon follows.
-  const double now = tuner::coarse_now_us();
+  const double now = clock_.coarse_now_us();
   held_since_us_ = held_since_us_.value_or(now);
   return now - *held_since_us_ < kLongestForwardUs;
 }
 
 tuner::Epoch EpochTracker::in_backward(std::uint64_t thread, std::uint64_t sequence_number) {
   if (thread != thread_ && thread != origin_thread_) {
-    origin_ = directory().find(thread);
+    origin_ = ThreadDirectory<EpochTracker>::instance().find(thread);
     origin_thread_ = origin_ ? thread : 0;
   }
   EpochTracker* const origin = thread == thread_ ? this : origin_.get();

@@ -5,8 +5,9 @@
 #include <memory>
 #include <optional>
 
-#include "runtime/serve/node_history.h"
+#include "runtime/serve/autograd_state.h"
 #include "tuner/choice/choice.h"
+#include "tuner/device/clock.h"
 
 namespace simmer::runtime {
 
@@ -20,7 +21,7 @@ namespace simmer::runtime {
 class EpochTracker {
  public:
   /// For the calling thread, which alone may use it.
-  static std::shared_ptr<EpochTracker> create();
+  static std::shared_ptr<EpochTracker> create(tuner::Clock clock);
 
   tuner::Epoch epoch();
 
@@ -47,8 +48,9 @@ class EpochTracker {
   std::atomic<bool> backward_has_run_ = true;
 
   NodeHistory<tuner::Epoch> epochs_{current_};
+  tuner::Clock clock_;
 
-  /// The timeline of the last node that this thread ran.
+  /// The tracker of the last node that this thread ran.
   std::shared_ptr<EpochTracker> origin_;
   std::uint64_t origin_thread_ = 0;
 };

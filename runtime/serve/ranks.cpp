@@ -12,7 +12,6 @@
 
 #include "runtime/instance.h"
 #include "runtime/serve/autograd_state.h"
-#include "runtime/serve/node_history.h"
 
 namespace simmer::runtime {
 namespace {
@@ -31,11 +30,6 @@ std::atomic<int> all_reduce_ranks = 1;
 std::atomic<int> reduce_scatter_ranks = 1;
 /// Each ends all forward passes, those that an exception has left open too.
 std::atomic<std::uint64_t> gradient_reductions = 0;
-
-ThreadDirectory<OwnNodes>& directory() {
-  static auto* const threads = new ThreadDirectory<OwnNodes>;  // hooks may run during exit
-  return *threads;
-}
 
 bool accumulates_gradient(const Node& node) {
   return node.sequence_nr() == std::numeric_limits<std::uint64_t>::max();
@@ -109,7 +103,7 @@ class Passes {
   }
 
  private:
-  Passes() { directory().add(thread_, nodes_); }
+  Passes() { ThreadDirectory<OwnNodes>::instance().add(thread_, nodes_); }
 
   static std::uint64_t last_node() {
     return std::max<std::uint64_t>(at::sequence_number::peek(), 1) - 1;
@@ -125,7 +119,7 @@ class Passes {
 
   bool owns(const Node& node) {
     if (node.thread_id() != origin_thread_) {
-      origin_ = directory().find(node.thread_id());
+      origin_ = ThreadDirectory<OwnNodes>::instance().find(node.thread_id());
       origin_thread_ = origin_ ? node.thread_id() : 0;
     }
     return origin_ && !accumulates_gradient(node) && origin_->at(node.sequence_nr());

@@ -65,7 +65,7 @@ TEST_F(ChangingShapes, AnEndlessStreamLeavesLittleInTheCache) {
   EXPECT_EQ(job.counters().cases_seen.get(), kShapes);
   EXPECT_LE(job.counters().cases_tuned.get(), 16);  // log₂ of the shapes
   const auto all = cache::Store(cache.locations(), [](const auto&) {}).load_with_untuned();
-  EXPECT_LE(all.size(), tuner::UntunedCases::kMost + 16);
+  EXPECT_LE(all.size(), tuner::Queue::kMostUntuned + 16);
 }
 
 }  // namespace

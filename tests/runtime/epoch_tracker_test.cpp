@@ -6,6 +6,8 @@
 
 #include <thread>
 
+#include "support/scripted_clock.h"
+
 namespace simmer::runtime {
 namespace {
 
@@ -14,9 +16,14 @@ using torch::autograd::variable_list;
 using tuner::ChoiceHistory;
 using tuner::Epoch;
 
+thread_local std::shared_ptr<EpochTracker> tracker;
+
 Epoch epoch_here() {
-  thread_local const auto timeline = EpochTracker::create();
-  return timeline->epoch();
+  static test::ScriptedClock time;
+  if (!tracker) {
+    tracker = EpochTracker::create(time.clock());
+  }
+  return tracker->epoch();
 }
 
 Epoch publish() {
@@ -57,7 +64,16 @@ void expect_each_region_kept_its_epoch() {
   }
 }
 
-TEST(EpochTracker, OutsideRegionsANewChoiceHoldsAtOnce) {
+class EpochTracking : public testing::Test {
+ protected:
+  /// Other threads find only a thread's newest tracker, and other tests make their own.
+  EpochTracking() {
+    tracker.reset();
+    Region::seen.clear();
+  }
+};
+
+TEST_F(EpochTracking, OutsideRegionsANewChoiceHoldsAtOnce) {
   epoch_here();
   const Epoch published = publish();
   EXPECT_EQ(epoch_here(), published);
@@ -66,8 +82,7 @@ TEST(EpochTracker, OutsideRegionsANewChoiceHoldsAtOnce) {
   EXPECT_EQ(epoch_here(), next);
 }
 
-TEST(EpochTracker, InAPipelineEachPassIsRecomputedAsItFirstRanAndChoicesStillAdvance) {
-  Region::seen.clear();
+TEST_F(EpochTracking, InAPipelineEachPassIsRecomputedAsItFirstRanAndChoicesStillAdvance) {
   std::deque<at::Tensor> in_flight{run_region(), run_region()};
   for (int step = 0; step < 4; ++step) {
     in_flight.push_back(run_region());
@@ -81,8 +96,7 @@ TEST(EpochTracker, InAPipelineEachPassIsRecomputedAsItFirstRanAndChoicesStillAdv
   EXPECT_GT(Region::seen.back().forward[0], Region::seen.front().forward[0]);
 }
 
-TEST(EpochTracker, ABackwardPassOnAnotherThreadFollowsTheForwardOne) {
-  Region::seen.clear();
+TEST_F(EpochTracking, ABackwardPassOnAnotherThreadFollowsTheForwardOne) {
   const at::Tensor early = run_region();
   epoch_here();
   const at::Tensor late = run_region();

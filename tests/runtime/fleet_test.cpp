@@ -4,9 +4,7 @@
 #include <gmock/gmock.h>
 #include <torch/version.h>
 
-#include "runtime/job.h"
-#include "runtime/scripted.h"
-#include "tuner/choice/unrepeatable.h"
+#include "runtime/tuning.h"
 #include "tuner/history/record_status.h"
 
 namespace simmer::test {
@@ -16,8 +14,6 @@ using cache::Record;
 using cache::Verdict;
 using testing::HasSubstr;
 using Kind = tuner::RecordStatus::Kind;
-
-at::Tensor right(const at::Tensor& x) { return x.add(x); }
 
 class Fleet : public testing::Test {
  protected:
@@ -51,9 +47,7 @@ class Fleet : public testing::Test {
 
   void store(const Record& record) { other_rank.append(record); }
 
-  Job start(tuner::Settings settings) {
-    return {registry, cache, std::move(settings), ScriptedCpu::make};
-  }
+  Job start(tuner::Settings settings) { return {registry, cache.locations(), std::move(settings)}; }
 
   /// Whether another implementation than stock served.
   bool call(Job& job, std::int64_t size = 2000) {
@@ -69,12 +63,11 @@ class Fleet : public testing::Test {
     return call(job, size);
   }
 
-  tuner::RecordStatus usability(const Record& record) const {
+  tuner::RecordStatus status(const Record& record) const {
     const cache::Gpu gpu = ScriptedCpu().identity();
-    return tuner::usability_of(record, registry, {&gpu, 1});
+    return tuner::status_of(record, registry, {&gpu, 1});
   }
 
-  ScriptedClock clock;
   Doubling op;
   Registry registry;
   TemporaryCache cache;
@@ -102,18 +95,21 @@ TEST_F(Fleet, AnotherGpuTorchOrFingerprintNeitherServesNorEarnsTrust) {
 TEST_F(Fleet, TimingsFromElsewhereInformTheModel) {
   const Case c = Case::parse(op, c10::kCPU, "f32[2000]");
   const std::string class_text = "any";
-  const auto hope = [&] {
-    tuner::DeviceState site(ScriptedCpu::make(c10::kCPU), registry);
-    site.load(other_rank, false);
-    EXPECT_FALSE(site.predictor().knows({c, class_text}));
-    return site.predictor().hope({c, class_text}, {registry.implementations(op).front()}, 1);
+  const auto optimistic_ratio = [&] {
+    tuner::DeviceState device(ScriptedCpu::make(c10::kCPU), registry);
+    tuner::Storage storage(
+        cache.locations(), [](auto& why) { ADD_FAILURE() << why; }, patient_file_system);
+    device.load(storage, false);
+    EXPECT_FALSE(device.predictor().knows({c, class_text}));
+    return device.predictor().optimistic_ratio({c, class_text},
+                                               {registry.implementations(op).front()}, 1);
   };
-  const double unadvised = hope();
+  const double unadvised = optimistic_ratio();
   Record slow = lost(2000, Verdict::kTimed);
   slow.torch = "1.0.0";
   slow.findings[1].device_us = 3 * kStockUs;
   store(slow);
-  EXPECT_GT(hope(), unadvised);
+  EXPECT_GT(optimistic_ratio(), unadvised);
 }
 
 TEST_F(Fleet, ANewerBuildsRecordDoesNotHideThisBuilds) {
@@ -162,15 +158,15 @@ TEST_F(Fleet, AnotherRanksRejectionWithdrawsAWinner) {
 }
 
 TEST_F(Fleet, OnlyARejectionUnseatsAStoredWinner) {
-  tuner::RecordIndex book(registry);
-  book.add_stored(won());
-  EXPECT_FALSE(book.add_shared(op, lost(2000, Verdict::kPassed, 2)));
-  EXPECT_TRUE(book.find(op, "f32[2000]").value_or(tuner::ResolvedRecord{}).is_stored);
+  tuner::RecordIndex index(registry);
+  index.add_stored(won());
+  EXPECT_FALSE(index.add_shared(op, lost(2000, Verdict::kPassed, 2)));
+  EXPECT_TRUE(index.find(op, "f32[2000]").value_or(tuner::ResolvedRecord{}).is_stored);
 
-  EXPECT_TRUE(book.add_shared(op, won(3000)));
-  EXPECT_TRUE(book.add_shared(op, lost(2000, Verdict::kRejected)));
+  EXPECT_TRUE(index.add_shared(op, won(3000)));
+  EXPECT_TRUE(index.add_shared(op, lost(2000, Verdict::kRejected)));
   for (const char* text : {"f32[2000]", "f32[3000]"}) {
-    EXPECT_FALSE(book.find(op, text).value_or(tuner::ResolvedRecord{.is_stored = true}).is_stored);
+    EXPECT_FALSE(index.find(op, text).value_or(tuner::ResolvedRecord{.is_stored = true}).is_stored);
   }
 }
 
@@ -179,22 +175,34 @@ TEST_F(Fleet, AFrozenJobWithABundleReadsNothingElse) {
   cache::Store({bundle}, [](const std::string& why) { ADD_FAILURE() << why; }).append(won(1000));
   store(won(2000));
   Job job(registry, cache::frozen({cache.locations().writable, {bundle}}),
-          {.mode = tuner::Mode::kFrozen, .predict = false}, ScriptedCpu::make);
+          {.mode = tuner::Mode::kFrozen, .predict = false});
   EXPECT_TRUE(call(job, 1000));
   EXPECT_FALSE(call(job, 2000));
 }
 
 TEST_F(Fleet, AFrozenJobWhoseBundleHasGoneStops) {
   Job job(registry, {.read_only = {cache.locations().writable / "gone"}},
-          {.mode = tuner::Mode::kFrozen}, ScriptedCpu::make);
+          {.mode = tuner::Mode::kFrozen});
   EXPECT_THROW(call(job), tuner::Unrepeatable);
 }
 
-TEST_F(Fleet, UsabilityNamesTheFirstObstacle) {
+TEST_F(Fleet, ABundleThatWasReadAtTheStartIsNotReadAgain) {
+  const std::filesystem::path bundle = cache.locations().writable;
+  store(won());
+  Job job(registry, {.read_only = {bundle}}, {.mode = tuner::Mode::kFrozen, .predict = false});
+  EXPECT_EQ(job.tuner().read_bundle(), std::nullopt);
+  std::filesystem::remove_all(bundle);
+  EXPECT_TRUE(call(job));
+
+  Job late(registry, {.read_only = {bundle}}, {.mode = tuner::Mode::kFrozen});
+  EXPECT_THAT(late.tuner().read_bundle(), testing::Optional(HasSubstr("cannot read")));
+}
+
+TEST_F(Fleet, AStatusNamesTheFirstObstacle) {
   const auto obstacle = [&](const std::function<void(Record&)>& edit) {
     Record record = won();
     edit(record);
-    return usability(record).kind;
+    return status(record).kind;
   };
   EXPECT_EQ(obstacle([](Record&) {}), Kind::kUsable);
   EXPECT_EQ(obstacle([](Record& r) { r.gpu.name = r.torch = "other"; }), Kind::kOtherGpu);
@@ -206,13 +214,13 @@ TEST_F(Fleet, UsabilityNamesTheFirstObstacle) {
 }
 
 TEST_F(Fleet, AnUpgradeCostsOnlyTheRecordsThatItTouches) {
-  EXPECT_TRUE(usability(won()).is_final);
+  EXPECT_TRUE(status(won()).is_final);
   plant("rival");
-  EXPECT_TRUE(usability(won()).is_usable());
-  EXPECT_FALSE(usability(won()).is_final);
-  EXPECT_THAT(usability(lost(2000, Verdict::kTimed)).why, HasSubstr("rival has not been tried"));
+  EXPECT_TRUE(status(won()).is_usable());
+  EXPECT_FALSE(status(won()).is_final);
+  EXPECT_THAT(status(lost(2000, Verdict::kTimed)).why, HasSubstr("rival has not been tried"));
   plant("quick", "2");
-  EXPECT_THAT(usability(won()).why, HasSubstr("quick has changed from '1' to '2'"));
+  EXPECT_THAT(status(won()).why, HasSubstr("quick has changed from '1' to '2'"));
 }
 
 }  // namespace

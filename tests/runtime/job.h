@@ -5,7 +5,6 @@
 
 #include <filesystem>
 #include <functional>
-#include <thread>
 
 #include "runtime/scripted.h"
 #include "runtime/serve/call_router.h"
@@ -33,35 +32,43 @@ class TemporaryCache {
       std::filesystem::temp_directory_path() / ("simmer-job-" + std::to_string(getpid()));
 };
 
-/// One run of a job, with a tuner of its own in place of the process-wide one.
+/// Without the deadlines, which go by the real clock.
+inline std::shared_ptr<cache::FileSystem> patient_file_system(std::chrono::milliseconds /*any*/) {
+  return std::make_shared<cache::FileSystem>();
+}
+
+/// One run of a job, with a tuner and a clock of its own in place of the process-wide ones.
 class Job {
  public:
   static constexpr double kStepUs = 10 * tuner::kMillisecond;
 
-  Job(const Registry& registry, const TemporaryCache& cache, tuner::Settings settings = {},
-      tuner::Tuner::ProcessorFactory factory = tuner::make_processor)
-      : Job(registry, cache.locations(), std::move(settings), std::move(factory)) {}
-  Job(const Registry& registry, cache::Locations locations, tuner::Settings settings,
-      tuner::Tuner::ProcessorFactory factory)
-      : tuner_(std::move(settings), registry, std::move(locations), std::move(factory)) {}
+  Job(const Registry& registry, const cache::Locations& locations, tuner::Settings settings,
+      tuner::ProcessorFactory make_processor = ScriptedCpu::make,
+      const tuner::FileSystemFactory& make_file_system = patient_file_system)
+      : tuner_(std::move(settings), registry, locations, std::move(make_processor), time.clock(),
+               make_file_system) {}
   ~Job() { tuner_.stop(); }
   Job(const Job&) = delete;
   Job& operator=(const Job&) = delete;
 
   at::Tensor call(const Op& op, Operands& operands) {
     Outputs outputs;
-    return server_.serve(op, operands.call(), outputs) ? outputs.front()
+    return router_.serve(op, operands.call(), outputs) ? outputs.front()
                                                        : op.stock(operands.call()).front();
+  }
+
+  /// The worker then gets as far as it can without the job, however slow the machine is.
+  void take_step(const std::function<void()>& step) {
+    step();
+    time.advance(kStepUs);
+    time.yield_to_other([&] { return tuner_.is_asleep(); });
   }
 
   /// Repeats `step` until `is_done`, and a few times more.
   void train(const std::function<void()>& step, const std::function<bool()>& is_done) {
-    const auto deadline = std::chrono::steady_clock::now() + kPatience;
-    for (int more = 3; more > 0; more -= is_done() ? 1 : 0) {
-      ASSERT_TRUE(std::chrono::steady_clock::now() < deadline) << "the job never got there";
-      step();
-      ScriptedClock::advance(kStepUs);
-      std::this_thread::sleep_for(std::chrono::milliseconds(1));  // leaves the worker a core
+    for (int steps = 0, more = 3; more > 0; more -= is_done() ? 1 : 0) {
+      ASSERT_LT(++steps, kMostSteps) << "the job never got there";
+      take_step(step);
     }
   }
 
@@ -71,22 +78,22 @@ class Job {
 
   /// Lets no scripted time pass.
   void await_worker() {
-    const auto deadline = std::chrono::steady_clock::now() + kPatience;
-    while (!tuner_.is_asleep()) {
-      ASSERT_TRUE(std::chrono::steady_clock::now() < deadline) << "the worker never rested";
-      std::this_thread::yield();
-    }
+    time.yield_to_other([&] { return tuner_.is_asleep(); });
+    ASSERT_TRUE(tuner_.is_asleep()) << "the worker waits for the job";
   }
 
+  auto cases() { return memo_.states(); }
   tuner::Tuner& tuner() { return tuner_; }
   const tuner::Counters& counters() { return tuner_.counters(); }
 
+  ScriptedClock time;
+
  private:
-  static constexpr std::chrono::minutes kPatience{5};
+  static constexpr int kMostSteps = 100'000;
 
   tuner::Tuner tuner_;
   runtime::SharedMemo memo_;
-  runtime::CallRouter server_{tuner_, memo_};
+  runtime::CallRouter router_{tuner_, memo_};
 };
 
 }  // namespace simmer::test

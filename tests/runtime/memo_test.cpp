@@ -4,7 +4,7 @@
 #include <gtest/gtest.h>
 
 #include "references/ops/matmul.h"
-#include "tuner/history/device_state.h"
+#include "tuner/trial/slot.h"
 
 namespace simmer::runtime {
 namespace {
@@ -21,12 +21,13 @@ class Memo : public testing::Test {
 
   std::shared_ptr<const MemoEntry> call(std::int64_t size) {
     auto entry = shared.find_or_admit(
-        key_of(size), [&] { return std::make_shared<tuner::CaseState>(Case{}, site, 0); });
+        key_of(size), [&] { return std::make_shared<tuner::CaseState>(Case{}, slot, 0); });
     entry->state->activity.calls.add();
     return entry;
   }
 
-  tuner::DeviceState site{tuner::make_processor(c10::kCPU), Registry::built_in()};
+  std::unique_ptr<tuner::Processor> cpu = tuner::make_cpu();
+  tuner::Slot slot{*cpu, {}};
   SharedMemo shared{16};
 };
 

@@ -1,5 +1,6 @@
 #include <ATen/ops/mm.h>
 #include <ATen/ops/randint.h>
+#include <c10/util/ScopeExit.h>
 
 #include "references/ops/matmul.h"
 #include "runtime/job.h"
@@ -12,8 +13,13 @@ namespace {
 using PlantedProduct = OnEachDevice;
 
 TEST_P(PlantedProduct, TheFastestNeverServesIfItIsWrong) {
+  // On the CPU every launch is scripted to take a millisecond. A GPU's own events time it.
+  const bool is_scripted = GetParam() == c10::kCPU;
+  scripted_launch_us = tuner::kMillisecond;
+  const auto restore = c10::make_scope_exit([] { scripted_launch_us = 0; });
   // It skips all but 16 terms of each sum, so nothing that is right can match its speed.
   const Body short_sum = [](const Call& call, Memory& /*memory*/) -> Outputs {
+    scripted_clock_us -= 0.9 * scripted_launch_us;
     return {at::mm(call.inputs[0]->slice(1, 0, 16), call.inputs[1]->slice(0, 0, 16))};
   };
   Registry registry = Registry::built_in();
@@ -30,11 +36,12 @@ TEST_P(PlantedProduct, TheFastestNeverServesIfItIsWrong) {
   operands.scalars = {1, 0};
   const at::Tensor expected = at::mm(operands.inputs[0], operands.inputs[1]);
 
-  // Only a would-be winner is validated, and on a busy machine it may not look like one.
+  // Only a would-be winner is validated, and on a busy GPU it may not look like one.
   for (int attempt = 0; attempt < 10; ++attempt) {
     const TemporaryCache cache;
     for (int run = 0; run < 2; ++run) {
-      Job job(registry, cache, {.budget_percent = 100});
+      Job job(registry, cache.locations(), {.budget_percent = 100},
+              is_scripted ? ScriptedCpu::make : tuner::make_processor);
       job.train_until_idle([&] { ASSERT_TRUE(job.call(mm_op(), operands).equal(expected)); });
     }
     for (const cache::Record& record : cache.records()) {

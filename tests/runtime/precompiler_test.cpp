@@ -7,7 +7,6 @@
 #include <stdexcept>
 
 #include "runtime/tuning.h"
-#include "tuner/history/device_state.h"
 
 namespace simmer::test {
 namespace {
@@ -57,7 +56,7 @@ class Precompiling : public Tuning {
 
   tuner::Queue::Item case_of(int size, bool pending = true) {
     auto state = std::make_shared<tuner::CaseState>(
-        Case::parse(op, c10::kCPU, "f32[" + std::to_string(size) + "]"), site, 0);
+        Case::parse(op, c10::kCPU, "f32[" + std::to_string(size) + "]"), slot, 0);
     state->pending = pending;
     return state;
   }
@@ -65,17 +64,19 @@ class Precompiling : public Tuning {
   static void finish(tuner::Precompiler& precompiler, std::vector<tuner::Queue::Item> upcoming) {
     precompiler.expect(std::move(upcoming));
     while (!precompiler.is_asleep()) {
-      std::this_thread::sleep_for(tuner::as_duration(tuner::kMillisecond));
+      std::this_thread::yield();
     }
   }
 
   std::shared_ptr<Compiling> compiling = std::make_shared<Compiling>(true);
   std::shared_ptr<Compiling> calling = std::make_shared<Compiling>(false);
-  tuner::DeviceState site{ScriptedCpu::make(c10::kCPU), registry};
+  ScriptedClock time;
+  ScriptedCpu cpu;
+  tuner::Slot slot{cpu, time.clock()};
 };
 
 TEST_F(Precompiling, EachConfigurationOfAWaitingCaseIsCompiledOnce) {
-  tuner::Precompiler precompiler(registry, true);
+  tuner::Precompiler precompiler(registry, time.clock(), true);
   const auto first = case_of(1);
   finish(precompiler, {first, case_of(13), case_of(2, false), case_of(3)});
   finish(precompiler, {first, case_of(4)});
@@ -84,21 +85,20 @@ TEST_F(Precompiling, EachConfigurationOfAWaitingCaseIsCompiledOnce) {
 }
 
 TEST_F(Precompiling, NothingIsCompiledWhileTheJobMeetsNewShapes) {
-  tuner::Precompiler precompiler(registry, true);
+  tuner::Precompiler precompiler(registry, time.clock(), true);
   const auto waiting = case_of(1);
-  const double minute_us = 60 * tuner::kSecond;
-  precompiler.note_new_case(tuner::coarse_now_us() + minute_us);  // recent however slow the test
+  precompiler.note_new_case(time.now_us());
   finish(precompiler, {waiting});
   EXPECT_TRUE(compiling->seen().empty());
-  precompiler.note_new_case(tuner::coarse_now_us() - minute_us);
+  time.advance(tuner::kSecond);
   finish(precompiler, {waiting});
   EXPECT_EQ(compiling->seen(), (Compiling::Seen{{1, 1}, {1, 2}}));
 }
 
 TEST_F(Precompiling, NothingIsCompiledWithoutSpareCoresOrAfterTheEnd) {
-  tuner::Precompiler crowded(registry, false);
+  tuner::Precompiler crowded(registry, time.clock(), false);
   finish(crowded, {case_of(1)});
-  tuner::Precompiler stopped(registry, true);
+  tuner::Precompiler stopped(registry, time.clock(), true);
   EXPECT_TRUE(stopped.stop(0));
   finish(stopped, {case_of(1)});
   EXPECT_TRUE(compiling->seen().empty());

@@ -15,27 +15,28 @@ class Scheduling : public Tuning {
 
   /// Queues a case in a class of its own, which brings `calls` calls.
   tuner::Queue::Item queue_case(bool recurs, std::int64_t calls = 100) {
-    const double now = tuner::coarse_now_us();
-    auto state =
-        std::make_shared<tuner::CaseState>(Case::parse(op, c10::kCPU, "f32[100]"), site, now);
+    const double now = time.now_us();
+    auto state = std::make_shared<tuner::CaseState>(
+        Case::parse(op, c10::kCPU, "f32[100]"), devices.at(c10::kCPU).slot(), now,
+        tuner::CaseRules{}, std::make_shared<tuner::ClassActivity>("", now));
     state->pending = true;
     state->activity.ticks.add(recurs ? tuner::kRecurringTicks : 1);
     state->activity.calls.add(calls);
-    state->class_activity = std::make_shared<tuner::ClassActivity>(now);
     state->class_activity->cases.add(calls);
     state->class_activity->arrivals.calls.add(calls);
     queue.add(tuner::TaskKind::kTune, state);
     return state;
   }
 
-  tuner::Queue::Item next(const tuner::Budget& ledger = {}) {
-    const auto task = scheduler.next(ledger);
+  tuner::Queue::Item next(const tuner::Budget& budget = {}) {
+    const auto task = scheduler.next(budget);
     return task ? task->state : nullptr;
   }
 
-  tuner::DeviceState site{ScriptedCpu::make(c10::kCPU), registry};
-  tuner::Queue queue;
-  tuner::Scheduler scheduler{queue, registry};
+  ScriptedClock time;
+  tuner::Devices devices{ScriptedCpu::make, registry, time.clock()};
+  tuner::Queue queue{[] {}};
+  tuner::Scheduler scheduler{queue, registry, devices, time.clock()};
 };
 
 TEST_F(Scheduling, WinningsPayForCasesThatRecurButNotForOneOffs) {

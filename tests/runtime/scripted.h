@@ -7,38 +7,19 @@
 #include <utility>
 
 #include "support/planted.h"
-#include "tuner/device/clock.h"
+#include "support/scripted_clock.h"
 #include "tuner/device/processor.h"
 
 namespace simmer::test {
 
 // An op whose implementations take whatever time the test says, on clocks that only the test moves.
 
-/// The host's time, for as long as it lives. Only the job's steps and waits move it.
-class ScriptedClock final : public tuner::Clock {
- public:
-  ScriptedClock() { in_use = this; }
-  ~ScriptedClock() override { in_use = nullptr; }
-  ScriptedClock(const ScriptedClock&) = delete;
-  ScriptedClock& operator=(const ScriptedClock&) = delete;
-
-  static void advance(double us) { now_us_ += us; }
-  /// For work that keeps the calling thread busy.
-  static void spend(double us) { spent_us_ += us; }
-
-  double now_us() const override { return now_us_; }
-  double stopwatch_us() const override { return spent_us_; }
-  void note_sleep(double us) const override { advance(us); }
-
- private:
-  static inline std::atomic<double> now_us_ = 3600 * tuner::kSecond;
-  static inline thread_local double spent_us_ = 0;
-};
-
 /// The device's time, as this thread's stream has it.
 inline thread_local double scripted_clock_us = 0;
 inline thread_local double scripted_slowdown = 1;
-/// While it is set, every marker fails, as in a CUDA context that a fault has killed.
+/// What passes before each event, for ops that script no time of their own.
+inline std::atomic<double> scripted_launch_us = 0;
+/// While it is set, every event fails, as in a CUDA context that a fault has killed.
 inline std::atomic<bool> scripted_device_failure = false;
 inline constexpr double kStockUs = 40 * tuner::kMillisecond;
 inline constexpr double kSetupUs = 2 * kStockUs;
@@ -105,7 +86,7 @@ class ScriptedCpu final : public tuner::Processor {
   double floor_us(const Work& /*work*/) const override { return kStockUs / 4; }
   double host_share() const override { return 0; }
   bool has_failed() const override { return scripted_device_failure; }
-  std::unique_ptr<tuner::Event> make_marker() const override { return std::make_unique<Tick>(); }
+  std::unique_ptr<tuner::Event> make_event() const override { return std::make_unique<Tick>(); }
   at::Generator make_generator(std::uint64_t seed) const override {
     return real_->make_generator(seed);
   }
@@ -119,7 +100,7 @@ class ScriptedCpu final : public tuner::Processor {
   struct Tick final : tuner::Event {
     void place() override {
       TORCH_CHECK(!scripted_device_failure, "an illegal memory access was encountered");
-      us = scripted_clock_us;
+      us = scripted_clock_us += scripted_launch_us;
       clock = &scripted_clock_us;
       backlog_us = scripted_backlog_us;
       wait_us = held_for_us;

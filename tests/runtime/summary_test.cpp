@@ -78,12 +78,12 @@ TEST_F(Summary, CountsCasesThatTheMemoHasDropped) {
   Job job = start();
   {
     runtime::SharedMemo memo(4);
-    runtime::CallRouter server(job.tuner(), memo);
+    runtime::CallRouter router(job.tuner(), memo);
     for (int size = 1; size <= kCases; ++size) {
       Operands operands;
       operands.inputs = {at::randn({size})};
       Outputs outputs;
-      server.serve(op, operands.call(), outputs);
+      router.serve(op, operands.call(), outputs);
     }
   }
   EXPECT_EQ(job.tuner().totals().ops.at("doubling").calls, kCases);

@@ -17,7 +17,7 @@ class Tuning : public testing::Test {
   }
 
   Job start(tuner::Settings settings = {.budget_percent = 100}) {
-    return {registry, cache, std::move(settings), ScriptedCpu::make};
+    return {registry, cache.locations(), std::move(settings)};
   }
 
   /// A step that makes one call and checks its result.
@@ -42,7 +42,6 @@ class Tuning : public testing::Test {
     return found == findings.end() ? "no finding" : found->reason;
   }
 
-  ScriptedClock clock;
   Doubling op;
   Registry registry;
   TemporaryCache cache;

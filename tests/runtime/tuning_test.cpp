@@ -282,8 +282,7 @@ TEST_F(Tuning, APauseEndsTheTrialInFlightAndPutsItBack) {
   const auto one_step = step(job);
   // Without further calls the trial gets no slot, so it cannot end by itself.
   while (job.counters().trials.get() == 0) {
-    one_step();
-    ScriptedClock::advance(Job::kStepUs);
+    job.take_step(one_step);
   }
   job.tuner().pause();
   const int before = launches;
@@ -335,7 +334,7 @@ TEST_F(Tuning, ACaseThatArrivesWhileTheCacheLoadsIsTooYoungToJudge) {
   step(job)();
   job.await_worker();
   EXPECT_FALSE(job.tuner().is_idle());
-  ScriptedClock::advance(2 * tuner::kSecond);
+  job.time.advance(2 * tuner::kSecond);
   EXPECT_TRUE(job.tuner().is_idle());
 }
 
@@ -352,13 +351,12 @@ TEST_F(Tuning, ACaseIsTunedOnRequestWithoutAJobOrABudget) {
 }
 
 TEST_F(Tuning, AWaitingCallerOutlastsASlotThatRunsLate) {
-  plant("late", taking(0.5, [](auto& x) {
-          ScriptedClock::advance(100 * tuner::kMillisecond);
-          // Long enough for a caller with a job's patience to wake up and leave.
-          std::this_thread::sleep_for(std::chrono::milliseconds(25));
+  Job job = start();
+  plant("late", taking(0.5, [&](auto& x) {
+          job.time.advance(100 * tuner::kMillisecond);
+          job.time.yield_to_other([] { return false; });  // one with a job's patience leaves now
           return right(x);
         }));
-  Job job = start();
   EXPECT_EQ(job.tuner().tune_now(Case::parse(op, c10::kCPU, "f32[2000]")).op, op.name());
 }
 
@@ -372,16 +370,52 @@ TEST_F(Tuning, ARequestGetsItsOwnErrorAndNoneIsTakenAfterTheStop) {
   EXPECT_THROW(request(), tuner::Interrupted);
 }
 
+TEST_F(Tuning, SettlingTunesWhatIsPendingOutsideTheBudget) {
+  plant("quick", taking(0.5, right));
+  Job job = start({.predict = false, .budget_percent = 0});
+  step(job, 1000)();
+  step(job, 2000)();
+  EXPECT_TRUE(job.tuner().settle(job.cases(), job.time.now_us() + (60 * tuner::kSecond)));
+  EXPECT_EQ(job.counters().trials.get(), 2);
+  EXPECT_EQ(job.counters().cases_tuned.get(), 2);
+  EXPECT_EQ(job.counters().spent_ns.get(), 0);
+  EXPECT_TRUE(job.tuner().is_idle());
+}
+
+TEST_F(Tuning, AFileSystemThatHangsDelaysTheEndByHalfASecond) {
+  struct Hanging final : cache::FileSystem {
+    void create(const std::filesystem::path& file) override {
+      for (has_hung = true; !is_back;) {
+        time->sleep_us(0);
+      }
+      FileSystem::create(file);
+    }
+
+    ScriptedClock* time = nullptr;
+    std::atomic<bool> has_hung = false;
+    std::atomic<bool> is_back = false;
+  };
+  plant("quick", taking(0.5, right));
+  const auto files = std::make_shared<Hanging>();
+  Job job(registry, cache.locations(), {}, ScriptedCpu::make, [&](auto) { return files; });
+  files->time = &job.time;
+  job.train(step(job), [&] { return files->has_hung.load(); });
+  const double before = job.time.now_us();
+  job.tuner().stop();
+  EXPECT_EQ(job.time.now_us() - before, tuner::kSecond / 2);
+  files->is_back = true;
+}
+
 TEST_F(Tuning, WithoutBudgetOrWinningsTrialsEndWithTheCredit) {
   plant("slow", taking(2, right));
   Job job = start({.budget_percent = 0});
-  const double until = tuner::now_us() + (3 * tuner::kSecond);
+  const double until = job.time.now_us() + (3 * tuner::kSecond);
   job.train(
       [&] {
         step(job, 1000)();
         step(job, 2000)();
       },
-      [&] { return job.counters().cases_tuned.get() > 0 && tuner::now_us() > until; });
+      [&] { return job.counters().cases_tuned.get() > 0 && job.time.now_us() > until; });
   // The first trial shows that a second would cost more than is left.
   EXPECT_EQ(job.counters().cases_tuned.get(), 1);
 }

@@ -39,6 +39,7 @@ TEST(WholeJob, ThreadsShareCasesAndBringNewOnes) {
   at::set_num_threads(1);
   runtime::start();
 
+  // Only so that a tuner which never gets there fails the test.
   const double deadline = tuner::now_us() + (300 * tuner::kSecond);
   for (std::int64_t round = 0; stats().at("cases_tuned") < 6; ++round) {
     ASSERT_LT(tuner::now_us(), deadline) << stats();
@@ -48,7 +49,7 @@ TEST(WholeJob, ThreadsShareCasesAndBringNewOnes) {
         at::set_num_threads(1);
         for (int step = 0; step < 5; ++step) {
           train(rows);
-          std::this_thread::sleep_for(std::chrono::milliseconds(10));
+          std::this_thread::yield();
         }
       });
     }

@@ -1,15 +1,15 @@
-#include "tuner/schedule/budget.h"
-
 #include <gtest/gtest.h>
+
+#include "tuner/schedule/scheduler.h"
 
 namespace simmer::tuner {
 namespace {
 
 TEST(RankSchedule, AProcessAloneIsChargedItsCostAndNeverPauses) {
-  RankSchedule bursts(1);
-  EXPECT_EQ(bursts.charge_us(10, 500), 10);
-  bursts.pause(kSecond);
-  EXPECT_FALSE(bursts.is_paused(kSecond));
+  RankSchedule schedule(1);
+  EXPECT_EQ(schedule.charge_us(10, 500), 10);
+  schedule.pause(kSecond);
+  EXPECT_FALSE(schedule.is_paused(kSecond));
 }
 
 TEST(RankSchedule, ARankIsChargedForAllButNoMoreThanTheTimeThatPassed) {
@@ -21,11 +21,11 @@ TEST(RankSchedule, ARankIsChargedForAllButNoMoreThanTheTimeThatPassed) {
 TEST(RankSchedule, RanksThatRanOutAtDifferentMomentsResumeTogether) {
   constexpr double kStart = 1000 * RankSchedule::kPeriodUs;
   for (const double share : {0.01, 0.5, 0.99}) {
-    RankSchedule bursts(2);
-    bursts.pause(kStart + (share * RankSchedule::kPeriodUs));
-    EXPECT_TRUE(bursts.is_paused(kStart + RankSchedule::kPeriodUs - 1));
-    EXPECT_FALSE(bursts.is_paused(kStart + RankSchedule::kPeriodUs));
-    EXPECT_FALSE(bursts.is_paused(kStart - (3600 * kSecond))) << "after the clock was set back";
+    RankSchedule schedule(2);
+    schedule.pause(kStart + (share * RankSchedule::kPeriodUs));
+    EXPECT_TRUE(schedule.is_paused(kStart + RankSchedule::kPeriodUs - 1));
+    EXPECT_FALSE(schedule.is_paused(kStart + RankSchedule::kPeriodUs));
+    EXPECT_FALSE(schedule.is_paused(kStart - (3600 * kSecond))) << "after the clock was set back";
   }
 }
 

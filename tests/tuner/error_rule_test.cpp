@@ -19,12 +19,12 @@ double to_bf16(double value, double (*round)(double) = std::nearbyint) {
 
 /// The breach of a candidate that turns truth number i into `candidate(truth, i)`.
 std::string verdict(const std::function<double(double, int)>& candidate, int count = 20000) {
-  ErrorTally tally;
+  ErrorStats errors;
   for (int i = 0; i < count; ++i) {
     const double truth = std::sin(1.0 + i) * (i % 100 == 7 ? 1e-4 : 1);
-    tally.add({truth, 0, to_bf16(truth), candidate(truth, i)}, kBf16);
+    errors.add({truth, 0, to_bf16(truth), candidate(truth, i)}, kBf16);
   }
-  return tally.breach().value_or(Breach{"passed"}).inequality;
+  return errors.breach().value_or(Breach{"passed"}).inequality;
 }
 
 TEST(ErrorRule, AnotherOrderOfRoundingPasses) {

@@ -3,19 +3,21 @@
 #include <gtest/gtest.h>
 
 #include <atomic>
-#include <chrono>
 #include <thread>
+
+#include "support/scripted_clock.h"
 
 namespace simmer::tuner {
 namespace {
 
 TEST(ForkGate, AForkNeverFallsWhereAThreadHoldsALock) {
+  test::ScriptedClock time;
   std::atomic<bool> holds_lock = false;
   const std::jthread worker([&](const std::stop_token& stop) {
     const ForkGate::Inside inside;
     while (!stop.stop_requested()) {
       holds_lock = true;
-      std::this_thread::sleep_for(std::chrono::milliseconds(1));
+      std::this_thread::yield();
       holds_lock = false;
       ForkGate::give_way();
     }
@@ -24,7 +26,7 @@ TEST(ForkGate, AForkNeverFallsWhereAThreadHoldsALock) {
     while (!holds_lock) {
       std::this_thread::yield();
     }
-    ForkGate::close();
+    ForkGate::close(time.clock());
     EXPECT_FALSE(holds_lock);
     ForkGate::open();
   }

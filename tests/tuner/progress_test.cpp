@@ -1,6 +1,6 @@
-#include "tuner/stats/progress.h"
-
 #include <gmock/gmock.h>
+
+#include "tuner/stats/counters.h"
 
 namespace simmer::tuner {
 namespace {

@@ -1,8 +1,7 @@
-#include "tuner/trial/smaller_case.h"
-
 #include <gtest/gtest.h>
 
 #include "references/ops/matmul.h"
+#include "tuner/trial/search.h"
 
 namespace simmer::tuner {
 namespace {

@@ -49,7 +49,7 @@ class Timings final : public tuner::Processor {
   cache::Gpu identity() const override { return {"recorded"}; }
   double floor_us(const Work& work) const override;
   double host_share() const override { return 0; }
-  std::unique_ptr<tuner::Event> make_marker() const override { refuse(); }
+  std::unique_ptr<tuner::Event> make_event() const override { refuse(); }
   at::Generator make_generator(std::uint64_t /*seed*/) const override { refuse(); }
   void copy(void* /*to*/, const void* /*from*/, std::int64_t /*bytes*/) const override { refuse(); }
 

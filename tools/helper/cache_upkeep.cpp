@@ -39,8 +39,8 @@ int verify(const std::vector<std::string>& names) {
   // Being for another GPU is no fault.
   const auto why_stale = [&](const cache::Record& record) {
     const auto gpu = std::ranges::find(here, record.gpu);
-    const tuner::RecordStatus usability = tuner::usability_of(
-        record, Registry::built_in(), std::span(gpu, gpu == here.end() ? 0 : 1));
+    const tuner::RecordStatus usability =
+        tuner::status_of(record, Registry::built_in(), std::span(gpu, gpu == here.end() ? 0 : 1));
     return usability.kind == Kind::kUntuned ? "" : usability.why;
   };
   cache::FileSystem file_system;
@@ -71,7 +71,7 @@ class Sieve {
   explicit Sieve(bool drops_others) : drops_others_(drops_others) {}
 
   bool keeps(const cache::Record& record) {
-    const Kind kind = tuner::usability_of(record, registry_, here_).kind;
+    const Kind kind = tuner::status_of(record, registry_, here_).kind;
     if (kind == Kind::kUsable || kind == Kind::kUntuned) {
       return true;
     }

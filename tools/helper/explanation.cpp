@@ -107,7 +107,7 @@ Explanation::Explanation(const Record& record, const Registry& registry,
     : record_(record), is_for_this_machine_(std::ranges::count(local, record.gpu) > 0) {
   // Another machine's record is judged as it would be there, so that a laptop can check a fleet's.
   const tuner::RecordStatus usability =
-      tuner::usability_of(record, registry, local.first(is_for_this_machine_ ? local.size() : 0));
+      tuner::status_of(record, registry, local.first(is_for_this_machine_ ? local.size() : 0));
   why_ = usability.why;
   if (!cache::is_tuned(record)) {
     status_ = "missing";

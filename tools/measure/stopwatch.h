@@ -1,14 +1,14 @@
 #pragma once
 
+#include <atomic>
 #include <map>
-#include <memory>
 #include <random>
 #include <span>
 #include <string>
 #include <vector>
 
 #include "tools/measure/measurement.h"
-#include "tuner/device/processor.h"
+#include "tuner/trial/trial_context.h"
 
 namespace simmer::measure {
 
@@ -41,18 +41,16 @@ class Stopwatch {
   };
 
   void validate_best(const Case& c, Measurement& measurement);
-  void add_carried(const Case& c, std::vector<tuner::TrialEntry>& contenders);
-  void note_winner(const Case& c, std::span<const tuner::TrialEntry> contenders);
-  void set_up(const Case& c, const Call& call, tuner::TrialEntry& contender);
-  void race(const Case& c, const Call& call, std::vector<tuner::TrialEntry*> running);
-  void run_lap(const Case& c, const Call& call, std::span<tuner::TrialEntry* const> order);
-  tuner::Event& marker(std::size_t index);
-  void finish();
+  void add_carried(const Case& c, std::vector<tuner::TrialEntry>& entries);
+  void note_winner(const Case& c, std::span<const tuner::TrialEntry> entries);
+  void set_up(const Case& c, const Call& call, tuner::TrialEntry& entry);
+  void run_laps(const Case& c, Operands& operands, std::vector<tuner::TrialEntry*> running);
 
   tuner::Processor& processor_;
   Options options_;
   std::mt19937_64 random_{std::random_device{}()};
-  std::vector<std::unique_ptr<tuner::Event>> markers_;
+  const std::atomic<bool> never_stopping_ = false;
+  tuner::TrialContext context_{processor_, never_stopping_};
   std::map<std::string, std::vector<Winner>> winners_by_class_;
 };
 

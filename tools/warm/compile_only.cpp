@@ -79,7 +79,7 @@ int compile_only(const Options& options) {
   }
   std::string why;
   const std::size_t stale = std::erase_if(records, [&](const cache::Record& record) {
-    const tuner::RecordStatus usability = tuner::usability_of(record, Registry::built_in());
+    const tuner::RecordStatus usability = tuner::status_of(record, Registry::built_in());
     why = usability.why;
     return !usability.is_usable();
   });

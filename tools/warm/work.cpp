@@ -71,7 +71,7 @@ class Worker {
 
   /// After a fault, every CUDA call of the process fails.
   void exit_if_device_failed() const try {
-    const auto marker = processor_->make_marker();
+    const auto marker = processor_->make_event();
     marker->place();
     marker->is_reached();
   } catch (const std::exception&) {

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <atomic>
 #include <cstdint>
+#include <string>
+#include <utility>
 
 #include "tuner/device/clock.h"
 #include "tuner/stats/counters.h"
@@ -48,6 +50,31 @@ class Activity {
  private:
   double first_us_;
   std::atomic<double> last_tick_us_;
+};
+
+/// How the cases of one class come and go in this job.
+struct ClassActivity {
+  ClassActivity(std::string text, double now) : class_text(std::move(text)), arrivals(now) {}
+
+  /// Whether the job keeps bringing new shapes, rather than repeating those of its first step.
+  bool is_changing() const { return arrivals.ticks.get() >= 4; }
+  double calls_per_case() const {
+    return std::max(1.0,
+                    static_cast<double>(arrivals.calls.get()) / static_cast<double>(cases.get()));
+  }
+
+  const std::string class_text;
+  Activity arrivals;  // ticks with new cases, and counts the calls of those that are young
+  Counter cases;
+  Counter explored;  // cases queued for the class's sake
+  Counter trials;    // since the class began to change
+  Counter gains;     // those of them that found something clearly better than stock
+  /// The shortest time from a new case's call to its thread's next: at least the set-up that each
+  /// case costs the job. 0 while unknown.
+  std::atomic<double> first_call_us = 0;
+  /// The latest such time where stock served the call.
+  std::atomic<double> stock_first_call_us = 0;
+  double stock_setup_us = 0;  // in the last of those trials; the worker's alone
 };
 
 }  // namespace simmer::tuner

@@ -26,4 +26,20 @@ struct Candidate {
   bool operator==(const Candidate&) const = default;
 };
 
+/// Stock as a plan, so that it can be timed like any other.
+class StockPlan final : public Plan {
+ public:
+  explicit StockPlan(const Op& op) : op_(op) {}
+  Outputs run(const Call& call, Memory& /*memory*/) const override { return op_.stock(call); }
+
+ private:
+  const Op& op_;
+};
+
+/// A case with its class.
+struct Classified {
+  const Case& c;
+  const std::string& class_text;
+};
+
 }  // namespace simmer::tuner

@@ -1,48 +1,68 @@
 #pragma once
 
+#include <c10/util/ScopeExit.h>
+
 #include <atomic>
 #include <cstdint>
 #include <memory>
 #include <string>
+#include <thread>
 #include <utility>
 
 #include "references/core/case.h"
 #include "tuner/choice/activity.h"
 #include "tuner/choice/choice.h"
-#include "tuner/choice/mailbox.h"
+#include "tuner/trial/slot.h"
 
 namespace simmer::tuner {
 
+/// Carries one request at a time from the worker to whichever of the job's threads calls next.
+template <typename Request>
+class Mailbox {
+ public:
+  bool has_request() const { return request_.load(std::memory_order_relaxed) != nullptr; }
+
+  /// On the job's thread. False if there was no request, or another thread took it.
+  template <typename Handle>
+  bool answer(const Handle& handle) {
+    Request* const request = request_.exchange(nullptr);
+    if (request == nullptr) {
+      return false;
+    }
+    const auto report = c10::make_scope_exit([&] { is_open_ = false; });
+    handle(*request);
+    return true;
+  }
+
+  void post(Request& request) {
+    is_open_ = true;
+    request_ = &request;
+  }
+
+  bool is_answered() const { return !is_open_; }
+
+  /// After this, no other thread touches the request.
+  void withdraw() {
+    if (request_.exchange(nullptr) != nullptr) {
+      is_open_ = false;
+    }
+    while (is_open_) {
+      std::this_thread::yield();
+    }
+  }
+
+ private:
+  std::atomic<Request*> request_ = nullptr;
+  std::atomic<bool> is_open_ = false;
+};
+
 class LiveTimer;
-class DeviceState;
 class Snapshot;
 
 /// A case that has been called at this many separate moments is one that the job repeats.
 inline constexpr std::int64_t kRecurringTicks = 8;
 
-/// How the cases of one class come and go in this job.
-struct ClassActivity {
-  explicit ClassActivity(double now) : arrivals(now) {}
-
-  /// Whether the job keeps bringing new shapes, rather than repeating those of its first step.
-  bool is_changing() const { return arrivals.ticks.get() >= 4; }
-  double calls_per_case() const {
-    return std::max(1.0,
-                    static_cast<double>(arrivals.calls.get()) / static_cast<double>(cases.get()));
-  }
-
-  Activity arrivals;  // ticks with new cases, and counts the calls of those that are young
-  Counter cases;
-  Counter explored;  // cases queued for the class's sake
-  Counter trials;    // since the class began to change
-  Counter gains;     // those of them that found something clearly better than stock
-  /// The shortest time from a new case's call to its thread's next: at least the set-up that each
-  /// case costs the job. 0 while unknown.
-  std::atomic<double> first_call_us = 0;
-  /// The latest such time where stock served the call.
-  std::atomic<double> stock_first_call_us = 0;
-  double stock_setup_us = 0;  // in the last of those trials; the worker's alone
-};
+inline std::string title_of(const Case& c) { return c.op->name() + " " + c.text(); }
 
 /// The same case where any validated implementation may serve.
 inline Case inexact_twin(Case c) {
@@ -53,16 +73,28 @@ inline Case inexact_twin(Case c) {
 /// Which stored winners of the case's inexact twin may serve an exact case.
 enum class Borrowing : std::uint8_t { kNothing, kExactWinners, kAnyWinner };
 
-/// One case in this process: what serves it and what the tuner wants from it. Shared between the
-/// hooks and the tuner.
-struct CaseState : std::enable_shared_from_this<CaseState> {
-  CaseState(Case description, DeviceState& place, double now)
-      : site(place), activity(now), c(std::move(description)) {}
+/// What limits a case's choices, so that runs or ranks get the same bits.
+struct CaseRules {
+  /// Bits may not depend on timing: the job is frozen.
+  bool repeatable = false;
+  /// Other ranks may compute the same, and count on this one to choose as their bundle says.
+  bool follows_bundle = false;
+  /// It is exact only because other ranks may compute the same.
+  bool is_exact_for_ranks = false;
+  Borrowing borrowing = Borrowing::kNothing;
+};
+
+/// What kept a case from its trial.
+enum class Obstacle : std::uint8_t { kNone, kInterrupted, kNoMemory, kCrashes };
+
+/// The part of a case that its calls read and count in. Any thread may use it without a lock. What
+/// every call reads comes first, so that it takes few cache lines.
+struct CallState {
+  CallState(Slot& of_device, double now) : slot(of_device), activity(now) {}
 
   bool is_recurring() const { return activity.ticks.get() >= kRecurringTicks; }
 
-  // Every call reads these, so they stand together.
-  DeviceState& site;
+  Slot& slot;
   /// Still to be tuned.
   std::atomic<bool> pending = false;
   /// When its winner is next checked in the running job; 0 for never.
@@ -78,21 +110,35 @@ struct CaseState : std::enable_shared_from_this<CaseState> {
   Counter saved_ns;
   /// What it saved by never making stock set up.
   std::atomic<std::int64_t> spared_setup_ns = 0;
+};
 
-  const Case c;
-  /// Bits may not depend on timing: the job is frozen.
-  bool repeatable = false;
-  /// Other ranks may compute the same, and count on this one to choose as their bundle says.
-  bool follows_bundle = false;
-  /// It is exact only because other ranks may compute the same.
-  bool is_exact_for_ranks = false;
-  Borrowing borrowing = Borrowing::kNothing;
-  std::string class_text;
-  std::shared_ptr<ClassActivity> class_activity;
-  bool was_timed_live = false;    // the worker's alone
-  bool was_compiled_for = false;  // under the precompiler's lock
+/// What the worker remembers of a case from one task to the next. No other thread touches it.
+struct WorkerNotes {
+  bool was_timed_live = false;
   /// The host time of stock's first launch in any trial, after which its set-up is cached.
   double first_stock_us = 0;
+};
+
+/// One case in this process: what serves it, and what the tuner wants from it.
+struct CaseState : std::enable_shared_from_this<CaseState>, CallState {
+  CaseState(Case description, Slot& of_device, double now, CaseRules limits = {},
+            std::shared_ptr<ClassActivity> of_class = nullptr)
+      : CallState(of_device, now),
+        c(std::move(description)),
+        rules(limits),
+        class_activity(std::move(of_class)) {}
+
+  Processor& processor() const { return slot.processor(); }
+  /// There must be a class activity.
+  Classified classified() const { return {c, class_activity->class_text}; }
+
+  const Case c;
+  const CaseRules rules;
+  /// Null if no implementation takes the case.
+  const std::shared_ptr<ClassActivity> class_activity;
+  std::atomic<Obstacle> obstacle = Obstacle::kNone;
+  std::atomic<bool> was_precompiled = false;
+  WorkerNotes notes;
 };
 
 }  // namespace simmer::tuner

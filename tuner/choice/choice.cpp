@@ -3,8 +3,6 @@
 #include <mutex>
 #include <utility>
 
-#include "tuner/device/clock.h"
-
 namespace simmer::tuner {
 
 void ChoiceHistory::publish(Choice choice) {
@@ -26,10 +24,10 @@ void ChoiceHistory::publish(Choice choice) {
   }
 }
 
-void ChoiceHistory::withdraw(const Candidate& candidate) const {
+void ChoiceHistory::withdraw(const Candidate& candidate, double now) const {
   for (const Entry* entry = &newest(); entry != nullptr; entry = entry->older.get()) {
     if (entry->choice.candidate == candidate) {
-      entry->rejected_us = coarse_now_us();
+      entry->rejected_us = now;
       entry->withdrawn = true;
     }
   }

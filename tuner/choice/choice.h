@@ -58,7 +58,7 @@ class ChoiceHistory {
   void publish(Choice choice);
 
   /// Rejects the candidate in every epoch.
-  void withdraw(const Candidate& candidate) const;
+  void withdraw(const Candidate& candidate, double now) const;
 
   /// Whether it can matter to a result which epoch a call belongs to.
   bool varies() const { return varies_.load(std::memory_order_relaxed); }

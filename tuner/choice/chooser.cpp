@@ -5,8 +5,6 @@
 #include <limits>
 
 #include "references/core/cold_plan.h"
-#include "tuner/choice/unrepeatable.h"
-#include "tuner/history/device_state.h"
 #include "tuner/stats/log.h"
 #include "tuner/validation/shadow.h"
 
@@ -15,14 +13,14 @@ namespace {
 
 std::shared_ptr<const Plan> prepare(const CaseState& state, const Candidate& candidate, Wait wait) {
   std::shared_ptr<const Plan> plan;
-  state.site.processor().with_device(
+  state.processor().with_device(
       [&] { plan = candidate.implementation->prepare(state.c, candidate.configuration, wait); });
   return plan;
 }
 
 void warm_up(const CaseState& state, const Plan& plan) try {
   const Case& c = state.c;
-  Processor& processor = state.site.processor();
+  Processor& processor = state.processor();
   processor.run_trial([&] {
     Shadow data(c);
     at::Generator random = processor.make_generator(0);
@@ -32,7 +30,7 @@ void warm_up(const CaseState& state, const Plan& plan) try {
                    [&](const Call& call) { return plan.run(call, memory); });
   });
 } catch (const c10::OutOfMemoryError&) {
-  log::debug(state.c.op->name() + " " + state.c.text() + ": no room to compile ahead of the job");
+  log::debug(title_of(state.c) + ": no room to compile ahead of the job");
 }
 
 /// A plan that the job need not wait for, unless it waits for everything in order to be repeatable.
@@ -40,7 +38,7 @@ std::shared_ptr<const Plan> prepare_warm(const CaseState& state, const Candidate
                                          Wait wait) {
   auto plan = prepare(state, candidate, wait);
   const auto* const cold = dynamic_cast<const ColdPlan*>(plan.get());
-  if (cold != nullptr && cold->is_cold() && !state.repeatable) {
+  if (cold != nullptr && cold->is_cold() && !state.rules.repeatable) {
     if (wait == Wait::kNo) {
       return nullptr;
     }
@@ -49,12 +47,10 @@ std::shared_ptr<const Plan> prepare_warm(const CaseState& state, const Candidate
   return plan;
 }
 
-std::int64_t as_ns(double us) { return static_cast<std::int64_t>(us * 1e3); }
-
 /// How many calls a new case of the class is likely to get.
 double expected_calls(const CaseState& state) {
   const ClassActivity& activity = *state.class_activity;
-  if (state.repeatable || !activity.is_changing()) {
+  if (state.rules.repeatable || !activity.is_changing()) {
     return std::numeric_limits<double>::infinity();
   }
   return activity.calls_per_case();
@@ -67,7 +63,7 @@ double wait_us(const CaseState& state, double setup_us) {
   if (const double in_job_us = state.class_activity->stock_first_call_us; in_job_us > 0) {
     setup_us = std::min(setup_us, 2 * in_job_us);
   }
-  return std::max(0.0, setup_us - state.site.slot().backlog_us());
+  return std::max(0.0, setup_us - state.slot.backlog_us());
 }
 
 }  // namespace
@@ -75,8 +71,8 @@ double wait_us(const CaseState& state, double setup_us) {
 bool Chooser::may_serve(const CaseState& state, const Candidate& candidate,
                         const Implementations& eligible) const {
   return std::ranges::count(eligible, candidate.implementation) > 0 &&
-         (!state.repeatable || candidate.implementation->traits().deterministic) &&
-         !probation_.is_quarantined(state.site.processor(), *state.c.op, candidate);
+         (!state.rules.repeatable || candidate.implementation->traits().deterministic) &&
+         !crash_guard_.is_quarantined(state.processor(), *state.c.op, candidate);
 }
 
 bool Chooser::is_forced(const Op& op) const {
@@ -86,34 +82,34 @@ bool Chooser::is_forced(const Op& op) const {
                                                         found->second, &Implementation::name) > 0);
 }
 
-Decision Chooser::decide(const CaseState& state, Wait wait) const {
+Decision Chooser::decide(const CaseState& state, const RecordIndex& records,
+                         const Predictor& predictor, Wait wait) const {
   const Implementations eligible = registry_.implementations(state.c);
   if (is_forced(*state.c.op)) {
     return forced(state, eligible);
   }
-  if (probation_.keeps_run_on_stock()) {
-    return {.is_final = true};
+  if (crash_guard_.keeps_run_on_stock()) {
+    return {.is_final = true, .obstacle = Obstacle::kCrashes};
   }
-  if (auto decision = borrowed(state, eligible, wait)) {
+  if (auto decision = borrowed(state, records, eligible, wait)) {
     return *decision;
   }
   if (eligible.empty()) {
     return {.is_final = true};
   }
-  if (auto decision = recorded(state, state.c, eligible, wait)) {
+  if (auto decision = recorded(state, records, state.c, eligible, wait)) {
     return *decision;
   }
-  return settings_.predict ? predicted(state, eligible, wait) : Decision{};
+  return settings_.predict ? predicted(state, predictor, eligible, wait) : Decision{};
 }
 
 Decision Chooser::forced(const CaseState& state, const Implementations& eligible) const {
   const auto found =
       std::ranges::find(eligible, settings_.forced.at(state.c.op->name()), &Implementation::name);
-  if (found == eligible.end()) {
-    return {.is_final = true};
-  }
   std::vector<Configuration> configurations;
-  state.site.processor().with_device([&] { configurations = (*found)->configurations(state.c); });
+  if (found != eligible.end()) {
+    state.processor().with_device([&] { configurations = (*found)->configurations(state.c); });
+  }
   for (const Configuration& configuration : configurations) {
     const Candidate candidate{*found, configuration};
     if (auto plan = prepare(state, candidate, Wait::kYes)) {
@@ -123,15 +119,15 @@ Decision Chooser::forced(const CaseState& state, const Implementations& eligible
   return {.is_final = true};
 }
 
-std::optional<Decision> Chooser::borrowed(const CaseState& state, const Implementations& eligible,
-                                          Wait wait) const {
-  if (state.borrowing == Borrowing::kNothing) {
+std::optional<Decision> Chooser::borrowed(const CaseState& state, const RecordIndex& records,
+                                          const Implementations& eligible, Wait wait) const {
+  if (state.rules.borrowing == Borrowing::kNothing) {
     return std::nullopt;
   }
   const Case close = inexact_twin(state.c);
-  const bool takes_any = state.borrowing == Borrowing::kAnyWinner;
-  auto decision =
-      recorded(state, close, takes_any ? registry_.implementations(close) : eligible, wait);
+  const bool takes_any = state.rules.borrowing == Borrowing::kAnyWinner;
+  auto decision = recorded(state, records, close,
+                           takes_any ? registry_.implementations(close) : eligible, wait);
   if (!decision || !(decision->choice.plan || decision->may_improve_with_wait)) {
     return std::nullopt;
   }
@@ -139,9 +135,10 @@ std::optional<Decision> Chooser::borrowed(const CaseState& state, const Implemen
   return decision;
 }
 
-std::optional<Decision> Chooser::recorded(const CaseState& state, const Case& c,
-                                          const Implementations& eligible, Wait wait) const {
-  const auto past = state.site.records().find(c);
+std::optional<Decision> Chooser::recorded(const CaseState& state, const RecordIndex& records,
+                                          const Case& c, const Implementations& eligible,
+                                          Wait wait) const {
+  const auto past = records.find(c);
   if (!past) {
     return std::nullopt;
   }
@@ -159,10 +156,10 @@ std::optional<Decision> Chooser::recorded(const CaseState& state, const Case& c,
                        true,         as_ns(past->saving_us), past->stock_us};
     return decision;
   }
-  if (state.repeatable) {
+  if (state.rules.repeatable) {
     const std::string cause =
         "the stored winner " + past->winner.name() + " of " + c.op->name() + " cannot run here";
-    if (state.follows_bundle) {
+    if (state.rules.follows_bundle) {
       throw Unrepeatable(cause);
     }
     log::warn(cause + ", so results may differ from those of other runs");
@@ -170,10 +167,9 @@ std::optional<Decision> Chooser::recorded(const CaseState& state, const Case& c,
   return Decision{.may_improve_with_wait = wait == Wait::kNo};
 }
 
-Decision Chooser::predicted(const CaseState& state, const Implementations& eligible,
-                            Wait wait) const {
-  const Classified subject{state.c, state.class_text};
-  const Predictor& predictor = state.site.predictor();
+Decision Chooser::predicted(const CaseState& state, const Predictor& predictor,
+                            const Implementations& eligible, Wait wait) const {
+  const Classified subject = state.classified();
   const double calls = expected_calls(state);
   for (const auto& [candidate, saving_us, setup_saving_us] : predictor.picks(subject, calls)) {
     if (!may_serve(state, candidate, eligible)) {

@@ -48,7 +48,7 @@ class Cpu final : public Processor {
   }
 
   double host_share() const override { return 1; }
-  std::unique_ptr<Event> make_marker() const override { return std::make_unique<Moment>(); }
+  std::unique_ptr<Event> make_event() const override { return std::make_unique<Moment>(); }
 
   at::Generator make_generator(std::uint64_t seed) const override {
     return at::detail::createCPUGenerator(seed);

@@ -39,7 +39,7 @@ class Processor {
   /// The share of the tuner's host time that the job is taken to lose.
   virtual double host_share() const = 0;
 
-  virtual std::unique_ptr<Event> make_marker() const = 0;
+  virtual std::unique_ptr<Event> make_event() const = 0;
   virtual at::Generator make_generator(std::uint64_t seed) const = 0;
 
   // On any thread, with that thread's current stream.

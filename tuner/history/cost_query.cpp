@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include "tuner/trial/timing.h"
-
 namespace simmer::tuner {
 namespace {
 
@@ -35,11 +33,9 @@ bool is_timed(const cache::Finding& finding) {
 
 }  // namespace
 
-double Pace::cost_us() const { return cost_of(device_us, host_us); }
-
 Pace Forecast::beside(const Pace& stock, double deviations) const {
-  return {stock.device_us * ratio_at(device_, deviations),
-          stock.host_us * ratio_at(host_, deviations)};
+  return {stock.device_us * ratio_at(device, deviations),
+          stock.host_us * ratio_at(host, deviations)};
 }
 
 struct CostQuery::Description {

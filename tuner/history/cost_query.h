@@ -7,14 +7,9 @@
 #include "model/cost_model.h"
 #include "tuner/choice/candidate.h"
 #include "tuner/device/processor.h"
+#include "tuner/trial/timing.h"
 
 namespace simmer::tuner {
-
-/// A case with its class.
-struct Classified {
-  const Case& c;
-  const std::string& class_text;
-};
 
 /// A finding whose implementation is still the one that it was made with.
 struct Result {
@@ -27,20 +22,16 @@ struct Pace {
   double device_us = 0;
   double host_us = 0;
 
-  double cost_us() const;
+  double cost_us() const { return cost_of(device_us, host_us); }
 };
 
 /// What the model expects of one candidate on one case.
-class Forecast {
- public:
-  Forecast(model::Estimate device, model::Estimate host) : device_(device), host_(host) {}
+struct Forecast {
+  model::Estimate device;
+  model::Estimate host;
 
   /// The candidate's pace where stock has this one, `deviations` above the likeliest.
   Pace beside(const Pace& stock, double deviations = 0) const;
-
- private:
-  model::Estimate device_;
-  model::Estimate host_;
 };
 
 /// Translates between one case's times and the model's numbers.

@@ -8,22 +8,14 @@
 #include <utility>
 
 #include "cache/format/rounding.h"
-#include "tuner/history/record_loader.h"
-#include "tuner/trial/timing.h"
 
 namespace simmer::tuner {
 
-DeviceState::DeviceState(std::unique_ptr<Processor> processor, const Registry& registry)
-    : processor_(std::move(processor)),
-      registry_(registry),
-      slot_(*processor_),
-      predictor_(*processor_),
-      records_(registry),
-      intake_(std::make_unique<RecordLoader>(*processor_, registry, records_, predictor_)) {}
+DeviceState::DeviceState(std::unique_ptr<Processor> processor, const Registry& registry,
+                         Clock clock)
+    : processor_(std::move(processor)), registry_(registry), clock_(clock) {}
 
-DeviceState::~DeviceState() = default;
-
-void DeviceState::load(cache::Store& store, const std::atomic<bool>& stopping) {
+void DeviceState::load(Storage& storage, const std::atomic<bool>& stopping) {
   const std::uint64_t revision = registry_.revision();
   const auto announce = c10::make_scope_exit([&] {
     const std::scoped_lock lock(mutex_);
@@ -31,19 +23,15 @@ void DeviceState::load(cache::Store& store, const std::atomic<bool>& stopping) {
     load_ended_.notify_all();
   });
   if (loaded_revision_ == 0) {
-    intake_->read(store, stopping);
-    has_all_records_ = store.has_read_all();
+    loader_.read(storage, stopping);
+    has_all_records_ = storage.store().has_read_all();
   }
-  intake_->teach(loaded_revision_, stopping);
-}
-
-bool DeviceState::catch_up(cache::Store& store, const std::atomic<bool>& stopping) {
-  return is_loaded() && intake_->catch_up(store, stopping);
+  loader_.train(loaded_revision_, stopping);
 }
 
 bool DeviceState::await_load(double timeout_us) {
   std::unique_lock lock(mutex_);
-  return load_ended_.wait_for(lock, as_duration(timeout_us), [&] { return is_loaded(); });
+  return clock_.wait(load_ended_, lock, timeout_us, [&] { return is_loaded(); });
 }
 
 cache::Record DeviceState::learn(const CaseState& state, std::vector<cache::Finding> findings,
@@ -62,7 +50,7 @@ cache::Record DeviceState::learn(const CaseState& state, std::vector<cache::Find
   record.bytes = work.bytes;
   record.floor_us = processor_->floor_us(work);
   cache::round_readings(record);
-  predictor_.learn({state.c, state.class_text}, records_.add(*state.c.op, record, false).results);
+  predictor_.learn(state.classified(), records_.add(*state.c.op, record, false).results);
   return record;
 }
 
@@ -72,18 +60,35 @@ cache::Record DeviceState::untuned_record(const CaseState& state, const Case& c)
           .torch = TORCH_VERSION,
           .op = c.op->name(),
           .case_text = c.text(),
-          .class_text = state.class_text,
+          .class_text = state.class_activity->class_text,
           .time = std::chrono::duration_cast<std::chrono::milliseconds>(since_1970).count(),
-          .calls_per_second = state.activity.calls_per_us(coarse_now_us()) * kSecond};
+          .calls_per_second = state.activity.calls_per_us(clock_.coarse_now_us()) * kSecond};
 }
 
-std::shared_ptr<ClassActivity> DeviceState::activity_of(const std::string& class_key, double now) {
+std::shared_ptr<ClassActivity> DeviceState::activity_of(const Case& c, double now) {
+  const std::string class_text = c.op->class_of(c);
   const std::scoped_lock lock(mutex_);
-  auto& activity = classes_[class_key];
+  auto& activity = classes_[c.op->name() + " " + class_text];
   if (!activity) {
-    activity = std::make_shared<ClassActivity>(now);
+    activity = std::make_shared<ClassActivity>(class_text, now);
   }
   return activity;
+}
+
+DeviceState& Devices::at(c10::Device device) {
+  const std::pair key(device.type(), device.index());
+  const std::scoped_lock lock(mutex_);
+  if (!states_.contains(key)) {
+    states_.try_emplace(key, make_processor_(device), registry_, clock_);
+  }
+  return states_.at(key);
+}
+
+std::vector<DeviceState*> Devices::all() {
+  const std::scoped_lock lock(mutex_);
+  std::vector<DeviceState*> all(states_.size());
+  std::ranges::transform(states_, all.begin(), [](auto& each) { return &each.second; });
+  return all;
 }
 
 }  // namespace simmer::tuner

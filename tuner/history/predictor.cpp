@@ -9,7 +9,7 @@ namespace {
 
 constexpr int kHopper = 90;
 /// A pick must still gain if it turns out this many deviations slower than expected.
-constexpr double kBadLuck = 1;
+constexpr double kSafetyDeviations = 1;
 /// Picks are ranked with some caution too, or the least known configuration would often lead.
 constexpr double kCaution = 0.5;
 /// The share of the best time that timing one more candidate must be expected to win.
@@ -119,11 +119,12 @@ double Predictor::expected_us(const Classified& subject, const Candidate& candid
   return (candidate.is_stock() ? stock : query.forecast(model_, candidate).beside(stock)).cost_us();
 }
 
-double Predictor::hope(const Classified& subject, const Candidate& candidate, double luck) const {
+double Predictor::optimistic_ratio(const Classified& subject, const Candidate& candidate,
+                                   double deviations) const {
   const CostQuery query(subject, processor_);
   const std::scoped_lock lock(mutex_);
   const Pace stock = query.stock(model_);
-  return query.forecast(model_, candidate).beside(stock, -luck).cost_us() / stock.cost_us();
+  return query.forecast(model_, candidate).beside(stock, -deviations).cost_us() / stock.cost_us();
 }
 
 bool Predictor::knows(const Classified& subject) const {
@@ -166,7 +167,7 @@ std::vector<Predictor::Pick> Predictor::picks(const Classified& subject, double 
       return stock.cost_us() - forecast.beside(stock, deviations).cost_us() +
              (setup_saving_us / calls);
     };
-    if (saving_us(kBadLuck) > 0) {
+    if (saving_us(kSafetyDeviations) > 0) {
       const double device_saving_us = stock.device_us - forecast.beside(stock).device_us;
       by_cautious_saving.emplace(saving_us(kCaution),
                                  Pick{candidate, device_saving_us, setup_saving_us});

@@ -36,8 +36,10 @@ class Predictor {
   double stock_us(const Classified& subject) const;
   /// The likeliest cost of a call; 0 while the model knows nothing of the class.
   double expected_us(const Classified& subject, const Candidate& candidate) const;
-  /// The candidate's time as a share of stock's, if it is `luck` deviations faster than expected.
-  double hope(const Classified& subject, const Candidate& candidate, double luck) const;
+  /// The candidate's time as a share of stock's, if it is this many `deviations` faster than
+  /// expected.
+  double optimistic_ratio(const Classified& subject, const Candidate& candidate,
+                          double deviations) const;
   /// Whether any case of the class has been timed.
   bool knows(const Classified& subject) const;
   bool trusts(const Classified& subject, const Candidate& candidate) const;

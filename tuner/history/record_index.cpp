@@ -8,7 +8,6 @@
 
 #include "cache/upkeep/sample.h"
 #include "tuner/device/clock.h"
-#include "tuner/trial/timing.h"
 
 namespace simmer::tuner {
 namespace {
@@ -83,34 +82,33 @@ std::optional<Candidate> RecordIndex::candidate_of(const Op& op,
   }
 }
 
-ResolvedRecord RecordIndex::recollect(const Op& op, const cache::Record& record) const {
-  ResolvedRecord recollection;
+ResolvedRecord RecordIndex::resolve(const Op& op, const cache::Record& record) const {
+  ResolvedRecord resolved;
   for (const cache::Finding& finding : record.findings) {
     const auto candidate = candidate_of(op, finding);
     if (!candidate) {
       continue;
     }
-    recollection.results.push_back({*candidate, finding});
+    resolved.results.push_back({*candidate, finding});
     if (cache::candidate_name(finding) == record.winner &&
         finding.verdict == cache::Verdict::kPassed) {
-      recollection.winner = *candidate;
-      recollection.stock_us =
-          plausible(cost_of(finding.device_us, finding.host_us) * record.speedup);
+      resolved.winner = *candidate;
+      resolved.stock_us = plausible(cost_of(finding.device_us, finding.host_us) * record.speedup);
       const auto stock =
           std::ranges::find(record.findings, kStock, &cache::Finding::implementation);
       if (stock != record.findings.end() && stock->device_us > 0) {
-        recollection.saving_us = plausible(stock->device_us - finding.device_us);
+        resolved.saving_us = plausible(stock->device_us - finding.device_us);
       }
     }
   }
-  return recollection;
+  return resolved;
 }
 
-ResolvedRecord RecordIndex::recollect(const Op& op, const Entry& entry) const {
-  ResolvedRecord recollection = recollect(
+ResolvedRecord RecordIndex::resolve(const Op& op, const Entry& entry) const {
+  ResolvedRecord resolved = resolve(
       op, entry.history.current([&](const cache::Finding& each) { return is_current(op, each); }));
-  recollection.is_stored = entry.is_stored;
-  return recollection;
+  resolved.is_stored = entry.is_stored;
+  return resolved;
 }
 
 ResolvedRecord RecordIndex::add(const Op& op, const cache::Record& record, bool is_stored) {
@@ -121,7 +119,7 @@ ResolvedRecord RecordIndex::add(const Op& op, const cache::Record& record, bool 
     entry.add(record);
     entry.is_stored = is_stored;
   }
-  return recollect(op, record);
+  return resolve(op, record);
 }
 
 void RecordIndex::add_stored(cache::Record record) {
@@ -132,14 +130,14 @@ void RecordIndex::add_stored(cache::Record record) {
 
 bool RecordIndex::add_shared(const Op& op, const cache::Record& record) {
   const std::string key = key_of(record.op, record.case_text);
-  const ResolvedRecord news = recollect(op, record);
+  const ResolvedRecord news = resolve(op, record);
   const std::scoped_lock lock(mutex_);
   if (const auto known = cases_.find(key); known == cases_.end()) {
     if (shared_++ >= kMostLearned) {
       return false;
     }
   } else if (known->second.is_stored) {
-    const Candidate winner = recollect(op, known->second).winner;
+    const Candidate winner = resolve(op, known->second).winner;
     if (!winner.is_stock() && !news.rejects(winner)) {
       return false;
     }
@@ -154,7 +152,7 @@ std::optional<ResolvedRecord> RecordIndex::find(const Op& op, const std::string&
   const std::string key = key_of(op.name(), case_text);
   const std::scoped_lock lock(mutex_);
   const auto found = cases_.find(key);
-  return found == cases_.end() ? std::nullopt : std::optional(recollect(op, found->second));
+  return found == cases_.end() ? std::nullopt : std::optional(resolve(op, found->second));
 }
 
 std::int64_t RecordIndex::time_after_newest(const Case& c) const {

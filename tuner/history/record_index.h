@@ -56,7 +56,7 @@ class RecordIndex {
   std::int64_t time_after_newest(const Case& c) const;
 
   /// What this record alone says.
-  ResolvedRecord recollect(const Op& op, const cache::Record& record) const;
+  ResolvedRecord resolve(const Op& op, const cache::Record& record) const;
   /// Whether it is about stock, or about an implementation as it is now.
   bool is_current(const Op& op, const cache::Finding& finding) const;
 
@@ -76,7 +76,7 @@ class RecordIndex {
   const Implementation* implementation_of(const Op& op, const cache::Finding& finding) const;
   /// Empty for a stale or malformed one.
   std::optional<Candidate> candidate_of(const Op& op, const cache::Finding& finding) const;
-  ResolvedRecord recollect(const Op& op, const Entry& entry) const;
+  ResolvedRecord resolve(const Op& op, const Entry& entry) const;
 
   const Registry& registry_;
   mutable std::mutex fingerprints_mutex_;

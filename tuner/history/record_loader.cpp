@@ -8,7 +8,6 @@
 
 #include "cache/printable.h"
 #include "cache/untuned.h"
-#include "tuner/device/clock.h"
 #include "tuner/device/fork_gate.h"
 #include "tuner/history/record_status.h"
 #include "tuner/stats/log.h"
@@ -18,10 +17,10 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// The predictor hears of a sample, so that its share of a load does not grow with the cache. It
-// hears of every rejection.
-constexpr std::size_t kMostTimedLessons = 1024;
-constexpr std::size_t kMostLessons = 4096;
+// The predictor is trained on a sample, so that its share of a load does not grow with the cache.
+// The sample holds every rejection.
+constexpr std::size_t kMostTimedCases = 1024;
+constexpr std::size_t kMostTrainingCases = 4096;
 constexpr std::size_t kMostAdvisedClasses = 256;
 
 // A look asks the file system about each rank's file, so a larger fleet looks more seldom.
@@ -39,37 +38,30 @@ std::vector<Result> untimed(std::vector<Result> results) {
 
 }  // namespace
 
-RecordLoader::RecordLoader(const Processor& processor, const Registry& registry, RecordIndex& book,
-                           Predictor& predictor)
-    : processor_(processor), registry_(registry), book_(book), predictor_(predictor) {}
-
 bool RecordLoader::is_from_here(const cache::Record& record) const {
   return record.gpu == identity_ && record.torch == TORCH_VERSION;
 }
 
-void RecordLoader::read(cache::Store& store, const std::atomic<bool>& stopping) {
+void RecordLoader::read(Storage& storage, const std::atomic<bool>& stopping) {
   identity_ = processor_.identity();
   std::map<fs::path, Fit> fits;
-  {
-    const ForkGate::Outside outside;
-    store.read_all(bookmarks_, [&](const fs::path& location, cache::Record record) {
-      if (stopping || !cache::is_tuned(record)) {
-        return;
-      }
-      if (location.native() != store.locations().writable.native()) {
-        note(fits[location], record);
-      }
-      if (is_from_here(record)) {
-        book_.add_stored(std::move(record));
-      } else if (record.gpu.capability == identity_.capability) {
-        keep_as_advice(std::move(record));
-      }
-    });
-  }
+  storage.read_all(bookmarks_, [&](const fs::path& location, cache::Record record) {
+    if (stopping || !cache::is_tuned(record)) {
+      return;
+    }
+    if (location.native() != storage.store().locations().writable.native()) {
+      note(fits[location], record);
+    }
+    if (is_from_here(record)) {
+      index_.add_stored(std::move(record));
+    } else if (record.gpu.capability == identity_.capability) {
+      keep_as_advice(std::move(record));
+    }
+  });
   if (!stopping) {
-    complain_if_stale(fits, store);
+    complain_if_stale(fits, storage.store());
   }
-  plan_next_look(now_us());
+  plan_next_look(clock_.now_us());
 }
 
 // The job may still register an op or an implementation that is unknown now.
@@ -82,7 +74,7 @@ bool RecordLoader::may_serve(const cache::Record& record) const try {
   const auto known = registry_.implementations(*op);
   return std::ranges::all_of(record.findings, [&](const cache::Finding& finding) {
     const bool matters = record.winner == kStock || record.winner == cache::candidate_name(finding);
-    return !matters || book_.is_current(*op, finding) ||
+    return !matters || index_.is_current(*op, finding) ||
            std::ranges::count(known, finding.implementation, &Implementation::name) == 0;
   });
 } catch (const std::exception&) {
@@ -110,7 +102,7 @@ void RecordLoader::complain_if_stale(const std::map<fs::path, Fit>& fits,
     if (fit.serves || !fit.nearest_miss || (one_serves && fit.nearest_miss->gpu != identity_)) {
       continue;
     }
-    const std::string why = usability_of(*fit.nearest_miss, registry_, {&identity_, 1}).why;
+    const std::string why = status_of(*fit.nearest_miss, registry_, {&identity_, 1}).why;
     store.report_stale("no record in " + location.string() + " can serve here (the nearest: " +
                        cache::printable(why) + "); `simmer warm` tunes their cases again");
   }
@@ -139,19 +131,19 @@ void RecordLoader::with_case(const Op& op, const std::string& case_text,
   }
 }
 
-void RecordLoader::teach(std::uint64_t revision, const std::atomic<bool>& stopping) {
+void RecordLoader::train(std::uint64_t revision, const std::atomic<bool>& stopping) {
   const auto changed_op = [&](const std::string& name) {
     const Op* const op = registry_.find_op(name);
     return op != nullptr && registry_.revision(*op) > revision ? op : nullptr;
   };
   // Backwards, because the model keeps best what it has heard last.
-  const std::vector<RecordIndex::Name> names = book_.sample(kMostLessons);
+  const std::vector<RecordIndex::Name> names = index_.sample(kMostTrainingCases);
   for (std::size_t rank = names.size(); rank-- > 0 && !stopping;) {
     const RecordIndex::Name& name = names[rank];
     if (const Op* const op = changed_op(name.op)) {
       with_case(*op, name.case_text, [&](const Classified& subject) {
-        const auto results = book_.find(*op, name.case_text).value_or(ResolvedRecord{}).results;
-        predictor_.learn(subject, rank < kMostTimedLessons ? results : untimed(results));
+        const auto results = index_.find(*op, name.case_text).value_or(ResolvedRecord{}).results;
+        predictor_.learn(subject, rank < kMostTimedCases ? results : untimed(results));
       });
     }
   }
@@ -182,8 +174,8 @@ void RecordLoader::advise(const Op& op, const cache::Record& record) {
   });
 }
 
-bool RecordLoader::catch_up(cache::Store& store, const std::atomic<bool>& stopping) {
-  const double started_us = now_us();
+bool RecordLoader::poll(cache::Store& store, const std::atomic<bool>& stopping) {
+  const double started_us = clock_.now_us();
   if (started_us < next_look_us_) {
     return false;
   }
@@ -194,11 +186,11 @@ bool RecordLoader::catch_up(cache::Store& store, const std::atomic<bool>& stoppi
     }
     const ForkGate::Inside inside;
     const Op* const op = registry_.find_op(record.op);
-    const bool is_taken = op != nullptr && book_.add_shared(*op, record);
+    const bool is_taken = op != nullptr && index_.add_shared(*op, record);
     if (is_taken || (op != nullptr && cache::has_rejection(record))) {
       has_had_news_ = true;
       with_case(*op, record.case_text, [&](const Classified& subject) {
-        auto results = book_.recollect(*op, record).results;
+        auto results = index_.resolve(*op, record).results;
         if (!is_taken) {  // it may have been heard before
           std::erase_if(results, [](const Result& result) {
             return result.finding.verdict != cache::Verdict::kRejected;
@@ -213,7 +205,7 @@ bool RecordLoader::catch_up(cache::Store& store, const std::atomic<bool>& stoppi
 }
 
 void RecordLoader::plan_next_look(double started_us) {
-  const double now = now_us();
+  const double now = clock_.now_us();
   next_look_us_ =
       now + std::max({kLeastTimeBetweenLooksUs,
                       kTimeBetweenLooksPerFileUs * static_cast<double>(bookmarks_.size()),

@@ -8,25 +8,31 @@
 #include <string>
 #include <utility>
 
-#include "cache/store.h"
+#include "tuner/device/clock.h"
 #include "tuner/history/record_index.h"
+#include "tuner/history/storage.h"
 
 namespace simmer::tuner {
 
-/// Brings a store's records to one processor's book and predictor. For the worker alone.
+/// Brings a store's records to one processor's index and predictor. For the worker alone.
 /// The work ends early once `stopping` is set, since the process may be exiting.
 class RecordLoader {
  public:
-  RecordLoader(const Processor& processor, const Registry& registry, RecordIndex& book,
-               Predictor& predictor);
+  RecordLoader(const Processor& processor, const Registry& registry, RecordIndex& index,
+               Predictor& predictor, Clock clock)
+      : processor_(processor),
+        registry_(registry),
+        index_(index),
+        predictor_(predictor),
+        clock_(clock) {}
 
-  /// Fills the book, and complains about a read-only location of which nothing serves.
-  void read(cache::Store& store, const std::atomic<bool>& stopping);
-  /// Tells the predictor about the ops that the registry has changed after `revision`.
-  void teach(std::uint64_t revision, const std::atomic<bool>& stopping);
+  /// Fills the index, and complains about a read-only location of which nothing serves.
+  void read(Storage& storage, const std::atomic<bool>& stopping);
+  /// Trains the predictor on the ops that the registry has changed after `revision`.
+  void train(std::uint64_t revision, const std::atomic<bool>& stopping);
   /// If it is time, does both for what others have stored since. True if it has looked, and this or
   /// an earlier look has brought news.
-  bool catch_up(cache::Store& store, const std::atomic<bool>& stopping);
+  bool poll(cache::Store& store, const std::atomic<bool>& stopping);
 
  private:
   /// How a read-only location fits this job.
@@ -48,8 +54,9 @@ class RecordLoader {
 
   const Processor& processor_;
   const Registry& registry_;
-  RecordIndex& book_;
+  RecordIndex& index_;
   Predictor& predictor_;
+  const Clock clock_;
   cache::Gpu identity_;  // from read() on
   cache::Bookmarks bookmarks_;
   /// From a like GPU or another torch: the newest record of each op and class.

@@ -61,7 +61,7 @@ std::string why_winner_is_lost(const cache::Record& record, const Implementation
 
 RecordStatus judge_findings(const cache::Record& record, const Registry& registry, const Op& op,
                             const Implementations& eligible) {
-  const ResolvedRecord past = RecordIndex(registry).recollect(op, record);
+  const ResolvedRecord past = RecordIndex(registry).resolve(op, record);
   const bool is_final = past.covers(eligible);
   if (record.winner == kStock) {
     return is_final ? RecordStatus{.is_final = true}
@@ -83,8 +83,8 @@ Implementations those_tried(const cache::Record& record, const Registry& registr
 
 }  // namespace
 
-RecordStatus usability_of(const cache::Record& record, const Registry& registry,
-                          std::span<const cache::Gpu> gpus) {
+RecordStatus status_of(const cache::Record& record, const Registry& registry,
+                       std::span<const cache::Gpu> gpus) {
   if (!gpus.empty() && std::ranges::count(gpus, record.gpu) == 0) {
     return {Kind::kOtherGpu, "it is for " + text_of(record.gpu) + ", not " + text_of(gpus.front())};
   }

@@ -35,8 +35,8 @@ struct RecordStatus {
 
 /// The record must be for one of `gpus`. With none given, any will do and no GPU is needed; the
 /// case of a GPU's record is then only parsed. Does not throw for any record.
-RecordStatus usability_of(const cache::Record& record, const Registry& registry,
-                          std::span<const cache::Gpu> gpus = {});
+RecordStatus status_of(const cache::Record& record, const Registry& registry,
+                       std::span<const cache::Gpu> gpus = {});
 
 /// The kinds of GPU in this machine, and last its CPU.
 std::vector<cache::Gpu> local_gpus();

@@ -6,11 +6,8 @@
 #include <algorithm>
 #include <utility>
 
-#include "tuner/choice/candidate.h"
-#include "tuner/device/clock.h"
 #include "tuner/device/fork_gate.h"
 #include "tuner/device/quiet_thread.h"
-#include "tuner/history/device_state.h"
 #include "tuner/stats/log.h"
 
 namespace simmer::tuner {
@@ -25,7 +22,7 @@ constexpr double kCalmUs = kSecond;
 void attempt(const CaseState& state, Processor::Body body) try {
   const ForkGate::Inside inside;
   const QuietThread quiet;
-  state.site.processor().with_device(body);
+  state.processor().with_device(body);
 } catch (const std::exception& error) {
   log::debug("cannot compile ahead for " + state.c.op->name() + ": " + log::summary(error));
 }
@@ -35,15 +32,15 @@ void attempt(const CaseState& state, Processor::Body body) try {
 bool Precompiler::has_spare_cores() { return tbb::info::default_concurrency() >= kFewestCores; }
 
 void Precompiler::expect(std::vector<Queue::Item> upcoming) {
-  if (!is_enabled_ || coarse_now_us() - last_new_case_us_ < kCalmUs) {
+  if (!is_enabled_ || clock_.coarse_now_us() - last_new_case_us_ < kCalmUs) {
     return;
   }
   std::erase_if(upcoming, [&](const Queue::Item& state) {
-    return std::ranges::none_of(registry_.implementations(state->c),
+    return state->was_precompiled ||
+           std::ranges::none_of(registry_.implementations(state->c),
                                 [](const Implementation* one) { return one->traits().compiles; });
   });
   const std::scoped_lock lock(mutex_);
-  std::erase_if(upcoming, [](const Queue::Item& state) { return state->was_compiled_for; });
   if (!upcoming.empty()) {
     upcoming_ = std::move(upcoming);
     worker_.wake();
@@ -62,7 +59,7 @@ std::vector<Queue::Item> Precompiler::take_some() {
   std::vector<Queue::Item> some(upcoming_.begin(), end);
   upcoming_.erase(upcoming_.begin(), end);
   for (const Queue::Item& state : some) {
-    state->was_compiled_for = true;
+    state->was_precompiled = true;
   }
   return some;
 }

@@ -16,8 +16,8 @@ namespace simmer::tuner {
 class Precompiler {
  public:
   /// On a machine with few cores it does nothing, since the job's data loaders need them more.
-  explicit Precompiler(const Registry& registry, bool is_enabled = has_spare_cores())
-      : registry_(registry), is_enabled_(is_enabled) {}
+  Precompiler(const Registry& registry, Clock clock, bool is_enabled = has_spare_cores())
+      : registry_(registry), clock_(clock), is_enabled_(is_enabled) {}
 
   /// Replaces those that it was told of before, unless there are none.
   void expect(std::vector<Queue::Item> upcoming);
@@ -37,11 +37,12 @@ class Precompiler {
   Worker::Next step();
 
   const Registry& registry_;
+  const Clock clock_;
   const bool is_enabled_;
   std::atomic<double> last_new_case_us_ = -std::numeric_limits<double>::infinity();
   std::mutex mutex_;
   std::vector<Queue::Item> upcoming_;
-  Worker worker_{[this] { return step(); }};  // last, so that it stops first
+  Worker worker_{[this] { return step(); }, clock_};  // last, so that it stops first
 };
 
 }  // namespace simmer::tuner

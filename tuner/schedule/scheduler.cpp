@@ -3,14 +3,12 @@
 #include <algorithm>
 #include <map>
 
-#include "tuner/history/device_state.h"
-
 namespace simmer::tuner {
 namespace {
 
 /// A job is taken to run at least this much longer, or as long again as it has run.
 constexpr double kHorizonUs = 600 * kSecond;
-constexpr double kLeastHopedGain = 0.02;
+constexpr double kLeastOptimisticGain = 0.02;
 /// Where every step brings new shapes, validating each would leave no time to tune.
 constexpr int kMostOneOffsInARow = 3;
 /// Validating a case that never comes back costs more than serving it saved, and helps only its
@@ -23,68 +21,58 @@ constexpr double kValidationLaunches = 20;
 constexpr double kTuningLaunches = 40;
 constexpr std::size_t kLookAhead = 16;
 
-double stock_us(const CaseState& state) {
-  return state.site.predictor().stock_us({state.c, state.class_text});
+}  // namespace
+
+double Scheduler::stock_us(const CaseState& state) const {
+  return devices_.of(state).predictor().stock_us(state.classified());
 }
 
 /// A trial's cost: a fixed part, and the rest in units of stock's time.
-double trial_cost_us(const CaseState& state, double launches) {
+double Scheduler::trial_cost_us(const CaseState& state, double launches) const {
   return (10 * kMillisecond) + (launches * stock_us(state));
 }
 
-double hoped_gain(const CaseState& state, const Registry& registry, double luck) {
-  double gain = kLeastHopedGain;
-  for (const Implementation* implementation : registry.implementations(state.c)) {
+double Scheduler::optimistic_gain(const CaseState& state, double deviations) const {
+  const Predictor& predictor = devices_.of(state).predictor();
+  double gain = kLeastOptimisticGain;
+  for (const Implementation* implementation : registry_.implementations(state.c)) {
     gain = std::max(
-        gain, 1 - state.site.predictor().hope({state.c, state.class_text}, {implementation}, luck));
+        gain, 1 - predictor.optimistic_ratio(state.classified(), {implementation}, deviations));
   }
   return gain;
 }
 
 /// The share of the job's time that tuning the case may win. A one-off is tuned for the others of
 /// its class, which take stock `usual_us`; so the cheapest of them is the best to try.
-double hoped_share(const CaseState& state, const Registry& registry, double usual_us) {
-  const double now = coarse_now_us();
+double Scheduler::optimistic_share(const CaseState& state, double usual_us) const {
+  const double now = clock_.coarse_now_us();
   if (state.is_recurring()) {
-    return hoped_gain(state, registry, 1) * stock_us(state) * state.activity.calls_per_us(now);
+    return optimistic_gain(state, 1) * stock_us(state) * state.activity.calls_per_us(now);
   }
   const ClassActivity& others = *state.class_activity;
   const std::int64_t trials = others.trials.get();
-  // They are served by predictions, which rely on no luck. One gain found is most of what there is.
-  constexpr double kLittleLuck = 0.3;
+  // They are served by predictions, which are cautious. One gain found is most of what there is.
+  constexpr double kFewDeviations = 0.3;
   const double gain =
-      others.gains.get() > 0 ? kLeastHopedGain : hoped_gain(state, registry, kLittleLuck);
+      others.gains.get() > 0 ? kLeastOptimisticGain : optimistic_gain(state, kFewDeviations);
   const double setup_us = trials == 0 ? others.first_call_us.load() : others.stock_setup_us;
-  const double hoped_us =
+  const double optimistic_us =
       (gain * usual_us) + (trials < kTrialsForSetup ? setup_us / others.calls_per_case() : 0);
-  return hoped_us * others.arrivals.calls_per_us(now) /
+  return optimistic_us * others.arrivals.calls_per_us(now) /
          static_cast<double>((1 + trials) * (1 + trials));
 }
 
-/// Stock's mean time on the cases of each class.
-std::map<const ClassActivity*, double> usual_times_us(const std::vector<Queue::Item>& items) {
-  std::map<const ClassActivity*, double> means;
-  std::map<const ClassActivity*, double> counts;
-  for (const Queue::Item& item : items) {
-    double& mean = means[item->class_activity.get()];
-    mean += (stock_us(*item) - mean) / ++counts[item->class_activity.get()];
-  }
-  return means;
-}
-
-}  // namespace
-
 // Winnings are not spent on one-offs. There is no end of those, so the job would never see its
 // gain.
-bool Scheduler::is_affordable(const Budget& ledger, const CaseState& state, double cost_us) {
+bool Scheduler::is_affordable(const Budget& budget, const CaseState& state, double cost_us) {
   const bool affordable =
-      cost_us <= ledger.balance_us() &&
-      (state.is_recurring() || spent_on_one_offs_us_ + cost_us <= ledger.allowance_us());
+      cost_us <= budget.balance_us() &&
+      (state.is_recurring() || spent_on_one_offs_us_ + cost_us <= budget.allowance_us());
   short_of_budget_ = short_of_budget_ || !affordable;
   return affordable;
 }
 
-Queue::Item Scheduler::to_validate(const Budget& ledger) {
+Queue::Item Scheduler::to_validate(const Budget& budget) {
   const auto items = queue_.items(TaskKind::kValidate);
   const auto urgency = [](const Queue::Item& item) {
     return std::pair(item->is_recurring(), item->activity.last_tick_us());
@@ -92,32 +80,36 @@ Queue::Item Scheduler::to_validate(const Budget& ledger) {
   const auto first = std::ranges::max_element(items, {}, urgency);
   if (first == items.end() ||
       (!(*first)->is_recurring() &&
-       spent_validating_one_offs_us_ > kOneOffCreditUs + (kOneOffShare * ledger.saved_us))) {
+       spent_validating_one_offs_us_ > kOneOffCreditUs + (kOneOffShare * budget.saved_us))) {
     return nullptr;
   }
-  return is_affordable(ledger, **first, trial_cost_us(**first, kValidationLaunches)) ? *first
+  return is_affordable(budget, **first, trial_cost_us(**first, kValidationLaunches)) ? *first
                                                                                      : nullptr;
 }
 
-Queue::Item Scheduler::to_review(const Budget& ledger) {
+Queue::Item Scheduler::to_review(const Budget& budget) {
   const auto items = queue_.items(TaskKind::kReview);
   const Queue::Item first = items.empty() ? nullptr : items.front();
-  return first && is_affordable(ledger, *first, trial_cost_us(*first, kValidationLaunches))
+  return first && is_affordable(budget, *first, trial_cost_us(*first, kValidationLaunches))
              ? first
              : nullptr;
 }
 
-Queue::Item Scheduler::to_tune(const Budget& ledger) {
+Queue::Item Scheduler::to_tune(const Budget& budget) {
   std::multimap<double, Queue::Item, std::greater<>> by_return;
   const std::vector<Queue::Item> items = queue_.items(TaskKind::kTune);
-  const auto usual_us = usual_times_us(items);
+  std::map<const ClassActivity*, double> usual_us;  // stock's mean time on the cases of each class
+  std::map<const ClassActivity*, double> counts;
   for (const Queue::Item& item : items) {
-    const double share =
-        item->pending && !item->retired
-            ? hoped_share(*item, registry_, usual_us.at(item->class_activity.get()))
-            : 0;
+    double& mean = usual_us[item->class_activity.get()];
+    mean += (stock_us(*item) - mean) / ++counts[item->class_activity.get()];
+  }
+  for (const Queue::Item& item : items) {
+    const double share = item->pending && !item->retired
+                             ? optimistic_share(*item, usual_us.at(item->class_activity.get()))
+                             : 0;
     const double cost_us = trial_cost_us(*item, kTuningLaunches);
-    if (share * std::max(kHorizonUs, ledger.elapsed_us) < cost_us) {
+    if (share * std::max(kHorizonUs, budget.elapsed_us) < cost_us) {
       queue_.remove(TaskKind::kTune, item);
     } else {
       by_return.emplace(share / cost_us, item);
@@ -129,15 +121,15 @@ Queue::Item Scheduler::to_tune(const Budget& ledger) {
   }
   // The budget is saved up for the best, or cheaper trials would use it up as it comes in.
   bool is_saving_for_a_one_off = false;
-  for (const auto& [hoped_return, item] : by_return) {
+  for (const auto& [optimistic_return, item] : by_return) {
     if (is_saving_for_a_one_off && !item->is_recurring()) {
       continue;
     }
     const double cost_us = trial_cost_us(*item, kTuningLaunches);
-    if (is_affordable(ledger, *item, cost_us)) {
+    if (is_affordable(budget, *item, cost_us)) {
       return item;
     }
-    if (ledger.percent > 0 && cost_us < Budget::kCreditUs) {
+    if (budget.percent > 0 && cost_us < Budget::kCreditUs) {
       if (item->is_recurring()) {
         break;
       }
@@ -147,27 +139,27 @@ Queue::Item Scheduler::to_tune(const Budget& ledger) {
   return nullptr;
 }
 
-std::optional<Task> Scheduler::next(const Budget& ledger) {
-  const auto take = [&](TaskKind chore, const Queue::Item& item) {
-    queue_.remove(chore, item);
-    return Task{chore, item, !item->is_recurring()};
+std::optional<Task> Scheduler::next(const Budget& budget) {
+  const auto take = [&](TaskKind kind, const Queue::Item& item) {
+    queue_.remove(kind, item);
+    return Task{kind, item, !item->is_recurring()};
   };
   short_of_budget_ = false;
   if (const auto undecided = queue_.items(TaskKind::kDecide); !undecided.empty()) {
     return take(TaskKind::kDecide, undecided.front());
   }
-  const Queue::Item unvalidated = to_validate(ledger);
+  const Queue::Item unvalidated = to_validate(budget);
   if (short_of_budget_) {
     return std::nullopt;  // the budget is saved up for it
   }
   if (!unvalidated || (!unvalidated->is_recurring() && one_offs_in_a_row_ >= kMostOneOffsInARow)) {
     one_offs_in_a_row_ = 0;
-    if (const Queue::Item untuned = to_tune(ledger)) {
+    if (const Queue::Item untuned = to_tune(budget)) {
       return take(TaskKind::kTune, untuned);
     }
   }
   if (!unvalidated) {
-    const Queue::Item due = short_of_budget_ ? nullptr : to_review(ledger);
+    const Queue::Item due = short_of_budget_ ? nullptr : to_review(budget);
     return due ? std::optional(take(TaskKind::kReview, due)) : std::nullopt;
   }
   one_offs_in_a_row_ += unvalidated->is_recurring() ? 0 : 1;
@@ -177,7 +169,7 @@ std::optional<Task> Scheduler::next(const Budget& ledger) {
 void Scheduler::note_cost(const Task& task, double cost_us) {
   if (task.is_one_off) {
     spent_on_one_offs_us_ += cost_us;
-    spent_validating_one_offs_us_ += task.chore == TaskKind::kValidate ? cost_us : 0;
+    spent_validating_one_offs_us_ += task.kind == TaskKind::kValidate ? cost_us : 0;
   }
 }
 

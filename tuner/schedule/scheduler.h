@@ -1,30 +1,71 @@
 #pragma once
 
+#include <algorithm>
+#include <cmath>
 #include <optional>
 #include <utility>
 #include <vector>
 
-#include "references/core/registry.h"
-#include "tuner/schedule/budget.h"
+#include "tuner/device/clock.h"
+#include "tuner/history/device_state.h"
 #include "tuner/schedule/queue.h"
 
 namespace simmer::tuner {
 
-struct Task {
-  TaskKind chore;
-  Queue::Item state;
-  /// The case has not come back so far, so the task is for the sake of its class.
-  bool is_one_off = false;
+/// The budget: tuning may put the job behind stock by one second plus a share of its time so far,
+/// and may also spend what it has won.
+struct Budget {
+  static constexpr double kCreditUs = kSecond;
+
+  double percent = 0;
+  double elapsed_us = 0;
+  double saved_us = 0;
+  double spent_us = 0;
+
+  double allowance_us() const { return kCreditUs + (elapsed_us * percent / 100); }
+  double balance_us() const { return allowance_us() + saved_us - spent_us; }
+};
+
+/// Shares one budget among synchronous ranks, which wait for the slowest, with no messages between
+/// them. They tune in periods that start together by the time of day. Within one the job loses at
+/// most all their costs, and at most the time that passes.
+class RankSchedule {
+ public:
+  static constexpr double kPeriodUs = 4 * kSecond;
+
+  explicit RankSchedule(int ranks) : ranks_(ranks) {}
+
+  /// What the job may have lost to a trial of each rank.
+  double charge_us(double cost_us, double duration_us) const {
+    return std::clamp(duration_us, cost_us, cost_us * ranks_);
+  }
+
+  /// The budget has run out.
+  void pause(double time_of_day_us) {
+    if (ranks_ > 1) {
+      resume_us_ = (std::floor(time_of_day_us / kPeriodUs) + 1) * kPeriodUs;
+    }
+  }
+
+  bool is_paused(double time_of_day_us) const {
+    // The clock may have been set back.
+    return time_of_day_us < resume_us_ && time_of_day_us >= resume_us_ - kPeriodUs;
+  }
+
+ private:
+  int ranks_;
+  double resume_us_ = 0;
 };
 
 /// Takes the worker's next task from the queue. For the worker's thread alone.
 class Scheduler {
  public:
-  Scheduler(Queue& queue, const Registry& registry) : queue_(queue), registry_(registry) {}
+  Scheduler(Queue& queue, const Registry& registry, Devices& devices, Clock clock)
+      : queue_(queue), registry_(registry), devices_(devices), clock_(clock) {}
 
-  /// Empty if there is none that the ledger can pay for. Drops cases that would never repay a
+  /// Empty if there is none that the budget can pay for. Drops cases that would never repay a
   /// trial.
-  std::optional<Task> next(const Budget& ledger);
+  std::optional<Task> next(const Budget& budget);
   void note_cost(const Task& task, double cost_us);
   /// The cases that were next in line when it last looked for one to tune, best first.
   std::vector<Queue::Item> take_upcoming() { return std::exchange(upcoming_, {}); }
@@ -32,13 +73,19 @@ class Scheduler {
   bool is_short_of_budget() const { return short_of_budget_; }
 
  private:
-  Queue::Item to_validate(const Budget& ledger);
-  Queue::Item to_tune(const Budget& ledger);
-  Queue::Item to_review(const Budget& ledger);
-  bool is_affordable(const Budget& ledger, const CaseState& state, double cost_us);
+  double stock_us(const CaseState& state) const;
+  double trial_cost_us(const CaseState& state, double launches) const;
+  double optimistic_gain(const CaseState& state, double deviations) const;
+  double optimistic_share(const CaseState& state, double usual_us) const;
+  Queue::Item to_validate(const Budget& budget);
+  Queue::Item to_tune(const Budget& budget);
+  Queue::Item to_review(const Budget& budget);
+  bool is_affordable(const Budget& budget, const CaseState& state, double cost_us);
 
   Queue& queue_;
   const Registry& registry_;
+  Devices& devices_;
+  const Clock clock_;
   std::vector<Queue::Item> upcoming_;
   bool short_of_budget_ = false;
   int one_offs_in_a_row_ = 0;

@@ -8,7 +8,6 @@
 #include <utility>
 
 #include "references/support/blocked_signals.h"
-#include "tuner/device/clock.h"
 
 namespace simmer::tuner {
 
@@ -20,7 +19,7 @@ struct Worker::Arena {
                                static_cast<std::size_t>(tbb::info::default_concurrency() + 1)};
 };
 
-Worker::Worker(std::function<Next()> step) : step_(std::move(step)) {}
+Worker::Worker(std::function<Next()> step, Clock clock) : step_(std::move(step)), clock_(clock) {}
 
 Worker::~Worker() {
   while (!stop(kSecond)) {
@@ -51,7 +50,7 @@ bool Worker::stop(double timeout_us) {
   std::unique_lock lock(mutex_);
   stopping_ = true;
   changed_.notify_all();
-  return changed_.wait_for(lock, as_duration(timeout_us), [&] { return !running_; });
+  return clock_.wait(changed_, lock, timeout_us, [&] { return !running_; });
 }
 
 void Worker::run() {
@@ -63,7 +62,7 @@ void Worker::run() {
     next = step_();
     lock.lock();
     if (next == Next::kLater) {
-      changed_.wait_for(lock, as_duration(100 * kMillisecond), [&] { return woken_ || stopping_; });
+      clock_.wait(changed_, lock, 100 * kMillisecond, [&] { return woken_ || stopping_; });
     }
   }
   running_ = false;

@@ -7,6 +7,8 @@
 #include <memory>
 #include <mutex>
 
+#include "tuner/device/clock.h"
+
 namespace simmer::tuner {
 
 /// Repeats a step on a TBB thread for as long as there is work, and holds no thread otherwise.
@@ -15,7 +17,7 @@ class Worker {
   enum class Next : std::uint8_t { kAgain, kLater, kWhenWoken };
 
   /// `step` must not throw.
-  explicit Worker(std::function<Next()> step);
+  Worker(std::function<Next()> step, Clock clock);
   /// Waits for the step in progress.
   ~Worker();
 
@@ -31,6 +33,7 @@ class Worker {
   void run();
 
   std::function<Next()> step_;
+  const Clock clock_;
   std::unique_ptr<Arena> arena_;
   mutable std::mutex mutex_;
   std::condition_variable changed_;

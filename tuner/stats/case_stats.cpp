@@ -1,10 +1,6 @@
 #include "tuner/stats/case_stats.h"
 
 #include <algorithm>
-#include <unordered_set>
-
-#include "tuner/history/device_state.h"
-#include "tuner/trial/trial.h"
 
 namespace simmer::tuner {
 namespace {
@@ -18,10 +14,9 @@ std::string last_replacement(const CaseState& state) {
   return entry->choice.candidate.implementation_name();
 }
 
-double host_saved_us(const CaseState& state) {
+double host_saved_us(const CaseState& state, const RecordIndex& records) {
   const std::int64_t calls = state.replaced_calls.get();
-  const auto past =
-      calls > 0 && !state.c.device.is_cpu() ? state.site.records().find(state.c) : std::nullopt;
+  const auto past = calls > 0 && !state.c.device.is_cpu() ? records.find(state.c) : std::nullopt;
   if (!past) {
     return 0;
   }
@@ -35,27 +30,16 @@ double host_saved_us(const CaseState& state) {
 
 }  // namespace
 
-std::shared_ptr<CaseState> CaseStats::make_state(Case c, DeviceState& site, double now) {
-  const auto close_and_delete = [this](const CaseState* state) {
-    close(*state);
-    delete state;
-  };
-  std::shared_ptr<CaseState> state(new CaseState(std::move(c), site, now), close_and_delete);
+std::shared_ptr<CaseState> CaseStats::track(std::unique_ptr<CaseState> state) {
+  std::shared_ptr<CaseState> tracked(state.release(), [this](const CaseState* dying) {
+    const std::unique_ptr<const CaseState> owner(dying);
+    const std::scoped_lock lock(mutex_);
+    open_.erase(dying);
+    add(*dying, {}, closed_);
+  });
   const std::scoped_lock lock(mutex_);
-  open_.emplace(state.get(), std::nullopt);
-  return state;
-}
-
-void CaseStats::close(const CaseState& state) {
-  const std::scoped_lock lock(mutex_);
-  if (const auto node = open_.extract(&state)) {
-    add(state, node.mapped(), closed_);
-  }
-}
-
-void CaseStats::note_postponed(const CaseState& state, StockReason why) {
-  const std::scoped_lock lock(mutex_);
-  open_.at(&state) = why;
+  open_.insert(tracked.get());
+  return tracked;
 }
 
 void CaseStats::note_rejections(const cache::Record& record) {
@@ -67,7 +51,7 @@ void CaseStats::note_rejections(const cache::Record& record) {
   }
 }
 
-StockReason CaseStats::why_stock(const CaseState& state, Delay delay) const {
+StockReason CaseStats::why_stock(const CaseState& state, Situation situation) const {
   const ChoiceHistory::Entry& serving = state.choices.newest();
   if (!state.class_activity) {
     return StockReason::kUnsupported;
@@ -78,11 +62,15 @@ StockReason CaseStats::why_stock(const CaseState& state, Delay delay) const {
   if (settings_.forced.contains(state.c.op->name())) {
     return StockReason::kForced;
   }
-  if (delay == StockReason::kCrashes) {
-    return *delay;
+  // A data-parallel pass is exact in its first step alone, which is nothing to win back.
+  if (situation.has_inexact_twin) {
+    return StockReason::kSeldom;
   }
-  if (state.is_exact_for_ranks) {
-    return delay == StockReason::kSeldom ? *delay : StockReason::kOtherRanks;
+  if (state.obstacle == Obstacle::kCrashes) {
+    return StockReason::kCrashes;
+  }
+  if (state.rules.is_exact_for_ranks) {
+    return StockReason::kOtherRanks;
   }
   if (serving.choice.evidence == Evidence::kMeasured) {
     return StockReason::kFastest;
@@ -93,13 +81,19 @@ StockReason CaseStats::why_stock(const CaseState& state, Delay delay) const {
   if (state.c.exact && !state.pending) {
     return StockReason::kInexact;
   }
-  if (!state.is_recurring()) {
-    return delay.value_or(StockReason::kSeldom);
+  if (state.is_recurring() && !state.pending) {
+    return StockReason::kTrouble;
   }
-  return state.pending ? delay.value_or(StockReason::kTooSmall) : StockReason::kTrouble;
+  if (const Obstacle obstacle = state.obstacle; obstacle != Obstacle::kNone) {
+    return obstacle == Obstacle::kNoMemory ? StockReason::kNoMemory : StockReason::kInterrupted;
+  }
+  if (situation.is_queued) {
+    return StockReason::kWaiting;
+  }
+  return state.is_recurring() ? StockReason::kTooSmall : StockReason::kSeldom;
 }
 
-void CaseStats::add(const CaseState& state, Delay delay, Totals& totals) const {
+void CaseStats::add(const CaseState& state, Situation situation, Totals& totals) const {
   const std::int64_t calls = state.activity.calls.get();
   if (calls == 0) {
     return;  // it may be only half admitted
@@ -116,36 +110,34 @@ void CaseStats::add(const CaseState& state, Delay delay, Totals& totals) const {
   totals.uses_gpu = totals.uses_gpu || !state.c.device.is_cpu();
 
   if (const auto& serving = state.choices.newest(); !serving.choice.plan || serving.withdrawn) {
-    Totals::OnStock& on_stock = totals.on_stock[why_stock(state, delay)];
+    Totals::OnStock& on_stock = totals.on_stock[why_stock(state, situation)];
     ++on_stock.cases;
     on_stock.calls_by_op[name] += calls - replaced;
   }
 }
 
-Totals CaseStats::totals(const Queue& queue) const {
+Totals CaseStats::totals(const Queue& queue, Devices& devices) const {
   // Held beyond the lock, because letting go of a state may close it.
   const std::vector<Queue::Item> items = queue.items(TaskKind::kTune);
-  std::unordered_set<const CaseState*> waiting;
+  std::unordered_set<const CaseState*> queued;
   for (const Queue::Item& item : items) {
-    waiting.insert(item.get());
+    queued.insert(item.get());
   }
   const std::scoped_lock lock(mutex_);
   Totals totals = closed_;
-  // A data-parallel pass is exact in its first step alone, which is nothing to win back.
   std::unordered_set<std::string> inexact;
-  for (const auto& [state, delay] : open_) {
+  for (const CaseState* state : open_) {
     if (!state->c.exact) {
       inexact.insert(title_of(state->c));
     }
   }
-  for (auto [state, delay] : open_) {
-    if (state->is_exact_for_ranks && inexact.contains(title_of(inexact_twin(state->c)))) {
-      delay = StockReason::kSeldom;
-    }
-    add(*state, !delay && waiting.contains(state) ? StockReason::kWaiting : delay, totals);
-    totals.host_saved_us += host_saved_us(*state);
+  for (const CaseState* state : open_) {
+    const bool has_twin =
+        state->rules.is_exact_for_ranks && inexact.contains(title_of(inexact_twin(state->c)));
+    add(*state, {queued.contains(state), has_twin}, totals);
+    totals.host_saved_us += host_saved_us(*state, devices.of(*state).records());
   }
-  totals.elapsed_us = now_us() - started_us_;
+  totals.elapsed_us = clock_.now_us() - started_us_;
   return totals;
 }
 

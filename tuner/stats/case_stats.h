@@ -4,13 +4,12 @@
 #include <map>
 #include <memory>
 #include <mutex>
-#include <optional>
 #include <string>
-#include <unordered_map>
+#include <unordered_set>
 #include <utility>
 
 #include "cache/record.h"
-#include "tuner/choice/case_state.h"
+#include "tuner/history/device_state.h"
 #include "tuner/schedule/queue.h"
 #include "tuner/settings.h"
 
@@ -56,28 +55,33 @@ struct Totals {
 };
 
 /// Keeps count of the cases, those that the memo has dropped included, at no cost to their calls.
-/// Thread-safe. Must outlive the states that it makes.
+/// Thread-safe. Must outlive the states that it tracks.
 class CaseStats {
  public:
-  explicit CaseStats(const Settings& settings) : settings_(settings) {}
+  CaseStats(const Settings& settings, Clock clock) : settings_(settings), clock_(clock) {}
 
-  std::shared_ptr<CaseState> make_state(Case c, DeviceState& site, double now);
-  void note_postponed(const CaseState& state, StockReason why);
+  /// The case counts for as long as it lives, and is added to the totals when it dies.
+  std::shared_ptr<CaseState> track(std::unique_ptr<CaseState> state);
   void note_rejections(const cache::Record& record);
 
-  Totals totals(const Queue& queue) const;
+  Totals totals(const Queue& queue, Devices& devices) const;
 
  private:
-  using Delay = std::optional<StockReason>;  // why a case has had no trial yet, where that is known
+  /// What the rest of the job says about a living case.
+  struct Situation {
+    bool is_queued = false;
+    /// The job calls it as an inexact case too.
+    bool has_inexact_twin = false;
+  };
 
-  void close(const CaseState& state);
-  void add(const CaseState& state, Delay delay, Totals& totals) const;
-  StockReason why_stock(const CaseState& state, Delay delay) const;
+  void add(const CaseState& state, Situation situation, Totals& totals) const;
+  StockReason why_stock(const CaseState& state, Situation situation) const;
 
   const Settings& settings_;
-  const double started_us_ = now_us();
+  const Clock clock_;
+  const double started_us_ = clock_.now_us();
   mutable std::mutex mutex_;
-  std::unordered_map<const CaseState*, Delay> open_;
+  std::unordered_set<const CaseState*> open_;
   Totals closed_;
 };
 

@@ -1,5 +1,12 @@
 #include "tuner/stats/counters.h"
 
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "cache/wording.h"
+#include "tuner/stats/log.h"
+
 namespace simmer::tuner {
 
 std::shared_ptr<CallCounts<Counter>> Counters::lend_call_counts() {
@@ -24,6 +31,33 @@ CallCounts<std::int64_t> Counters::calls() const {
     total.saved_ns += counts->saved_ns.get();
   }
   return total;
+}
+
+void Counters::report_trouble(const std::string& message) {
+  troubles.add();
+  log::warn(message);
+}
+
+bool Progress::Limiter::admits(std::int64_t tuned, double now) {
+  constexpr double kLongestGapUs = 600 * kSecond;
+  if (tuned == last_tuned || now < next_us) {
+    return false;
+  }
+  last_tuned = tuned;
+  next_us = now + gap_us;
+  gap_us = std::min(2 * gap_us, kLongestGapUs);
+  return true;
+}
+
+std::optional<std::string> Progress::line(std::size_t waiting, double now) {
+  const std::int64_t tuned = counters_.cases_tuned.get();
+  if (!(waiting > 0 ? busy_ : done_).admits(tuned, now)) {
+    return std::nullopt;
+  }
+  return fmt::format(
+      "tuned {}, {} waiting; so far it cost {} and saved an estimated {}",
+      cache::count_text(tuned, "case"), waiting > 0 ? std::to_string(waiting) : "none",
+      log::duration_ns(counters_.spent_ns.get()), log::duration_ns(counters_.calls().saved_ns));
 }
 
 }  // namespace simmer::tuner

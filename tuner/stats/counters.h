@@ -5,7 +5,11 @@
 #include <cstdint>
 #include <memory>
 #include <mutex>
+#include <optional>
+#include <string>
 #include <vector>
+
+#include "tuner/device/clock.h"
 
 namespace simmer::tuner {
 
@@ -43,6 +47,8 @@ class Counters {
   /// For one thread to count its calls in, for as long as it holds them.
   std::shared_ptr<CallCounts<Counter>> lend_call_counts();
   CallCounts<std::int64_t> calls() const;
+  /// Counts it, and warns.
+  void report_trouble(const std::string& message);
 
   Counter spared_setup_ns;  // calls() adds it to the time saved
   Counter spent_ns;
@@ -58,6 +64,30 @@ class Counters {
  private:
   mutable std::mutex mutex_;
   std::vector<std::shared_ptr<CallCounts<Counter>>> call_counts_;
+};
+
+/// Tells a watching user how tuning goes: only when there is news, and ever more seldom. For the
+/// worker's thread alone.
+class Progress {
+ public:
+  explicit Progress(const Counters& counters) : counters_(counters) {}
+
+  /// The line to print, if one is due. `waiting` cases are still to be tuned.
+  std::optional<std::string> line(std::size_t waiting, double now);
+
+ private:
+  struct Limiter {
+    bool admits(std::int64_t tuned, double now);
+
+    std::int64_t last_tuned = 0;
+    double next_us = 0;
+    double gap_us = 5 * kSecond;
+  };
+
+  const Counters& counters_;
+  // Apart, so that the last line of a stretch of tuning is not lost to the one before it.
+  Limiter busy_;
+  Limiter done_;
 };
 
 }  // namespace simmer::tuner

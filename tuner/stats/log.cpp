@@ -1,8 +1,8 @@
 #include "tuner/stats/log.h"
 
 #include <c10/util/Exception.h>
+#include <fmt/format.h>
 
-#include <array>
 #include <atomic>
 #include <cmath>
 #include <cstdio>
@@ -63,10 +63,15 @@ std::string summary(const std::exception& error) {
 }
 
 std::string number(double value) {
-  std::array<char, 32> text{};
   const bool is_plain = std::abs(value) >= 100 && std::abs(value) < 1e9;
-  std::snprintf(text.data(), text.size(), is_plain ? "%.0f" : "%.3g", value);
-  return text.data();
+  return is_plain ? fmt::format("{:.0f}", value) : fmt::format("{:.3g}", value);
+}
+
+std::string duration(double us) {
+  if (std::abs(us) >= 1e6) {
+    return number(us / 1e6) + " s";
+  }
+  return std::abs(us) >= 1e3 ? number(us / 1e3) + " ms" : number(us) + " us";
 }
 
 }  // namespace simmer::log

@@ -23,7 +23,10 @@ void debug(std::string_view message);
 /// The first line of an exception's message, without torch's stack trace.
 std::string summary(const std::exception& error);
 
-/// A number in three significant digits.
+/// Three significant digits, and no exponent for the thousands and millions.
 std::string number(double value);
+/// "850 us", "12.3 ms", "4.1 s".
+std::string duration(double us);
+inline std::string duration_ns(std::int64_t ns) { return duration(static_cast<double>(ns) / 1e3); }
 
 }  // namespace simmer::log

@@ -2,8 +2,11 @@
 
 #if __has_include(<nvtx3/nvToolsExt.h>)
 #include <nvtx3/nvToolsExt.h>
+#endif
 
 namespace simmer::tuner {
+
+#ifdef NVTX_VERSION
 namespace {
 
 /// In a domain of its own, a range cannot upset the nesting of the job's.
@@ -24,17 +27,9 @@ ProfileRange::ProfileRange(const std::string& name) {
 }
 
 ProfileRange::~ProfileRange() { nvtxDomainRangePop(domain()); }
-
-}  // namespace simmer::tuner
-
 #else
-
-namespace simmer::tuner {
-
 ProfileRange::ProfileRange(const std::string& /*name*/) {}
-
 ProfileRange::~ProfileRange() = default;
+#endif
 
 }  // namespace simmer::tuner
-
-#endif

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 
-#include "tuner/device/clock.h"
 #include "tuner/stats/profile_range.h"
 #include "tuner/trial/trial_context.h"
 
@@ -31,10 +30,8 @@ void Slot::grant(double extra_patience_us) {
   start_->place();
   state_ = State::kParked;
   changed_.notify_all();
-  const double deadline = now_us() + patience_us_ + extra_patience_us;
-  while (state_ == State::kParked && now_us() < deadline) {
-    changed_.wait_for(lock, as_duration(deadline - now_us()));
-  }
+  clock_.wait(changed_, lock, patience_us_ + extra_patience_us,
+              [&] { return state_ != State::kParked; });
   if (state_.exchange(State::kClosed) == State::kEnqueued) {
     end_->hold_stream();
   }
@@ -56,7 +53,7 @@ void Slot::note_backlog(double us) {
 }
 
 bool Slot::use(TrialContext& context, double host_us, Processor::Body launch) {
-  const TrialContext::Unmetered unmetered(context);
+  const auto unmetered = context.unmetered();
   const auto never_leave_parked = c10::make_scope_exit([&] { unpark(State::kClosed); });
   // The job may not yet have woken from the last slot.
   if (!context.await([&] { return state_ == State::kClosed; }, kLongestWaitUs)) {
@@ -65,31 +62,31 @@ bool Slot::use(TrialContext& context, double host_us, Processor::Body launch) {
   {
     std::unique_lock lock(mutex_);
     if (!start_) {
-      start_ = processor_.make_marker();
-      end_ = processor_.make_marker();
+      start_ = processor_.make_event();
+      end_ = processor_.make_event();
     }
     patience_us_ = kLeastPatienceUs + (3 * host_us);
     state_ = State::kWanted;
-    const double deadline = now_us() + kLongestWaitUs;
-    while (!changed_.wait_for(lock, as_duration(5 * kMillisecond),
-                              [&] { return state_ != State::kWanted; })) {
+    const double deadline = clock_.now_us() + kLongestWaitUs;
+    while (
+        !clock_.wait(changed_, lock, 5 * kMillisecond, [&] { return state_ != State::kWanted; })) {
       context.check();
-      if (now_us() > deadline) {
+      if (clock_.now_us() > deadline) {
         throw Interrupted("the job granted no slot");
       }
     }
   }
 
   const ProfileRange range("slot");
-  const double parked_at = stopwatch_us();
+  const double parked_at = clock_.stopwatch_us();
   start_->hold_stream();
   launch();
   end_->place();
-  const double parked_us = stopwatch_us() - parked_at;
+  const double parked_us = clock_.stopwatch_us() - parked_at;
   const bool undisturbed = unpark(State::kEnqueued);
   context.await(*end_);
   const double length_us = std::max(parked_us, end_->us_since(*start_));
-  note_backlog(stopwatch_us() - parked_at - length_us);
+  note_backlog(clock_.stopwatch_us() - parked_at - length_us);
   context.charge(length_us);
   return undisturbed;
 }

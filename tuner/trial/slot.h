@@ -6,6 +6,7 @@
 #include <memory>
 #include <mutex>
 
+#include "tuner/device/clock.h"
 #include "tuner/device/processor.h"
 
 namespace simmer::tuner {
@@ -18,7 +19,9 @@ class TrialContext;
 /// the job's stream waits for them. No thread waits for the GPU, and no stream for the host.
 class Slot {
  public:
-  explicit Slot(const Processor& processor) : processor_(processor) {}
+  Slot(Processor& processor, Clock clock) : processor_(processor), clock_(clock) {}
+
+  Processor& processor() const { return processor_; }
 
   /// On the job's threads.
   bool is_wanted() const { return state_.load(std::memory_order_relaxed) == State::kWanted; }
@@ -40,7 +43,8 @@ class Slot {
   bool unpark(State next);
   void note_backlog(double us);
 
-  const Processor& processor_;
+  Processor& processor_;
+  const Clock clock_;
   std::mutex mutex_;
   std::condition_variable changed_;
   std::atomic<State> state_ = State::kClosed;

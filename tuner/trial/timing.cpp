@@ -18,12 +18,6 @@ void Timing::add(double device_us, double host_us) {
   host_us_.push_back(host_us);
 }
 
-double Timing::device_us() const { return median(device_us_); }
-
-double Timing::host_us() const { return median(host_us_); }
-
-double Timing::cost_us() const { return cost_of(device_us(), host_us()); }
-
 double Timing::least_cost_us() const {
   return empty() ? 0 : cost_of(std::ranges::min(device_us_), std::ranges::min(host_us_));
 }

@@ -4,6 +4,14 @@
 
 namespace simmer::tuner {
 
+/// Host and device work side by side, so a stream of calls goes at the pace of the slower.
+inline double cost_of(double device_us, double host_us) {
+  return device_us > host_us ? device_us : host_us;
+}
+
+/// 0 for no values.
+double median(std::vector<double> values);
+
 /// The readings of one candidate. Plain statistics on numbers.
 class Timing {
  public:
@@ -15,9 +23,9 @@ class Timing {
   bool empty() const { return device_us_.empty(); }
   std::size_t count() const { return device_us_.size(); }
   /// Medians; 0 without readings.
-  double device_us() const;
-  double host_us() const;
-  double cost_us() const;
+  double device_us() const { return median(device_us_); }
+  double host_us() const { return median(host_us_); }
+  double cost_us() const { return cost_of(device_us(), host_us()); }
   /// The best reading. Disturbances only add time, so this is the one to rule a candidate out by.
   double least_cost_us() const;
 
@@ -30,13 +38,5 @@ class Timing {
   std::vector<double> device_us_;
   std::vector<double> host_us_;
 };
-
-/// Host and device work side by side, so a stream of calls goes at the pace of the slower.
-inline double cost_of(double device_us, double host_us) {
-  return device_us > host_us ? device_us : host_us;
-}
-
-/// 0 for no values.
-double median(std::vector<double> values);
 
 }  // namespace simmer::tuner

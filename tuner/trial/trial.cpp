@@ -3,16 +3,13 @@
 #include <tbb/parallel_for_each.h>
 
 #include <algorithm>
-#include <limits>
+#include <functional>
 #include <random>
 
-#include "tuner/device/clock.h"
 #include "tuner/device/fork_gate.h"
 #include "tuner/device/quiet_thread.h"
-#include "tuner/history/device_state.h"
 #include "tuner/stats/log.h"
 #include "tuner/trial/search.h"
-#include "tuner/trial/stock_plan.h"
 
 namespace simmer::tuner {
 namespace {
@@ -21,45 +18,50 @@ constexpr double kFinalistFactor = 1.1;
 constexpr std::size_t kMostFinalists = 3;
 constexpr int kFinalLaps = 3;
 
-double cost_us(const TrialEntry* contender) { return contender->timing.cost_us(); }
+double cost_us(const TrialEntry* entry) { return entry->timing.cost_us(); }
 
-double least_cost_us(const TrialEntry* contender) { return contender->timing.least_cost_us(); }
+double least_cost_us(const TrialEntry* entry) { return entry->timing.least_cost_us(); }
+
+std::vector<TrialEntry*> those(std::vector<TrialEntry>& entries, const auto& is_wanted) {
+  std::vector<TrialEntry*> found;
+  for (TrialEntry& entry : entries) {
+    if (std::invoke(is_wanted, entry)) {
+      found.push_back(&entry);
+    }
+  }
+  return found;
+}
 
 }  // namespace
 
-void require_settings(const Case& c) {
-  if (!c.op->settings_hold(c)) {
-    throw Interrupted("the job has changed its settings");
-  }
-}
-
 Trial::Trial(CaseState& state, const Case& tried, Data data, TrialContext& context,
-             CrashGuard& probation)
+             const RecordIndex& records, const Predictor& predictor, cache::CrashLog& crash_log)
     : state_(state),
-      subject_{tried, state.class_text},
+      subject_{tried, state.class_activity->class_text},
       data_(data),
       context_(context),
-      probation_(probation),
+      predictor_(predictor),
+      crash_guard_(crash_log, subject_, context.processor()),
       validator_(tried, context, std::random_device{}()),
-      past_(state.site.records().find(state.c)) {}
+      past_(records.find(state.c)) {}
 
 std::size_t Trial::run(const std::vector<const Implementation*>& implementations) {
-  contenders_.push_back({.is_default = true,
-                         .plan = std::make_shared<StockPlan>(*state_.c.op),
-                         .verdict = cache::Verdict::kPassed});
+  entries_.push_back({.is_default = true,
+                      .plan = std::make_shared<StockPlan>(*state_.c.op),
+                      .verdict = cache::Verdict::kPassed});
   for (const Implementation* implementation : implementations) {
-    enlist(*implementation);
+    add_candidates(*implementation);
   }
   time_all();
-  const std::size_t winner = crown();
+  const std::size_t winner = pick_winner();
   if (state_.class_activity->is_changing()) {
     earn_trust();
   }
-  probation_.acquit();
+  crash_guard_.clear();
   return winner;
 }
 
-void Trial::enlist(const Implementation& implementation) {
+void Trial::add_candidates(const Implementation& implementation) {
   std::vector<Configuration> configurations;
   const Rejection failure =
       rejection_from([&] { configurations = implementation.configurations(tried()); });
@@ -68,130 +70,103 @@ void Trial::enlist(const Implementation& implementation) {
   }
   if (configurations.empty()) {
     // Recorded all the same, or every run would try this case again.
-    contenders_.push_back({.candidate = {&implementation}, .is_default = true});
+    entries_.push_back({.candidate = {&implementation}, .is_default = true});
     if (failure) {
-      contenders_.back().reject(*failure);
+      entries_.back().reject(*failure);
     }
   }
   for (const Configuration& configuration : configurations) {
-    TrialEntry& contender = contenders_.emplace_back(
+    TrialEntry& entry = entries_.emplace_back(
         TrialEntry{{&implementation, configuration}, &configuration == &configurations.front()});
-    if (probation_.is_quarantined(contender.candidate)) {
-      log::warn(contender.candidate.name() + " for " + tried().op->name() + " is " +
+    if (crash_guard_.is_quarantined(entry.candidate)) {
+      log::warn(entry.candidate.name() + " for " + tried().op->name() + " is " +
                 CrashGuard::kReason);
-      contender.reject(CrashGuard::kReason);
+      entry.reject(CrashGuard::kReason);
     }
     if (!past_) {
       continue;
     }
-    const auto earlier = std::ranges::find(past_->results, contender.candidate, &Result::candidate);
+    const auto earlier = std::ranges::find(past_->results, entry.candidate, &Result::candidate);
     if (earlier != past_->results.end() && earlier->finding.verdict == cache::Verdict::kRejected) {
-      contender.reject(earlier->finding.reason);
+      entry.reject(earlier->finding.reason);
     }
   }
 }
 
 std::vector<TrialEntry*> Trial::make_ready(std::vector<TrialEntry*> wanted, const Shadow& data) {
-  const auto prepare = [&](TrialEntry* contender) {
-    const auto& [implementation, configuration] = contender->candidate;
-    if (implementation == nullptr || contender->verdict == cache::Verdict::kRejected) {
+  const auto prepare = [&](TrialEntry* entry) {
+    const auto& [implementation, configuration] = entry->candidate;
+    if (implementation == nullptr || entry->verdict == cache::Verdict::kRejected) {
       return;
     }
     context_.check();
-    const double before = stopwatch_us();
-    if (const Rejection failure = rejection_from([&] {
-          contender->plan = implementation->prepare(tried(), configuration, Wait::kYes);
-        })) {
-      contender->reject(*failure);
+    const double before = context_.clock().stopwatch_us();
+    if (const Rejection failure = rejection_from(
+            [&] { entry->plan = implementation->prepare(tried(), configuration, Wait::kYes); })) {
+      entry->reject(*failure);
     }
-    contender->prepare_us = stopwatch_us() - before;
+    entry->prepare_us = context_.clock().stopwatch_us() - before;
   };
   {
-    const TrialContext::Unmetered compiling(context_);
+    const auto compiling = context_.unmetered();
     const ForkGate::Outside while_waiting;
-    tbb::parallel_for_each(wanted, [&](TrialEntry* contender) {
+    tbb::parallel_for_each(wanted, [&](TrialEntry* entry) {
       const ForkGate::Inside inside;
       const QuietThread quiet;
-      context_.processor().with_device([&] { prepare(contender); });
+      context_.processor().with_device([&] { prepare(entry); });
     });
   }
-  for (TrialEntry* contender : wanted) {
-    prepare(contender);  // again, now that it is compiled: this is what a new case will cost
-    if (!contender->is_running()) {
+  for (TrialEntry* entry : wanted) {
+    prepare(entry);  // again, now that it is compiled: this is what a new case will cost
+    if (!entry->is_running()) {
       continue;
     }
     Rejection fault;
-    probation_.watch({&contender->candidate, 1}, [&] {
-      fault = validator_.screen(*contender->plan, data, contender->first_host_us);
+    crash_guard_.watch({&entry->candidate, 1}, [&] {
+      fault = validator_.screen(*entry->plan, data, entry->first_host_us);
     });
     if (fault) {
-      if (contender->candidate.is_stock()) {
+      if (entry->candidate.is_stock()) {
         throw std::runtime_error("stock " + *fault);
       }
-      contender->reject(*fault);
+      entry->reject(*fault);
     }
-    if (contender->candidate.is_stock()) {
-      state_.first_stock_us = std::max(state_.first_stock_us, contender->first_host_us);
-      contender->first_host_us = state_.first_stock_us;
+    if (entry->candidate.is_stock()) {
+      state_.notes.first_stock_us = std::max(state_.notes.first_stock_us, entry->first_host_us);
+      entry->first_host_us = state_.notes.first_stock_us;
     }
   }
-  std::erase_if(wanted, [](const TrialEntry* contender) { return !contender->is_running(); });
+  std::erase_if(wanted, [](const TrialEntry* entry) { return !entry->is_running(); });
   return wanted;
 }
 
-void Trial::time(Timer& race, const std::vector<TrialEntry*>& field, int fewest_laps) {
-  std::vector<Candidate> candidates(field.size());
-  std::ranges::transform(field, candidates.begin(), &TrialEntry::candidate);
-  probation_.watch(candidates, [&] { race.run(field, fewest_laps); });
+void Trial::time(Timer& timer, const std::vector<TrialEntry*>& entries, int fewest_laps) {
+  std::vector<Candidate> candidates(entries.size());
+  std::ranges::transform(entries, candidates.begin(), &TrialEntry::candidate);
+  crash_guard_.watch(candidates, [&] { timer.run(entries, fewest_laps); });
 }
 
 void Trial::time_all() {
   Shadow data = validator_.generate(0);
-  Timer race(tried(), data.operands(), state_.site.predictor().stock_us(subject_),
-             state_.site.slot(), context_);
-  time(race, make_ready(defaults(), data), 2);
+  Timer timer(tried(), data.operands(), predictor_.stock_us(subject_), state_.slot, context_);
+  time(timer, make_ready(those(entries_, &TrialEntry::is_default), data), 2);
   // A class that keeps changing needs a trusted default soon, far more than the last few percent.
   if (const ClassActivity& activity = *state_.class_activity;
       !activity.is_changing() || activity.trials.get() > 0 || state_.is_recurring()) {
-    time(race, make_ready(alternatives(), data), 1);
+    time(timer, make_ready(promising_alternatives(entries_, subject_, predictor_), data), 1);
   }
-  time(race, finalists(), kFinalLaps);
-}
-
-double Trial::best_us() const {
-  double best = std::numeric_limits<double>::infinity();
-  for (const TrialEntry& contender : contenders_) {
-    if (contender.is_running() && !contender.timing.empty()) {
-      best = std::min(best, least_cost_us(&contender));
-    }
-  }
-  return best;
-}
-
-std::vector<TrialEntry*> Trial::defaults() {
-  std::vector<TrialEntry*> found;
-  for (TrialEntry& contender : contenders_) {
-    if (contender.is_default) {
-      found.push_back(&contender);
-    }
-  }
-  return found;
-}
-
-std::vector<TrialEntry*> Trial::alternatives() {
-  return promising_alternatives(contenders_, subject_, state_.site.predictor());
+  time(timer, finalists(), kFinalLaps);
 }
 
 std::vector<TrialEntry*> Trial::finalists() {
-  TrialEntry* const stock = &contenders_.front();
-  const double limit = best_us() * kFinalistFactor;
-  std::vector<TrialEntry*> found;
-  for (TrialEntry& contender : std::span(contenders_).subspan(1)) {
-    if (contender.is_running() && !contender.timing.empty() && least_cost_us(&contender) < limit) {
-      found.push_back(&contender);
-    }
-  }
+  TrialEntry* const stock = &entries_.front();
+  std::vector<TrialEntry*> found = those(entries_, [](const TrialEntry& entry) {
+    return entry.is_running() && !entry.timing.empty();
+  });
   std::ranges::sort(found, {}, least_cost_us);
+  const double limit = least_cost_us(found.at(0)) * kFinalistFactor;  // stock is among them
+  std::erase_if(found,
+                [&](TrialEntry* one) { return one == stock || !(least_cost_us(one) < limit); });
   found.resize(std::min(found.size(), kMostFinalists));
   if (found.size() == 1 && found.front()->is_default &&
       found.front()->timing.beats(stock->timing) &&
@@ -207,9 +182,9 @@ std::vector<TrialEntry*> Trial::finalists() {
 
 Rejection Trial::validate(const Candidate& candidate, const Plan& plan) {
   const double patience_us =
-      data_ == Data::kGenerated ? 0 : state_.activity.patience_us(coarse_now_us());
+      data_ == Data::kGenerated ? 0 : state_.activity.patience_us(context_.clock().coarse_now_us());
   Rejection rejection;
-  probation_.watch({&candidate, 1}, [&] {
+  crash_guard_.watch({&candidate, 1}, [&] {
     rejection =
         validator_.on_all_data(plan, candidate.implementation->traits().exact, state_, patience_us);
   });
@@ -217,7 +192,7 @@ Rejection Trial::validate(const Candidate& candidate, const Plan& plan) {
 }
 
 Rejection Trial::validate(const Candidate& candidate) {
-  if (probation_.is_quarantined(candidate)) {
+  if (crash_guard_.is_quarantined(candidate)) {
     return CrashGuard::kReason;
   }
   const auto plan = candidate.implementation->prepare(tried(), candidate.configuration, Wait::kYes);
@@ -225,55 +200,53 @@ Rejection Trial::validate(const Candidate& candidate) {
     throw Interrupted("the candidate does not suit a case that fits into memory");
   }
   Rejection rejection = validate(candidate, *plan);
-  state_.first_stock_us = std::max(state_.first_stock_us, validator_.slowest_stock_us());
-  probation_.acquit();
+  state_.notes.first_stock_us =
+      std::max(state_.notes.first_stock_us, validator_.slowest_stock_us());
+  crash_guard_.clear();
   return rejection;
 }
 
-bool Trial::passes(TrialEntry& contender) {
-  if (contender.verdict == cache::Verdict::kTimed) {
-    if (const Rejection rejection = validate(contender.candidate, *contender.plan)) {
-      contender.reject(*rejection);
+bool Trial::passes(TrialEntry& entry) {
+  if (entry.verdict == cache::Verdict::kTimed) {
+    if (const Rejection rejection = validate(entry.candidate, *entry.plan)) {
+      entry.reject(*rejection);
     } else {
-      contender.verdict = cache::Verdict::kPassed;
+      entry.verdict = cache::Verdict::kPassed;
     }
     constexpr double kBeyondCompare = 1e9;  // records hold no infinity
-    contender.error_to_limit = std::min(kBeyondCompare, validator_.take_error_to_limit());
+    entry.error_to_limit = std::min(kBeyondCompare, validator_.take_error_to_limit());
   }
-  return contender.verdict == cache::Verdict::kPassed;
+  return entry.verdict == cache::Verdict::kPassed;
 }
 
-std::size_t Trial::crown() {
-  const Timing& stock = contenders_.front().timing;
-  std::vector<TrialEntry*> faster;
-  for (TrialEntry& contender : contenders_) {
+std::size_t Trial::pick_winner() {
+  const Timing& stock = entries_.front().timing;
+  std::vector<TrialEntry*> faster = those(entries_, [&](const TrialEntry& entry) {
     // One reading has no measurable noise, so it counts only if its lead is plain.
-    const bool is_sure = contender.timing.count() >= kFinalLaps ||
-                         cost_us(&contender) * kFinalistFactor < stock.cost_us();
-    if (contender.is_running() && is_sure && contender.timing.beats(stock)) {
-      faster.push_back(&contender);
-    }
-  }
+    const bool is_sure =
+        entry.timing.count() >= kFinalLaps || cost_us(&entry) * kFinalistFactor < stock.cost_us();
+    return entry.is_running() && is_sure && entry.timing.beats(stock);
+  });
   // A default carries best to other cases, so it wins a tie.
-  std::ranges::sort(faster, {}, [](const TrialEntry* contender) {
-    return cost_us(contender) * (contender->is_default ? 1 - (Timing::kLeastGain / 2) : 1);
+  std::ranges::sort(faster, {}, [](const TrialEntry* entry) {
+    return cost_us(entry) * (entry->is_default ? 1 - (Timing::kLeastGain / 2) : 1);
   });
   const auto winner = std::ranges::find_if(faster, [&](TrialEntry* one) { return passes(*one); });
-  return winner == faster.end() ? 0 : *winner - contenders_.data();
+  return winner == faster.end() ? 0 : *winner - entries_.data();
 }
 
 /// Where shapes keep changing, new cases are served by trusted defaults, and there one that is
 /// quick to set up can beat a faster one.
 void Trial::earn_trust() {
   const double calls = state_.class_activity->calls_per_case();
-  const TrialEntry& stock = contenders_.front();
+  const TrialEntry& stock = entries_.front();
   const double limit_us = (cost_us(&stock) + (stock.finding().setup_us / calls)) / kFinalistFactor;
   bool has_gain = false;
-  for (TrialEntry& contender : std::span(contenders_).subspan(1)) {
+  for (TrialEntry& entry : std::span(entries_).subspan(1)) {
     // Its own set-up is left out, because this first time it also had to load its kernels.
-    if (contender.is_default && contender.is_running() && !contender.timing.empty() &&
-        cost_us(&contender) < limit_us &&
-        (state_.site.predictor().trusts(subject_, contender.candidate) || passes(contender))) {
+    if (entry.is_default && entry.is_running() && !entry.timing.empty() &&
+        cost_us(&entry) < limit_us &&
+        (predictor_.trusts(subject_, entry.candidate) || passes(entry))) {
       has_gain = true;
     }
   }

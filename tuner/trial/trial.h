@@ -14,12 +14,6 @@
 
 namespace simmer::tuner {
 
-inline std::string title_of(const Case& c) { return c.op->name() + " " + c.text(); }
-
-/// Throws Interrupted unless the case's settings hold. They are process-wide, so under others a
-/// trial would compare with another stock.
-void require_settings(const Case& c);
-
 /// Finds the fastest valid way to serve one case, inside Processor::run_trial.
 ///
 /// Timing comes first and validation second, because only a would-be winner needs it. Throws as
@@ -30,39 +24,37 @@ class Trial {
 
   /// `tried` is the state's case, or a smaller one of its class that stands in for it.
   Trial(CaseState& state, const Case& tried, Data data, TrialContext& context,
-        CrashGuard& probation);
+        const RecordIndex& records, const Predictor& predictor, cache::CrashLog& crash_log);
 
-  /// The index of the winner among contenders(), where stock is the first.
+  /// The index of the winner among entries(), where stock is the first.
   std::size_t run(const std::vector<const Implementation*>& implementations);
   Rejection validate(const Candidate& candidate);
 
-  bool is_stand_in() const { return subject_.c != state_.c; }
   const Case& tried() const { return subject_.c; }
-  const std::vector<TrialEntry>& contenders() const { return contenders_; }
+  const std::vector<TrialEntry>& entries() const { return entries_; }
 
  private:
-  void enlist(const Implementation& implementation);
+  bool is_stand_in() const { return subject_.c != state_.c; }
+  void add_candidates(const Implementation& implementation);
   /// Returns those that can be timed.
   std::vector<TrialEntry*> make_ready(std::vector<TrialEntry*> wanted, const Shadow& data);
-  void time(Timer& race, const std::vector<TrialEntry*>& field, int fewest_laps);
+  void time(Timer& timer, const std::vector<TrialEntry*>& entries, int fewest_laps);
   void time_all();
-  std::vector<TrialEntry*> defaults();
-  std::vector<TrialEntry*> alternatives();
   std::vector<TrialEntry*> finalists();
-  double best_us() const;
   Rejection validate(const Candidate& candidate, const Plan& plan);
-  bool passes(TrialEntry& contender);
+  bool passes(TrialEntry& entry);
   void earn_trust();
-  std::size_t crown();
+  std::size_t pick_winner();
 
   CaseState& state_;
   Classified subject_;
   Data data_;
   TrialContext& context_;
-  CrashGuard& probation_;
+  const Predictor& predictor_;
+  CrashGuard crash_guard_;
   Validator validator_;
   std::optional<ResolvedRecord> past_;
-  std::vector<TrialEntry> contenders_;
+  std::vector<TrialEntry> entries_;
 };
 
 }  // namespace simmer::tuner

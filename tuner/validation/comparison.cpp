@@ -186,7 +186,7 @@ void Comparison::judge(std::size_t result, const Truth& truth, const at::Tensor&
   for (std::int64_t i = 0; i < values.size(0); ++i) {
     const Element element{values[i][0], values[i][1], values[i][2], values[i][3]};
     if (standard_ != Standard::kNoError) {
-      tallies_[result].add(element, precision);
+      errors_[result].add(element, precision);
     } else if (std::isfinite(element.stock) && element.candidate != element.stock) {
       fail(result, "has " + log::number(element.candidate) + " where exactly " +
                        log::number(element.stock) + " is right");
@@ -242,9 +242,9 @@ void Comparison::compare(const Operands& operands, const std::vector<at::Tensor>
     fail(std::min(stock.size(), candidate.size()), "is missing or extra");
     return;
   }
-  tallies_.resize(stock.size());
+  errors_.resize(stock.size());
   std::vector<Spot> spots;
-  std::int64_t fewest = ErrorTally::kEnoughElements;
+  std::int64_t fewest = ErrorStats::kEnoughElements;
   for (std::size_t i = 0; i < stock.size() && !fault_; ++i) {
     if (!same_layout(stock[i], candidate[i])) {
       fail(i, "is " + TensorSpec::of(candidate[i]).text() + " where stock's is " +
@@ -275,8 +275,8 @@ void Comparison::compare(const Operands& operands, const std::vector<at::Tensor>
 
 std::optional<Breach> Comparison::breach() const {
   std::optional<Breach> worst = fault_;
-  for (std::size_t i = 0; i < tallies_.size() && !(worst && worst->is_gross); ++i) {
-    if (auto found = tallies_[i].breach()) {
+  for (std::size_t i = 0; i < errors_.size() && !(worst && worst->is_gross); ++i) {
+    if (auto found = errors_[i].breach()) {
       found->inequality = "result " + std::to_string(i) + " has " + found->inequality;
       worst = std::move(found);
     }
@@ -291,12 +291,12 @@ bool Comparison::is_grossly_off() const {
 
 double Comparison::error_to_limit() const {
   double greatest = 0;
-  for (const ErrorTally& tally : tallies_) {
-    greatest = std::max(greatest, tally.error_to_limit());
+  for (const ErrorStats& errors : errors_) {
+    greatest = std::max(greatest, errors.error_to_limit());
   }
   return greatest;
 }
 
-bool Comparison::has_enough() const { return fewest_elements_ >= ErrorTally::kEnoughElements; }
+bool Comparison::has_enough() const { return fewest_elements_ >= ErrorStats::kEnoughElements; }
 
 }  // namespace simmer::tuner

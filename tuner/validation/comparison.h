@@ -60,7 +60,7 @@ class Comparison {
   TrialContext& context_;
   std::mt19937_64& random_;
   std::optional<Breach> fault_;
-  std::vector<ErrorTally> tallies_;
+  std::vector<ErrorStats> errors_;
   std::int64_t fewest_elements_ = 0;
 };
 

@@ -20,7 +20,7 @@ constexpr double kStandardErrors = 5;
 
 }  // namespace
 
-struct ErrorTally::Limit {
+struct ErrorStats::Limit {
   const char* name;
   double value;
   double limit;
@@ -30,7 +30,7 @@ struct ErrorTally::Limit {
   }
 };
 
-void ErrorTally::Errors::add(double error, double truth, double scale) {
+void ErrorStats::Errors::add(double error, double truth, double scale) {
   squares += error * error;
   largest = std::max(largest, std::abs(error));
   largest_relative = std::max(largest_relative, std::abs(error) / scale);
@@ -38,7 +38,7 @@ void ErrorTally::Errors::add(double error, double truth, double scale) {
   outward_sum += truth < 0 ? -error : error;
 }
 
-void ErrorTally::add(const Element& element, const Precision& precision) {
+void ErrorStats::add(const Element& element, const Precision& precision) {
   const auto& [truth, magnitude, stock, candidate] = element;
   if (!std::isfinite(truth) || !std::isfinite(stock) || !std::isfinite(magnitude)) {
     return;
@@ -53,7 +53,7 @@ void ErrorTally::add(const Element& element, const Precision& precision) {
   rounding_.add(rounding, truth, scale);
 }
 
-ErrorTally::Limit ErrorTally::tightest_limit() const {
+ErrorStats::Limit ErrorStats::tightest_limit() const {
   const auto count = static_cast<double>(count_);
   const auto rms = [&](const Errors& errors) { return std::sqrt(errors.squares / count); };
   const double rms_limit = std::max(kAllowedFactor * rms(stock_), rms(rounding_) / 2);
@@ -74,9 +74,9 @@ ErrorTally::Limit ErrorTally::tightest_limit() const {
   return *std::ranges::max_element(limits, {}, &Limit::excess);
 }
 
-double ErrorTally::error_to_limit() const { return count_ == 0 ? 0 : tightest_limit().excess(); }
+double ErrorStats::error_to_limit() const { return count_ == 0 ? 0 : tightest_limit().excess(); }
 
-std::optional<Breach> ErrorTally::breach() const {
+std::optional<Breach> ErrorStats::breach() const {
   if (count_ == 0) {
     return std::nullopt;
   }

@@ -29,7 +29,7 @@ struct Breach {
 
 /// The validation rule for one result, on numbers alone: a candidate's error may be at most twice
 /// stock's, with a floor of rounding size. Elements may be pooled from several runs.
-class ErrorTally {
+class ErrorStats {
  public:
   /// Fewer errors than this differ by more than a factor of two through chance alone.
   static constexpr std::int64_t kEnoughElements = 1000;

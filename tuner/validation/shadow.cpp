@@ -5,8 +5,6 @@
 
 #include <algorithm>
 
-#include "tuner/device/clock.h"
-
 namespace simmer::tuner {
 namespace {
 
@@ -115,9 +113,9 @@ std::vector<std::pair<std::string, at::Tensor>> Shadow::checks_against(
 }
 
 at::Tensor FencedMemory::output(const TensorSpec& spec) {
-  const double before = stopwatch_us();
+  const double before = clock_.stopwatch_us();
   blocks_.emplace_back(spec, device_);
-  host_us_ += stopwatch_us() - before;
+  host_us_ += clock_.stopwatch_us() - before;
   return blocks_.back().tensor;
 }
 

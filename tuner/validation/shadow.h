@@ -7,6 +7,7 @@
 #include "references/core/case.h"
 #include "references/core/memory.h"
 #include "references/core/operands.h"
+#include "tuner/device/clock.h"
 
 namespace simmer::tuner {
 
@@ -51,7 +52,7 @@ class Shadow {
 /// Hands a plan poisoned, fenced memory, and keeps it until the guards have been checked.
 class FencedMemory final : public Memory {
  public:
-  explicit FencedMemory(c10::Device device) : device_(device) {}
+  FencedMemory(c10::Device device, Clock clock) : device_(device), clock_(clock) {}
 
   at::Tensor output(const TensorSpec& spec) override;
   c10::DataPtr scratch(std::int64_t bytes) override;
@@ -62,6 +63,7 @@ class FencedMemory final : public Memory {
 
  private:
   c10::Device device_;
+  Clock clock_;
   std::vector<Fenced> blocks_;
   double host_us_ = 0;
 };

@@ -1,9 +1,8 @@
 #include "tuner/validation/validator.h"
 
 #include "references/support/transfer.h"
-#include "tuner/device/clock.h"
 #include "tuner/stats/log.h"
-#include "tuner/validation/snapshot.h"
+#include "tuner/trial/live_calls.h"
 
 namespace simmer::tuner {
 namespace {
@@ -96,15 +95,15 @@ bool Validator::returns_memory_again(const std::vector<at::Tensor>& results) {
 
 Rejection Validator::launch_fenced(const Plan& plan, const Shadow& data, Launch& launch) {
   Shadow fork = data.fork(true);
-  FencedMemory memory(case_.device);
-  const double before = stopwatch_us();
+  FencedMemory memory(case_.device, context_.clock());
+  const double before = context_.clock().stopwatch_us();
   if (auto failure = rejection_from([&] {
         launch.results =
             results_of(*case_.op, fork, [&](const Call& call) { return plan.run(call, memory); });
       })) {
     return failure;
   }
-  launch.host_us = stopwatch_us() - before - memory.host_us();
+  launch.host_us = context_.clock().stopwatch_us() - before - memory.host_us();
   launch.aliasing = aliasing_of(fork, launch.results);
   if (layouts_of(fork.operands().inputs) != layouts_of(data.operands().inputs)) {
     return "changed the sizes or strides of an input";
@@ -140,9 +139,9 @@ Rejection Validator::run(const Plan& plan, const Shadow& data, Comparison& compa
   }
   const Op& op = *case_.op;
   Shadow fork = data.fork(false);
-  const double before = stopwatch_us();
+  const double before = context_.clock().stopwatch_us();
   const auto expected = results_of(op, fork, [&](const Call& call) { return op.stock(call); });
-  slowest_stock_us_ = std::max(slowest_stock_us_, stopwatch_us() - before);
+  slowest_stock_us_ = std::max(slowest_stock_us_, context_.clock().stopwatch_us() - before);
   if (launch.results.size() == expected.size() && launch.aliasing != aliasing_of(fork, expected)) {
     return "its results share memory differently from stock's";
   }

@@ -19,7 +19,6 @@
 #include "runtime/hooks/hooks.h"
 #include "runtime/runtime.h"
 #include "runtime/serve/autograd_state.h"
-#include "runtime/serve/node_history.h"
 
 namespace simmer::runtime {
 namespace {

@@ -49,10 +49,9 @@ Share share_of(const std::vector<cache::Record>& records, const runtime::Options
   // Of a case's records, the one that came closest to serving speaks for it.
   std::map<std::string, RecordStatus> cases;
   for (const cache::Record& record : records) {
-    const RecordStatus found =
-        gpus.empty()
-            ? RecordStatus{RecordStatus::Kind::kOtherGpu, "no device here is in SIMMER_DEVICES"}
-            : tuner::usability_of(record, Registry::built_in(), gpus);
+    const RecordStatus found = gpus.empty() ? RecordStatus{RecordStatus::Kind::kOtherGpu,
+                                                           "no device here is in SIMMER_DEVICES"}
+                                            : tuner::status_of(record, Registry::built_in(), gpus);
     RecordStatus& best = cases.try_emplace(record.op + " " + record.case_text, found).first->second;
     if (found.is_usable() || (!best.is_usable() && found.kind > best.kind)) {
       best = found;

@@ -96,9 +96,7 @@ class Gpu final : public Processor {
   // The tuner has a core of its own, but shares the driver's locks and launches small kernels.
   double host_share() const override { return 0.1; }
 
-  std::unique_ptr<Event> make_marker() const override {
-    return std::make_unique<CudaEvent>(index_);
-  }
+  std::unique_ptr<Event> make_event() const override { return std::make_unique<CudaEvent>(index_); }
 
   at::Generator make_generator(std::uint64_t seed) const override {
     at::Generator generator = at::cuda::detail::createCUDAGenerator(index_);

@@ -5,10 +5,36 @@
 #include "tuner/choice/case_state.h"
 #include "tuner/trial/timing.h"
 #include "tuner/trial/trial_context.h"
+#include "tuner/validation/shadow.h"
 
+/// What the worker can ask of a case's next calls in the job: a copy of their data, or their times.
 namespace simmer::tuner {
 
-/// Times real calls of a case, on the job's own stream, with markers that the worker reads later.
+/// A request for a copy of the data of a case's next call. The job's thread makes the copy on its
+/// own stream, so the trial never touches or holds the job's tensors.
+class Snapshot {
+ public:
+  Snapshot(CaseState& state, TrialContext& context);
+  /// Withdraws the request.
+  ~Snapshot();
+  Snapshot(const Snapshot&) = delete;
+  Snapshot& operator=(const Snapshot&) = delete;
+
+  /// On the job's thread: fills the state's request, if it still has one.
+  static void offer(CaseState& state, const Call& call);
+
+  /// Null if no call came in time.
+  Shadow* await(double timeout_us);
+
+ private:
+  CaseState& state_;
+  TrialContext& context_;
+  Shadow shadow_;
+  std::unique_ptr<Event> copied_;
+  bool is_filled_ = false;
+};
+
+/// Times real calls of a case, on the job's own stream, with events that the worker reads later.
 class LiveTimer {
  public:
   LiveTimer(CaseState& state, TrialContext& context);
@@ -16,7 +42,7 @@ class LiveTimer {
   LiveTimer(const LiveTimer&) = delete;
   LiveTimer& operator=(const LiveTimer&) = delete;
 
-  /// On the job's thread: runs the plan, between markers if the worker has asked for that.
+  /// On the job's thread: runs the plan, between events if the worker has asked for that.
   static Outputs run(CaseState& state, const Plan& plan, const Call& call, Memory& memory);
 
   /// Readings of the next few calls that `plan` serves. Throws Interrupted if none comes in time.
