@@ -2,14 +2,6 @@
 # source's length. So the sources of a folder are compiled as one unit, and the names that they keep
 # to themselves must differ.
 
-# These still repeat a name of another file in their folder. Their owners mend them.
-set(SIMMER_NOT_IN_UNITY
-  runtime/bridge/custom_entries.cpp
-  runtime/fused/rope.cpp
-  runtime/serve/ranks.cpp
-  tests/kernels/pointwise_test.cpp
-)
-
 # simmer_unity(TARGET) groups the target's sources by folder, apart from those that have a
 # UNITY_GROUP already. Call it once the target has all its sources.
 function(simmer_unity target)
@@ -17,10 +9,6 @@ function(simmer_unity target)
   get_target_property(base ${target} SOURCE_DIR)
   foreach(source IN LISTS sources)
     cmake_path(ABSOLUTE_PATH source BASE_DIRECTORY ${base})
-    file(RELATIVE_PATH name ${PROJECT_SOURCE_DIR} ${source})
-    if(name IN_LIST SIMMER_NOT_IN_UNITY)
-      continue()
-    endif()
     get_source_file_property(group ${source} TARGET_DIRECTORY ${target} UNITY_GROUP)
     if(NOT group)
       cmake_path(GET source PARENT_PATH folder)

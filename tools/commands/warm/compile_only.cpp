@@ -76,7 +76,7 @@ int compile_only(const Options& options) {
   }
   std::string why;
   const std::size_t stale = std::erase_if(records, [&](const cache::Record& record) {
-    const tuner::RecordStatus status = tuner::usability_of(record, Registry::built_in());
+    const tuner::RecordStatus status = tuner::status_of(record, Registry::built_in());
     why = status.why;
     return !status.is_usable();
   });

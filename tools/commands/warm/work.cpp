@@ -70,7 +70,7 @@ class CaseTuner {
 
   /// After a fault, every CUDA call of the process fails.
   void exit_if_device_failed() const try {
-    const auto marker = processor_->make_marker();
+    const auto marker = processor_->make_event();
     marker->place();
     marker->is_reached();
   } catch (const std::exception&) {
