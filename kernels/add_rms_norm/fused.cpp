@@ -16,7 +16,8 @@ namespace {
 /// The plain RMS norm whose tiling the case takes.
 LayerNorm as_plain_norm(const Case& c) {
   const AddRmsNorm norm(c);
-  LayerNorm plain(Case{.op = &op_named("rms_norm"), .inputs = {norm.x, {}, {}}, .attributes = {1, 0}});
+  LayerNorm plain(
+      Case{.op = &op_named("rms_norm"), .inputs = {norm.x, {}, {}}, .attributes = {1, 0}});
   plain.backward = norm.backward;
   plain.width = norm.width;
   return plain;

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <stdexcept>
 
-#include "references/core/attribute_text.h"
 #include "references/core/op.h"
 #include "references/core/text.h"
 
@@ -65,8 +64,7 @@ Case Case::parse(const Op& op, c10::Device device, std::string_view text) {
         throw std::invalid_argument(op.name() + " has no attribute '" + std::string(name) + "'");
       }
       const std::size_t i = found - names.begin();
-      const auto* const worded = dynamic_cast<const WithAttributeText*>(&op);
-      result.attributes[i] = worded != nullptr ? worded->value_of(i, value) : parse_integer(value);
+      result.attributes[i] = op.value_of(i, value);
     } else if (after_arrow) {
       result.destinations.push_back(parse_destination(word, result.inputs));
     } else {
@@ -93,9 +91,7 @@ std::string Case::text() const {
   }
   for (std::size_t i = 0; i < attributes.size(); ++i) {
     if (attributes[i] != 0) {
-      const auto* const worded = dynamic_cast<const WithAttributeText*>(op);
-      add(op->attribute_names().at(i) + "=" +
-          (worded != nullptr ? worded->text_of(i, attributes[i]) : std::to_string(attributes[i])));
+      add(op->attribute_names().at(i) + "=" + op->text_of(i, attributes[i]));
     }
   }
   if (exact) {

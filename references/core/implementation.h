@@ -20,6 +20,8 @@ class Plan {
   /// Enqueues the op on the current stream of the case's device, which is the current one. Takes
   /// all its memory before it writes a destination, so that stock can serve if it throws.
   virtual Outputs run(const Call& call, Memory& memory) const = 0;
+  /// Whether its next run may compile, which the job should not wait for.
+  virtual bool is_cold() const { return false; }
 };
 
 /// Whether the caller can wait for a compiler. The job's own threads normally cannot.

@@ -6,6 +6,7 @@
 
 #include "references/core/overload.h"
 #include "references/core/registry.h"
+#include "references/core/text.h"
 
 namespace simmer {
 
@@ -24,6 +25,14 @@ Op::Op(Declaration declaration) : declaration_(std::move(declaration)) {
   if (declaration_.family.empty()) {
     declaration_.family = declaration_.name;
   }
+}
+
+std::string Op::text_of(std::size_t /*attribute*/, std::int64_t value) const {
+  return std::to_string(value);
+}
+
+std::int64_t Op::value_of(std::size_t /*attribute*/, std::string_view text) const {
+  return parse_integer(text);
 }
 
 Case Op::typical_case(c10::Device device, at::ScalarType dtype, std::int64_t m, std::int64_t n,

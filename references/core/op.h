@@ -99,8 +99,6 @@ class Op {
   using Run = c10::function_ref<Outputs(const Call&)>;
 
   explicit Op(Declaration declaration);
-  Op(std::string name, std::vector<std::string> attributes)
-      : Op({.name = std::move(name), .attributes = std::move(attributes)}) {}
   virtual ~Op() = default;
   Op(const Op&) = delete;
   Op& operator=(const Op&) = delete;
@@ -109,6 +107,10 @@ class Op {
   const std::string& name() const { return declaration_.name; }
   const std::string& family() const { return declaration_.family; }
   const std::vector<std::string>& attribute_names() const { return declaration_.attributes; }
+  /// An attribute's value as one word, the same in every process.
+  virtual std::string text_of(std::size_t attribute, std::int64_t value) const;
+  /// The inverse. Throws std::invalid_argument.
+  virtual std::int64_t value_of(std::size_t attribute, std::string_view text) const;
   Case typical_case(c10::Device device, at::ScalarType dtype, std::int64_t m, std::int64_t n,
                     std::int64_t k) const;
 
@@ -141,6 +143,11 @@ class Op {
   virtual void generate(const Case& c, int probe, Operands& operands,
                         at::Generator& random) const = 0;
   virtual std::vector<Axis> axes(const Case& /*c*/) const { return {}; }
+  /// What reference() needs to know of the whole operands, as a mean loss needs the number of rows.
+  /// They come in their own dtypes, and it finds these tensors after its inputs.
+  virtual std::vector<at::Tensor> totals(const Case& /*c*/, const Operands& /*whole*/) const {
+    return {};
+  }
   /// The results for floating inputs given in fp64 and cut down along axes(). Writes nothing.
   virtual std::vector<Truth> reference(const Case& c, const Operands& operands) const = 0;
 

@@ -10,7 +10,6 @@
 #include <stdexcept>
 #include <utility>
 
-#include "references/core/attribute_text.h"
 #include "references/core/dtype_code.h"
 #include "references/core/fused_operator.h"
 #include "references/core/text.h"
@@ -35,7 +34,7 @@ bool is_dense_float(const TensorSpec& spec, c10::IntArrayRef sizes) {
 
 Tensor in_fp32_or_wider(const Tensor& tensor) { return tensor.to(widened(tensor.scalar_type())); }
 
-class AddRmsNormOp : public Op, public WithAttributeText {
+class AddRmsNormOp : public Op {
  public:
   using Op::Op;
 

@@ -12,7 +12,6 @@
 #include <limits>
 
 #include "references/core/aten.h"
-#include "references/core/totals.h"
 #include "references/support/gradients.h"
 #include "references/support/rows.h"
 
@@ -98,7 +97,7 @@ at::Tensor row_losses(const CrossEntropy& problem, const Operands& operands) {
   return at::cat(parts);
 }
 
-class CrossEntropyOp final : public Op, public WithTotals {
+class CrossEntropyOp final : public Op {
  public:
   using Op::Op;
 

@@ -86,7 +86,7 @@ class Elementwise : public MappingOp {
   std::vector<Truth> reference(const Case& c, const Operands& operands) const override {
     Operands wide = operands;
     wide.destinations.clear();
-    const at::Tensor value = value_of(wide.call());
+    const at::Tensor value = computed(wide.call());
     // A copy also broadcasts to its destination. The other dimensions may have been cut.
     c10::DimVector sizes = mapping(c).result.sizes;
     for (std::int64_t i = 1; i <= value.dim(); ++i) {
@@ -109,7 +109,7 @@ class Elementwise : public MappingOp {
 
  private:
   virtual TensorSpec new_result(const Case& c) const { return iterated(c.inputs); }
-  virtual at::Tensor value_of(const Call& call) const { return stock(call).front(); }
+  virtual at::Tensor computed(const Call& call) const { return stock(call).front(); }
 
   const char* expression_;
 };
@@ -137,7 +137,7 @@ class Copy final : public Elementwise {
 
  private:
   TensorSpec new_result(const Case& c) const override { return c.destinations[0].spec; }
-  at::Tensor value_of(const Call& call) const override { return *call.inputs[0]; }
+  at::Tensor computed(const Call& call) const override { return *call.inputs[0]; }
 };
 
 /// add, sub, mul and div, whose operands may differ in dtype. A number in place of the second

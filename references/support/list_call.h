@@ -37,7 +37,7 @@ struct ListCall {
   bool take(const at::Tensor& tensor) {
     factor = &tensor;
     return tensor.defined() && tensor.dim() == 0 && !lists[0].empty() && lists[0][0].defined() &&
- tensor.device() == lists[0][0].device();
+           tensor.device() == lists[0][0].device();
   }
 
   bool writes = true;  // the first list

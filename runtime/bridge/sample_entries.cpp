@@ -1,6 +1,7 @@
 // Lets `simmer bench --compiled` trace any op's stock from Python. A line is "OP CASE".
 
 #include <ATen/Context.h>
+#include <ATen/ops/empty.h>
 
 #include <algorithm>
 
@@ -8,7 +9,6 @@
 #include "references/support/argument_check.h"
 #include "runtime/bridge/entries.h"
 #include "runtime/custom/defined_op.h"
-#include "tuner/validation/shadow.h"
 
 namespace simmer::runtime {
 namespace {
@@ -18,19 +18,36 @@ Case case_of_line(const c10::IValue& line, c10::Device device) {
   return Case::parse(op_named(name), device, text);
 }
 
-/// Ordinary data: the inputs followed by the destinations, and the scalars.
+/// A case's operands, from its inputs followed by the destinations that are no inputs.
+Operands operands_of(const Case& c, c10::function_ref<at::Tensor(const TensorSpec&)> next) {
+  Operands operands;
+  operands.attributes = c.attributes;
+  std::ranges::transform(c.inputs, std::back_inserter(operands.inputs), next);
+  for (const auto& [spec, alias] : c.destinations) {
+    operands.destinations.push_back(alias == Destination::kSeparate ? next(spec)
+                                                                    : operands.inputs[alias]);
+  }
+  return operands;
+}
+
+/// Those tensors with ordinary data, and the scalars.
 c10::IValue sample(Values in) {
   const Case c = case_of_line(in[0], in[1].toDevice());
-  tuner::Shadow shadow(c);
-  Operands& operands = shadow.operands();
-  at::Generator random = at::globalContext().defaultGenerator(c.device);
-  c.op->generate(c, 0, operands, random);
   c10::List<std::optional<at::Tensor>> tensors;
-  for (const auto* list : {&operands.inputs, &operands.destinations}) {
-    for (const at::Tensor& tensor : *list) {
-      tensors.push_back(as_optional(tensor));
+  Operands operands = operands_of(c, [&](const TensorSpec& spec) {
+    at::Tensor tensor;
+    if (spec.defined()) {
+      const std::int64_t offset = spec.alignment % kFullAlignment / spec.element_size();
+      tensor = at::empty({offset + spec.span()}, at::dtype(spec.dtype).device(c.device))
+                   .as_strided(spec.sizes, spec.strides, offset)
+                   .detach();
     }
-  }
+    tensors.push_back(as_optional(tensor));
+    return tensor;
+  });
+  at::Generator random =
+      at::globalContext().defaultGenerator(c.device.is_meta() ? c10::kCPU : c.device);
+  c.op->generate(c, 0, operands, random);
   const auto gradients = gradient_attribute(*c.op);
   return row_of({{"tensors", tensors},
                  {"scalars", operands.scalars},
@@ -40,13 +57,11 @@ c10::IValue sample(Values in) {
 /// The results that are there.
 c10::IValue run_stock(Values in) {
   const Case c = case_of_line(in[0], c10::kCPU);
-  Operands operands;
-  operands.attributes = c.attributes;
+  std::size_t next = 0;
+  Operands operands = operands_of(c, [&](const TensorSpec& /*spec*/) {
+    return in[1].toListRef().at(next++).toOptional<at::Tensor>().value_or(at::Tensor());
+  });
   operands.scalars = in[2].toDoubleVector();
-  for (const c10::IValue& tensor : in[1].toListRef()) {
-    (operands.inputs.size() < c.inputs.size() ? operands.inputs : operands.destinations)
-        .push_back(tensor.isNone() ? at::Tensor() : tensor.toTensor());
-  }
   std::vector<at::Tensor> results;
   std::ranges::copy_if(c.op->stock(operands.call()), std::back_inserter(results),
                        &at::Tensor::defined);

@@ -6,7 +6,6 @@
 #include <algorithm>
 #include <limits>
 
-#include "references/core/cold_plan.h"
 #include "references/core/registry.h"
 #include "runtime/custom/binary_fingerprint.h"
 #include "runtime/custom/defined_op.h"
@@ -65,7 +64,7 @@ struct DenseGradients final : torch::autograd::FunctionPreHook {
 
 }  // namespace
 
-class AddedImplementation::FunctionPlan final : public Plan, public ColdPlan {
+class AddedImplementation::FunctionPlan final : public Plan {
  public:
   FunctionPlan(const AddedImplementation& owner, const Op& op, std::shared_ptr<CaseSupport> known)
       : owner_(owner), op_(op), known_(std::move(known)) {}

@@ -5,7 +5,6 @@
 #include <string>
 #include <vector>
 
-#include "references/core/attribute_text.h"
 #include "runtime/custom/parameter.h"
 #include "runtime/custom/user_function.h"
 
@@ -17,7 +16,7 @@ namespace simmer::runtime {
 ///
 /// Its attributes are its arguments other than tensors, then a bit for each input that needs a
 /// gradient, then the autocast and TF32 settings.
-class DefinedOp final : public Op, public WithAttributeText {
+class DefinedOp final : public Op {
  public:
   struct Definition {
     std::string name;

@@ -11,8 +11,8 @@
 #include <bit>
 #include <limits>
 
-#include "references/core/fused_operator.h"
 #include "kernels/common/integer_math.h"
+#include "references/core/fused_operator.h"
 #include "runtime/fused/loss.h"
 
 namespace simmer::runtime {

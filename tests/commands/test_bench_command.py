@@ -143,7 +143,7 @@ def test_torch_compile_is_timed_where_it_writes_a_kernel(shell, simmer, device):
     assert norm["compiled"]["device_us"] > 0, result.stderr
 
 
-def test_each_memory_bound_gpu_case_has_a_function_to_compile(shell):
+def test_each_memory_bound_gpu_case_has_a_function_to_compile(shell, build):
     """On tensors without data, where torch still checks every argument."""
     script = """
 import sys, compiled_ops
@@ -153,7 +153,8 @@ for line in lines:
     print(line.split()[0]) if launch is None else launch()
 """
     cases = (MEASURE / "cases/cuda.txt").read_text()
-    left = shell.run(sys.executable, "-c", script, cases, PYTHONPATH=MEASURE).stdout.split()
+    folder = build / "lib/simmer"
+    left = shell.run(sys.executable, "-c", script, cases, PYTHONPATH=folder).stdout.split()
     assert {op for op in left if not op.startswith("foreach_")} == {
         *("mm", "addmm", "bmm", "baddbmm", "convolution", "convolution_backward"),
         "scaled_dot_product_attention",

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 import torch
 from shell import Shell
-from suites import SUITES
+from suites import declared_suites
 
 SCRIPT = Path(__file__).parent / "scripts/opinfo.py"
 DTYPES = "float32", "bfloat16", "float16"
@@ -54,7 +54,7 @@ def reports(request, python_path, tmp_path_factory):
         yield {suite.name: start(suite) for suite in selected if can_run(suite)}
 
 
-@pytest.mark.parametrize("suite", SUITES, ids=lambda suite: suite.name)
+@pytest.mark.parametrize("suite", declared_suites(), ids=lambda suite: suite.name)
 def test_samples_give_what_stock_gives(reports, suite):
     if not can_run(suite):
         pytest.skip("needs a GPU")

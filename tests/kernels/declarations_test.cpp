@@ -16,7 +16,8 @@ TEST(Declarations, EachTypicalCaseIsAccepted) {
     const Case c = small_case(*op, {c10::kCUDA, 0}, at::kBFloat16);
     EXPECT_TRUE(op->accepts(c)) << op->name() << " " << c.text();
     EXPECT_FALSE(op->probes(c).empty()) << op->name();
-    EXPECT_LE(c.attributes.size(), std::tuple_size_v<decltype(BoundCall::attributes)>) << op->name();
+    EXPECT_LE(c.attributes.size(), std::tuple_size_v<decltype(BoundCall::attributes)>)
+        << op->name();
   }
 }
 
@@ -28,11 +29,14 @@ TEST(Declarations, EachTypicalCaseCompiles) {
     const Case c = small_case(*op, {c10::kCUDA, 0}, at::kBFloat16);
     for (const Implementation* implementation : Registry::built_in().implementations(*op)) {
       // The others' search spaces come from libraries, which need a GPU.
-      const bool is_ours = dynamic_cast<const kernels::JitImplementation*>(implementation) != nullptr && op->family() != "matmul";
+      const bool is_ours =
+          dynamic_cast<const kernels::JitImplementation*>(implementation) != nullptr &&
+          op->family() != "matmul";
       if (!is_ours || !implementation->supports(c)) {
         continue;
       }
-      for (const auto& source : sources_of(*implementation, c, implementation->configurations(c).at(0))) {
+      for (const auto& source :
+           sources_of(*implementation, c, implementation->configurations(c).at(0))) {
         EXPECT_TRUE(kernels::compile(source, kHopper).starts_with("\177ELF")) << op->name();
       }
     }
@@ -50,13 +54,14 @@ TEST_P(TypicalCases, Conform) {
     for (const Op* op : Registry::built_in().ops()) {
       if (std::ranges::any_of(Registry::built_in().implementations(*op), runs_here)) {
         const Case c = small_case(*op, device(), device().is_cuda() ? at::kBFloat16 : at::kFloat);
-        EXPECT_GT(expect_conformance(*op, c.text(), context, 2), 0) << op->name() << " " << c.text();
+        EXPECT_GT(expect_conformance(*op, c.text(), context, 2), 0)
+            << op->name() << " " << c.text();
       }
     }
   });
 }
 
-INSTANTIATE_TEST_SUITE_P(On, TypicalCases, testing::Values(c10::kCPU, c10::kCUDA), device_name);
+INSTANTIATE_TEST_SUITE_P(On, TypicalCases, each_device(), device_name);
 
 }  // namespace
 }  // namespace simmer::test

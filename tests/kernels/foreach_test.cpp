@@ -2,6 +2,9 @@
 
 #include <c10/util/ScopeExit.h>
 
+#include <map>
+
+#include "helpers.h"
 #include "kernels/common/target.h"
 #include "support/conformance.h"
 #include "support/devices.h"
@@ -31,7 +34,7 @@ class ForeachKernels : public OnEachDevice {
  protected:
   static void expect_served(const std::string& dtype, const std::string& sizes, int places) {
     in_trial([&](auto& context) {
-      for (const Op* op : foreach_ops()) {
+      for (const Op* op : ops_of_family("foreach")) {
         EXPECT_EQ(expect_conformance(*op, case_text(*op, dtype, sizes, places), context), 1);
       }
     });
@@ -50,16 +53,40 @@ TEST_P(ForeachKernels, OffsetsPast32Bits) {
 
 INSTANTIATE_TEST_SUITE_P(On, ForeachKernels, testing::Values(c10::kCUDA), device_name);
 
-TEST(ForeachOps, TheReferenceIsWhatStockComputes) {
-  for (const Op* op : foreach_ops()) {
+/// For one place. `y` is the factor, if there is one.
+at::Tensor definition_of(const Op& op, const at::Tensor& x, const at::Tensor& y,
+                         const at::Tensor& z, double scalar) {
+  const std::map<std::string, at::Tensor> values{{"foreach_add", x + scalar},
+                                                 {"foreach_add_list", x + scalar * y},
+                                                 {"foreach_mul", x * scalar},
+                                                 {"foreach_mul_by_tensor", x * y},
+                                                 {"foreach_div", x / scalar},
+                                                 {"foreach_lerp", x + scalar * (y - x)},
+                                                 {"foreach_addcmul", x + scalar * y * z},
+                                                 {"foreach_addcdiv", x + scalar * y / z},
+                                                 {"foreach_sqrt", x.sqrt()}};
+  return values.at(op.name());
+}
+
+TEST(ForeachOps, TheReferenceAndStockFollowTheDefinition) {
+  for (const Op* op : ops_of_family("foreach")) {
     const Case c = Case::parse(*op, c10::kCPU, case_text(*op, "f32", "[5,8]", 3));
     ASSERT_TRUE(op->accepts(c)) << op->name();
     tuner::Shadow data(c);
     at::Generator random = tuner::make_processor(c10::kCPU)->make_generator(1);
     op->generate(c, 0, data.operands(), random);
     const std::vector<Truth> truths = op->reference(c, data.operands());
-    const Outputs outputs = op->stock(data.operands().call());
     ASSERT_EQ(truths.size(), 3);
+    const std::vector<at::Tensor>& in = data.operands().inputs;
+    for (std::size_t i = 0; i < truths.size(); ++i) {
+      const auto of_list = [&](std::size_t list) {
+        return in[std::min((3 * list) + i, in.size() - 1)];
+      };
+      const at::Tensor expected =
+          definition_of(*op, in[i], of_list(1), of_list(2), data.operands().scalars[i]);
+      EXPECT_TRUE(truths[i].value.allclose(expected, 1e-4, 1e-5, true)) << op->name();
+    }
+    const Outputs outputs = op->stock(data.operands().call());
     for (std::size_t i = 0; i < truths.size(); ++i) {
       const at::Tensor& result = outputs.empty() ? data.operands().destinations[i] : outputs[i];
       EXPECT_TRUE(result.allclose(truths[i].value, 1e-4, 1e-5, true)) << op->name();
@@ -84,7 +111,7 @@ TEST(ForeachOps, RefuseBatchesThatAreNotAllAlike) {
 TEST(ForeachSources, CompileWithoutAGpu) {
   kernels::assumed_target() = kernels::Target::of_kind(80, 108);
   const auto restore = c10::make_scope_exit([] { kernels::assumed_target().reset(); });
-  for (const Op* op : foreach_ops()) {
+  for (const Op* op : ops_of_family("foreach")) {
     const Case c = Case::parse(*op, {c10::kCUDA, 0}, case_text(*op, "bf16", "[64]", 2));
     const auto implementations = Registry::built_in().implementations(c);
     if (implementations.empty()) {

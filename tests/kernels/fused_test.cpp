@@ -1,5 +1,4 @@
 #include "helpers.h"
-#include "references/ops/activation.h"
 #include "references/ops/add_rms_norm.h"
 #include "support/planted.h"
 
@@ -7,7 +6,6 @@ namespace simmer::test::fused_kernels {
 namespace {
 
 using c10::str;
-using Kind = Activation::Kind;
 
 struct Example {
   const Op* op;
@@ -18,10 +16,10 @@ struct Example {
 
 class Examples : public std::vector<Example> {
  public:
-  Examples& activation(Kind kind, const std::string& x, const std::string& other,
+  Examples& activation(const std::string& name, const std::string& x, const std::string& other,
                        const char* attributes = "") {
-    push_back({&activation_op(kind, false), str(x, " ", other, attributes)});
-    push_back({&activation_op(kind, true), str(x, " ", other, " ", dense(x), attributes)});
+    push_back({&op_named(name), str(x, " ", other, attributes)});
+    push_back({&op_named(name + "_backward"), str(x, " ", other, " ", dense(x), attributes)});
     return *this;
   }
 
@@ -39,8 +37,8 @@ class Examples : public std::vector<Example> {
     const std::string sizes = str("[", spec.sizes[0], ",", spec.sizes[1], "]");
     const std::string first =
         str(x, " ", weight.empty() ? "none" : str(weight, "[", spec.sizes[1], "]"), " ");
-    push_back(
-        {&op_named("add_rms_norm"), str(first, addend.empty() ? "none" : addend + sizes, " to=", to)});
+    push_back({&op_named("add_rms_norm"),
+               str(first, addend.empty() ? "none" : addend + sizes, " to=", to)});
     const bool converts = !addend.empty() && addend != dtype_name(spec.dtype);
     push_back({&op_named("add_rms_norm_backward"),
                str(first, addend.empty() ? "none" : dense(x), " ", to, sizes, " f32[",
@@ -56,10 +54,10 @@ class Examples : public std::vector<Example> {
 /// Between them they take every branch that a kernel's variants choose between.
 Examples usual() {
   return Examples()
-      .activation(Kind::kSwiglu, "bf16[37,264]", "bf16[37,264]")
-      .activation(Kind::kGeglu, "f32[37,132]:[264,1]", "f32[37,132]:[264,1]")
-      .activation(Kind::kBiasGelu, "bf16[37,264]", "f32[264]", " tanh=1")
-      .activation(Kind::kBiasGelu, "f16[37,264]", "none")
+      .activation("swiglu", "bf16[37,264]", "bf16[37,264]")
+      .activation("geglu", "f32[37,132]:[264,1]", "f32[37,132]:[264,1]")
+      .activation("bias_gelu", "bf16[37,264]", "f32[264]", " tanh=1")
+      .activation("bias_gelu", "f16[37,264]", "none")
       .rope("bf16[2,19,3,64]", "f32[1,19,1,64]")
       .norm("f32[37,2048]", "f32", "bf16", "bf16")
       .norm("f32[37,768]", "f32", "", "bf16")
@@ -68,13 +66,13 @@ Examples usual() {
 
 Examples awkward() {
   return Examples()
-      .activation(Kind::kSwiglu, "f32[3,4097]", "f32[3,4097]")
-      .activation(Kind::kSwiglu, "f16[65,18]:[36,1]", "f16[65,18]:[36,1]@4")
-      .activation(Kind::kSwiglu, "bf16[1100,1]", "bf16[1100,1]")
-      .activation(Kind::kGeglu, "bf16[1,2056]", "bf16[1,2056]@2", " tanh=1")
-      .activation(Kind::kGeglu, "f32[33,40]:[42,1]", "f32[33,40]", " tanh=1")
-      .activation(Kind::kBiasGelu, "f32[129,17]", "bf16[17]")
-      .activation(Kind::kBiasGelu, "bf16[33,64]", "f32[64]@8")
+      .activation("swiglu", "f32[3,4097]", "f32[3,4097]")
+      .activation("swiglu", "f16[65,18]:[36,1]", "f16[65,18]:[36,1]@4")
+      .activation("swiglu", "bf16[1100,1]", "bf16[1100,1]")
+      .activation("geglu", "bf16[1,2056]", "bf16[1,2056]@2", " tanh=1")
+      .activation("geglu", "f32[33,40]:[42,1]", "f32[33,40]", " tanh=1")
+      .activation("bias_gelu", "f32[129,17]", "bf16[17]")
+      .activation("bias_gelu", "bf16[33,64]", "f32[64]@8")
       .rope("f32[3,5,41,2]", "f32[3,1,41,2]")
       .rope("f16[2,7,4,24]:[2016,288,24,1]", "f16[2,7,1,24]")
       .rope("bf16[2,3,17,80]:[4080,80,240,1]@2", "bf16[1,1,17,80]")
@@ -90,8 +88,8 @@ Examples awkward() {
 /// Those of the llama and gpt2 benchmarks.
 Examples full_sized() {
   return Examples()
-      .activation(Kind::kSwiglu, "bf16[8192,8192]", "bf16[8192,8192]")
-      .activation(Kind::kBiasGelu, "bf16[16384,3072]", "none", " tanh=1")
+      .activation("swiglu", "bf16[8192,8192]", "bf16[8192,8192]")
+      .activation("bias_gelu", "bf16[16384,3072]", "none", " tanh=1")
       .rope("bf16[4,2048,32,64]", "f32[1,2048,1,64]")
       .norm("f32[8192,2048]", "f32", "bf16", "bf16")
       .norm("f32[8192,2048]", "f32", "", "bf16");
@@ -115,10 +113,9 @@ TEST_P(FusedKernels, ConformOnAwkwardCases) { expect_all_to_conform(awkward()); 
 TEST_P(FusedKernels, ConformAtFullSize) { expect_all_to_conform(full_sized()); }
 
 TEST_P(FusedKernels, ReachRowsBeyond32BitOffsets) {
-  expect_all_to_conform(
-      Examples()
-          .activation(Kind::kSwiglu, "bf16[2,1024]:[2147484672,1]", "bf16[2,1024]")
-          .rope("bf16[2,4,4,64]:[2147484672,256,64,1]", "f32[1,4,1,64]"));
+  expect_all_to_conform(Examples()
+                            .activation("swiglu", "bf16[2,1024]:[2147484672,1]", "bf16[2,1024]")
+                            .rope("bf16[2,4,4,64]:[2147484672,256,64,1]", "f32[1,4,1,64]"));
 }
 
 INSTANTIATE_TEST_SUITE_P(Devices, FusedKernels, testing::Values(c10::kCUDA), device_name);
@@ -139,7 +136,7 @@ TEST(FusedSources, Compile) {
 
 TEST(FusedSources, RefuseConfigurationsFromADamagedFile) {
   const Examples examples =
-      Examples().activation(Kind::kSwiglu, "f32[4,8]", "f32[4,8]").norm("f32[4,8]", "", "", "f16");
+      Examples().activation("swiglu", "f32[4,8]", "f32[4,8]").norm("f32[4,8]", "", "", "f16");
   for (const Example& example : examples) {
     const Case c = example.on({c10::kCUDA, 0});
     const Implementation& fused = *Registry::built_in().implementations(c).at(0);
@@ -173,15 +170,15 @@ TEST_P(FusedDefinitions, RejectAResultWhoseLastElementIsWrong) {
 INSTANTIATE_TEST_SUITE_P(Devices, FusedDefinitions, each_device(), device_name);
 
 TEST(FusedOps, LeaveOtherCasesToTheirPlainDefinition) {
-  const Op& swiglu = activation_op(Kind::kSwiglu, false);
+  const Op& swiglu = op_named("swiglu");
   for (const Example& example : std::vector<Example>{
            {&swiglu, "f32[4,8] f32[4,9]"},
            {&swiglu, "f32[4,8] bf16[4,8]"},
            {&swiglu, "f64[4,8] f64[4,8]"},
            {&swiglu, "f32[4,8]:[16,2] f32[4,8]"},
            {&swiglu, "f32[4,8] none"},
-           {&activation_op(Kind::kBiasGelu, false), "f32[4,8] f32[4]"},
-           {&activation_op(Kind::kGeglu, true), "f32[4,8] f32[4,8] f32[4,8]:[0,0]"},
+           {&op_named("bias_gelu"), "f32[4,8] f32[4]"},
+           {&op_named("geglu_backward"), "f32[4,8] f32[4,8] f32[4,8]:[0,0]"},
            {&op_named("rope"), "f32[1,2,3,7] f32[1,1,3,7] f32[1,1,3,7]"},
            {&op_named("rope"), "f32[1,2,3,8] f32[1,1,2,8] f32[1,1,2,8]"},
            {&op_named("rope"), "f32[1,2,3,8] f32[1,1,3,8] f16[1,1,3,8]"},
@@ -191,7 +188,8 @@ TEST(FusedOps, LeaveOtherCasesToTheirPlainDefinition) {
            {&op_named("add_rms_norm"), "f32[4,8] f32[7] none to=f32"},
            {&op_named("add_rms_norm"), "f32[4,8] none f32[4,8]:[16,1] to=f32"},
            {&op_named("add_rms_norm_backward"), "f32[4,8] none f16[4,8] f32[4,8] f32[4,1]"},
-           {&op_named("add_rms_norm_backward"), "f32[4,8] none none f32[4,8] f32[4,1] weight_grad=1"}}) {
+           {&op_named("add_rms_norm_backward"),
+            "f32[4,8] none none f32[4,8] f32[4,1] weight_grad=1"}}) {
     EXPECT_FALSE(example.op->accepts(example.on(c10::kCUDA))) << example.text;
   }
 }

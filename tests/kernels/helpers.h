@@ -17,6 +17,13 @@
 
 namespace simmer::test {
 
+inline std::vector<const Op*> ops_of_family(const std::string& family) {
+  std::vector<const Op*> ops = Registry::built_in().ops();
+  std::erase_if(ops, [&](const Op* op) { return op->family() != family; });
+  EXPECT_FALSE(ops.empty()) << family;
+  return ops;
+}
+
 inline const Implementation& implementation_named(const Op& op, const std::string& name) {
   for (const Implementation* implementation : Registry::built_in().implementations(op)) {
     if (implementation->name() == name) {

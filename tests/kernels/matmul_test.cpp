@@ -1,5 +1,3 @@
-#include "references/support/product.h"
-
 #include <ATen/Context.h>
 #include <ATen/ops/randn.h>
 #include <ATen/ops/zeros.h>
@@ -9,6 +7,7 @@
 
 #include "helpers.h"
 #include "kernels/matmul/cpu/eigen_gemm.h"
+#include "references/support/product.h"
 #include "support/planted.h"
 
 namespace simmer::test {
@@ -27,9 +26,9 @@ class MatmulKernels : public OnEachDevice {
 
 TEST_P(MatmulKernels, OddExtentsInEveryLayout) {
   expect_served(op_named("mm"), {"bf16[96,64] bf16[64,1001]:[1,64]", "bf16[96,1001] bf16[1001,64]",
-                          "bf16[1001,96]:[1,1001] bf16[96,64]", "f16[33,17] f16[17,4097]",
-                          "f32[33,17]:[1,33] f32[17,7]:[1,17]", "bf16[1,65] bf16[65,1]",
-                          "bf16[70,1] bf16[1,3]", "f32[2,3] f32[3,2]"});
+                                 "bf16[1001,96]:[1,1001] bf16[96,64]", "f16[33,17] f16[17,4097]",
+                                 "f32[33,17]:[1,33] f32[17,7]:[1,17]", "bf16[1,65] bf16[65,1]",
+                                 "bf16[70,1] bf16[1,3]", "f32[2,3] f32[3,2]"});
 }
 
 TEST_P(MatmulKernels, LongSumsKeepTheirTailAndTheirPrecision) {
@@ -76,21 +75,21 @@ TEST_P(MatmulKernels, BetaZeroDoesNotReadTheAddend) {
 
 TEST_P(MatmulKernels, EachOperandMisaligned) {
   expect_served(op_named("addmm"), {"f16[128,128]@2 f16[128,128] f16[128] beta=1",
-                             "f16[128,128] f16[128,128]:[1,128]@4 f16[128] beta=1",
-                             "f16[128,128] f16[128,128] f16[128]@2 beta=1",
-                             "f16[128,128] f16[128,128] f16[128] -> f16[128,128]@8 beta=1"});
+                                    "f16[128,128] f16[128,128]:[1,128]@4 f16[128] beta=1",
+                                    "f16[128,128] f16[128,128] f16[128]@2 beta=1",
+                                    "f16[128,128] f16[128,128] f16[128] -> f16[128,128]@8 beta=1"});
 }
 
 TEST_P(MatmulKernels, ViewsAndBroadcasts) {
   expect_served(op_named("mm"), {"f16[64,32]:[128,1] f16[32,128]", "f16[64,32]:[64,2] f16[32,48]",
-                          "bf16[64,32]:[0,0] bf16[32,48]:[0,1]",
-                          "bf16[40,32] bf16[32,50] -> bf16[40,50]:[1,41]",
-                          "bf16[40,32] bf16[32,50] -> bf16[40,50]:[64,1]"});
+                                 "bf16[64,32]:[0,0] bf16[32,48]:[0,1]",
+                                 "bf16[40,32] bf16[32,50] -> bf16[40,50]:[1,41]",
+                                 "bf16[40,32] bf16[32,50] -> bf16[40,50]:[64,1]"});
 }
 
 TEST_P(MatmulKernels, BatchesAndAccumulationInPlace) {
   expect_served(op_named("bmm"), {"bf16[6,197,64] bf16[6,64,197]:[12608,1,64]",
-                           "f16[4,32,64]:[4096,64,1] f16[4,64,32]:[0,1,64]"});
+                                  "f16[4,32,64]:[4096,64,1] f16[4,64,32]:[0,1,64]"});
   expect_served(op_named("baddbmm"),
                 {"bf16[12,16,32]:[32,384,1] bf16[12,32,17] bf16[12,16,17] -> #2 beta=1",
                  "f16[3,16,32] f16[3,32,17] f16[17] beta=1",
@@ -103,7 +102,8 @@ TEST_P(MatmulKernels, Tf32) {
   }
   at::globalContext().setAllowTF32CuBLAS(true);
   const auto restore = c10::make_scope_exit([] { at::globalContext().setAllowTF32CuBLAS(false); });
-  expect_served(op_named("mm"), {"f32[512,256] f32[256,512] tf32=1", "f32[512,256] f32[256,1001] tf32=1"});
+  expect_served(op_named("mm"),
+                {"f32[512,256] f32[256,512] tf32=1", "f32[512,256] f32[256,1001] tf32=1"});
 }
 
 TEST_P(MatmulKernels, OffsetsPast32Bits) {
@@ -111,7 +111,8 @@ TEST_P(MatmulKernels, OffsetsPast32Bits) {
     GTEST_SKIP() << "too slow on a CPU";
   }
   in_trial([](auto& context) {
-    EXPECT_GT(expect_conformance(op_named("mm"), "bf16[16385,131073] bf16[131073,8]", context, 1), 0);
+    EXPECT_GT(expect_conformance(op_named("mm"), "bf16[16385,131073] bf16[131073,8]", context, 1),
+              0);
     EXPECT_GT(expect_conformance(op_named("mm"), "bf16[16385,8] bf16[8,131073]", context, 1), 0);
   });
 }

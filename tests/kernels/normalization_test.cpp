@@ -334,9 +334,10 @@ TEST(NormOps, InvalidAndUnusualCallsAreLeftToStock) {
   expect_refused(op_named("group_norm_backward"),
                  {"f32[4,8,2] none f32[4,8,2] f32[4,2] f32[4,2] groups=2 mask=7",
                   "f32[4,8,2] none f32[4,8,2] f32[4,4] f32[4,4] groups=2 mask=1"});
-  expect_refused(op_named("layer_norm"), {"f32[4,8] none none", "f32[4,8] none none dims=3",
-                                   "f32[4,8]:[16,2] none none dims=1",
-                                   "f32[4,8] f32[1,8] none dims=1", "f16[4,8] f32[8] none dims=1"});
+  expect_refused(
+      op_named("layer_norm"),
+      {"f32[4,8] none none", "f32[4,8] none none dims=3", "f32[4,8]:[16,2] none none dims=1",
+       "f32[4,8] f32[1,8] none dims=1", "f16[4,8] f32[8] none dims=1"});
   expect_refused(op_named("layer_norm_backward"),
                  {"f32[4,8] none none f32[4,8] f32[4,1] f32[4,1] dims=1 mask=3",
                   "f32[4,8] none none f32[4,8]:[0,0] f32[4,1] f32[4,1] dims=1 mask=1",

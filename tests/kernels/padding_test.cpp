@@ -19,7 +19,8 @@ TEST(Padding, AnAlignedProductNeedsNone) {
 }
 
 TEST(Padding, CopiesOnlyWhatIsMisaligned) {
-  const Padding padding = padding_of(op_named("mm"), "bf16[512,768] bf16[768,50257]:[1,768]", false);
+  const Padding padding =
+      padding_of(op_named("mm"), "bf16[512,768] bf16[768,50257]:[1,768]", false);
   EXPECT_FALSE(padding.a.has_value());
   EXPECT_FALSE(padding.b.has_value());
   EXPECT_EQ(padding.padded.n(), 50257);
@@ -37,7 +38,8 @@ TEST(Padding, AnExtendedKIsZeroFilledInBothOperands) {
 }
 
 TEST(Padding, ABiasStaysOneRow) {
-  const Padding padding = padding_of(op_named("addmm"), "f16[512,64] f16[64,67] f16[67]@2 beta=1", true);
+  const Padding padding =
+      padding_of(op_named("addmm"), "f16[512,64] f16[64,67] f16[67]@2 beta=1", true);
   EXPECT_TRUE(padding.padded.has_row_bias());
   EXPECT_TRUE(LtProduct::can_take(padding.padded));
   EXPECT_EQ(padding.addend.value_or(Padding::Stage{}).padded.rows, 1);

@@ -2,10 +2,14 @@
 
 #include <algorithm>
 #include <array>
+#include <functional>
+#include <map>
+#include <numbers>
 #include <numeric>
 #include <random>
 
 #include "kernels/pointwise/launches.h"
+#include "references/support/mapping.h"
 #include "support/conformance.h"
 #include "support/devices.h"
 #include "tuner/validation/shadow.h"
@@ -136,8 +140,8 @@ constexpr int kMultiprocessors = 132;
 Mapping mapping_of(const Case& c) { return dynamic_cast<const MappingOp&>(*c.op).mapping(c); }
 
 /// A case with ordinary data on the CPU, and what stock makes of it.
-struct Example {
-  explicit Example(const std::string& line) : c(case_of(line)), data(c) {
+struct Computed {
+  explicit Computed(const std::string& line) : c(case_of(line)), data(c) {
     at::Generator random = at::detail::createCPUGenerator(1);
     c.op->generate(c, 0, data.operands(), random);
     tuner::Shadow fork = data.fork(true);
@@ -150,11 +154,47 @@ struct Example {
   at::Tensor stock;
 };
 
+/// The normal distribution function that gelu multiplies by, and its derivative.
+std::pair<at::Tensor, at::Tensor> gelu_gate(const at::Tensor& x, bool by_tanh) {
+  constexpr double kScale = std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
+  if (!by_tanh) {
+    return {(1 + (x / std::numbers::sqrt2).erf()) / 2, (x.square() / -2).exp() * (kScale / 2)};
+  }
+  constexpr double kCubic = 0.044715;
+  const at::Tensor t = (kScale * (x + kCubic * x.pow(3))).tanh();
+  return {(1 + t) / 2, (1 - t.square()) * (1 + 3 * kCubic * x.square()) * (kScale / 2)};
+}
+
+/// Written out for the ops whose arguments could be mixed up on their way to stock.
+std::optional<at::Tensor> definition_of(const Op& op, const Operands& in) {
+  const at::Tensor a = in.inputs[0].to(at::kDouble);
+  const at::Tensor b = in.inputs.size() > 1
+                           ? in.inputs[1].to(at::kDouble)
+                           : a.new_full({}, in.scalars.empty() ? 0 : in.scalars[0]);
+  const auto logistic = [](const at::Tensor& x) { return 1 / (1 + (-x).exp()); };
+  const auto gate = [&](const at::Tensor& x) { return gelu_gate(x, in.attributes[0] != 0); };
+  const std::map<std::string, std::function<at::Tensor()>> definitions{
+      {"add", [&] { return a + b * in.scalars.back(); }},
+      {"sub", [&] { return a - b * in.scalars.back(); }},
+      {"mul", [&] { return a * b; }},
+      {"div", [&] { return a / b; }},
+      {"where", [&] { return b.where(a != 0, in.inputs[2]); }},
+      {"masked_fill", [&] { return a.where(b == 0, in.scalars[0]); }},
+      {"gelu", [&] { return a * gate(a).first; }},
+      {"threshold_backward", [&] { return b.where(~(a <= 0), 0); }},
+      {"gelu_backward", [&] { return a * (gate(b).first + b * gate(b).second); }},
+      {"silu_backward", [&] { return a * logistic(b) * (1 + b * logistic(-b)); }},
+      {"tanh_backward", [&] { return a * (1 - b * b); }},
+      {"sigmoid_backward", [&] { return a * b * (1 - b); }}};
+  const auto found = definitions.find(op.name());
+  return found == definitions.end() ? std::nullopt : std::optional(found->second());
+}
+
 TEST(PointwiseOps, ReferencesAgreeWithStock) {
   for (const Lines& lines :
        {kTransposes, kArithmetic, kSelections, kRearrangements, activations({"f32"})}) {
     for (const std::string& line : lines) {
-      Example example(line);
+      Computed example(line);
       ASSERT_TRUE(example.c.op->accepts(example.c)) << line;
       Operands wide = example.data.operands();
       for (at::Tensor& input : wide.inputs) {
@@ -163,6 +203,9 @@ TEST(PointwiseOps, ReferencesAgreeWithStock) {
       const at::Tensor truth = example.c.op->reference(example.c, wide)[0].value.to(at::kDouble);
       const double tolerance = line.find("f16") == std::string::npos ? 1e-4 : 2e-2;
       EXPECT_TRUE(example.stock.to(at::kDouble).allclose(truth, tolerance, tolerance)) << line;
+      if (const auto definition = definition_of(*example.c.op, wide)) {
+        EXPECT_TRUE(truth.allclose(*definition, 1e-9, 1e-9)) << line;
+      }
     }
   }
 }
@@ -172,7 +215,7 @@ TEST(PointwiseOps, ResultsHaveStocksStrides) {
   for (const Lines& lines :
        {random_sums(300, false), kSelections, kRearrangements, activations({"f32"})}) {
     for (const std::string& line : lines) {
-      const Example example(line);
+      const Computed example(line);
       EXPECT_EQ(mapping_of(example.c).result.text(), TensorSpec::of(example.stock).text()) << line;
     }
   }
@@ -181,7 +224,7 @@ TEST(PointwiseOps, ResultsHaveStocksStrides) {
 TEST(PointwiseOps, LoopsOfCopiesMoveEachElementWhereStockDoes) {
   for (const Lines& lines : {kCopies, kRearrangements}) {
     for (const std::string& line : lines) {
-      Example example(line);
+      Computed example(line);
       const Mapping mapping = mapping_of(example.c);
       const at::Tensor result = tuner::Fenced(mapping.result, c10::kCPU).tensor;
       for (const Loop& loop : mapping.loops) {

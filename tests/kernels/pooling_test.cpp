@@ -47,7 +47,7 @@ bool is_left_to_stock(const Case& c) {
 
 std::vector<Case> usual_cases() {
   std::vector<Case> cases;
-  for (const Op* op : pooling_ops()) {
+  for (const Op* op : ops_of_family("pooling")) {
     for (const bool last : {false, true}) {
       cases.push_back(
           case_of(*op, {at::kBFloat16, {3, 16, 24, 24}, last}, {3, 3, 2, 2, 1, 1, 0, 1}));
@@ -74,7 +74,9 @@ std::vector<Case> random_cases(int count) {
     const Layout layout{pick(at::kBFloat16, at::kHalf, at::kFloat),
                         {pick(1, 5), pick(3, 8, 20), pick(5, 14, 33), pick(5, 14, 28, 32)},
                         pick(false, true)};
-    cases.push_back(case_of(*pooling_ops()[cases.size() % 2], layout, attributes));
+    cases.push_back(
+        case_of(op_named(cases.size() % 2 == 0 ? "max_pool2d_backward" : "avg_pool2d_backward"),
+                layout, attributes));
     std::erase_if(cases, is_left_to_stock);
   }
   return cases;

@@ -71,9 +71,10 @@ TEST_P(CrossEntropyKernels, ReductionsWeightsAndSmoothing) {
 }
 
 TEST_P(CrossEntropyKernels, Vocabularies) {
-  expect_right(op_named("cross_entropy_loss"), {"f32[33,50257] i64[33] none reduction=1 grad=1"}, 5);
+  expect_right(op_named("cross_entropy_loss"), {"f32[33,50257] i64[33] none reduction=1 grad=1"},
+               5);
   expect_right(op_named("cross_entropy_loss"), {"bf16[33,30522] i64[33] none reduction=1 grad=1",
-                                    "f16[9,128256] i64[9] none grad=1"});
+                                                "f16[9,128256] i64[9] none grad=1"});
 }
 
 TEST_P(CrossEntropyKernels, Autocast) {
@@ -159,25 +160,26 @@ class SumKernels : public RowKernels {};
 TEST_P(SumKernels, BiasGradients) {
   expect_right(op_named("sum"), {"bf16[4099,1024] dims=1", "bf16[1003,1001] dims=1"}, 4);
   expect_right(op_named("sum"), {"bf16[4,77,30522] dims=3 keepdim=1", "f32[8197,1001] dims=1",
-                          "f16[16387,3] dims=1", "bf16[7,4097] dims=1"});
+                                 "f16[16387,3] dims=1", "bf16[7,4097] dims=1"});
 }
 
 TEST_P(SumKernels, RowsChannelsAndTotals) {
   expect_right(op_named("mean"), {"f32[1000,2048] dims=2 keepdim=1", "bf16[3,1024,7,7] dims=12",
-                           "f32[5,301,257] dims=2"});
+                                  "f32[5,301,257] dims=2"});
   expect_right(op_named("sum"), {"bf16[50,16,14,14] dims=13", "f32[3,1000,5] dims=5",
-                          "bf16[1000003] dims=1", "f32[7,50257] dims=2"});
+                                 "bf16[1000003] dims=1", "f32[7,50257] dims=2"});
 }
 
 TEST_P(SumKernels, Views) {
   expect_right(op_named("sum"), {"bf16[300,1000]:[1028,1] dims=1", "f32[300,1001]@4 dims=1",
-                          "bf16[1000,300]:[1,1000] dims=2", "f16[1000,65]:[70,1]@2 dims=2",
-                          "f32[4,1000,9,9]:[81000,1,9000,1000] dims=13"});
+                                 "bf16[1000,300]:[1,1000] dims=2", "f16[1000,65]:[70,1]@2 dims=2",
+                                 "f32[4,1000,9,9]:[81000,1,9000,1000] dims=13"});
 }
 
 TEST_P(SumKernels, Widening) {
   NEEDS_GPU();
-  expect_right(op_named("sum"), {"bf16[999,1024] dims=1 to_float=1", "f16[1024,999] dims=2 to_float=1"});
+  expect_right(op_named("sum"),
+               {"bf16[999,1024] dims=1 to_float=1", "f16[1024,999] dims=2 to_float=1"});
 }
 
 TEST_P(SumKernels, OffsetsPast32Bits) {
@@ -200,28 +202,30 @@ TEST_P(SumKernels, RandomCases) {
 class EmbeddingKernels : public RowKernels {};
 
 TEST_P(EmbeddingKernels, RareAndRepeatedIndices) {
-  expect_right(op_named("embedding_backward"), {"f32[4,1031,64] i64[4,1031] rows=50257 padding=-1",
-                                         "bf16[4096,768] i64[4096] rows=2 padding=-1",
-                                         "f32[4099,1100] i32[4099] rows=301 padding=0",
-                                         "f32[8,512,64] i64[8,512]:[0,1] rows=512 padding=511"});
+  expect_right(
+      op_named("embedding_backward"),
+      {"f32[4,1031,64] i64[4,1031] rows=50257 padding=-1",
+       "bf16[4096,768] i64[4096] rows=2 padding=-1", "f32[4099,1100] i32[4099] rows=301 padding=0",
+       "f32[8,512,64] i64[8,512]:[0,1] rows=512 padding=511"});
 }
 
 TEST_P(EmbeddingKernels, TinyAndMisalignedRows) {
   expect_right(op_named("embedding_backward"), {"f16[63,33] i64[63]:[2] rows=100 padding=-1",
-                                         "f16[640,8]@2 i64[640] rows=129 padding=7",
-                                         "f16[1,1] i64[1] rows=1000 padding=-1"});
+                                                "f16[640,8]@2 i64[640] rows=129 padding=7",
+                                                "f16[1,1] i64[1] rows=1000 padding=-1"});
 }
 
 TEST_P(EmbeddingKernels, TablesAtTheEdgesOfTheCountingSort) {
   expect_right(op_named("embedding_backward"), {"f32[5000,8] i64[5000] rows=256 padding=-1",
-                                         "f32[5000,8] i32[5000] rows=511 padding=255",
-                                         "f32[131073,4] i64[131073] rows=300 padding=-1",
-                                         "f32[20000,2] i64[20000] rows=1000000 padding=-1"});
+                                                "f32[5000,8] i32[5000] rows=511 padding=255",
+                                                "f32[131073,4] i64[131073] rows=300 padding=-1",
+                                                "f32[20000,2] i64[20000] rows=1000000 padding=-1"});
 }
 
 TEST_P(EmbeddingKernels, OffsetsPast32Bits) {
   NEEDS_GPU();
-  expect_right(op_named("embedding_backward"), {"bf16[4096,4096] i64[4096] rows=524289 padding=-1"});
+  expect_right(op_named("embedding_backward"),
+               {"bf16[4096,4096] i64[4096] rows=524289 padding=-1"});
 }
 
 INSTANTIATE_TEST_SUITE_P(On, EmbeddingKernels, each_device(), device_name);
@@ -241,9 +245,10 @@ TEST(RowOps, LeaveInvalidAndUnusualCallsToStock) {
   expect_refused(op_named("softmax"), {"f32[]", "f32[8,15]:[16,1]", "bf16[8,15] half_to_float=1"});
   expect_refused(op_named("softmax_backward"),
                  {"f32[8,15]:[0,0] f32[8,15]", "f32[8,15] f16[8,15]", "f32[8,15] f32[15]"});
-  expect_refused(op_named("sum"), {"f32[8,15]", "f32[8,15] dims=4", "i64[8,15] dims=1", "f32[1,15] dims=1",
-                            "f32[8,15]:[0,1] dims=1", "f32[8,15]:[30,2] dims=1",
-                            "f32[2,3,4,5] dims=5", "f32[2,3,4]:[1,2,6] dims=4"});
+  expect_refused(op_named("sum"),
+                 {"f32[8,15]", "f32[8,15] dims=4", "i64[8,15] dims=1", "f32[1,15] dims=1",
+                  "f32[8,15]:[0,1] dims=1", "f32[8,15]:[30,2] dims=1", "f32[2,3,4,5] dims=5",
+                  "f32[2,3,4]:[1,2,6] dims=4"});
 }
 
 #ifndef SIMMER_CPU_ONLY
@@ -252,7 +257,8 @@ TEST(RowKernelSources, EveryPathCompiles) {
                            "bf16[8,30522] i64[8] f32[30522] smoothed=1 autocast=1 grad=1",
                            "f16[8,32]@2 i64[8] none grad=1",
                            "f16[8,33]:[40,1] i64[8] none reduction=2 smoothed=1 autocast=1"}) {
-    expect_compiled("fused", gpu_case(op_named("cross_entropy_loss"), text), 80, "threads=512 chunks=4");
+    expect_compiled("fused", gpu_case(op_named("cross_entropy_loss"), text), 80,
+                    "threads=512 chunks=4");
   }
   for (const auto& [op, text] :
        {std::pair("softmax", "f32[8,30522]"), std::pair("log_softmax", "bf16[8,262144]"),

@@ -1,20 +1,20 @@
 // Case and class texts are keys of users' caches, and the shipped prior was fitted on each case's
 // work and features. So none of them may change by accident.
 
+#include <ATen/ops/empty.h>
+#include <c10/util/ScopeExit.h>
 #include <c10/util/StringUtil.h>
 #include <gtest/gtest.h>
 
 #include <cmath>
 #include <filesystem>
 #include <fstream>
+#include <optional>
+#include <set>
 
+#include "references/core/overload.h"
 #include "references/core/registry.h"
 #include "references/core/text.h"
-#include <set>
-#include <optional>
-#include <ATen/ops/empty.h>
-#include <c10/util/ScopeExit.h>
-#include "references/core/overload.h"
 
 namespace simmer::test {
 namespace {
@@ -39,7 +39,8 @@ std::vector<std::pair<std::string, Case>> stored_cases(std::optional<c10::Device
   for (std::string line; std::getline(file, line);) {
     const auto [named, rest] = split_once(line, ' ');
     const auto [name, text] = split_once(split_once(rest, '|').first, ' ');
-    cases.emplace_back(line, Case::parse(op_named(name), device.value_or(c10::Device(std::string(named))), text));
+    cases.emplace_back(
+        line, Case::parse(op_named(name), device.value_or(c10::Device(std::string(named))), text));
   }
   return cases;
 }
@@ -56,8 +57,10 @@ TEST(StoredTexts, AreThoseOfEarlierReleases) {
 /// Their memory is never touched.
 Operands operands_of(const Case& c) {
   const auto tensor_of = [](const TensorSpec& spec) {
-    const std::int64_t offset = spec.defined() ? spec.alignment % kFullAlignment / spec.element_size() : 0;
-    return spec.defined() ? at::empty({offset + spec.span()}, spec.dtype).as_strided(spec.sizes, spec.strides, offset)
+    const std::int64_t offset =
+        spec.defined() ? spec.alignment % kFullAlignment / spec.element_size() : 0;
+    return spec.defined() ? at::empty({offset + spec.span()}, spec.dtype)
+                                .as_strided(spec.sizes, spec.strides, offset)
                           : at::Tensor();
   };
   Operands operands;
@@ -75,7 +78,8 @@ struct Intercepted : std::exception {
 };
 
 TEST(StoredTexts, AreWhatTheHooksMakeOfATensCalls) {
-  torch::Library hooks(torch::Library::IMPL, "aten", c10::DispatchKey::BackendSelect, __FILE__, __LINE__);
+  torch::Library hooks(torch::Library::IMPL, "aten", c10::DispatchKey::BackendSelect, __FILE__,
+                       __LINE__);
   for (const Op* op : Registry::built_in().ops()) {
     op->note_extension();  // so that it is intercepted on the CPU
     for (const auto& overload : op->declaration().overloads) {
@@ -99,9 +103,9 @@ TEST(StoredTexts, AreWhatTheHooksMakeOfATensCalls) {
     }
     c.exact = false;
     Operands operands = operands_of(c);
-    const auto& overload = *std::ranges::find_if(c.op->declaration().overloads, [&](const auto& each) {
-      return each->fits(c.attributes, !c.destinations.empty());
-    });
+    const auto& overload = *std::ranges::find_if(
+        c.op->declaration().overloads,
+        [&](const auto& each) { return each->fits(c.attributes, !c.destinations.empty()); });
     try {
       overload->call(operands.call());
       ADD_FAILURE() << "not intercepted: " << line;

@@ -42,7 +42,8 @@ TEST_P(PlantedProduct, TheFastestNeverServesIfItIsWrong) {
     for (int run = 0; run < 2; ++run) {
       Job job(registry, cache.locations(), {.budget_percent = 100},
               is_scripted ? ScriptedCpu::make : tuner::make_processor);
-      job.train_until_idle([&] { ASSERT_TRUE(job.call(op_named("mm"), operands).equal(expected)); });
+      job.train_until_idle(
+          [&] { ASSERT_TRUE(job.call(op_named("mm"), operands).equal(expected)); });
     }
     for (const cache::Record& record : cache.records()) {
       ASSERT_NE(record.winner, "planted");

@@ -29,7 +29,7 @@ inline thread_local double scripted_backlog_us = 0;
 
 class Doubling final : public Op {
  public:
-  Doubling() : Op("doubling", {}) {}
+  Doubling() : Op({.name = "doubling"}) {}
 
   bool accepts(const Case& c) const override { return c.inputs.size() == 1; }
   std::string class_of(const Case& c) const override {

@@ -28,7 +28,9 @@ namespace {
 using at::Tensor;
 
 struct Subject {
-  const Op& op;
+  const Op& op() const { return op_named(name); }
+
+  const char* name;
   const char* text;
   bool exact = false;
 };
@@ -66,7 +68,7 @@ struct Victim {
   Tensor& in(int index) { return operands.inputs.at(index); }
 
   Outputs correct() {
-    return subject.exact ? subject.op.stock(operands.call()) : precisely(subject.op, operands);
+    return subject.exact ? subject.op().stock(operands.call()) : precisely(subject.op(), operands);
   }
 };
 
@@ -133,41 +135,37 @@ struct Mutant {
   Fault fault;
 };
 
-const Subject kProduct{op_named("mm"), "bf16[96,130] bf16[130,72]"};
-const Subject kScaledProduct{op_named("addmm"), "f32[64,48] f32[48,40] f32[64,40] scaled=1 beta=2"};
-const Subject kProductWithBetaZero{op_named("addmm"), "f32[64,48] f32[48,40] f32[40]"};
-const Subject kAccumulation{op_named("baddbmm"),
-                            "f32[3,32,48] f32[3,48,40] f32[3,32,40] -> #2 beta=1"};
-const Subject kLayerNorm{op_named("layer_norm"), "f32[1001,65] f32[65] f32[65] dims=1"};
+const Subject kProduct{"mm", "bf16[96,130] bf16[130,72]"};
+const Subject kScaledProduct{"addmm", "f32[64,48] f32[48,40] f32[64,40] scaled=1 beta=2"};
+const Subject kProductWithBetaZero{"addmm", "f32[64,48] f32[48,40] f32[40]"};
+const Subject kAccumulation{"baddbmm", "f32[3,32,48] f32[3,48,40] f32[3,32,40] -> #2 beta=1"};
+const Subject kLayerNorm{"layer_norm", "f32[1001,65] f32[65] f32[65] dims=1"};
 const Subject kLayerNormBackward{
-    op_named("layer_norm_backward"),
+    "layer_norm_backward",
     "f32[65,1001] f32[1001] f32[1001] f32[65,1001] f32[65,1] f32[65,1] dims=1 mask=7"};
-const Subject kBatchNorm{op_named("batch_norm"),
+const Subject kBatchNorm{"batch_norm",
                          "f32[6,1001,7] f32[1001] f32[1001] f32[1001] f32[1001] -> #3 #4"};
-const Subject kSoftmax{op_named("softmax"), "f32[24,1001]"};
-const Subject kSoftmaxBackward{op_named("softmax_backward"), "f32[24,1001] f32[24,1001]"};
-const Subject kLoss{op_named("cross_entropy_loss"),
+const Subject kSoftmax{"softmax", "f32[24,1001]"};
+const Subject kSoftmaxBackward{"softmax_backward", "f32[24,1001] f32[24,1001]"};
+const Subject kLoss{"cross_entropy_loss",
                     "f32[64,301] i64[64] f32[301] reduction=1 ignore=7 grad=1"};
-const Subject kSmoothedLoss{op_named("cross_entropy_loss"),
-                            "f32[1001,33] i64[1001] none smoothed=1 grad=1"};
-const Subject kVocabularyLoss{op_named("cross_entropy_loss"),
-                              "bf16[12,50257] i64[12] none ignore=-100"};
-const Subject kSum{op_named("sum"), "bf16[8192,16] dims=1"};
-const Subject kEmbedding{op_named("embedding_backward"),
-                         "bf16[4096,16] i64[4096] rows=80 padding=3"};
-const Subject kTwoWordEmbedding{op_named("embedding_backward"),
-                                "bf16[4096,64] i64[4096] rows=2 padding=-1"};
-const Subject kAttention{op_named("scaled_dot_product_attention"),
-                         "f32[2,2,33,16] f32[2,2,33,16] f32[2,2,33,16] none causal=1 gradients=3"};
+const Subject kSmoothedLoss{"cross_entropy_loss", "f32[1001,33] i64[1001] none smoothed=1 grad=1"};
+const Subject kVocabularyLoss{"cross_entropy_loss", "bf16[12,50257] i64[12] none ignore=-100"};
+const Subject kSum{"sum", "bf16[8192,16] dims=1"};
+const Subject kEmbedding{"embedding_backward", "bf16[4096,16] i64[4096] rows=80 padding=3"};
+const Subject kTwoWordEmbedding{"embedding_backward", "bf16[4096,64] i64[4096] rows=2 padding=-1"};
+const Subject kCausalAttention{
+    "scaled_dot_product_attention",
+    "f32[2,2,33,16] f32[2,2,33,16] f32[2,2,33,16] none causal=1 gradients=3"};
 const Subject kBiasedAttention{
-    op_named("scaled_dot_product_attention"),
+    "scaled_dot_product_attention",
     "f32[2,2,33,16] f32[2,2,33,16] f32[2,2,33,16] f32[2,2,33,33] gradients=4"};
-const Subject kConvolution{op_named("convolution"),
+const Subject kConvolution{"convolution",
                            "f32[2,4,12,12] f32[6,4,3,3] f32[6] stride_h=1 stride_w=1 padding_h=1 "
                            "padding_w=1 dilation_h=1 dilation_w=1 groups=1"};
-const Subject kCast{op_named("copy"), "f32[33,72]:[80,1] -> bf16[33,72]", true};
-const Subject kAddition{op_named("add"), "f32[37,64] f32[64] scaled=1", true};
-const Subject kDivision{op_named("div"), "f32[37,64] f32[37,1]", true};
+const Subject kCast{"copy", "f32[33,72]:[80,1] -> bf16[33,72]", true};
+const Subject kAddition{"add", "f32[37,64] f32[64] scaled=1", true};
+const Subject kDivision{"div", "f32[37,64] f32[37,1]", true};
 
 std::vector<Mutant> wrong_products() {
   return {
@@ -276,7 +274,7 @@ std::vector<Mutant> wrong_rows() {
          for (std::int64_t first = 0; first < v.in(1).size(0); first += 256) {
            Operands run = v.operands;
            run.inputs = {v.in(0).narrow(0, first, 256), v.in(1).narrow(0, first, 256)};
-           out[0].add_(precisely(v.subject.op, run)[0]);
+           out[0].add_(precisely(v.subject.op(), run)[0]);
          }
        })},
   };
@@ -284,11 +282,11 @@ std::vector<Mutant> wrong_rows() {
 
 std::vector<Mutant> wrong_attention_and_convolution() {
   return {
-      {"AttentionIgnoresTheScale", kAttention, "result 0 has .* > ",
+      {"AttentionIgnoresTheScale", kCausalAttention, "result 0 has .* > ",
        with_scalar(Attention::kScale, 0.25)},
-      {"AttentionIsNotCausal", kAttention, "result 0 has .* > ",
+      {"AttentionIsNotCausal", kCausalAttention, "result 0 has .* > ",
        with_attribute(Attention::kCausal, 0)},
-      {"AttentionHasOneWrongGradient", kAttention, "result 2 has .* > ",
+      {"AttentionHasOneWrongGradient", kCausalAttention, "result 2 has .* > ",
        with_gradient_times(Attention::kKey, 1.001)},
       {"AttentionHasAWrongGradientOfTheBias", kBiasedAttention, "result 4 has .* > ",
        with_gradient_times(Attention::kMask, 0.5)},
@@ -328,8 +326,8 @@ std::vector<Mutant> mutants() {
 class Mutation : public OnEachDevice {
  protected:
   static std::string verdict(const Subject& subject, const Fault& fault) {
-    const Case c = Case::parse(subject.op, device(), subject.text);
-    EXPECT_TRUE(subject.op.accepts(c));
+    const Case c = Case::parse(subject.op(), device(), subject.text);
+    EXPECT_TRUE(subject.op().accepts(c));
     const PlantedPlan plan([&](const Call& call, Memory& memory) {
       Victim victim{subject, {}, memory};
       const auto tensor_of = [](const Tensor* tensor) { return *tensor; };
@@ -361,7 +359,7 @@ TEST_P(Mutation, ACorrectImplementationOfEachCasePasses) {
   for (const Mutant& mutant : mutants()) {
     if (const Subject& subject = mutant.subject; tried.insert(&subject).second) {
       EXPECT_EQ(verdict(subject, &Victim::correct), "passed")
-          << subject.op.name() << " " << subject.text;
+          << subject.op().name() << " " << subject.text;
     }
   }
 }

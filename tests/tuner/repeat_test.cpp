@@ -33,7 +33,7 @@ class Jitter {
 
 class JitteryCopy final : public Op {
  public:
-  explicit JitteryCopy(Jitter stock) : Op("jittery_copy", {}), stock_(std::move(stock)) {}
+  explicit JitteryCopy(Jitter stock) : Op({.name = "jittery_copy"}), stock_(std::move(stock)) {}
 
   bool accepts(const Case& /*c*/) const override { return true; }
   std::string class_of(const Case& /*c*/) const override { return ""; }

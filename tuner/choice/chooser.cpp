@@ -4,7 +4,6 @@
 #include <cmath>
 #include <limits>
 
-#include "references/core/cold_plan.h"
 #include "tuner/stats/log.h"
 #include "tuner/validation/shadow.h"
 
@@ -37,8 +36,7 @@ void warm_up(const CaseState& state, const Plan& plan) try {
 std::shared_ptr<const Plan> prepare_warm(const CaseState& state, const Candidate& candidate,
                                          Wait wait) {
   auto plan = prepare(state, candidate, wait);
-  const auto* const cold = dynamic_cast<const ColdPlan*>(plan.get());
-  if (cold != nullptr && cold->is_cold() && !state.rules.repeatable) {
+  if (plan && plan->is_cold() && !state.rules.repeatable) {
     if (wait == Wait::kNo) {
       return nullptr;
     }

@@ -10,7 +10,6 @@
 #include <iterator>
 #include <limits>
 
-#include "references/core/totals.h"
 #include "references/support/transfer.h"
 #include "tuner/stats/log.h"
 #include "tuner/validation/piece.h"
@@ -195,11 +194,6 @@ void Comparison::judge(std::size_t result, const Truth& truth, const at::Tensor&
   }
 }
 
-std::vector<at::Tensor> Comparison::totals_of(const Operands& operands) const {
-  const auto* const with_totals = dynamic_cast<const WithTotals*>(case_.op);
-  return with_totals != nullptr ? with_totals->totals(case_, operands) : std::vector<at::Tensor>();
-}
-
 std::vector<at::Tensor> Comparison::without_stray_nans(const Operands& operands,
                                                        std::vector<at::Tensor> stock,
                                                        const std::vector<at::Tensor>& candidate) {
@@ -210,7 +204,7 @@ std::vector<at::Tensor> Comparison::without_stray_nans(const Operands& operands,
     whole.inputs.push_back(input.defined() && input.is_floating_point() ? input.to(at::kDouble)
                                                                         : input);
   }
-  std::ranges::copy(totals_of(operands), std::back_inserter(whole.inputs));
+  std::ranges::copy(case_.op->totals(case_, operands), std::back_inserter(whole.inputs));
   const std::vector<Truth> truths = case_.op->reference(case_, whole);
   for (std::size_t i = 0; i < stock.size(); ++i) {
     if (const at::Tensor disputed = disputed_nans(stock[i], candidate[i]); disputed.defined()) {
@@ -260,7 +254,7 @@ void Comparison::compare(const Operands& operands, const std::vector<at::Tensor>
   if (fault_ || spots.empty()) {
     return;
   }
-  const std::vector<at::Tensor> totals = totals_of(operands);
+  const std::vector<at::Tensor> totals = case_.op->totals(case_, operands);
   for (const std::vector<Spot>& group : spots_by_piece(case_, stock, spots)) {
     const Piece piece(case_, stock, group, random_);
     Operands cut = piece.cut(operands);

@@ -44,7 +44,6 @@ class Comparison {
                                              const std::vector<at::Tensor>& candidate);
   void compare(const Operands& operands, const std::vector<at::Tensor>& stock,
                const std::vector<at::Tensor>& candidate);
-  std::vector<at::Tensor> totals_of(const Operands& operands) const;
   /// The flat index at which they differ most, if they differ in a way that the reference must
   /// judge.
   std::optional<std::int64_t> worst_difference(std::size_t result, const at::Tensor& stock,

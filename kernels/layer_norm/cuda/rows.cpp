@@ -110,7 +110,8 @@ class Rows final : public JitImplementation {
   }
 };
 
-const Registered<Rows> kRegistered({"layer_norm", "layer_norm_backward", "rms_norm", "rms_norm_backward"});
+const Registered<Rows> kRegistered({"layer_norm", "layer_norm_backward", "rms_norm",
+                                    "rms_norm_backward"});
 
 }  // namespace
 }  // namespace simmer::kernels::layer_norm

@@ -123,14 +123,26 @@ std::vector<Measurement> read_cases(const std::string& text, c10::Device device)
 }
 
 std::string built_in_cases(c10::DeviceType device) {
-  if (device == c10::kCUDA) {
-    return
+  constexpr std::string_view kForGpu =
 #include "tools/commands/bench/cases/cuda.txt.inc"
-        ;
-  }
-  return
+      ;
+  constexpr std::string_view kForCpu =
 #include "tools/commands/bench/cases/cpu.txt.inc"
       ;
+  const bool is_gpu = device == c10::kCUDA;
+  std::string text = c10::str(is_gpu ? kForGpu : kForCpu, "# group typical\n");
+  // An op that is in none of the listed models brings a case of its own.
+  const std::int64_t unit = is_gpu ? 1024 : 32;
+  const auto runs_here = [&](const auto* each) { return each->traits().device == device; };
+  for (const Op* op : Registry::built_in().ops()) {
+    if (text.find("\n" + op->name() + " ") == std::string::npos &&
+        std::ranges::any_of(Registry::built_in().implementations(*op), runs_here)) {
+      const Case c =
+          op->typical_case(device, is_gpu ? at::kBFloat16 : at::kFloat, 8 * unit, 4 * unit, unit);
+      text += op->name() + " " + c.text() + "\n";
+    }
+  }
+  return text;
 }
 
 void keep_only(std::string_view op_or_family, std::vector<Measurement>& measurements) {

@@ -40,8 +40,8 @@ int verify(const std::vector<std::string>& names) {
   // Being for another GPU is no fault.
   const auto why_stale = [&](const cache::Record& record) {
     const auto gpu = std::ranges::find(here, record.gpu);
-    const tuner::RecordStatus status = tuner::status_of(
-        record, Registry::built_in(), std::span(gpu, gpu == here.end() ? 0 : 1));
+    const tuner::RecordStatus status =
+        tuner::status_of(record, Registry::built_in(), std::span(gpu, gpu == here.end() ? 0 : 1));
     return status.kind == Kind::kUntuned ? "" : status.why;
   };
   cache::FileSystem file_system;
