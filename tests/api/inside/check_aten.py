@@ -103,7 +103,8 @@ def test_indices_need_a_constraint():
     x, index = randn(40, 8), torch.tensor([3, 0, 39, 3], device=DEVICE)
     simmer.implementation("index_select")(by_indexing)
     outcome = outcomes("index_select", torch.index_select, x, 0, index)["by_indexing"]
-    assert outcome.verdict == "unsupported" and "`constrain`" in outcome.reason
+    assert outcome.verdict == "unsupported"
+    assert "`constrain`" in outcome.reason
 
     def in_range(x, dim, index):
         index.remainder_(x.size(dim))
