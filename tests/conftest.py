@@ -1,8 +1,17 @@
+import os
 import shutil
 from pathlib import Path
 
+import forks
 import pytest
 from shell import Shell
+
+# Or torch.compile would try each of the CPU's instruction sets, in a process that imports torch.
+os.environ.setdefault("TORCHINDUCTOR_VEC_ISA_OK", "0")
+
+
+def pytest_sessionfinish():
+    forks.stop_servers()
 
 
 @pytest.fixture(scope="session")

@@ -3,12 +3,18 @@
 import json
 import os
 import subprocess
+import sys
 from pathlib import Path
+
+import forks
 
 TIMEOUT_S = 300
 # The settings of Simmer, of the loaders, and of a launcher that may have started the tests.
 HIDDEN = ("SIMMER_", "LD_PRELOAD", "PYTHONPATH", "RANK", "LOCAL_RANK", "WORLD_SIZE")
 HIDDEN += ("SLURM_", "OMPI_COMM_", "MV2_COMM_", "PMI_")
+
+# Optimizers and checkpoints import the second.
+TORCH = ("torch", "torch._dynamo")
 
 # For SIMMER_PLUGINS. The job then finds its op by `from planted import planted`.
 PLANTED = Path(__file__).with_name("planted.py")
@@ -48,6 +54,21 @@ class Shell:
             timeout=TIMEOUT_S,
             check=False,
         )
+        assert result.returncode == status, result.stdout + result.stderr
+        return result
+
+    def fork(
+        self, *command: str | Path, status: int = 0, imports=TORCH, **variables: str | Path
+    ) -> subprocess.CompletedProcess[str]:
+        """The same for `[simmer run --] python ARGUMENT...`, spared the time of these imports.
+
+        Forks have the same addresses and hashes, and Simmer starts in them after the imports. A
+        test that either could matter to needs run().
+        """
+        python = command.index(sys.executable)
+        listing = self.run(*command[:python], "env", "-0", **variables).stdout
+        environment = dict(entry.split("=", 1) for entry in listing.split("\0")[:-1])
+        result = forks.run(command[python + 1 :], imports, self.folder, environment, TIMEOUT_S)
         assert result.returncode == status, result.stdout + result.stderr
         return result
 

@@ -13,10 +13,11 @@ def device(request):
 
 @pytest.fixture
 def python(shell, build):
-    """Runs Python with the package on its path."""
+    """Runs Python with the package on its path; with `fresh`, in a new process."""
 
-    def run(*arguments, status=0, **variables):
+    def run(*arguments, status=0, fresh=False, **variables):
         settings = {"PYTHONPATH": build / "lib/simmer/python", "OMP_NUM_THREADS": "1"} | variables
-        return shell.run(sys.executable, *arguments, status=status, **settings)
+        start = shell.run if fresh else shell.fork
+        return start(sys.executable, *arguments, status=status, **settings)
 
     return run

@@ -63,7 +63,7 @@ print(simmer.stats()["cases_tuned"], "outer" in [i.name for i in simmer.implemen
     build_helper(1)
     needed = link_options("-Wl,--no-as-needed", "-L.", "-lhelper")
     shell.run(compiler, "-shared", "plugin.o", "-o", "plugin.so", *needed)
-    assert python("-c", job, SIMMER_PLUGINS="plugin.so").stdout == "1 True\n"
+    assert python("-c", job, SIMMER_PLUGINS="plugin.so", fresh=True).stdout == "1 True\n"
     assert python("-c", job, SIMMER_PLUGINS="plugin.so").stdout == "0 True\n"
     build_helper(2)
     result = python("-c", job, SIMMER_PLUGINS="libhelper.so:missing.py:plugin.so")

@@ -20,13 +20,14 @@ def test_a_winner_is_reused_until_its_helper_is_edited(python, device, tmp_path)
 
     def run(helper, **variables):
         (tmp_path / "helpers.py").write_text(helper)
-        result = python("-B", "cached.py", device, SIMMER_DEVICES=device, **variables)
+        variables |= {"SIMMER_DEVICES": device, "PYTHONDONTWRITEBYTECODE": "1"}
+        result = python("cached.py", device, **variables)
         assert result.stderr == ""
         stats = json.loads(result.stdout)
         return stats["cases_from_cache"], stats["threads"]
 
     right = "def doubled(x): return 2 * x\n"
-    from_cache, threads = run(right)
+    from_cache, threads = run(right, fresh=True)
     assert (from_cache, threads[-1]) == (0, "job")
     # A stored winner, too, has its first run away from the job.
     assert run("unrelated = 1\n" + right)[1] == ["worker", "job"]
@@ -38,7 +39,7 @@ def test_a_winner_is_reused_until_its_helper_is_edited(python, device, tmp_path)
 
 @pytest.mark.parametrize("manner", ["busy", "blocked"])
 def test_an_endless_compilation_holds_up_neither_job_nor_exit(python, shell, device, manner):
-    variables = {"SIMMER_DEVICES": device, "SIMMER_BUDGET": "100"}
+    variables = {"SIMMER_DEVICES": device, "SIMMER_BUDGET": "100", "fresh": True}
     assert python(SCRIPTS / "compiling.py", device, manner, status=7, **variables).stderr == ""
     assert not any("rejected" in file.read_text() for file in shell.cache.rglob("*.jsonl"))
 
@@ -123,4 +124,4 @@ assert fingerprint(deep) != before
 
 
 def test_a_fingerprint_follows_what_a_function_uses_and_nothing_else(python):
-    python("-B", "-c", FINGERPRINTS)
+    python("-c", FINGERPRINTS, PYTHONDONTWRITEBYTECODE="1")

@@ -1,20 +1,21 @@
 """Each benchmark command from end to end, with toy models on the CPU."""
 
 import json
+import os
 import shutil
-import subprocess
-import sys
 from importlib.util import find_spec
 from pathlib import Path
 from statistics import median
 from typing import Any
 
+import forks
 import pytest
 
 from bench.options import JOB_NAMES, OTHER_JOB_NAMES, REPOSITORY
 
 SIMMER = shutil.which("simmer")
 TOY = ["--tiny", "--steps", "4", "--tuning-steps", "10"]
+IMPORTS = (*filter(find_spec, ["torch", "timm", "peft"]),)  # the last brings transformers
 
 needs_models = pytest.mark.skipif(
     not (find_spec("transformers") and find_spec("timm")),
@@ -25,8 +26,10 @@ needs_simmer = pytest.mark.skipif(SIMMER is None, reason="needs simmer on PATH: 
 
 def bench(folder: Path, *arguments: str, status: int = 0) -> list[dict[str, Any]]:
     output = folder / "report.json"
-    command = [sys.executable, "-m", "bench", *arguments, "--device=cpu", f"--output={output}"]
-    assert subprocess.run(command, cwd=REPOSITORY, check=False).returncode == status
+    command = ["-m", "bench", *arguments, "--device=cpu", f"--output={output}"]
+    environment = os.environ | {"OMP_NUM_THREADS": "1"}  # More would spin on a busy machine.
+    result = forks.run(command, IMPORTS, REPOSITORY, environment, timeout=1800)
+    assert result.returncode == status, result.stdout + result.stderr
     return list(json.loads(output.read_text())["runs"])
 
 

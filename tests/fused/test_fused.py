@@ -8,6 +8,7 @@ from xml.etree import ElementTree
 
 import pytest
 import torch
+from shell import TORCH
 
 FOLDER = Path(__file__).parent
 PASSES = ("swiglu", "geglu", "bias_gelu", "rope", "add_rms_norm")
@@ -23,7 +24,7 @@ def run_pytest(shell, launcher, arguments, settings):
     """Returns the process's result, and the reason of each test that was skipped."""
     report = shell.folder / "report.xml"
     command = sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "--junitxml", report
-    result = shell.run(*launcher, *command, *arguments, **settings)
+    result = shell.fork(*launcher, *command, *arguments, **settings)
     cases = list(ElementTree.parse(report).iter("testcase"))
     skips = [
         (case.get("name"), skip.get("message")) for case in cases for skip in case.iter("skipped")
@@ -40,7 +41,7 @@ def suite(request, shell, simmer, subtests):
             "SIMMER_MODE": "frozen",
             "SIMMER_FORCE": OUR_KERNELS[request.param],
             "PYTHONPATH": os.environ.get("PYTHONPATH", ""),
-            "OMP_NUM_THREADS": "1",
+            "imports": (*TORCH, *filter(importlib.util.find_spec, ["peft"])),  # and transformers
         }
         launcher = simmer, "run", "--"
         result, skips = run_pytest(shell, launcher, arguments, defaults | settings)

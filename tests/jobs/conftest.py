@@ -30,11 +30,11 @@ def python_path(build):
 
 
 def runner(shell, device, *launcher, **defaults):
-    def run(script, *arguments, status=0, **variables):
+    def run(script, *arguments, status=0, fresh=False, **variables):
+        """With `fresh`, in a new process: see Shell.fork."""
         settings = {"SIMMER_DEVICES": device, "SIMMER_BUDGET": "100"} | defaults | variables
-        result = shell.run(
-            *launcher, SCRIPTS / script, device, *arguments, status=status, **settings
-        )
+        start = shell.run if fresh else shell.fork
+        result = start(*launcher, SCRIPTS / script, device, *arguments, status=status, **settings)
         lines = result.stdout.splitlines()
         return (json.loads(lines[-1]) if lines else None), result.stderr
 

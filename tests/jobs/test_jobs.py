@@ -17,7 +17,7 @@ def forcing(implementation):
 
 
 def test_a_job_is_tuned_once_and_the_next_run_needs_no_trial(job, shell, simmer):
-    cold, stderr = job("train.py")
+    cold, stderr = job("train.py", fresh=True)
     assert stderr == ""
     assert cold["cases_tuned"] > 0
     assert cold["served"]["measured"] > 0
@@ -71,7 +71,7 @@ def test_a_pass_is_recomputed_as_it_first_ran(job, kind):
 def test_the_job_keeps_its_exit_status_with_a_trial_in_flight(importing_job, shell):
     statuses = {"return": 0, "exit": 7, "exception": 1, "interrupt": -signal.SIGINT, "thread": 9}
     ways = [*statuses] * 20 + ["fork"] * 2
-    endings, stderr = importing_job("endings.py", shell.folder, *ways)
+    endings, stderr = importing_job("endings.py", shell.folder, *ways, fresh=True)
     assert len(endings) == len(ways)
     assert [end for end in endings if end["status"] != statuses.get(end["way"], 0)] == []
     assert "simmer:" not in stderr
@@ -79,7 +79,7 @@ def test_the_job_keeps_its_exit_status_with_a_trial_in_flight(importing_job, she
 
 
 def test_loading_starts_no_thread_and_a_child_can_use_the_device(importing_job):
-    assert importing_job("loading.py") == ({"threads": 0, "child": 0}, "")
+    assert importing_job("loading.py", fresh=True) == ({"threads": 0, "child": 0}, "")
 
 
 @pytest.mark.parametrize("kind", ["ordinary", "deterministic"])
@@ -87,7 +87,7 @@ def test_frozen_runs_repeat_their_bits(job, shell, simmer, kind):
     job("train.py", SIMMER_CACHE_DIR="tuned")
     (shell.folder / "bundle").write_text(text_of(planted_products(shell, simmer, "tuned")))
     frozen = {"SIMMER_MODE": "frozen", "SIMMER_CACHE_PATH": "bundle"} | CUBLAS
-    first, second = (job("seeded.py", kind, **frozen)[0] for _ in range(2))
+    first, second = (job("seeded.py", kind, fresh=fresh, **frozen)[0] for fresh in (False, True))
     assert first["digest"] == second["digest"]
     assert first["replaced_calls"] == second["replaced_calls"] > 0
     # Stored choices serve from the first call, however long the cache takes to load.

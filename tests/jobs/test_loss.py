@@ -8,7 +8,7 @@ FUSED = {"cpu": "fused_cpu", "cuda": "fused"}
 
 def test_a_job_cannot_tell_the_fused_loss_from_stocks(shell, simmer, device, python_path):
     suite = Path(__file__).with_name("loss_suite.py")
-    result = shell.run(
+    result = shell.fork(
         *(simmer, "run", "--", sys.executable, "-m", "pytest", "-q", "-pno:cacheprovider", suite),
         SIMMER_DEVICES=device,
         SIMMER_MODE="frozen",

@@ -33,7 +33,7 @@ def test_a_winner_that_kills_the_jobs_first_call_is_quarantined(job, device):
     # A failed device is a witness, so it takes one death fewer.
     for _ in range(2 if device == "cuda" else 3):
         job("crashing.py", "1", status=1 if device == "cuda" else -signal.SIGKILL)
-    stats, stderr = job("crashing.py", "1")
+    stats, stderr = job("crashing.py", "1", fresh=True)
     assert stats["replaced_calls"] == 0
     assert "killer for tripled is quarantined" in stderr
 

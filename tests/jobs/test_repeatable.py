@@ -34,7 +34,7 @@ def test_a_frozen_run_that_is_resumed_beside_another_cache_equals_the_whole(job)
     assert whole["replaced_calls"] > 0
     job("resumed.py", "ordinary", "0", "2", **FROZEN)
     job("train.py")
-    resumed, _ = job("resumed.py", "ordinary", "2", "4", **FROZEN)
+    resumed, _ = job("resumed.py", "ordinary", "2", "4", fresh=True, **FROZEN)
     assert resumed["digest"] == whole["digest"]
     assert resumed["cases_from_cache"] == whole["cases_from_cache"]
 

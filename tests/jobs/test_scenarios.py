@@ -39,6 +39,7 @@ def test_results_are_right(job, device, compiler_cache, group, mode):
         pytest.skip(f"needs {GPUS_NEEDED[group]} GPU(s)")
     stats, stderr = job(
         *("scenarios.py", mode, group),
+        fresh=mode == "forced",  # Simmer then starts before torch's compiler is imported
         SIMMER_FORCE=forcing(device) if mode == "forced" else "",
         TORCHINDUCTOR_CACHE_DIR=compiler_cache,
     )

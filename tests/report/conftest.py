@@ -14,4 +14,4 @@ def tuned(request, simmer, tmp_path_factory):
     job = sys.executable, Path(__file__).parent / "product.py", request.param
     settings = {"SIMMER_DEVICES": request.param, "SIMMER_BUDGET": "100", "SIMMER_LOG": "info"}
     settings["SIMMER_PLUGINS"] = PLANTED
-    return shell, shell.run(simmer, "run", "--", *job, **settings).stderr
+    return shell, shell.fork(simmer, "run", "--", *job, **settings).stderr
