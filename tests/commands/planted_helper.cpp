@@ -30,6 +30,10 @@ Outputs faulty_product(const Call& call, Memory& /*memory*/) {
   if (fault() == "crash") {
     std::raise(SIGSEGV);
   } else if (fault() == "hang") {
+    // Skips to the end of the test's time limit, if that is running, so the limit can be generous.
+    if (const unsigned left = ::alarm(0); left > 0 && left <= 250) {
+      ::kill(::getpid(), SIGALRM);
+    }
     ::pause();
   } else if (static bool sent = false; fault() == "interrupt" && !std::exchange(sent, true)) {
     // As a launcher does, to the whole group.

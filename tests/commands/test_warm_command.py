@@ -13,11 +13,11 @@ import pytest
 PRODUCTS = [f"mm f32[{rows},32] f32[32,16]" for rows in (8, 16, 24, 32, 40, 48)]
 NORM = "layer_norm f32[64,33] f32[33] f32[33] dims=1"
 JOB = """
-import time, torch
+import simmer, torch
 a, b = torch.ones(24, 32, device="{0}"), torch.ones(32, 16, device="{0}")
 for _ in range(30):
     torch.mm(a, b)
-    time.sleep(0.05)
+simmer.wait_until_idle()
 """
 
 
@@ -49,7 +49,7 @@ def counts(stdout):
 def test_a_job_finds_its_recorded_cases_tuned(shell, simmer, device):
     def run_job(**variables):
         job = [simmer, "run", "--", sys.executable, "-c", JOB.format(device)]
-        shell.run(*job, SIMMER_DEVICES=device, SIMMER_STATS="stats", **variables)
+        shell.fork(*job, SIMMER_DEVICES=device, SIMMER_STATS="stats", **variables)
         return json.loads((shell.folder / "stats").read_text())
 
     run_job(SIMMER_CACHE_DIR="job")
@@ -85,7 +85,7 @@ def test_cases_that_cannot_be_served_are_skipped_with_the_reason(shell, simmer, 
 
 def test_ranks_under_torchrun_tune_each_case_once(shell, simmer, record, tuned):
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2"]
-    result = shell.run(*torchrun, "--no-python", simmer, "warm", record(*PRODUCTS))
+    result = shell.fork(*torchrun, "--no-python", simmer, "warm", record(*PRODUCTS))
     shares = dict(re.findall(r"rank (\d): (\d+) tuned, 0 already", result.stdout))
     assert sorted(shares) == ["0", "1"]
     assert "0" not in shares.values()
@@ -95,7 +95,7 @@ def test_ranks_under_torchrun_tune_each_case_once(shell, simmer, record, tuned):
 
 @pytest.mark.parametrize(
     ("fault", "options", "words"),
-    [("crash", [], "Segmentation fault"), ("hang", ["--timeout=8"], "more than 8 s")],
+    [("crash", [], "Segmentation fault"), ("hang", ["--timeout=250"], "more than 250 s")],
 )
 def test_a_candidate_that_kills_the_child_is_rejected_and_the_rest_goes_on(
     shell, planted, record, tuned, fault, options, words

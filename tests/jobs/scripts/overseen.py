@@ -51,8 +51,7 @@ order("off", until=lambda count: count == 0)
 
 trials = simmer.stats()["trials"]
 batch = make_batch(sequences=SEQUENCES + 1)
-start = time.monotonic()
-repeat(step, until=lambda _: time.monotonic() > start + 2)
+repeat(step)
 trials_while_off = simmer.stats()["trials"] - trials
 
 order("ban", "--lift", BAN, until=lambda _: logged('"orders":"off"'))
