@@ -50,7 +50,7 @@ def test_replicas_stay_alike_and_their_passes_keep_their_winners(ranks, device):
 
 @pytest.mark.usefixtures("unlike_caches")
 def test_ranks_without_a_launcher_stay_alike(job):
-    outcomes, _ = job("replicas.py", "spawn", "hand_written_split", GLOO_SOCKET_IFNAME="lo")
+    outcomes, _ = job("replicas.py", "spawn", "hand_written_split", fresh=True, GLOO_SOCKET_IFNAME="lo")
     assert parted(outcomes) == []
 
 
@@ -60,6 +60,15 @@ def test_a_frozen_bundle_serves_what_ranks_compute_alike(products, ranks, shell)
     outcomes, _ = ranks(2)("replicas.py", "torchrun", "muon", "hand_written_split", **frozen)
     assert parted(outcomes) == []
     assert min(outcomes["muon"]["update"], outcomes["hand_written_split"]["forward"]) > 0
+
+
+@pytest.mark.parametrize("device", ["cuda"], indirect=True)
+def test_checkpointed_attention_under_ddp_is_recomputed_by_its_backend(ranks):
+    forcing = "scaled_dot_product_attention=efficient"
+    replaced, stderr = ranks(2)("checkpointed_attention.py", SIMMER_FORCE=forcing)
+    # Only once gradients have been averaged is a pass known to be its rank's own.
+    assert replaced == [0, 1, 1, 1]
+    assert "simmer:" not in stderr
 
 
 def test_the_summary_says_how_to_win_the_rest_back(job):
