@@ -10,13 +10,14 @@ usage: reusing_compiler.py NOTES COMPILER ARGUMENT...
 import filecmp
 import json
 import os
+import re
 import shlex
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
-SYSTEM_HEADERS = Path("/usr/include")
+SYSTEM_HEADERS = "/usr/include/"
 
 
 class Command:
@@ -26,15 +27,24 @@ class Command:
         for word in rest:
             if word == "-isystem" or word.startswith("-I"):
                 folder = next(rest) if word == "-isystem" else word[2:]
-                self.folders.append(Path(os.path.normpath(folder)))
+                self.folders.append(os.path.normpath(folder) + "/")
             elif word in ("-c", "-o", "-include", "-MT", "-MF"):
                 paths[word] = next(rest)
             elif word != "-MD":
                 self.options.append(word)
         self.options.sort()
+        self.folders.append(SYSTEM_HEADERS)
         self.source, self.output = Path(paths["-c"]), paths["-o"]
+        # What CMake writes for a unit or a precompiled header only includes files by whole paths.
+        self.lists = [paths["-include"]] if "-include" in paths else []
+        self.lists += [self.source] if self.source.parent.name == "Unity" else []
         # The target and the source within it, wherever the build has put them.
         self.name = self.output.rpartition("CMakeFiles/")[2].replace("/", "-")
+
+    def sources(self):
+        texts = (Path(file).read_text() for file in self.lists)
+        listed = [Path(name) for text in texts for name in re.findall(r'#include "(.*)"', text)]
+        return [*listed, self.source]
 
 
 def take_notes(build, notes):
@@ -47,7 +57,7 @@ def take_notes(build, notes):
         for entry in json.loads((build / "compile_commands.json").read_text()):
             words = shlex.split(entry["command"])
             made = Command(words)
-            if made.output.endswith(".o") and made.output in inputs:
+            if made.output in inputs:
                 files = [str(build / line.strip()) for line in inputs[made.output]]
                 note = {"words": words, "object": str(build / made.output), "inputs": files}
                 (notes / made.name).write_text(json.dumps(note))
@@ -60,16 +70,16 @@ def logged(notes):
     return [json.loads(line) for line in (notes / "log").read_text().splitlines()]
 
 
-def counterpart(file, made, wanted):
+def counterpart(file, made, wanted, source_folders):
     """The file that the wanted compilation would read in place of this one, if any."""
-    if file.parent == made.source.parent:
-        return wanted.source.parent / file.name
-    holders = [folder for folder in (*made.folders, SYSTEM_HEADERS) if file.is_relative_to(folder)]
-    if not holders:
+    folder, name = os.path.split(file)
+    if folder in source_folders:
+        return f"{source_folders[folder]}/{name}"
+    holder = max(filter(file.startswith, made.folders), key=len, default=None)
+    if holder is None:
         return file  # the compiler's own
-    name = file.relative_to(max(holders, key=lambda folder: len(folder.parts)))
-    places = (folder / name for folder in (*wanted.folders, SYSTEM_HEADERS))
-    return next(filter(Path.exists, places), None)
+    places = (folder + file.removeprefix(holder) for folder in wanted.folders)
+    return next(filter(os.path.exists, places), None)
 
 
 def reusable_object(notes, wanted):
@@ -79,14 +89,21 @@ def reusable_object(notes, wanted):
     made, product = Command(note["words"]), Path(note["object"])
     if made.options != wanted.options or not product.exists():
         return None
-    built = product.stat().st_mtime_ns
-    for file in map(Path, note["inputs"]):
-        if file.name.startswith("cmake_pch."):  # it only names torch_headers.h, by its whole path
-            continue
-        other = counterpart(file, made, wanted)
-        if other is None or not (file.exists() and other.exists()):
-            return None
-        if file.stat().st_mtime_ns > built or not filecmp.cmp(file, other):
+    ours, theirs = made.sources(), wanted.sources()
+    if [file.name for file in ours] != [file.name for file in theirs]:
+        return None
+    folders = {str(one.parent): other.parent for one, other in zip(ours, theirs, strict=True)}
+    lists, built = set(map(str, made.lists)), product.stat().st_mtime_ns
+    for file in note["inputs"]:
+        try:
+            if Path(file).stat().st_mtime_ns > built:
+                return None
+            if file in lists or "/cmake_pch." in file:
+                continue
+            other = counterpart(file, made, wanted, folders)
+            if other is None or not filecmp.cmp(file, other):
+                return None
+        except FileNotFoundError:
             return None
     return product
 

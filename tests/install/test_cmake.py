@@ -87,14 +87,14 @@ def test_a_subproject_is_optimised_and_leaves_its_parent_alone(consumer, subproj
     for way in ("FetchContent", "add_subdirectory"):
         folder = consumer(way, *subproject_options)
         commands = run_build("ninja", "-C", folder, "-t", "commands").splitlines()
-        (ours,) = (line for line in commands if line.endswith("runtime/serve/call_router.cpp"))
+        ours = [line for line in commands if "simmer_runtime.dir" in line and " -c " in line]
         (theirs,) = (line for line in commands if line.endswith("consumer/headers.cpp"))
         (link,) = (line for line in commands if " -o train " in line)
-        assert "-O2" in ours
+        assert {"-O2" in line for line in ours} == {True}
         assert "simmer-src/runtime/include" in theirs
         assert not any(flag in theirs for flag in ("-O2", "-Wall", "-fvisibility"))
         assert "simmer-build/lib/libsimmer.so" in link
-        assert not any("_test.cpp" in line or "tools/costs" in line for line in commands)
+        assert not any("_test.dir" in line or "tools/costs" in line for line in commands)
         assert "CMAKE_BUILD_TYPE:STRING=\n" in (folder / "CMakeCache.txt").read_text()
 
 

@@ -118,7 +118,8 @@ def test_a_wheel_gives_the_command_and_the_package(shell, from_wheel):
 @pytest.mark.usefixtures("wheel")
 def test_a_wheel_is_optimised(folder):
     ours = [entry for entry in logged(folder / "notes") if entry["name"].startswith("simmer")]
-    assert len(ours) > 100
+    targets = {entry["name"].partition(".")[0].removeprefix("simmer_") for entry in ours}
+    assert targets >= {"references", "kernels", "model", "cache", "tuner", "runtime", "helper"}
     assert [entry["name"] for entry in ours if "-O2" not in entry["options"]] == []
 
 
