@@ -1,50 +1,95 @@
-# `tools/dev sanitize`: the tests that need no GPU, with our own code instrumented. They share this
-# build's other objects, since a whole build for each sanitizer would take three times as long.
+# `tools/dev sanitize`: the C++ tests, with our own code instrumented. Every source is, unless it is
+# excluded below. The excluded ones come from this build's ordinary objects.
 
-# Each of these folders is compiled as one unit, in a quarter of the time, so the names that its
-# files keep to themselves must differ. Those of the ops repeat by design.
-foreach(folder cache model tuner tests/cache tests/model tests/runtime tests/tuner)
-  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/${folder}/*.cpp)
-  string(MAKE_C_IDENTIFIER ${folder} unit)
-  set_source_files_properties(${sources} PROPERTIES UNITY_GROUP ${unit})
-endforeach()
+block(PROPAGATE SIMMER_CUDA_FOLDERS) # which only a build without CUDA works out
+  set(SIMMER_CUDA 0)
+  include(${PROJECT_SOURCE_DIR}/cmake/OptionalCuda.cmake)
+endblock()
 
-# simmer_sanitized(NAME FLAGS flag... LIBRARY regex TESTS regex): the regexes choose among the
-# sources of the layers and of the tests.
-function(simmer_sanitized name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "LIBRARY;TESTS" "FLAGS")
-  file(GLOB sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/tests/*/*.cpp)
-  simmer_select_sources(sources)
-  list(FILTER sources INCLUDE REGEX "/tests/(sanitized/|${arg_TESTS})")
-  set(target ${name}_sanitized)
-  add_executable(${target} EXCLUDE_FROM_ALL ${sources})
+# The test programs and our libraries that they need are the parts.
+get_directory_property(waiting DIRECTORY .. BUILDSYSTEM_TARGETS)
+while(waiting)
+  list(POP_FRONT waiting target)
+  set(is_imported ON) # as a library is that has only a name
+  if(TARGET ${target})
+    get_target_property(type ${target} TYPE)
+    get_target_property(is_imported ${target} IMPORTED)
+  endif()
+  if(is_imported OR type STREQUAL INTERFACE_LIBRARY)
+    list(APPEND libraries ${target})
+  elseif(NOT target IN_LIST parts)
+    list(APPEND parts ${target})
+    get_property(needs TARGET ${target} PROPERTY LINK_LIBRARIES)
+    list(FILTER needs EXCLUDE REGEX "^::@") # CMake's note of the folder that added them
+    list(APPEND waiting ${needs})
+  endif()
+endwhile()
+list(REMOVE_DUPLICATES libraries)
 
-  foreach(layer references kernels model cache tuner runtime)
-    get_target_property(sources simmer_${layer} SOURCES)
-    set(instrumented "none")
-    foreach(source IN LISTS sources)
-      cmake_path(ABSOLUTE_PATH source BASE_DIRECTORY ${PROJECT_SOURCE_DIR}/${layer})
-      file(RELATIVE_PATH path ${PROJECT_SOURCE_DIR}/${layer} ${source})
-      if("${layer}/${path}" MATCHES "^(${arg_LIBRARY})")
-        target_sources(${target} PRIVATE ${source})
-        string(APPEND instrumented "|${path}")
+# simmer_instrument(TARGET PART EXCLUDED) compiles PART's sources into TARGET, in the same units.
+# A library's unit of which EXCLUDED matches every source is linked as it is, and such a test is
+# left out.
+function(simmer_instrument target part excluded)
+  get_target_property(base ${part} SOURCE_DIR)
+  get_target_property(type ${part} TYPE)
+  get_target_property(sources ${part} SOURCES)
+  set(objects "")
+  foreach(source IN LISTS sources)
+    cmake_path(ABSOLUTE_PATH source BASE_DIRECTORY ${base})
+    foreach(name COMPILE_DEFINITIONS COMPILE_OPTIONS LANGUAGE SKIP_PRECOMPILE_HEADERS
+                 SKIP_UNITY_BUILD_INCLUSION UNITY_GROUP)
+      get_property(${name} SOURCE ${source} TARGET_DIRECTORY ${part} PROPERTY ${name})
+      if(${name})
+        set_property(SOURCE ${source} PROPERTY ${name} ${${name}})
       endif()
     endforeach()
-    target_link_libraries(${target} PRIVATE
-      "$<FILTER:$<TARGET_OBJECTS:simmer_${layer}>,EXCLUDE,dir/[./]*(${instrumented}).o$>")
-    target_include_directories(${target} PRIVATE
-      $<TARGET_PROPERTY:simmer_${layer},INCLUDE_DIRECTORIES>)
-    add_dependencies(${target} simmer_${layer})
+    file(RELATIVE_PATH object ${base} ${source})
+    if(UNITY_GROUP AND NOT (SKIP_UNITY_BUILD_INCLUSION OR COMPILE_OPTIONS OR COMPILE_DEFINITIONS
+                            OR type STREQUAL EXECUTABLE))
+      set(object Unity/unity_${UNITY_GROUP}_cxx.cxx)
+    endif()
+    list(APPEND sources_of_${object} ${source})
+    file(RELATIVE_PATH path ${PROJECT_SOURCE_DIR} ${source})
+    if(NOT path MATCHES "${excluded}" AND NOT object IN_LIST objects)
+      list(APPEND objects ${object})
+    endif()
   endforeach()
+  foreach(object IN LISTS objects)
+    target_sources(${target} PRIVATE ${sources_of_${object}})
+  endforeach()
+  if(type STREQUAL STATIC_LIBRARY)
+    list(JOIN objects "|" objects)
+    target_link_libraries(${target} PRIVATE
+      "$<FILTER:$<TARGET_OBJECTS:${part}>,EXCLUDE,dir/[./]*(${objects}).o$>")
+    add_dependencies(${target} ${part})
+  endif()
+  target_include_directories(${target} PRIVATE $<TARGET_PROPERTY:${part},INCLUDE_DIRECTORIES>)
+  target_compile_definitions(${target} PRIVATE $<TARGET_PROPERTY:${part},COMPILE_DEFINITIONS>)
+endfunction()
 
-  target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/tests)
-  target_compile_definitions(${target} PRIVATE $<TARGET_PROPERTY:cache_test,COMPILE_DEFINITIONS>)
+# simmer_sanitized(NAME FLAGS flag... EXCLUDE regex...): a regex is for the start of a path.
+function(simmer_sanitized name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "FLAGS;EXCLUDE")
+  foreach(regex IN LISTS arg_EXCLUDE)
+    string(REGEX MATCH "^[a-z]+" layer ${regex})
+    file(GLOB_RECURSE matches RELATIVE ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/${layer}/*.cpp)
+    list(FILTER matches INCLUDE REGEX "^${regex}")
+    if(NOT matches)
+      message(FATAL_ERROR "The ${name} sanitizer's exclusion '${regex}' matches no source.")
+    endif()
+  endforeach()
+  list(JOIN arg_EXCLUDE "|" excluded)
+
+  set(target ${name}_sanitized)
+  add_executable(${target} EXCLUDE_FROM_ALL options.cpp whole_job_test.cpp)
+  foreach(part IN LISTS parts)
+    # What needs CUDA does not run here. Tests say so themselves, and skip.
+    simmer_instrument(${target} ${part} "^(${excluded})|${SIMMER_CUDA_FOLDERS}")
+  endforeach()
   target_compile_options(${target} PRIVATE -O0 -g1 ${arg_FLAGS})
   target_precompile_headers(${target} PRIVATE ${SIMMER_TORCH_HEADERS} <gmock/gmock.h>)
-  set_source_files_properties(${SIMMER_NOT_PRECOMPILED} PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
   target_link_options(${target} PRIVATE ${arg_FLAGS} LINKER:--no-as-needed)
-  target_link_libraries(${target} PRIVATE simmer_torch Eigen3::Eigen TBB::tbb
-    nlohmann_json::nlohmann_json GTest::gmock GTest::gtest_main)
+  target_link_libraries(${target} PRIVATE ${libraries})
   set_target_properties(${target} PROPERTIES
     EXPORT_COMPILE_COMMANDS OFF UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
 
@@ -56,14 +101,19 @@ function(simmer_sanitized name)
     VERBATIM)
 endfunction()
 
+# Only the Python tests reach these parts of the runtime, and the kernels' tests need optimised code.
+set(out_of_reach runtime/bridge/ runtime/custom/ runtime/fused/ tests/kernels/)
+
 simmer_sanitized(address
   FLAGS -fsanitize=address,undefined -fno-sanitize-recover=all
-  LIBRARY "cache/|model/|references/|tuner/(validation/)?[^/]*$|runtime/(hooks/)?[^/]*$|kernels/([^/]*$|cpu_cross|cpu_layer)"
-  TESTS "cache/|model/|references/|tuner/|runtime/")
+  EXCLUDE ${out_of_reach} kernels/.*/eigen_gemm)
+# These share nothing between threads that the tuner does not guard, or have tests of one thread.
 simmer_sanitized(thread
   FLAGS -fsanitize=thread
-  LIBRARY "cache/|references/registry|tuner/(validation/snapshot|[^/]*$)|runtime/[^/]*$"
-  TESTS "runtime/(changing_shapes|memo|timeline|tuning)_|tuner/fork_gate_")
+  EXCLUDE ${out_of_reach} kernels/ model/ references/ops/ references/support/ runtime/hooks/
+          tests/cache/ tests/model/ tests/references/)
+
+add_custom_target(sanitized DEPENDS address_sanitized thread_sanitized)
 
 # Compiled in the ordinary way too, for the linter.
 add_library(sanitized_sources OBJECT EXCLUDE_FROM_ALL options.cpp whole_job_test.cpp)
