@@ -2,6 +2,7 @@
 add_library(gpt_object OBJECT gpt.cpp)
 target_compile_definitions(gpt_object PRIVATE DEFAULT_TEXT_DIR="${PROJECT_SOURCE_DIR}")
 target_link_libraries(gpt_object PUBLIC simmer_torch PRIVATE simmer_warnings)
+simmer_precompile(gpt_object)
 # libtorch_cuda registers its kernels as it loads. The program names none of its symbols, so
 # --as-needed would drop it, and the GPU with it.
 target_link_options(gpt_object INTERFACE ${SIMMER_KEEP_TORCH_CUDA})
@@ -24,5 +25,6 @@ if(SIMMER_NVCC AND SIMMER_CUDA AND CUDAToolkit_FOUND)
             -c ${CMAKE_CURRENT_SOURCE_DIR}/cuda_op_kernels.cu -o cuda_op_kernels.o)
   add_executable(cuda_op cuda_op.cpp ${CMAKE_CURRENT_BINARY_DIR}/cuda_op_kernels.o)
   target_link_libraries(cuda_op PRIVATE simmer_torch simmer::simmer simmer_warnings)
+  simmer_precompile(cuda_op)
   target_link_options(cuda_op PRIVATE ${SIMMER_KEEP_TORCH_CUDA})
 endif()

@@ -7,6 +7,7 @@ function(simmer_test folder)
   add_executable(${folder}_test ${sources})
   target_include_directories(${folder}_test PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
   target_link_libraries(${folder}_test PRIVATE ${ARGN} GTest::gmock GTest::gtest_main simmer_warnings)
+  target_compile_options(${folder}_test PRIVATE -Og) # the least that the precompiled header allows
   # libtorch_cuda registers its kernels as it loads, whether or not a test names its symbols.
   target_link_options(${folder}_test PRIVATE LINKER:--no-as-needed)
   simmer_unity(${folder}_test)

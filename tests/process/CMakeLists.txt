@@ -2,6 +2,7 @@
 
 add_library(product_object OBJECT programs/product.cpp)
 target_link_libraries(product_object PRIVATE simmer_torch simmer_warnings)
+simmer_precompile(product_object)
 
 function(product_program name)
   add_executable(${name} $<TARGET_OBJECTS:product_object>)
