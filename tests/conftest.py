@@ -36,7 +36,7 @@ def shell(tmp_path: Path) -> Shell:
 def moved(build: Path, tmp_path: Path) -> Path:
     """A copy of the command and the libraries, under a path with a space."""
     prefix = tmp_path / "moved here"
-    shutil.copytree(build / "lib", prefix / "lib")
+    shutil.copytree(build / "lib", prefix / "lib", ignore=shutil.ignore_patterns("__pycache__"))
     (prefix / "bin").mkdir()
     shutil.copy(build / "bin/simmer", prefix / "bin")
     return prefix

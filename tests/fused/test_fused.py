@@ -56,9 +56,9 @@ def suite(request, shell, simmer, subtests):
 def test_a_suite_reports_its_skips_and_fails_if_it_has_nothing_else(shell, tmp_path):
     path = tmp_path / "some_suite.py"
     path.write_text("import pytest\ndef test_a(): pytest.skip('too dark')\ndef test_b(): pass\n")
-    assert run_pytest(shell, [], [path], {})[1] == {"test_a": "too dark"}
+    assert run_pytest(shell, [], [path], {"imports": ()})[1] == {"test_a": "too dark"}
     with pytest.raises(AssertionError, match=r"every test was skipped.*too dark"):
-        run_pytest(shell, [], [path, "-k", "test_a"], {})
+        run_pytest(shell, [], [path, "-k", "test_a"], {"imports": ()})
 
 
 def test_ops_by_our_kernels(suite):

@@ -26,9 +26,8 @@ while(waiting)
 endwhile()
 list(REMOVE_DUPLICATES libraries)
 
-# simmer_instrument(TARGET PART EXCLUDED) compiles PART's sources into TARGET, in the same units.
-# A library's unit of which EXCLUDED matches every source is linked as it is, and such a test is
-# left out.
+# simmer_instrument(TARGET PART EXCLUDED) compiles PART's sources into TARGET. If EXCLUDED matches
+# all sources of a library's unit, that is linked as it is. A test that it matches is left out.
 function(simmer_instrument target part excluded)
   get_target_property(base ${part} SOURCE_DIR)
   get_target_property(type ${part} TYPE)
@@ -56,6 +55,9 @@ function(simmer_instrument target part excluded)
   endforeach()
   foreach(object IN LISTS objects)
     target_sources(${target} PRIVATE ${sources_of_${object}})
+    if(part MATCHES "^simmer_(cache|tuner)$") # both sanitizers pay for each unit of these
+      set_property(SOURCE ${sources_of_${object}} PROPERTY UNITY_GROUP ${part})
+    endif()
   endforeach()
   if(type STREQUAL STATIC_LIBRARY)
     list(JOIN objects "|" objects)
@@ -101,17 +103,18 @@ function(simmer_sanitized name)
     VERBATIM)
 endfunction()
 
-# Only the Python tests reach these parts of the runtime, and the kernels' tests need optimised code.
+# It is mostly Python that drives these parts of the runtime, and the kernels' tests take too long.
 set(out_of_reach runtime/bridge/ runtime/custom/ runtime/fused/ tests/kernels/)
 
 simmer_sanitized(address
   FLAGS -fsanitize=address,undefined -fno-sanitize-recover=all
   EXCLUDE ${out_of_reach} kernels/.*/eigen_gemm)
-# These share nothing between threads that the tuner does not guard, or have tests of one thread.
+# The threads meet in the tuner, the cache and the router, and the runtime's tests drive all three.
 simmer_sanitized(thread
   FLAGS -fsanitize=thread
   EXCLUDE ${out_of_reach} kernels/ model/ references/ops/ references/support/ runtime/hooks/
-          tests/cache/ tests/model/ tests/references/)
+          tests/cache/ tests/model/ tests/references/
+          "tests/tuner/(comparison|error_rule|mutation|predictor|repeat|smaller_case|validator)_")
 
 add_custom_target(sanitized DEPENDS address_sanitized thread_sanitized)
 
