@@ -1,8 +1,17 @@
+import os
 import shutil
 from pathlib import Path
 
+import forks
 import pytest
 from shell import Shell
+
+# Or torch.compile would try each of the CPU's instruction sets, in a process that imports torch.
+os.environ.setdefault("TORCHINDUCTOR_VEC_ISA_OK", "0")
+
+
+def pytest_sessionfinish():
+    forks.stop_servers()
 
 
 @pytest.fixture(scope="session")
@@ -27,7 +36,7 @@ def shell(tmp_path: Path) -> Shell:
 def moved(build: Path, tmp_path: Path) -> Path:
     """A copy of the command and the libraries, under a path with a space."""
     prefix = tmp_path / "moved here"
-    shutil.copytree(build / "lib", prefix / "lib")
+    shutil.copytree(build / "lib", prefix / "lib", ignore=shutil.ignore_patterns("__pycache__"))
     (prefix / "bin").mkdir()
     shutil.copy(build / "bin/simmer", prefix / "bin")
     return prefix
