@@ -43,8 +43,9 @@ function(simmer_closure variable)
 endfunction()
 
 # simmer_hash_folders(TARGET) writes "source_hashes.inc", a table of the folders under the current
-# one. Each has a hash that changes with the closure of its own files, and with the current
-# CMakeLists.txt, which sets their flags. "<folder>/sources.txt" beside it lists those files.
+# one. Each has a hash that changes with the closure of its own files, of the declaration of the op
+# that it is named for, and of the current CMakeLists.txt, which sets their flags.
+# "<folder>/sources.txt" beside it lists those files.
 function(simmer_hash_folders target)
   set(hashes ${CMAKE_CURRENT_BINARY_DIR}/hashes)
   file(RELATIVE_PATH flags ${PROJECT_SOURCE_DIR} ${CMAKE_CURRENT_LIST_FILE})
@@ -55,6 +56,10 @@ function(simmer_hash_folders target)
   foreach(folder IN LISTS folders)
     set(own ${all})
     list(FILTER own INCLUDE REGEX "^${folder}/[^/]*$")
+    string(REGEX REPLACE "^[^/]*/([^/]*).*" "references/ops/\\1.cpp" declaration ${folder})
+    if(EXISTS ${PROJECT_SOURCE_DIR}/${declaration})
+      list(APPEND own ${declaration})
+    endif()
     simmer_closure(files ${own} ${flags})
     set(hash "")
     foreach(file IN LISTS files)
