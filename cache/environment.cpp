@@ -4,7 +4,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <array>
 #include <cctype>
 #include <cstdlib>
 #include <numeric>
@@ -15,10 +14,6 @@ namespace simmer::cache {
 namespace {
 
 constexpr std::string_view kVariablePrefix = "SIMMER_";
-constexpr auto kSettings = std::to_array<std::string_view>(
-    {"SIMMER_MODE", "SIMMER_NUMERICS", "SIMMER_PREDICT", "SIMMER_BUDGET", "SIMMER_DEVICES",
-     "SIMMER_CACHE_DIR", "SIMMER_CACHE_PATH", "SIMMER_CACHE_LIMIT", "SIMMER_FORCE",
-     "SIMMER_PLUGINS", "SIMMER_LOG", "SIMMER_STATS", "SIMMER_PYTHON"});
 
 bool is_name_letter(unsigned char letter) { return std::isalnum(letter) != 0 || letter == '_'; }
 
@@ -79,24 +74,25 @@ std::size_t edit_distance(std::string_view from, std::string_view to) {
 }
 
 /// Empty if `name`, in upper case, is near none. One that is cut short or goes on counts as near.
-std::string_view nearest_setting(const std::string& name) {
+std::string_view nearest_option(const std::string& name) {
   // Other programs have names such as TIMER_MODE.
   const std::size_t most_typos = name.starts_with(kVariablePrefix) ? 2 : 1;
-  const auto distance = [&](std::string_view setting) { return edit_distance(name, setting); };
-  if (const auto nearest = std::ranges::min(kSettings, {}, distance);
+  const auto distance = [&](const OptionSpec& spec) { return edit_distance(name, spec.name); };
+  if (const OptionSpec nearest = std::ranges::min(kOptions, {}, distance);
       distance(nearest) <= most_typos) {
-    return nearest;
+    return nearest.name;
   }
-  const auto* const found = std::ranges::find_if(kSettings, [&](std::string_view setting) {
-    return name.starts_with(setting) ||
-           (name.size() > kVariablePrefix.size() && setting.starts_with(name));
-  });
-  return found == kSettings.end() ? "" : *found;
+  const auto overlaps = [&](std::string_view known) {
+    return name.starts_with(known) ||
+           (name.size() > kVariablePrefix.size() && known.starts_with(name));
+  };
+  const auto* const found = std::ranges::find_if(kOptions, overlaps, &OptionSpec::name);
+  return found == kOptions.end() ? "" : found->name;
 }
 
 bool is_known_variable(std::string_view name) {
   // The others are those of `simmer run`, of the build and of the tests.
-  return std::ranges::count(kSettings, name) > 0 || name == "SIMMER_AUTOLOAD" ||
+  return std::ranges::count(kOptions, name, &OptionSpec::name) > 0 || name == "SIMMER_AUTOLOAD" ||
          name == "SIMMER_BUILD_DIR" || name.starts_with("SIMMER_TEST_");
 }
 
@@ -126,16 +122,6 @@ std::string typed_words(const char* value) {
   return text;
 }
 
-std::optional<bool> typed_switch(std::string_view word) {
-  if (word == "1" || word == "on" || word == "true" || word == "yes") {
-    return true;
-  }
-  if (word == "0" || word == "off" || word == "false" || word == "no") {
-    return false;
-  }
-  return std::nullopt;
-}
-
 std::string with_home(std::string_view path) {
   const std::string_view first = path.substr(0, path.find('/'));
   const std::string home = first.starts_with('~') ? home_of(std::string(first.substr(1))) : "";
@@ -157,11 +143,6 @@ std::vector<std::filesystem::path> typed_paths(const char* value) {
   return paths;
 }
 
-bool is_quiet() {
-  const std::string level = typed_words(std::getenv("SIMMER_LOG"));
-  return level == "quiet" || !typed_switch(level).value_or(true);
-}
-
 std::vector<std::string> unknown_variables() {
   std::vector<std::string> complaints;
   for (char** entry = environ; entry != nullptr && *entry != nullptr; ++entry) {
@@ -172,7 +153,7 @@ std::vector<std::string> unknown_variables() {
     }
     std::string upper = name;
     std::ranges::transform(upper, upper.begin(), [](unsigned char c) { return std::toupper(c); });
-    if (const std::string_view nearest = nearest_setting(upper); !nearest.empty()) {
+    if (const std::string_view nearest = nearest_option(upper); !nearest.empty()) {
       complaints.push_back(name + " is no setting of Simmer's; did you mean " +
                            std::string(nearest) + "?");
     } else if (upper.starts_with(kVariablePrefix)) {

@@ -1,10 +1,11 @@
 #pragma once
 
 #include <filesystem>
-#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
+
+#include "cache/option_table.h"
 
 /// Simmer's variables as people type them. A job file, a container's settings or a service unit
 /// hands them over with no shell in between, so quotes, `~` and `$HOME` arrive as they were typed.
@@ -16,9 +17,6 @@ std::string_view unquoted(const char* value);
 /// In lower case and without blanks. Items that only a blank or a semicolon parts get a comma.
 std::string typed_words(const char* value);
 
-/// For 1, on, true, yes and their opposites.
-std::optional<bool> typed_switch(std::string_view word);
-
 /// With a leading `~` or `~user` replaced by the home folder, if there is one.
 std::string with_home(std::string_view path);
 
@@ -27,9 +25,6 @@ std::filesystem::path typed_path(const char* value);
 
 /// Of a list that colons part.
 std::vector<std::filesystem::path> typed_paths(const char* value);
-
-/// Whether SIMMER_LOG asks for no warnings.
-bool is_quiet();
 
 /// A sentence for each variable of the process that looks like a setting and is none.
 std::vector<std::string> unknown_variables();

@@ -10,13 +10,13 @@
 #include <utility>
 
 #include "cache/environment.h"
+#include "cache/text.h"
 
 namespace simmer::cache {
 namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::string_view kPrefixes = "KMGT";
 constexpr double kLeastLimitBytes = 1024;
 
 /// The job may change its working folder before the cache is read or written.
@@ -27,7 +27,7 @@ fs::path anchored(const fs::path& path) {
 }
 
 fs::path writable_location() {
-  if (const fs::path chosen = typed_path(std::getenv("SIMMER_CACHE_DIR")); !chosen.empty()) {
+  if (const fs::path chosen = typed_path(value_of(Option::kCacheDir)); !chosen.empty()) {
     const bool lacks_home =
         *chosen.begin() == "~" || *chosen.begin() == "$HOME" || *chosen.begin() == "${HOME}";
     return lacks_home ? fs::path() : anchored(chosen);
@@ -56,7 +56,7 @@ std::optional<std::uint64_t> parse_limit(const std::string& given) {
   if (error != std::errc()) {
     return std::nullopt;
   }
-  for (const char prefix : kPrefixes) {
+  for (const char prefix : kSizePrefixes) {
     bytes *= 1024;
     const std::string letter(1, prefix);
     if ((unit == letter || unit == letter + "B" || unit == letter + "IB") &&
@@ -71,10 +71,10 @@ std::optional<std::uint64_t> parse_limit(const std::string& given) {
 
 Locations locations_from_environment() {
   Locations locations{.writable = writable_location()};
-  for (const fs::path& entry : typed_paths(std::getenv("SIMMER_CACHE_PATH"))) {
+  for (const fs::path& entry : typed_paths(value_of(Option::kCachePath))) {
     locations.read_only.push_back(anchored(entry));
   }
-  if (const std::string limit(unquoted(std::getenv("SIMMER_CACHE_LIMIT"))); !limit.empty()) {
+  if (const std::string limit(unquoted(value_of(Option::kCacheLimit))); !limit.empty()) {
     const std::optional<std::uint64_t> bytes = parse_limit(limit);
     // The default in place of a mistyped larger limit would evict records.
     locations.limit_bytes = bytes.value_or(std::numeric_limits<std::uint64_t>::max());

@@ -57,6 +57,10 @@ struct Record {
   bool operator==(const Record&) const = default;
 };
 
+/// A record without findings and winner only names a case that a job met, so that it can be tuned
+/// later. It never serves, and never outranks a tuned one.
+inline bool is_tuned(const Record& record) { return !record.findings.empty(); }
+
 /// "implementation", or "implementation:configuration".
 inline std::string candidate_name(const Finding& finding) {
   return finding.configuration.empty() ? finding.implementation

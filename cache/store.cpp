@@ -1,5 +1,6 @@
 #include "cache/store.h"
 
+#include <fmt/format.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -7,11 +8,9 @@
 
 #include "cache/format/line.h"
 #include "cache/io/file_names.h"
-#include "cache/printable.h"
-#include "cache/untuned.h"
+#include "cache/text.h"
 #include "cache/upkeep/compaction.h"
-#include "cache/upkeep/merger.h"
-#include "cache/wording.h"
+#include "cache/upkeep/history.h"
 
 namespace simmer::cache {
 namespace {
@@ -79,9 +78,10 @@ void Store::read(const fs::path& location, Bookmarks* bookmarks, const RecordHan
                                       " (" + cause + "); `simmer cache verify` names them all");
       },
       [&](const Place& place, std::string_view) {
-        report(Trouble::kNewerFormat, "skipping cache records in a newer format than " +
-                                          std::to_string(kFormatVersion) + ", the first at " +
-                                          place.text() + "; upgrade Simmer to use them");
+        report(Trouble::kNewerFormat,
+               fmt::format("skipping cache records in a newer format than {}, the first at {}; "
+                           "upgrade Simmer to use them",
+                           kFormatVersion, place.text()));
       },
       [&](const fs::path& path, const std::string& cause) {
         if (path == locations_.writable) {

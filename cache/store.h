@@ -28,7 +28,7 @@ class Store {
   using RecordHandler = std::function<void(const std::filesystem::path& location, Record)>;
 
   Store(Locations locations, TroubleHandler on_trouble,
-        std::shared_ptr<FileSystem> file_system = with_deadline(std::make_shared<FileSystem>()));
+        std::shared_ptr<FileSystem> file_system = with_deadline());
 
   const Locations& locations() const { return locations_; }
 

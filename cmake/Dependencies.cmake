@@ -14,14 +14,22 @@ endif()
 
 include(${CMAKE_CURRENT_LIST_DIR}/LibTorch.cmake)
 
-# torch's own copy of {fmt}, so that a source sees only one. The link shows it to the layers that
-# may not see torch.
+# The {fmt} that torch's own headers include, so that a source sees only one. Wheels and LibTorch
+# hold a copy, and conda installs it into the same prefix. The link shows it to the layers that may
+# not see torch.
+if(NOT EXISTS ${SIMMER_TORCH_DIR}/include/fmt/format.h)
+  message(FATAL_ERROR "Simmer needs the {fmt} that torch was built with (conda: fmt, Debian: "
+                      "libfmt-dev) in ${SIMMER_TORCH_DIR}/include/fmt.")
+endif()
 file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/layers/fmt)
 file(CREATE_LINK ${SIMMER_TORCH_DIR}/include/fmt ${PROJECT_BINARY_DIR}/layers/fmt/fmt SYMBOLIC)
 add_library(simmer_fmt INTERFACE)
 target_include_directories(simmer_fmt SYSTEM INTERFACE ${PROJECT_BINARY_DIR}/layers/fmt)
 target_compile_definitions(simmer_fmt INTERFACE FMT_HEADER_ONLY)
 target_link_libraries(simmer_torch INTERFACE simmer_fmt)
+
+# By its run-time name, since libz.so comes only with the development package.
+find_library(SIMMER_ZLIB_LIBRARY libz.so.1 HINTS ${SIMMER_TORCH_DIR}/lib REQUIRED)
 
 find_package(Threads REQUIRED)
 if(NOT TARGET TBB::tbb)

@@ -1,18 +1,17 @@
 #include "runtime/options.h"
 
-#include <c10/util/StringUtil.h>
+#include <fmt/ranges.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <charconv>
 #include <cstdlib>
 #include <optional>
 #include <string_view>
-#include <utility>
 
 #include "cache/environment.h"
 #include "references/core/text.h"
-#include "runtime/rank.h"
 #include "tuner/choice/candidate.h"
 
 namespace simmer::runtime {
@@ -21,31 +20,17 @@ namespace {
 /// What a value should have been; empty if it was good and has been applied.
 using Expected = std::optional<std::string>;
 
-struct Variable {
-  const char* name;
-  std::function<Expected(std::string_view)> apply;
-  /// What stands in for a bad value, where the default might be what the user meant to rule out.
-  const char* fallback = nullptr;
-};
-
-/// `off` and `on` name the choices that 0, false, no and their opposites stand for, if any do.
-template <typename T>
-auto one_of(T& target, std::vector<std::pair<std::string, T>> choices, std::string_view off = {},
-            std::string_view on = {}) {
-  return [&target, choices = std::move(choices), off, on](std::string_view value) -> Expected {
-    if (const std::optional<bool> is_on = cache::typed_switch(value)) {
-      value = *is_on ? on : off;
+template <typename Choice>
+Expected set_choice(Choice& target, const cache::OptionSpec& spec, const std::string& value) {
+  const auto* const first = spec.choices.begin();
+  const auto* const last = std::ranges::find(spec.choices, nullptr);
+  for (const auto* choice = first; choice != last; ++choice) {
+    if (cache::selects(spec.option, value.c_str(), *choice)) {
+      target = static_cast<Choice>(choice - first);
+      return std::nullopt;
     }
-    std::vector<std::string> names;
-    for (const auto& [name, meaning] : choices) {
-      if (name == value) {
-        target = meaning;
-        return std::nullopt;
-      }
-      names.push_back(name);
-    }
-    return "one of " + c10::Join(", ", names);
-  };
+  }
+  return fmt::format("one of {}", fmt::join(first, last, ", "));
 }
 
 Expected set_budget(Options& options, std::string_view value) {
@@ -84,49 +69,104 @@ Expected set_forced(Options& options, std::string_view value) {
   return expected;
 }
 
+Expected set_option(Options& options, const cache::OptionSpec& spec, const char* typed) {
+  using enum cache::Option;
+  const std::string words = cache::typed_words(typed);
+  if (words.empty()) {
+    return std::nullopt;
+  }
+  switch (spec.option) {
+    case kMode:
+      return set_choice(options.tuner.mode, spec, words);
+    case kNumerics:
+      return set_choice(options.tuner.exact, spec, words);
+    case kPredict:
+      return set_choice(options.tuner.predict, spec, words);
+    case kBudget:
+      return set_budget(options, words);
+    case kDevices:
+      return set_devices(options, words);
+    case kForce:
+      return set_forced(options, words);
+    case kLog:
+      return set_choice(options.log_level, spec, words == "warning" ? "warn" : words);
+    case kStats:
+      options.stats_path = cache::typed_path(typed);
+      break;
+    // The cache, the plug-in loader and the command read their own.
+    case kCacheDir:
+    case kCachePath:
+    case kCacheLimit:
+    case kPlugins:
+    case kPython:
+      break;
+  }
+  return std::nullopt;
+}
+
+/// The variables in which a launcher tells a process its place.
+struct Launcher {
+  const char* rank;
+  const char* ranks;
+};
+
+/// The innermost first. Slurm often starts torchrun or mpirun, and then its tasks are the nodes.
+constexpr std::array kLaunchers{Launcher{"RANK", "WORLD_SIZE"},
+                                Launcher{"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"},
+                                Launcher{"MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_SIZE"},  // MVAPICH
+                                Launcher{"PMI_RANK", "PMI_SIZE"},  // MPICH and Intel MPI
+                                Launcher{"SLURM_PROCID", "SLURM_STEP_NUM_TASKS"}};
+
+/// These variables are not ours, so a bad value counts as none and gets no complaint.
+std::optional<int> count_in(const Environment& environment, const char* name) {
+  const char* const value = environment(name);
+  const std::string_view text = value == nullptr ? "" : value;
+  int count = -1;
+  const bool is_whole = std::from_chars(text.begin(), text.end(), count).ptr == text.end();
+  return is_whole && count >= 0 ? std::optional(count) : std::nullopt;
+}
+
+int ranks_in(const Environment& environment) {
+  for (const Launcher& launcher : kLaunchers) {
+    if (const int ranks = count_in(environment, launcher.ranks).value_or(0); ranks > 0) {
+      return ranks;
+    }
+  }
+  return 1;
+}
+
+/// Whether a launcher has started this process as one of several ranks, and not as the first.
+bool is_later_rank(const Environment& environment) {
+  // Some launchers set no other, and each node has a local rank 0.
+  if (count_in(environment, "LOCAL_RANK").value_or(0) > 0 && !count_in(environment, "RANK")) {
+    return true;
+  }
+  for (const Launcher& launcher : kLaunchers) {
+    if (const std::optional<int> rank = count_in(environment, launcher.rank)) {
+      return *rank > 0;
+    }
+  }
+  return false;
+}
+
 }  // namespace
 
 Options read_options(const Environment& environment, const Registry& registry, bool has_gpu) {
-  using log::Level;
-  using tuner::Mode;
   Options options{.registry = &registry, .serve_cpu = !has_gpu};
-  tuner::Settings& settings = options.tuner;
-  const auto set_level = one_of(options.log_level,
-                                {{"quiet", Level::kQuiet},
-                                 {"warn", Level::kWarn},
-                                 {"info", Level::kInfo},
-                                 {"debug", Level::kDebug}},
-                                "quiet", "info");
-  const std::vector<Variable> variables{
-      {"SIMMER_MODE",
-       one_of(settings.mode,
-              {{"tune", Mode::kTune}, {"frozen", Mode::kFrozen}, {"off", Mode::kOff}}, "off",
-              "tune"),
-       "off"},
-      {"SIMMER_NUMERICS", one_of(settings.exact, {{"close", false}, {"exact", true}}), "exact"},
-      {"SIMMER_PREDICT", one_of(settings.predict, {{"0", false}, {"1", true}}, "0", "1"), "0"},
-      {"SIMMER_BUDGET", [&](auto value) { return set_budget(options, value); }},
-      {"SIMMER_DEVICES", [&](auto value) { return set_devices(options, value); }},
-      {"SIMMER_FORCE", [&](auto value) { return set_forced(options, value); }},
-      {"SIMMER_LOG", [&](auto value) { return set_level(value == "warning" ? "warn" : value); }}};
-  for (const auto& [name, apply, fallback] : variables) {
-    const std::string words = cache::typed_words(environment(name));
-    const Expected expected = words.empty() ? std::nullopt : apply(words);
-    if (!expected) {
-      continue;
+  for (const cache::OptionSpec& spec : cache::kOptions) {
+    const char* const typed = environment(spec.name);
+    if (const Expected expected = set_option(options, spec, typed)) {
+      set_option(options, spec, spec.fallback);
+      options.complaints.push_back(
+          fmt::format("{}={} is not valid; expected {}. {} applies.", spec.name, typed, *expected,
+                      spec.fallback != nullptr ? fmt::format("{}={}", spec.name, spec.fallback)
+                                               : "The default"));
     }
-    if (fallback != nullptr) {
-      apply(fallback);
-    }
-    options.complaints.push_back(
-        c10::str(name, "=", environment(name), " is not valid; expected ", *expected, ". ",
-                 fallback != nullptr ? c10::str(name, "=", fallback) : "The default", " applies."));
   }
-  if (options.log_level == Level::kInfo && is_later_rank(environment)) {
-    options.log_level = Level::kWarn;
+  if (options.log_level == log::Level::kInfo && is_later_rank(environment)) {
+    options.log_level = log::Level::kWarn;
   }
-  options.stats_path = cache::typed_path(environment("SIMMER_STATS"));
-  settings.ranks = ranks_in(environment);
+  options.tuner.ranks = ranks_in(environment);
   return options;
 }
 
@@ -143,10 +183,10 @@ std::vector<std::string> Options::unknown_forced_names() const {
                              &Implementation::name);
     }
     if (op == nullptr || std::ranges::count(valid, name) == 0) {
-      complaints.push_back(c10::str("SIMMER_FORCE=", op_name, "=", name, " is not valid; expected ",
-                                    op == nullptr ? "as the op" : "for " + op_name, " one of ",
-                                    c10::Join(", ", valid),
-                                    ". The default applies unless the job adds that name."));
+      complaints.push_back(fmt::format(
+          "SIMMER_FORCE={}={} is not valid; expected {} one of {}. "
+          "The default applies unless the job adds that name.",
+          op_name, name, op == nullptr ? "as the op" : "for " + op_name, fmt::join(valid, ", ")));
     }
   }
   return complaints;

@@ -10,7 +10,6 @@
 #include <mutex>
 
 #include "cache/environment.h"
-#include "kernels/cuda/kernel_store.h"
 #include "references/core/bypass.h"
 #include "references/support/blocked_signals.h"
 #include "runtime/bridge/entries.h"
@@ -18,6 +17,7 @@
 #include "runtime/custom/plugins.h"
 #include "runtime/hooks/hooks.h"
 #include "runtime/instance.h"
+#include "runtime/kernel_folder.h"
 #include "runtime/options.h"
 #include "runtime/profiler.h"
 #include "runtime/serve/call_router.h"
@@ -140,8 +140,8 @@ void start_once() {
     log::warn(complaint);
   }
   if (const auto cache = cache::locations_from_environment().writable; !cache.empty()) {
-    kernels::KernelStore::in_use() = {cache / ("kernels-" + std::to_string(geteuid())),
-                                      options.tuner.mode == tuner::Mode::kTune};
+    kernels::KernelStore::in_use() =
+        kernel_store_in(cache, options.tuner.mode == tuner::Mode::kTune);
   } else if (options.tuner.mode == tuner::Mode::kTune) {
     log::warn(
         "there is no home folder for the cache, so no result is kept; set SIMMER_CACHE_DIR to an "

@@ -8,7 +8,7 @@
 #include <string_view>
 #include <vector>
 
-#include "cache/printable.h"
+#include "cache/text.h"
 #include "tuner/stats/phrases.h"
 
 namespace simmer::runtime {

@@ -1,10 +1,10 @@
 #include "cache/control/choice_log.h"
 
+#include <fmt/chrono.h>
 #include <unistd.h>
 
 #include <array>
 #include <cstdlib>
-#include <ctime>
 #include <nlohmann/json.hpp>
 #include <utility>
 
@@ -13,26 +13,18 @@ namespace {
 
 using Clock = std::chrono::system_clock;
 
-std::string in_utc(Clock::time_point time, const char* format) {
-  const std::time_t seconds = Clock::to_time_t(time);
-  std::tm parts{};
-  std::array<char, 32> text{};
-  return {text.data(), std::strftime(text.data(), text.size(), format, gmtime_r(&seconds, &parts))};
-}
-
 std::string file_name() {
   std::array<char, 65> host{};
   gethostname(host.data(), host.size() - 1);
   const char* const rank = std::getenv("RANK");
-  return in_utc(Clock::now(), "%Y%m%dT%H%M%SZ-") + host.data() + "-" + std::to_string(getpid()) +
-         (rank != nullptr ? "-rank" + std::to_string(std::strtol(rank, nullptr, 10)) : "") +
-         ".jsonl";
+  return fmt::format("{:%Y%m%dT%H%M%SZ}-{}-{}{}.jsonl",
+                     std::chrono::floor<std::chrono::seconds>(Clock::now()), host.data(), getpid(),
+                     rank != nullptr ? fmt::format("-rank{}", std::strtol(rank, nullptr, 10)) : "");
 }
 
 std::string line_of(const Change& change) {
-  const auto milliseconds = change.time.time_since_epoch() / std::chrono::milliseconds(1) % 1000;
-  const std::string fraction = std::to_string(1000 + milliseconds).substr(1);
-  nlohmann::ordered_json line{{"time", in_utc(change.time, "%FT%T.") + fraction + "Z"}};
+  const auto time = std::chrono::floor<std::chrono::milliseconds>(change.time);
+  nlohmann::ordered_json line{{"time", fmt::format("{:%FT%TZ}", time)}};
   if (change.op.empty()) {
     line["orders"] = change.reason;
   } else {

@@ -1,5 +1,7 @@
 #include "cache/control/crash_log.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <chrono>
 #include <random>
@@ -7,7 +9,7 @@
 #include <system_error>
 #include <utility>
 
-#include "cache/wording.h"
+#include "cache/text.h"
 
 namespace simmer::cache {
 namespace {
@@ -135,11 +137,10 @@ CrashLog::Note CrashLog::open(std::span<const std::string> suspects, const std::
   const int weight = suspects.size() == 1 ? 2 : 1;
   std::string text = case_text + "\n";
   for (const std::string& suspect : suspects) {
-    text += std::to_string(score_of(suspect) + weight) + " " + suspect + "\n";
+    text += fmt::format("{} {}\n", score_of(suspect) + weight, suspect);
   }
   std::random_device random;
-  Note note = folder_ / (std::to_string(random()) + "-" + std::to_string(random()));
-  note += kExtension;
+  const Note note = folder_ / fmt::format("{}-{}{}", random(), random(), kExtension);
   return write(note, text, /*is_new=*/true) ? note : Note();
 }
 
@@ -154,7 +155,7 @@ void CrashLog::close(const Note& note, Ending ending) {
   }
 }
 
-void CrashLog::acquit(const std::string& suspect, const std::string& case_text) {
+void CrashLog::clear(const std::string& suspect, const std::string& case_text) {
   load();
   auto [entry, last] = strikes_.equal_range(suspect);
   while (entry != last) {

@@ -29,7 +29,7 @@ class CrashLog {
 
   /// With an empty `cache` it writes nothing, and quarantines nobody.
   CrashLog(const std::filesystem::path& cache, std::function<void(const std::string&)> on_trouble,
-           std::shared_ptr<FileSystem> file_system = with_deadline(std::make_shared<FileSystem>()));
+           std::shared_ptr<FileSystem> file_system = with_deadline());
 
   /// Before the launch. Suspects and `case_text` are single lines.
   Note open(std::span<const std::string> suspects, const std::string& case_text);
@@ -40,9 +40,9 @@ class CrashLog {
   int score_of(const std::string& suspect);
   bool is_quarantined(const std::string& suspect);
   bool quarantines_any_starting_with(const std::string& prefix);
-  /// After a whole trial in which the suspect ran. A failed device is forgiven only by the case on
-  /// which it failed.
-  void acquit(const std::string& suspect, const std::string& case_text);
+  /// Removes the suspect's strikes, after a whole trial in which it ran. One with a failed device
+  /// goes only if that trial was of the same case.
+  void clear(const std::string& suspect, const std::string& case_text);
 
  private:
   struct Strike {

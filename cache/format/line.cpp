@@ -1,9 +1,13 @@
 #include "cache/format/line.h"
 
+#include <fmt/format.h>
+
 #include <charconv>
 
-#include "cache/format/checksum.h"
 #include "cache/format/record_json.h"
+
+// From zlib. Every Linux has the library, but <zlib.h> would be one more package to install.
+extern "C" unsigned long crc32_z(unsigned long crc, const unsigned char* bytes, std::size_t size);
 
 namespace simmer::cache {
 namespace {
@@ -13,10 +17,8 @@ constexpr std::string_view kRecordKey = R"("record":)";
 // The frame has a fixed spelling, so the checksum covers the record's bytes as they are stored and
 // can be checked before any of them is parsed.
 std::string frame_head(std::string_view record_json) {
-  std::string head(kLineStart);
-  head += std::to_string(kFormatVersion) + R"(,"crc32":")" + checksum(record_json) + R"(",)";
-  head += kRecordKey;
-  return head;
+  return fmt::format(R"({}{},"crc32":"{}",{})", kLineStart, kFormatVersion, checksum(record_json),
+                     kRecordKey);
 }
 
 int format_version(std::string_view line) {
@@ -28,6 +30,11 @@ int format_version(std::string_view line) {
 }
 
 }  // namespace
+
+std::string checksum(std::string_view bytes) {
+  const auto* const first = reinterpret_cast<const unsigned char*>(bytes.data());
+  return fmt::format("{:08x}", crc32_z(0, first, bytes.size()));
+}
 
 std::string encode_line(const Record& record) {
   const std::string json = record_to_json(record);
@@ -43,7 +50,7 @@ std::optional<Record> decode_line(std::string_view line) {
     return std::nullopt;
   }
   if (line.size() > kMaxLineBytes) {
-    throw DamagedRecord("it is longer than " + std::to_string(kMaxLineBytes) + " bytes");
+    throw DamagedRecord(fmt::format("it is longer than {} bytes", kMaxLineBytes));
   }
   if (version < 1) {
     throw DamagedRecord("it is not a Simmer record");

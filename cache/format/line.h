@@ -14,6 +14,9 @@ inline constexpr std::size_t kMaxLineBytes = std::size_t{1} << 20;
 /// Starts a line in every format version. JSON escapes quotes, so no string can contain it.
 inline constexpr std::string_view kLineStart = R"({"format":)";
 
+/// The CRC-32 of zlib and PNG, as eight lower-case hexadecimal digits.
+std::string checksum(std::string_view bytes);
+
 /// The record with its format version, its checksum and a line feed.
 /// Throws DamagedRecord rather than make a line that would be refused.
 std::string encode_line(const Record& record);

@@ -1,5 +1,7 @@
 #include "cache/format/reader.h"
 
+#include <fmt/format.h>
+
 #include <array>
 #include <utility>
 
@@ -57,7 +59,7 @@ bool Reader::feed(std::string_view bytes) {
     take_text(bytes);
   }
   if (refusal_.empty() && bytes_without_record_ > kMaxBytesWithoutRecord) {
-    refusal_ = "it has no record in " + std::to_string(kMaxBytesWithoutRecord) + " bytes";
+    refusal_ = fmt::format("it has no record in {} bytes", kMaxBytesWithoutRecord);
   }
   return refusal_.empty();
 }
@@ -68,13 +70,15 @@ void Reader::finish(bool may_grow) {
   }
 }
 
-void Reader::recognise(std::string_view first_bytes) {
+void Reader::recognise(std::string_view first_bytes) try {
   utf16_ = Utf16Decoder::for_file(first_bytes);
   for (const auto& [signature, name] : kArchives) {
     if (first_bytes.starts_with(signature)) {
-      refusal_ = std::string("it is compressed with ") + name + "; unpack it first";
+      refusal_ = fmt::format("it is compressed with {}; unpack it first", name);
     }
   }
+} catch (const std::runtime_error& error) {
+  refusal_ = error.what();
 }
 
 void Reader::take_text(std::string_view text) {
@@ -137,7 +141,7 @@ void Reader::take_entry(std::string_view entry, bool may_be_unfinished) {
       handlers_.on_damage(position_.line, damage.what());
     }
     if (!is_ours && ++foreign_lines_ >= kMaxForeignLinesInARow) {
-      refusal_ = std::to_string(kMaxForeignLinesInARow) + " lines in a row are not Simmer records";
+      refusal_ = fmt::format("{} lines in a row are not Simmer records", kMaxForeignLinesInARow);
     }
   }
 }

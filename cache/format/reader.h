@@ -6,8 +6,8 @@
 #include <string>
 #include <string_view>
 
-#include "cache/format/utf16.h"
 #include "cache/record.h"
+#include "cache/text.h"
 
 namespace simmer::cache {
 

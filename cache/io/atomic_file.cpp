@@ -9,7 +9,7 @@ namespace simmer::cache {
 AtomicFile::AtomicFile(FileSystem& file_system, std::filesystem::path target)
     : file_system_(file_system),
       target_(std::move(target)),
-      path_(new_draft(target_.parent_path())) {
+      path_(new_temporary_file(target_.parent_path())) {
   file_system_.create(path_);
 }
 
@@ -18,7 +18,7 @@ AtomicFile::~AtomicFile() {
     if (!path_.empty()) {
       file_system_.remove(path_);
     }
-  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): compaction deletes old drafts
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): compaction deletes it later
   }
 }
 

@@ -1,5 +1,7 @@
 #include "cache/io/deadline.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <atomic>
 #include <condition_variable>
@@ -16,14 +18,14 @@ namespace fs = std::filesystem;
 class NoAnswer final : public std::error_category {
  public:
   /// The code is the number of milliseconds waited.
-  static std::system_error after(std::chrono::milliseconds patience) {
+  static std::system_error after(std::chrono::milliseconds deadline) {
     static const auto* const category = new NoAnswer;  // calls go on during exit
-    return {static_cast<int>(patience.count()), *category};
+    return {static_cast<int>(deadline.count()), *category};
   }
 
   const char* name() const noexcept override { return "deadline"; }
   std::string message(int waited) const override {
-    return "the file system gave no answer in " + std::to_string(waited) + " ms";
+    return fmt::format("the file system gave no answer in {} ms", waited);
   }
   std::error_condition default_error_condition(int /*waited*/) const noexcept override {
     return std::errc::timed_out;
@@ -31,7 +33,7 @@ class NoAnswer final : public std::error_category {
 };
 
 /// One call, as its thread and its caller share it. Either may outlive the other.
-class Errand {
+class PendingCall {
  public:
   /// On its thread. Lends the chunk to the caller, and returns false if that has left.
   bool offer(std::string_view chunk) {
@@ -51,21 +53,21 @@ class Errand {
   }
 
   /// On the caller's. Gives back any chunk, and returns the next, or nothing at the end.
-  std::optional<std::string_view> await(std::chrono::milliseconds patience) {
+  std::optional<std::string_view> await(std::chrono::milliseconds deadline) {
     // In slices, so that a process that was suspended does not wake up to a timeout.
     constexpr int kSlices = 10;
     std::unique_lock lock(mutex_);
     is_lent_ = chunk_.has_value();
     changed_.notify_all();
     for (int slice = 0; slice < kSlices; ++slice) {
-      if (changed_.wait_for(lock, patience / kSlices, [&] { return chunk_ || is_done_; })) {
+      if (changed_.wait_for(lock, deadline / kSlices, [&] { return chunk_ || is_done_; })) {
         if (!chunk_ && failure_) {
           std::rethrow_exception(failure_);
         }
         return std::exchange(chunk_, std::nullopt);
       }
     }
-    throw NoAnswer::after(patience);
+    throw NoAnswer::after(deadline);
   }
 
   void abandon() {
@@ -88,95 +90,105 @@ class Errand {
 
 class DeadlineFileSystem final : public FileSystem {
  public:
-  DeadlineFileSystem(std::shared_ptr<FileSystem> inner, std::chrono::milliseconds patience)
-      : inner_(std::move(inner)), patience_(patience) {}
+  DeadlineFileSystem(std::shared_ptr<FileSystem> inner, std::chrono::milliseconds deadline)
+      : inner_(std::move(inner)), deadline_(deadline) {}
 
   std::vector<FileInfo> list(const fs::path& location) override {
     const auto files = std::make_shared<std::vector<FileInfo>>();
-    run(location, [=](FileSystem& inner, Errand&) { *files = inner.list(location); });
+    run(location, [=](FileSystem& inner, PendingCall&) { *files = inner.list(location); });
     return std::move(*files);
   }
 
   void read(const fs::path& file, std::uint64_t offset, const ChunkHandler& on_chunk) override {
-    const auto pass_on = [=](FileSystem& inner, Errand& errand) {
-      inner.read(file, offset, [&](std::string_view chunk) { return errand.offer(chunk); });
+    const auto pass_on = [=](FileSystem& inner, PendingCall& call) {
+      inner.read(file, offset, [&](std::string_view chunk) { return call.offer(chunk); });
     };
     run(file, pass_on, on_chunk);
   }
 
   void create(const fs::path& file) override {
-    run(file, [=](FileSystem& inner, Errand&) { inner.create(file); });
+    run(file, [=](FileSystem& inner, PendingCall&) { inner.create(file); });
   }
 
   void append(const fs::path& file, std::string_view bytes) override {
-    run(file, [file, copy = std::string(bytes)](FileSystem& inner, Errand&) {
+    run(file, [file, copy = std::string(bytes)](FileSystem& inner, PendingCall&) {
       inner.append(file, copy);
     });
   }
 
   void sync(const fs::path& file) override {
-    run(file, [=](FileSystem& inner, Errand&) { inner.sync(file); });
+    run(file, [=](FileSystem& inner, PendingCall&) { inner.sync(file); });
   }
 
   void rename(const fs::path& file, const fs::path& to) override {
-    run(file, [=](FileSystem& inner, Errand&) { inner.rename(file, to); });
+    run(file, [=](FileSystem& inner, PendingCall&) { inner.rename(file, to); });
   }
 
   void remove(const fs::path& file) override {
-    run(file, [=](FileSystem& inner, Errand&) { inner.remove(file); });
+    run(file, [=](FileSystem& inner, PendingCall&) { inner.remove(file); });
+  }
+
+  bool is_private(const fs::path& folder, bool may_create) override {
+    const auto answer = std::make_shared<bool>();
+    run(folder,
+        [=](FileSystem& inner, PendingCall&) { *answer = inner.is_private(folder, may_create); });
+    return *answer;
   }
 
  private:
   /// It must own all that it uses.
-  using Work = std::function<void(FileSystem&, Errand&)>;
+  using Work = std::function<void(FileSystem&, PendingCall&)>;
 
   struct Hang {
     fs::path path;
-    std::shared_ptr<Errand> errand;
+    std::shared_ptr<PendingCall> call;
   };
 
-  bool is_hopeless(const fs::path& path) {
-    std::erase_if(hangs_, [](const Hang& hang) { return hang.errand->is_done(); });
+  bool is_still_hung(const fs::path& path) {
+    const std::scoped_lock lock(hangs_mutex_);
+    std::erase_if(hangs_, [](const Hang& hang) { return hang.call->is_done(); });
     const auto folder = [](const Hang& hang) { return hang.path.parent_path(); };
     return std::ranges::count(hangs_, path, &Hang::path) > 0 ||
            std::ranges::count(hangs_, path.parent_path(), folder) > 1;
   }
 
   void run(const fs::path& path, Work work, const ChunkHandler& on_chunk = {}) {
-    if (is_hopeless(path)) {
-      throw NoAnswer::after(patience_);
+    if (is_still_hung(path)) {
+      throw NoAnswer::after(deadline_);
     }
-    const auto errand = std::make_shared<Errand>();
-    std::thread([errand, inner = inner_, work = std::move(work)] {
+    const auto call = std::make_shared<PendingCall>();
+    std::thread([call, inner = inner_, work = std::move(work)] {
       try {
-        work(*inner, *errand);
-        errand->finish(nullptr);
+        work(*inner, *call);
+        call->finish(nullptr);
       } catch (...) {
-        errand->finish(std::current_exception());
+        call->finish(std::current_exception());
       }
     }).detach();
     try {
-      for (auto chunk = errand->await(patience_); chunk && on_chunk(*chunk);) {
-        chunk = errand->await(patience_);
+      for (auto chunk = call->await(deadline_); chunk && on_chunk(*chunk);) {
+        chunk = call->await(deadline_);
       }
-      errand->abandon();
+      call->abandon();
     } catch (...) {
-      errand->abandon();
-      hangs_.push_back({path, errand});
+      call->abandon();
+      const std::scoped_lock lock(hangs_mutex_);
+      hangs_.push_back({path, call});
       throw;
     }
   }
 
   std::shared_ptr<FileSystem> inner_;
-  std::chrono::milliseconds patience_;
+  std::chrono::milliseconds deadline_;
+  std::mutex hangs_mutex_;
   std::vector<Hang> hangs_;
 };
 
 }  // namespace
 
 std::shared_ptr<FileSystem> with_deadline(std::shared_ptr<FileSystem> inner,
-                                          std::chrono::milliseconds patience) {
-  return std::make_shared<DeadlineFileSystem>(std::move(inner), patience);
+                                          std::chrono::milliseconds deadline) {
+  return std::make_shared<DeadlineFileSystem>(std::move(inner), deadline);
 }
 
 }  // namespace simmer::cache

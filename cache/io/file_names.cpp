@@ -1,5 +1,6 @@
 #include "cache/io/file_names.h"
 
+#include <fmt/format.h>
 #include <unistd.h>
 
 #include <cstdint>
@@ -13,15 +14,14 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr const char* kRecordExtension = ".jsonl";
-constexpr const char* kDraftExtension = ".draft";
+constexpr const char* kTemporaryExtension = ".draft";
 constexpr std::size_t kRandomDigits = 20;
 constexpr std::size_t kDigestDigits = 40;
 
 std::string new_stem() {
   std::random_device source;
-  const std::string number = std::to_string(std::uniform_int_distribution<std::uint64_t>()(source));
-  return std::string(kRandomDigits - number.size(), '0') + number + "-" +
-         std::to_string(::getpid());
+  const std::uint64_t number = std::uniform_int_distribution<std::uint64_t>()(source);
+  return fmt::format("{:0{}}-{}", number, kRandomDigits, ::getpid());
 }
 
 bool is_number(std::string_view text) {
@@ -44,19 +44,21 @@ bool is_own_record_file(const fs::path& file) { return is_record_file(file) && h
 
 bool is_record_file(const fs::path& file) { return file.extension() == kRecordExtension; }
 
-fs::path new_draft(const fs::path& folder) { return folder / (new_stem() + kDraftExtension); }
+fs::path new_temporary_file(const fs::path& folder) {
+  return folder / (new_stem() + kTemporaryExtension);
+}
 
-bool is_draft(const fs::path& file) {
-  return file.extension() == kDraftExtension && has_own_stem(file);
+bool is_temporary_file(const fs::path& file) {
+  return file.extension() == kTemporaryExtension && has_own_stem(file);
 }
 
 fs::path kernel_folder(const fs::path& cache) {
-  return cache / ("kernels-" + std::to_string(::geteuid()));
+  return cache / fmt::format("kernels-{}", ::geteuid());
 }
 
 bool is_kernel_file(const fs::path& file) {
   const std::string name = file.filename();
-  return name.starts_with("draft-") ||
+  return is_temporary_file(file) ||
          (name.size() == kDigestDigits &&
           name.find_first_not_of("0123456789abcdef") == std::string::npos);
 }

@@ -12,8 +12,8 @@ bool is_own_record_file(const std::filesystem::path& file);
 bool is_record_file(const std::filesystem::path& file);
 
 /// A name that readers pass over, for a file until it is complete.
-std::filesystem::path new_draft(const std::filesystem::path& folder);
-bool is_draft(const std::filesystem::path& file);
+std::filesystem::path new_temporary_file(const std::filesystem::path& folder);
+bool is_temporary_file(const std::filesystem::path& file);
 
 /// Where this user's compiled kernels are kept.
 std::filesystem::path kernel_folder(const std::filesystem::path& cache);

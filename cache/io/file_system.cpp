@@ -130,6 +130,16 @@ void FileSystem::rename(const fs::path& file, const fs::path& to) { fs::rename(f
 
 void FileSystem::remove(const fs::path& file) { fs::remove(file); }
 
+bool FileSystem::is_private(const fs::path& folder, bool may_create) {
+  if (may_create) {
+    fs::create_directories(folder.parent_path());
+    ::mkdir(folder.c_str(), S_IRWXU);
+  }
+  struct stat status{};
+  return ::stat(folder.c_str(), &status) == 0 && status.st_uid == ::geteuid() &&
+         (status.st_mode & (S_IWGRP | S_IWOTH)) == 0;
+}
+
 std::string cause_of(const std::exception& error) {
   const auto* system = dynamic_cast<const std::system_error*>(&error);
   return system != nullptr ? system->code().message() : error.what();

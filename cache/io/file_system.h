@@ -48,6 +48,10 @@ class FileSystem {
   virtual void rename(const std::filesystem::path& file, const std::filesystem::path& to);
   /// A file that is already gone is no failure.
   virtual void remove(const std::filesystem::path& file);
+
+  /// Whether the folder is this user's, and nobody else can write to it. With `may_create`, a
+  /// missing one is made so.
+  virtual bool is_private(const std::filesystem::path& folder, bool may_create);
 };
 
 /// For example "No space left on device".

@@ -1,5 +1,7 @@
 #include "cache/io/scan.h"
 
+#include <fmt/format.h>
+
 #include <set>
 #include <utility>
 
@@ -31,8 +33,7 @@ bool scan_file(FileSystem& file_system, const FileInfo& file, Bookmark& bookmark
       may_grow && file.bytes >= bookmark.bytes ? bookmark.position : Reader::Position{};
   bookmark.bytes = file.bytes;
   if (file.bytes > kMaxFileBytes) {
-    visitor.on_unreadable(file.path,
-                          "it is larger than " + std::to_string(kMaxFileBytes) + " bytes");
+    visitor.on_unreadable(file.path, fmt::format("it is larger than {} bytes", kMaxFileBytes));
     return false;
   }
   Reader reader(handlers_for(file.path, visitor), start);

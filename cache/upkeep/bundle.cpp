@@ -1,5 +1,7 @@
 #include "cache/upkeep/bundle.h"
 
+#include <fmt/format.h>
+
 #include <stdexcept>
 #include <utility>
 
@@ -7,9 +9,9 @@
 #include "cache/io/atomic_file.h"
 #include "cache/io/file_names.h"
 #include "cache/io/scan.h"
+#include "cache/text.h"
 #include "cache/upkeep/compaction.h"
-#include "cache/upkeep/merger.h"
-#include "cache/wording.h"
+#include "cache/upkeep/history.h"
 
 namespace simmer::cache {
 namespace {
@@ -68,16 +70,16 @@ template <typename Lines>
 void write(FileSystem& file_system, const fs::path& file, const fs::path& shown,
            const Lines& for_each_line) {
   try {
-    AtomicFile draft(file_system, file);
+    AtomicFile output(file_system, file);
     std::uint64_t bytes = 0;
     for_each_line([&](const std::string& line) {
       if (bytes += line.size(); bytes > kMaxFileBytes) {
-        throw std::runtime_error("a file may not be larger than " + std::to_string(kMaxFileBytes) +
-                                 " bytes");
+        throw std::runtime_error(
+            fmt::format("a file may not be larger than {} bytes", kMaxFileBytes));
       }
-      draft.add(line);
+      output.add(line);
     });
-    draft.publish();
+    output.publish();
   } catch (const std::exception& error) {
     throw std::runtime_error("cannot write " + shown.string() + ": " + cause_of(error));
   }

@@ -10,8 +10,7 @@
 #include "cache/io/atomic_file.h"
 #include "cache/io/file_names.h"
 #include "cache/io/scan.h"
-#include "cache/untuned.h"
-#include "cache/upkeep/merger.h"
+#include "cache/upkeep/history.h"
 
 namespace simmer::cache {
 namespace {
@@ -20,7 +19,7 @@ namespace fs = std::filesystem;
 using Files = std::vector<FileInfo>;
 
 constexpr const char* kTurnFile = "compacting";
-/// After this long, the process that left a draft or a turn file is taken to be dead.
+/// After this long, the process that left a temporary or a turn file is taken to be dead.
 constexpr auto kAbandonedAfter = std::chrono::minutes(10);
 /// The files of running ranks would only come back, so they do not count.
 constexpr std::ptrdiff_t kMostIdleFiles = 256;
@@ -90,7 +89,7 @@ class Compactor {
 
  private:
   void take_in(FileInfo file) {
-    if (is_draft(file.path) && is_older(file, kAbandonedAfter) && !rules_.is_dry_run) {
+    if (is_temporary_file(file.path) && is_older(file, kAbandonedAfter) && !rules_.is_dry_run) {
       file_system_.remove(file.path);
     }
     if (is_own_record_file(file.path)) {
@@ -191,21 +190,21 @@ class Compactor {
   }
 
   void write(const std::vector<Lot>& lots) {
-    std::optional<AtomicFile> draft;
+    std::optional<AtomicFile> output;
     std::uint64_t bytes = 0;
     for (const Lot& lot : lots) {
-      if (draft && bytes + lot.lines.size() > kMaxFileBytes) {
-        draft->publish();
-        draft.reset();
+      if (output && bytes + lot.lines.size() > kMaxFileBytes) {
+        output->publish();
+        output.reset();
         bytes = 0;
       }
       if (!lot.lines.empty()) {
-        (draft ? *draft : draft.emplace(file_system_, new_record_file(folder_))).add(lot.lines);
+        (output ? *output : output.emplace(file_system_, new_record_file(folder_))).add(lot.lines);
         bytes += lot.lines.size();
       }
     }
-    if (draft) {
-      draft->publish();
+    if (output) {
+      output->publish();
     }
   }
 

@@ -1,13 +1,13 @@
 #include "cache/upkeep/history.h"
 
 #include <algorithm>
+#include <map>
 #include <set>
 #include <string_view>
 #include <tuple>
 #include <utility>
 
 #include "cache/format/record_json.h"
-#include "cache/untuned.h"
 
 namespace simmer::cache {
 namespace {
@@ -85,6 +85,24 @@ Record without_rejected_winner(Record record) {
   return record;
 }
 
+auto key_of(const Record& record) {
+  return std::tie(record.gpu.name, record.gpu.capability, record.gpu.processors, record.torch,
+                  record.op, record.case_text);
+}
+
+auto history_key(const History& history) { return key_of(history.records().front()); }
+
+std::size_t hash_of_key(const Record& record) {
+  constexpr std::size_t kMixer = 0x100000001b3;
+  std::size_t hash = 0;
+  std::apply(
+      [&]<typename... Parts>(const Parts&... parts) {
+        ((hash = (hash ^ std::hash<Parts>()(parts)) * kMixer), ...);
+      },
+      key_of(record));
+  return hash;
+}
+
 }  // namespace
 
 bool is_newer(const Record& record, const Record& other) {
@@ -138,6 +156,65 @@ Record History::current(const IsCurrent& is_current) const& {
 Record History::current() && {
   return records_.size() == 1 && !has_rejection(records_.front()) ? std::move(records_.front())
                                                                   : std::as_const(*this).current();
+}
+
+bool Merger::add(Record record) {
+  const std::size_t hash = hash_of_key(record);
+  for (auto [place, end] = places_.equal_range(hash); place != end; ++place) {
+    if (History& history = histories_[place->second]; history_key(history) == key_of(record)) {
+      return history.add(std::move(record));
+    }
+  }
+  History history;
+  history.add(std::move(record));
+  histories_.push_back(std::move(history));
+  places_.emplace(hash, histories_.size() - 1);
+  return true;
+}
+
+std::vector<History> Merger::take_histories() && {
+  places_.clear();
+  // A bundle is in order already.
+  if (!std::ranges::is_sorted(histories_, {}, history_key)) {
+    std::ranges::sort(histories_, {}, history_key);
+  }
+  return std::move(histories_);
+}
+
+std::vector<Record> Merger::take_records() && {
+  std::vector<Record> records;
+  records.reserve(histories_.size());
+  for (History& history : std::move(*this).take_histories()) {
+    records.push_back(std::exchange(history, {}).current());
+  }
+  return records;
+}
+
+std::vector<const Record*> spread_sample(const std::vector<const Record*>& records,
+                                         std::size_t most) {
+  // With the time at hand, ordering seldom has to fetch a record from memory.
+  using Dated = std::pair<std::int64_t, const Record*>;
+  const auto is_older = [](const Dated& a, const Dated& b) {
+    return a.first != b.first ? a.first < b.first : a.second->case_text < b.second->case_text;
+  };
+  std::map<std::pair<std::string_view, std::string_view>, std::vector<Dated>> classes;
+  for (const Record* record : records) {
+    classes[{record->op, record->class_text}].emplace_back(record->time, record);
+  }
+  for (auto& [name, members] : classes) {
+    std::ranges::make_heap(members, is_older);
+  }
+  std::vector<const Record*> sample;
+  while (!classes.empty() && sample.size() < most) {
+    for (auto next = classes.begin(); next != classes.end() && sample.size() < most;) {
+      std::vector<Dated>& members = next->second;
+      std::ranges::pop_heap(members, is_older);
+      sample.push_back(members.back().second);
+      members.pop_back();
+      next = members.empty() ? classes.erase(next) : std::next(next);
+    }
+  }
+  return sample;
 }
 
 }  // namespace simmer::cache

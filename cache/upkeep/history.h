@@ -1,10 +1,12 @@
 #pragma once
 
 #include <functional>
+#include <unordered_map>
 #include <vector>
 
 #include "cache/record.h"
 
+/// Which records count, where a case has several or a cache has too many.
 namespace simmer::cache {
 
 /// A total order, in which every tuned record comes before every untuned one.
@@ -40,5 +42,25 @@ class History {
  private:
   std::vector<Record> records_;
 };
+
+/// Sorts records into one history per (GPU, torch version, op, case).
+class Merger {
+ public:
+  /// False if the record adds nothing.
+  bool add(Record record);
+
+  /// Both are ordered by key.
+  std::vector<History> take_histories() &&;
+  std::vector<Record> take_records() &&;
+
+ private:
+  std::vector<History> histories_;
+  std::unordered_multimap<std::size_t, std::size_t> places_;  // by the hash of the key
+};
+
+/// At most `most` of one GPU's and torch's records, spread over their classes: the newest of each
+/// class, then the second newest of each, and so on. The order given does not matter.
+std::vector<const Record*> spread_sample(const std::vector<const Record*>& records,
+                                         std::size_t most);
 
 }  // namespace simmer::cache

@@ -1,8 +1,7 @@
 #include "cache/upkeep/verification.h"
 
 #include "cache/io/scan.h"
-#include "cache/printable.h"
-#include "cache/wording.h"
+#include "cache/text.h"
 
 namespace simmer::cache {
 

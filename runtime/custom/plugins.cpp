@@ -3,7 +3,6 @@
 #include <c10/util/Exception.h>
 #include <dlfcn.h>
 
-#include <cstdlib>
 #include <filesystem>
 
 #include "cache/environment.h"
@@ -22,7 +21,8 @@ void load_plugin(const std::string& path) {
 }
 
 void load_plugins_from_environment() {
-  for (const std::filesystem::path& path : cache::typed_paths(std::getenv("SIMMER_PLUGINS"))) {
+  for (const std::filesystem::path& path :
+       cache::typed_paths(cache::value_of(cache::Option::kPlugins))) {
     try {
       if (path.extension() != ".py") {
         load_plugin(path);

@@ -5,7 +5,6 @@
 
 #include <dlfcn.h>
 #include <pthread.h>
-#include <strings.h>
 #include <unistd.h>
 
 #include <array>
@@ -15,6 +14,8 @@
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
+
+#include "cache/option_table.h"
 
 namespace {
 
@@ -27,25 +28,8 @@ using Text = std::array<char, PATH_MAX>;
 pthread_once_t load_once = PTHREAD_ONCE_INIT;
 std::atomic<void*> started_core = nullptr;
 
-/// As cache::is_quiet(), which needs the C++ library.
-bool is_quiet() {
-  constexpr const char* kAround = " \t\r\n\"'";
-  const char* level = std::getenv("SIMMER_LOG");
-  if (level == nullptr) {
-    return false;
-  }
-  level += std::strspn(level, kAround);
-  const std::size_t size = std::strcspn(level, kAround);
-  for (const char* word : std::array{"quiet", "0", "off", "false", "no"}) {
-    if (std::strlen(word) == size && strncasecmp(level, word, size) == 0) {
-      return true;
-    }
-  }
-  return false;
-}
-
 void stand_aside(const char* reason) {
-  if (!is_quiet()) {
+  if (!simmer::cache::is_quiet()) {
     std::fprintf(stderr, "simmer: %s; the job runs without Simmer\n", reason);
   }
 }

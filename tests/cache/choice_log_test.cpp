@@ -1,9 +1,10 @@
 #include "cache/control/choice_log.h"
 
-#include <gtest/gtest.h>
 #include <unistd.h>
 
 #include <array>
+
+#include "fixture.h"
 
 namespace simmer::cache {
 namespace {
@@ -29,6 +30,18 @@ TEST(ChoiceLog, KeepsTwoFilesOfBoundedSizeAndOutlivesTheirRemoval) {
   log.append(files, changes);
   EXPECT_EQ(files.list(cache / "choices").size(), 1);
   fs::remove_all(cache);
+}
+
+using ChoiceLogTest = CacheTest;
+
+TEST_F(ChoiceLogTest, SpellsTimesInUtc) {
+  const std::chrono::system_clock::time_point time(std::chrono::microseconds(86'400'007'900));
+  FileSystem files;
+  ChoiceLog(folder_).append(files, std::array{Change{.time = time, .reason = "off"}});
+  const fs::path file = files.list(folder_ / "choices").at(0).path;
+  EXPECT_THAT(file.filename().string(), testing::MatchesRegex("[0-9]{8}T[0-9]{6}Z-.*\\.jsonl"));
+  EXPECT_EQ(contents_of(file), R"({"time":"1970-01-02T00:00:00.007Z","orders":"off"})"
+                               "\n");
 }
 
 }  // namespace

@@ -220,7 +220,7 @@ TEST_F(CompactionTest, TheFilesOfPastJobsAreJoinedButNotThoseOfRunningRanks) {
   EXPECT_THAT(disk_.list(folder_), SizeIs(301));
 
   disk_.create(folder_ / "compacting");  // a killed job's
-  disk_.create(new_draft(folder_));
+  disk_.create(new_temporary_file(folder_));
   for (const FileInfo& file : disk_.list(folder_)) {
     age(file.path, 2);
   }

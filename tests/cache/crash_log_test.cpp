@@ -15,7 +15,7 @@ namespace {
 namespace fs = std::filesystem;
 using Suspects = std::vector<std::string>;
 
-class Journals : public testing::Test {
+class CrashLogTest : public testing::Test {
  protected:
   void TearDown() override { fs::remove_all(folder); }
 
@@ -35,14 +35,14 @@ class Journals : public testing::Test {
   }
 
   void see_the_device_fail(const std::string& case_text) const {
-    CrashLog journal = start();
-    journal.close(journal.open(Suspects{"a"}, case_text), CrashLog::Ending::kDeviceFailed);
+    CrashLog crash_log = start();
+    crash_log.close(crash_log.open(Suspects{"a"}, case_text), CrashLog::Ending::kDeviceFailed);
   }
 
-  fs::path folder = fs::temp_directory_path() / ("simmer-journal-" + std::to_string(getpid()));
+  fs::path folder = fs::temp_directory_path() / ("simmer-crash-log-" + std::to_string(getpid()));
 };
 
-TEST_F(Journals, ThreeDeathsInARowQuarantineASoleSuspect) {
+TEST_F(CrashLogTest, ThreeDeathsInARowQuarantineASoleSuspect) {
   for (int death = 0; death < 3; ++death) {
     EXPECT_FALSE(start().is_quarantined("a b"));
     be_killed({"a b"});
@@ -53,7 +53,7 @@ TEST_F(Journals, ThreeDeathsInARowQuarantineASoleSuspect) {
   EXPECT_FALSE(start().quarantines_any_starting_with("a c"));
 }
 
-TEST_F(Journals, SuspectsInCompanyTakeSixDeaths) {
+TEST_F(CrashLogTest, SuspectsInCompanyTakeSixDeaths) {
   for (int death = 0; death < 6; ++death) {
     EXPECT_FALSE(start().is_quarantined("b"));
     be_killed({"a", "b"});
@@ -61,17 +61,17 @@ TEST_F(Journals, SuspectsInCompanyTakeSixDeaths) {
   EXPECT_TRUE(start().is_quarantined("b"));
 }
 
-TEST_F(Journals, KillsBetweenWholeTrialsNeverAddUp) {
+TEST_F(CrashLogTest, KillsBetweenWholeTrialsNeverAddUp) {
   for (int round = 0; round < 5; ++round) {
     be_killed({"a"});
     be_killed({"a"});
     CrashLog survivor = start();
     EXPECT_FALSE(survivor.is_quarantined("a"));
-    survivor.acquit("a", "another case");
+    survivor.clear("a", "another case");
   }
 }
 
-TEST_F(Journals, RanksThatDieTogetherCountOnce) {
+TEST_F(CrashLogTest, RanksThatDieTogetherCountOnce) {
   for (int run = 0; run < 2; ++run) {
     std::vector<CrashLog> ranks(50, start());
     usleep(20'000);  // file times are coarse
@@ -82,7 +82,7 @@ TEST_F(Journals, RanksThatDieTogetherCountOnce) {
   EXPECT_FALSE(start().is_quarantined("a"));
 }
 
-TEST_F(Journals, ALivingRanksNoteStopsCountingOnceItIsTakenBack) {
+TEST_F(CrashLogTest, ALivingRanksNoteStopsCountingOnceItIsTakenBack) {
   be_killed({"a"});
   be_killed({"a"});
   CrashLog living = start();
@@ -93,17 +93,17 @@ TEST_F(Journals, ALivingRanksNoteStopsCountingOnceItIsTakenBack) {
   EXPECT_FALSE(late.is_quarantined("a"));
 }
 
-TEST_F(Journals, AFailedDeviceIsForgivenOnlyByItsOwnCase) {
+TEST_F(CrashLogTest, AFailedDeviceIsForgivenOnlyByItsOwnCase) {
   see_the_device_fail("ragged");
-  start().acquit("a", "ragged");
+  start().clear("a", "ragged");
   see_the_device_fail("ragged");
   EXPECT_FALSE(start().is_quarantined("a"));
-  start().acquit("a", "whole");
+  start().clear("a", "whole");
   see_the_device_fail("ragged");
   EXPECT_TRUE(start().is_quarantined("a"));
 }
 
-TEST_F(Journals, OldNotesAreDroppedAndDamagedOnesIgnored) {
+TEST_F(CrashLogTest, OldNotesAreDroppedAndDamagedOnesIgnored) {
   see_the_device_fail("case");
   see_the_device_fail("case");
   for (const auto& note : fs::directory_iterator(folder / "trials")) {
@@ -114,12 +114,12 @@ TEST_F(Journals, OldNotesAreDroppedAndDamagedOnesIgnored) {
   EXPECT_EQ(std::distance(fs::directory_iterator(folder / "trials"), {}), 1);
 }
 
-TEST_F(Journals, AnUnwritableFolderCostsOneWarning) {
+TEST_F(CrashLogTest, AnUnwritableFolderCostsOneWarning) {
   std::ofstream(folder) << "a file";
   int warnings = 0;
-  CrashLog journal(folder, [&](const std::string&) { ++warnings; });
+  CrashLog crash_log(folder, [&](const std::string&) { ++warnings; });
   for (int trial = 0; trial < 3; ++trial) {
-    journal.close(journal.open(Suspects{"a"}, "case"), CrashLog::Ending::kDeviceFailed);
+    crash_log.close(crash_log.open(Suspects{"a"}, "case"), CrashLog::Ending::kDeviceFailed);
   }
   EXPECT_EQ(warnings, 1);
 }

@@ -1,4 +1,3 @@
-#include "cache/format/checksum.h"
 #include "cache/format/line.h"
 #include "cache/format/reader.h"
 #include "cache/format/record_json.h"
@@ -80,6 +79,15 @@ TEST_F(DamageTest, MissingField) {
 
 TEST_F(DamageTest, WrongType) {
   expect_only_itself_lost(edited_line(":132", R"(:"132")"), "'processors'");
+}
+
+TEST_F(DamageTest, ListInPlaceOfAnObject) {
+  expect_only_itself_lost(edited_line(R"("gpu":)", R"("gpu":[],"later":)"),
+                          "'gpu' must be an object");
+}
+
+TEST_F(DamageTest, ListInPlaceOfAFinding) {
+  expect_only_itself_lost(edited_line(R"("findings":[)", R"("findings":[[],)"), "'findings'");
 }
 
 TEST_F(DamageTest, IntegerOutOfRange) {
@@ -192,6 +200,28 @@ TEST_F(DamageTest, Utf16IsNoDamage) {
   EXPECT_THAT(trouble_, IsEmpty());
 }
 
+TEST_F(DamageTest, HalfACharacterOfUtf16) {
+  std::string bytes = "\xff\xfe";
+  for (const char letter : line("a") + line("?") + line("c")) {
+    bytes += letter == '?' ? std::string{'\0', '\xd8'} : std::string{letter, '\0'};
+  }
+  write_file("x.jsonl", bytes);
+  EXPECT_THAT(stored_cases(), ElementsAre("a", "c"));
+  EXPECT_THAT(trouble_, ElementsAre(AllOf(HasSubstr("x.jsonl:2"), HasSubstr("checksum"))));
+}
+
+TEST(Utf16, MayBeCutAnywhere) {
+  const std::string bytes("\xfe\xff\x00\xe9\xd8\x3d\xde\x00", 8);
+  for (std::size_t cut = 0; cut <= bytes.size(); ++cut) {
+    std::optional<Utf16Decoder> decoder = Utf16Decoder::for_file(bytes);
+    if (!decoder) {
+      FAIL();
+    }
+    const std::string first = decoder->decode(bytes.substr(0, cut));
+    EXPECT_EQ(first + decoder->decode(bytes.substr(cut)), "é😀") << cut;
+  }
+}
+
 TEST_F(DamageTest, MuchDamageCostsOneMessage) {
   write_file("x.jsonl", "junk\njunk\n");
   write_file("y.jsonl", "junk");
@@ -215,6 +245,19 @@ TEST_F(DamageTest, NewerFormatIsSkippedWithOneMessage) {
 
 TEST_F(DamageTest, UnknownFieldIsNoDamage) {
   write_file("x.jsonl", edited_line(R"("op")", R"("later":[1],"op")"));
+  EXPECT_THAT(open().load(), ElementsAre(sample_record("b")));
+}
+
+TEST_F(DamageTest, NullFigureCountsAsLeftOut) {
+  write_file("x.jsonl", edited_line(R"("speedup":3.0)", R"("speedup":null,"flops":null)"));
+  Record expected = sample_record("b");
+  expected.speedup = 1;
+  EXPECT_THAT(open().load(), ElementsAre(expected));
+}
+
+TEST_F(DamageTest, KnownNamesWithinAnUnknownFieldAreIgnored) {
+  const std::string later = R"("later":{"op":1,"gpu":{},"findings":[{"verdict":null}]},)";
+  write_file("x.jsonl", edited_line(R"("verdict")", later + R"("verdict")"));
   EXPECT_THAT(open().load(), ElementsAre(sample_record("b")));
 }
 

@@ -138,7 +138,7 @@ class HangTest : public CacheTest {
     CacheTest::TearDown();
   }
 
-  Store open_impatient(Locations locations) {
+  Store open_with_deadline(Locations locations) {
     return open(std::move(locations), with_deadline(disk_, std::chrono::seconds(1)));
   }
 
@@ -148,7 +148,7 @@ class HangTest : public CacheTest {
 TEST_F(HangTest, AFileThatHangsLosesOnlyItselfAndIsNotAskedAgain) {
   write_file("hung.jsonl", encode_line(sample_record("a")));
   write_file("sound.jsonl", encode_line(sample_record("b")));
-  Store store = open_impatient({.writable = folder_});
+  Store store = open_with_deadline({.writable = folder_});
   EXPECT_THAT(store.load(), ElementsAre(sample_record("b")));
   EXPECT_THAT(store.load(), ElementsAre(sample_record("b")));
   EXPECT_THAT(trouble_, ElementsAre(HasSubstr("hung.jsonl (the file system gave no answer")));
@@ -157,7 +157,8 @@ TEST_F(HangTest, AFileThatHangsLosesOnlyItselfAndIsNotAskedAgain) {
 
 TEST_F(HangTest, AFolderThatHangsHoldsUpNeitherBundlesNorEveryWrite) {
   write_file("bundle", encode_line(sample_record("a")));
-  Store store = open_impatient({.writable = folder_ / "hung", .read_only = {folder_ / "bundle"}});
+  Store store =
+      open_with_deadline({.writable = folder_ / "hung", .read_only = {folder_ / "bundle"}});
   EXPECT_THAT(store.load(), ElementsAre(sample_record("a")));
   for (int attempt = 0; attempt < 20; ++attempt) {
     store.append(sample_record("b"));

@@ -1,16 +1,17 @@
-// What must hold for any bytes. fuzz_test.cpp runs it in CI; docs/cache.md shows it with libFuzzer.
+// What must hold for any bytes. fuzz_test.cpp runs it in CI, and docs/internals/cache-format.md
+// shows it with libFuzzer.
 
 #include "fuzz_target.h"
 
 #include <algorithm>
+#include <nlohmann/json.hpp>
 #include <stdexcept>
 #include <vector>
 
 #include "cache/format/line.h"
-#include "cache/format/plain_json.h"
 #include "cache/format/reader.h"
 #include "cache/format/record_json.h"
-#include "cache/upkeep/merger.h"
+#include "cache/upkeep/history.h"
 
 namespace simmer::cache {
 namespace {
@@ -55,10 +56,9 @@ std::size_t check_as_file(std::string_view bytes) {
 
 bool check_as_record(const std::string& json) {
   const std::optional<Record> record = parse(json);
-  // A line feed is white space to JSON, but closes the short cut.
-  require(!read_plain_record(json + "\n"), "the library reads this");
-  require(parse(json + "\n") == record, "the short cut reads like the library");
   if (record) {
+    // A tree sorts the keys, and keeps only the last value of each.
+    require(parse(nlohmann::json::parse(json).dump()) == record, "it reads like its JSON tree");
     const std::string stored = record_to_json(*record);
     require(record_to_json(record_from_json(stored)) == stored, "storing again changes nothing");
   }

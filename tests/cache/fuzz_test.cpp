@@ -2,7 +2,6 @@
 #include <random>
 
 #include "cache/format/line.h"
-#include "cache/format/plain_json.h"
 #include "cache/format/record_json.h"
 #include "fixture.h"
 #include "fuzz_target.h"
@@ -49,14 +48,11 @@ TEST(Fuzz, MutatedRecords) {
                          record_to_json(rejecting_record("a", 1, "in /a/b: 2 > 1"))};
   Mutator mutator;
   int sound = 0;
-  int plain = 0;
   for (int round = 0; round < 30'000; ++round) {
     const std::string json = mutator.mutated(seeds.at(round % seeds.size()));
     ASSERT_NO_THROW(sound += check_as_record(json) ? 1 : 0) << json;
-    plain += read_plain_record(json) ? 1 : 0;
   }
   EXPECT_GT(sound, 1000);
-  EXPECT_GT(plain, 1000);
 }
 
 TEST(Fuzz, MutatedFiles) {

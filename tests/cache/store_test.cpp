@@ -2,9 +2,8 @@
 
 #include <limits>
 
-#include "cache/format/checksum.h"
 #include "cache/format/line.h"
-#include "cache/format/rounding.h"
+#include "cache/format/record_json.h"
 #include "fixture.h"
 
 namespace simmer::cache {

@@ -8,7 +8,7 @@
 #include <string_view>
 
 #include "cache/environment.h"
-#include "cache/printable.h"
+#include "cache/text.h"
 
 namespace simmer::cli {
 namespace {

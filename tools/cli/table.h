@@ -8,7 +8,7 @@
 #include <utility>
 #include <vector>
 
-#include "cache/printable.h"
+#include "cache/text.h"
 
 namespace simmer::cli {
 

@@ -4,8 +4,8 @@
 #include <numeric>
 #include <stdexcept>
 
+#include "cache/text.h"
 #include "cache/upkeep/bundle.h"
-#include "cache/wording.h"
 #include "tools/cli/subcommand.h"
 
 namespace simmer::command {

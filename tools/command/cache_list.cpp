@@ -5,8 +5,8 @@
 #include <stdexcept>
 
 #include "cache/format/record_json.h"
-#include "cache/printable.h"
 #include "cache/store.h"
+#include "cache/text.h"
 #include "tools/cli/subcommand.h"
 #include "tools/cli/table.h"
 

@@ -5,7 +5,7 @@
 
 #include "cache/environment.h"
 #include "cache/store.h"
-#include "cache/wording.h"
+#include "cache/text.h"
 #include "tools/doctor/checks.h"
 
 namespace simmer::doctor {
@@ -47,8 +47,8 @@ void check_contents(Checks& checks, const fs::path& location, const std::string&
 
 /// Jobs that keep nothing have no need of a writable cache.
 bool jobs_write() {
-  const std::string mode = cache::typed_words(std::getenv("SIMMER_MODE"));
-  return mode.empty() || mode == "tune" || cache::typed_switch(mode).value_or(false);
+  const char* const mode = cache::value_of(cache::Option::kMode);
+  return cache::unquoted(mode).empty() || cache::selects(cache::Option::kMode, mode, "tune");
 }
 
 void check_writable(Checks& checks, const fs::path& folder) {

@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <iomanip>
 
-#include "cache/printable.h"
+#include "cache/text.h"
 #include "tools/doctor/checks.h"
 
 namespace simmer::doctor {

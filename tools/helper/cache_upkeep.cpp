@@ -5,10 +5,9 @@
 #include <span>
 
 #include "cache/locations.h"
-#include "cache/printable.h"
+#include "cache/text.h"
 #include "cache/upkeep/compaction.h"
 #include "cache/upkeep/verification.h"
-#include "cache/wording.h"
 #include "tools/cli/subcommand.h"
 #include "tuner/history/record_index.h"
 #include "tuner/history/record_status.h"

@@ -6,7 +6,7 @@
 #include <stdexcept>
 
 #include "cache/store.h"
-#include "kernels/cuda/kernel_store.h"
+#include "runtime/kernel_folder.h"
 #include "runtime/options.h"
 
 namespace simmer::helper {
@@ -45,7 +45,7 @@ void follow_log_setting() {
 
 void keep_kernels() {
   kernels::KernelStore::in_use() =
-      kernels::KernelStore::within(cache::locations_from_environment().writable, true);
+      runtime::kernel_store_in(cache::locations_from_environment().writable, true);
 }
 
 }  // namespace simmer::helper

@@ -8,9 +8,9 @@
 #include <stdexcept>
 #include <utility>
 
-#include "cache/printable.h"
+#include "cache/record.h"
 #include "cache/store.h"
-#include "cache/untuned.h"
+#include "cache/text.h"
 #include "tools/cli/subcommand.h"
 #include "tools/helper/explanation.h"
 #include "tuner/history/record_status.h"

@@ -9,8 +9,8 @@
 #include <vector>
 
 #include "cache/format/record_json.h"
-#include "cache/printable.h"
-#include "cache/untuned.h"
+#include "cache/record.h"
+#include "cache/text.h"
 #include "tools/cli/table.h"
 #include "tuner/choice/candidate.h"
 #include "tuner/history/record_status.h"

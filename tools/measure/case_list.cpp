@@ -6,8 +6,7 @@
 #include <set>
 #include <stdexcept>
 
-#include "cache/format/utf16.h"
-#include "cache/printable.h"
+#include "cache/text.h"
 #include "references/core/registry.h"
 #include "references/core/text.h"
 #include "tuner/stats/log.h"

@@ -4,8 +4,9 @@
 #include <map>
 #include <mutex>
 
-#include "cache/printable.h"
-#include "cache/untuned.h"
+#include "cache/io/file_names.h"
+#include "cache/record.h"
+#include "cache/text.h"
 #include "kernels/cuda/kernel_store.h"
 #include "kernels/target.h"
 #include "tools/helper/environment.h"
@@ -68,7 +69,7 @@ int compile_all(const std::vector<cache::Record>& records) {
 }  // namespace
 
 int compile_only(const Options& options) {
-  writable_cache();
+  const std::string folder = cache::kernel_folder(writable_cache());
   helper::keep_kernels();
   std::vector<cache::Record> records = read_sources(options.sources);
   std::erase_if(records, [](const cache::Record& record) {
@@ -88,7 +89,6 @@ int compile_only(const Options& options) {
   }
 
   const int failed = compile_all(records);
-  const std::string folder = kernels::KernelStore::in_use().folder();
   if (kernels::KernelStore::unkept() > 0) {
     throw std::runtime_error("cannot keep kernels in " + folder +
                              "; it needs free space, and only this user may write to it");

@@ -7,7 +7,7 @@
 #include <sstream>
 #include <utility>
 
-#include "cache/printable.h"
+#include "cache/text.h"
 
 namespace simmer::warm {
 namespace {

@@ -5,7 +5,7 @@
 #include <stdexcept>
 #include <string>
 
-#include "cache/format/checksum.h"
+#include "cache/format/line.h"
 
 namespace simmer::warm {
 namespace {

@@ -3,7 +3,7 @@
 #include <utility>
 
 #include "cache/io/deadline.h"
-#include "cache/wording.h"
+#include "cache/text.h"
 #include "tuner/stats/log.h"
 
 namespace simmer::tuner {

@@ -132,7 +132,7 @@ bool ServingCrashGuard::close_if_ended(const OpenCall& call) {
       if (!call.end->is_reached()) {
         return false;
       }
-      journal_.acquit(call.suspect, "");
+      journal_.clear(call.suspect, "");
     }
   } catch (const std::exception& error) {
     log::debug(log::summary(error));
@@ -161,7 +161,7 @@ void ServingCrashGuard::conclude(bool device_has_failed, bool has_left_stock) {
     }
   }
   if (!device_has_failed || keeps_run_on_stock_) {
-    journal_.acquit(command_, "");
+    journal_.clear(command_, "");
   } else if (has_left_stock && !has_blamed_a_call_) {
     journal_.close(journal_.open({&command_, 1}, ""), Ending::kDeviceFailed);
   }

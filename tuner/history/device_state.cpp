@@ -7,7 +7,7 @@
 #include <chrono>
 #include <utility>
 
-#include "cache/format/rounding.h"
+#include "cache/format/record_json.h"
 #include "tuner/history/record_loader.h"
 #include "tuner/trial/timing.h"
 

@@ -6,7 +6,7 @@
 #include <stdexcept>
 #include <utility>
 
-#include "cache/upkeep/sample.h"
+#include "cache/upkeep/history.h"
 #include "tuner/device/clock.h"
 #include "tuner/trial/timing.h"
 

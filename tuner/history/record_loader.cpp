@@ -6,8 +6,8 @@
 #include <stdexcept>
 #include <vector>
 
-#include "cache/printable.h"
-#include "cache/untuned.h"
+#include "cache/record.h"
+#include "cache/text.h"
 #include "tuner/device/clock.h"
 #include "tuner/device/fork_gate.h"
 #include "tuner/history/record_status.h"

@@ -6,7 +6,7 @@
 
 #include <algorithm>
 
-#include "cache/untuned.h"
+#include "cache/record.h"
 #include "tuner/device/processor.h"
 #include "tuner/history/record_index.h"
 #include "tuner/stats/log.h"

@@ -9,7 +9,7 @@
 #include <mutex>
 #include <set>
 
-#include "cache/printable.h"
+#include "cache/text.h"
 #include "references/core/text.h"
 
 namespace simmer::log {

@@ -74,7 +74,7 @@ void CrashGuard::watch(std::span<const Candidate> candidates, Processor::Body la
 void CrashGuard::acquit() {
   const auto in_files = raised(in_files_);
   for (const std::string& name : watched_) {
-    journal_.acquit(name, case_text_);
+    journal_.clear(name, case_text_);
   }
 }
 

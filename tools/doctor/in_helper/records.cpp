@@ -5,7 +5,7 @@
 #include <map>
 
 #include "cache/store.h"
-#include "cache/wording.h"
+#include "cache/text.h"
 #include "tools/doctor/in_helper/checks.h"
 #include "tuner/history/record_status.h"
 

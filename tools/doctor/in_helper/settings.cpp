@@ -1,18 +1,15 @@
 #include <c10/util/StringUtil.h>
 
 #include <algorithm>
-#include <array>
+#include <optional>
 
 #include "cache/environment.h"
 #include "cache/store.h"
-#include "cache/wording.h"
+#include "cache/text.h"
 #include "tools/doctor/in_helper/checks.h"
 
 namespace simmer::doctor {
 namespace {
-
-/// A variable's name, and the value that is in effect.
-using Setting = std::pair<std::string, std::string>;
 
 /// Without a GPU the default also serves CUDA, should there be one after all; that is not shown.
 const char* devices_of(const runtime::Options& options) {
@@ -22,26 +19,45 @@ const char* devices_of(const runtime::Options& options) {
   return options.serve_cuda && !variable("SIMMER_DEVICES").empty() ? "cuda,cpu" : "cpu";
 }
 
-std::vector<Setting> settings_of(const runtime::Options& options, const cache::Locations& cache) {
-  constexpr std::array kModes{"tune", "frozen", "off"};
-  constexpr std::array kLevels{"quiet", "warn", "info", "debug"};
-  const tuner::Settings& tuner = options.tuner;
-  std::vector<std::string> forced;
-  std::ranges::transform(tuner.forced, std::back_inserter(forced),
-                         [](const auto& item) { return item.first + "=" + item.second; });
-  const std::vector<std::string> layers(cache.read_only.begin(), cache.read_only.end());
-  return {{"SIMMER_MODE", kModes.at(static_cast<std::size_t>(tuner.mode))},
-          {"SIMMER_NUMERICS", tuner.exact ? "exact" : "close"},
-          {"SIMMER_PREDICT", tuner.predict ? "1" : "0"},
-          {"SIMMER_BUDGET", c10::str(tuner.budget_percent)},
-          {"SIMMER_DEVICES", devices_of(options)},
-          {"SIMMER_CACHE_DIR", cache.writable},
-          {"SIMMER_CACHE_PATH", c10::Join(":", layers)},
-          {"SIMMER_CACHE_LIMIT", cache::size_text(cache.limit_bytes)},
-          {"SIMMER_FORCE", c10::Join(",", forced)},
-          {"SIMMER_PLUGINS", variable("SIMMER_PLUGINS")},
-          {"SIMMER_LOG", kLevels.at(static_cast<std::size_t>(options.log_level))},
-          {"SIMMER_STATS", options.stats_path}};
+/// Nothing for an option that jobs do not read.
+std::optional<std::string> value_in_effect(const cache::OptionSpec& spec,
+                                           const runtime::Options& options,
+                                           const cache::Locations& cache) {
+  using enum cache::Option;
+  const auto word = [&](auto choice) { return spec.choices.at(static_cast<std::size_t>(choice)); };
+  std::vector<std::string> items;
+  switch (spec.option) {
+    case kMode:
+      return word(options.tuner.mode);
+    case kNumerics:
+      return word(options.tuner.exact);
+    case kPredict:
+      return word(options.tuner.predict);
+    case kBudget:
+      return c10::str(options.tuner.budget_percent);
+    case kDevices:
+      return devices_of(options);
+    case kCacheDir:
+      return cache.writable.string();
+    case kCachePath:
+      items.assign(cache.read_only.begin(), cache.read_only.end());
+      return c10::Join(":", items);
+    case kCacheLimit:
+      return cache::size_text(cache.limit_bytes);
+    case kForce:
+      std::ranges::transform(options.tuner.forced, std::back_inserter(items),
+                             [](const auto& item) { return item.first + "=" + item.second; });
+      return c10::Join(",", items);
+    case kPlugins:
+      return variable(spec.name);
+    case kLog:
+      return word(options.log_level);
+    case kStats:
+      return options.stats_path;
+    case kPython:
+      break;
+  }
+  return std::nullopt;
 }
 
 std::string origin_of(const std::string& name) {
@@ -60,14 +76,18 @@ std::string origin_of(const std::string& name) {
 
 void check_settings(Checks& checks, const runtime::Options& options) {
   const cache::Locations cache = cache::locations_from_environment();
-  const std::vector<Setting> settings = settings_of(options, cache);
   std::vector<std::string> complaints = options.complaints;
   complaints.push_back(cache.complaint);
-  for (const auto& [name, value] : settings) {
+  for (const cache::OptionSpec& spec : cache::kOptions) {
+    const std::string name = spec.name;
+    const std::optional<std::string> value = value_in_effect(spec, options, cache);
+    if (!value) {
+      continue;
+    }
     const auto complaint = std::ranges::find_if(
         complaints, [prefix = name + "="](const auto& text) { return text.starts_with(prefix); });
     if (complaint == complaints.end()) {
-      checks.push_back({"setting", c10::str(name, "=", value, " (", origin_of(name), ")")});
+      checks.push_back({"setting", c10::str(name, "=", *value, " (", origin_of(name), ")")});
     } else {
       checks.push_back({"setting", *complaint, Status::kProblem, "correct or unset " + name});
     }

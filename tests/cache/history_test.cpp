@@ -1,10 +1,9 @@
-#include "cache/upkeep/merger.h"
+#include "cache/upkeep/history.h"
 
 #include <algorithm>
 #include <numeric>
 #include <random>
 
-#include "cache/upkeep/sample.h"
 #include "fixture.h"
 
 namespace simmer::cache {
