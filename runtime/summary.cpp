@@ -17,8 +17,8 @@
 #include <system_error>
 #include <vector>
 
-#include "cache/printable.h"
-#include "cache/wording.h"
+#include "cache/text.h"
+#include "cache/text.h"
 #include "tuner/stats/log.h"
 
 namespace simmer::runtime {

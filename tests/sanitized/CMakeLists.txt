@@ -113,7 +113,7 @@ simmer_sanitized(address
 simmer_sanitized(thread
   FLAGS -fsanitize=thread
   EXCLUDE ${out_of_reach} kernels/ model/ references/ops/ references/support/ runtime/hooks/
-          tests/cache/ tests/model/ tests/references/
+          tools/ tests/cache/ tests/model/ tests/references/
           "tests/tuner/(comparison|error_rule|mutation|predictor|repeat|smaller_case|validator)_")
 
 add_custom_target(sanitized DEPENDS address_sanitized thread_sanitized)

@@ -8,7 +8,7 @@
 #include <stdexcept>
 
 #include "cache/store.h"
-#include "kernels/cuda/kernel_store.h"
+#include "runtime/kernel_folder.h"
 #include "runtime/options.h"
 #include "tools/cli/subcommand.h"
 
@@ -48,7 +48,7 @@ void follow_log_setting() {
 
 void keep_kernels() {
   kernels::KernelStore::in_use() =
-      kernels::KernelStore::within(cache::locations_from_environment().writable, true);
+      runtime::kernel_store_in(cache::locations_from_environment().writable, true);
 }
 
 }  // namespace simmer::helper

@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "cache/wording.h"
+#include "cache/text.h"
 #include "tuner/stats/log.h"
 
 namespace simmer::tuner {

@@ -6,8 +6,8 @@
 #include <stdexcept>
 #include <vector>
 
-#include "cache/printable.h"
-#include "cache/untuned.h"
+#include "cache/text.h"
+#include "cache/record.h"
 #include "tuner/device/fork_gate.h"
 #include "tuner/history/record_status.h"
 #include "tuner/stats/log.h"

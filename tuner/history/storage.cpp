@@ -28,6 +28,9 @@ class CountingFileSystem final : public cache::FileSystem {
   void sync(const Path& file) override { call(&FileSystem::sync, file); }
   void rename(const Path& file, const Path& to) override { call(&FileSystem::rename, file, to); }
   void remove(const Path& file) override { call(&FileSystem::remove, file); }
+  bool is_private(const Path& folder, bool may_create) override {
+    return call(&FileSystem::is_private, folder, may_create);
+  }
 
  private:
   template <typename Value, typename... Parameters>
@@ -56,7 +59,7 @@ Storage::Storage(cache::Locations locations, const cache::Store::TroubleHandler&
           counted(make_file_system)) {}
 
 std::shared_ptr<cache::FileSystem> Storage::counted(const FileSystemFactory& make_file_system) {
-  return std::make_shared<CountingFileSystem>(make_file_system(cache::kFileSystemPatience), calls_);
+  return std::make_shared<CountingFileSystem>(make_file_system(cache::kFileDeadline), calls_);
 }
 
 std::optional<std::string> Storage::read_ahead() {

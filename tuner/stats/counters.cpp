@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "cache/wording.h"
+#include "cache/text.h"
 #include "tuner/stats/log.h"
 
 namespace simmer::tuner {

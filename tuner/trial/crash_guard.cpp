@@ -86,7 +86,7 @@ void CrashGuard::watch(std::span<const Candidate> candidates, Processor::Body la
 
 void CrashGuard::clear() {
   for (const std::string& name : watched_) {
-    crash_log_.acquit(name, case_text_);
+    crash_log_.clear(name, case_text_);
   }
 }
 
@@ -192,7 +192,7 @@ bool ServingCrashGuard::close_if_ended(const OpenCall& call) {
       if (!call.end->is_reached()) {
         return false;
       }
-      crash_log_.acquit(call.suspect, "");
+      crash_log_.clear(call.suspect, "");
     }
   } catch (const std::exception& error) {
     log::debug(log::summary(error));
@@ -221,7 +221,7 @@ void ServingCrashGuard::conclude(bool device_has_failed, bool has_left_stock) {
     }
   }
   if (!device_has_failed || keeps_run_on_stock_) {
-    crash_log_.acquit(command_, "");
+    crash_log_.clear(command_, "");
   } else if (has_left_stock && !has_blamed_a_call_) {
     crash_log_.close(crash_log_.open({&command_, 1}, ""), Ending::kDeviceFailed);
   }

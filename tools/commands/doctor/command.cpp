@@ -9,7 +9,7 @@
 #include <memory>
 
 #include "cache/environment.h"
-#include "cache/printable.h"
+#include "cache/text.h"
 #include "tools/cli/process.h"
 #include "tools/cli/subcommand.h"
 #include "tools/commands/doctor/checks.h"

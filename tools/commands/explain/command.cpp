@@ -9,7 +9,8 @@
 #include <utility>
 
 #include "cache/store.h"
-#include "cache/untuned.h"
+#include "cache/record.h"
+#include "cache/text.h"
 #include "tools/cli/subcommand.h"
 #include "tools/commands/explain/explanation.h"
 #include "tools/commands/forwarded.h"

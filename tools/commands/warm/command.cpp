@@ -8,7 +8,7 @@
 #include <memory>
 #include <stdexcept>
 
-#include "cache/format/checksum.h"
+#include "cache/format/line.h"
 #include "cache/store.h"
 #include "tools/cli/process.h"
 #include "tools/cli/subcommand.h"

@@ -4,7 +4,9 @@
 #include <map>
 #include <mutex>
 
-#include "cache/untuned.h"
+#include "cache/io/file_names.h"
+#include "cache/record.h"
+#include "cache/text.h"
 #include "kernels/common/target.h"
 #include "kernels/cuda/kernel_store.h"
 #include "tools/commands/bench/case_list.h"
@@ -65,7 +67,7 @@ int compile_all(const std::vector<cache::Record>& records) {
 }  // namespace
 
 int compile_only(const Options& options) {
-  writable_cache();
+  const std::string folder = cache::kernel_folder(writable_cache());
   helper::keep_kernels();
   std::vector<cache::Record> records = read_sources(options.sources);
   std::erase_if(records, [](const cache::Record& record) {
@@ -85,7 +87,6 @@ int compile_only(const Options& options) {
   }
 
   const int failed = compile_all(records);
-  const std::string folder = kernels::KernelStore::in_use().folder();
   if (kernels::KernelStore::unkept() > 0) {
     throw std::runtime_error("cannot keep kernels in " + folder +
                              "; it needs free space, and only this user may write to it");

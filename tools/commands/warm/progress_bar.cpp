@@ -6,7 +6,7 @@
 #include <iostream>
 #include <utility>
 
-#include "cache/printable.h"
+#include "cache/text.h"
 
 namespace simmer::warm {
 namespace {
