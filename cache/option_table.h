@@ -70,8 +70,8 @@ inline bool is_word(const char* typed, const char* word) {
     return false;
   }
   typed += std::strspn(typed, kAround);
-  const std::size_t size = std::strlen(word);
-  return ::strncasecmp(typed, word, size) == 0 &&
+  const std::size_t size = std::strcspn(typed, kAround);
+  return size == std::strlen(word) && ::strncasecmp(typed, word, size) == 0 &&
          typed[size + std::strspn(typed + size, kAround)] == '\0';
 }
 

@@ -18,7 +18,6 @@
 #include <vector>
 
 #include "cache/text.h"
-#include "cache/text.h"
 #include "tuner/stats/log.h"
 
 namespace simmer::runtime {

@@ -26,9 +26,11 @@
 namespace simmer {
 namespace {
 
-c10::DimVector swapped(c10::DimVector values, int first, int second) {
-  std::swap(values[first], values[second]);
-  return values;
+c10::DimVector swapped(const c10::DimVector& values, int first, int second) {
+  c10::DimVector result = values;
+  result[first] = values[second];
+  result[second] = values[first];
+  return result;
 }
 
 /// What a backend allocates for a result of these sizes that corresponds to `operand`.

@@ -62,22 +62,6 @@ bool may_be_tuned() {
          !is_overridden<aten::convolution_backward>(c10::DispatchKey::CUDA);
 }
 
-void read_settings(at::ScalarType dtype, std::span<std::int64_t> attributes) {
-  using enum Convolution::Attribute;
-  const at::Context& context = at::globalContext();
-  attributes[kTf32] =
-      static_cast<int>(dtype == at::kFloat && context.allowTF32CuDNN(at::Float32Op::CONV));
-  attributes[kDeterministic] =
-      static_cast<int>(context.deterministicCuDNN() || context.deterministicAlgorithms());
-  if (dtype != at::kFloat) {
-    attributes[kReduction] =
-        static_cast<int>(dtype == at::kHalf ? context.allowFP16ReductionCuBLAS()
-                                            : context.allowBF16ReductionCuBLAS());
-  } else {
-    attributes[kReduction] = 0;
-  }
-}
-
 class ConvolutionOp final : public Op {
  public:
   static constexpr const char* kNormal = "normal data";
@@ -89,7 +73,7 @@ class ConvolutionOp final : public Op {
 
   bool admit(BoundCall& call) const override {
     const at::Tensor& input = call.input(Convolution::kInput);
-    read_settings(input.scalar_type(), call.attributes);
+    Convolution::read_settings(input.scalar_type(), call.attributes);
     return input.dim() == 4 && may_be_tuned();
   }
 
@@ -119,7 +103,7 @@ class ConvolutionOp final : public Op {
 
   bool settings_hold(const Case& c) const override {
     std::vector<std::int64_t> now = c.attributes;
-    read_settings(c.inputs[0].dtype, now);
+    Convolution::read_settings(c.inputs[0].dtype, now);
     return may_be_tuned() && now == c.attributes;
   }
 
@@ -311,6 +295,21 @@ const bool kHasConvolution = [] {
 }();
 
 }  // namespace
+
+void Convolution::read_settings(at::ScalarType dtype, std::span<std::int64_t> attributes) {
+  const at::Context& context = at::globalContext();
+  attributes[kTf32] =
+      static_cast<int>(dtype == at::kFloat && context.allowTF32CuDNN(at::Float32Op::CONV));
+  attributes[kDeterministic] =
+      static_cast<int>(context.deterministicCuDNN() || context.deterministicAlgorithms());
+  if (dtype != at::kFloat) {
+    attributes[kReduction] =
+        static_cast<int>(dtype == at::kHalf ? context.allowFP16ReductionCuBLAS()
+                                            : context.allowBF16ReductionCuBLAS());
+  } else {
+    attributes[kReduction] = 0;
+  }
+}
 
 TensorSpec Convolution::dense(at::ScalarType dtype, c10::IntArrayRef sizes, bool channels_last) {
   TensorSpec spec = TensorSpec::contiguous(dtype, sizes);

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstdint>
+#include <span>
 
 #include "references/core/case.h"
 
@@ -24,8 +25,10 @@ struct Convolution {
     kDeterministic,  //
     kReduction       // how cuBLAS may add up 16-bit products, which some routes call it for
   };
+  using Attributes = std::array<std::int64_t, kReduction + 1>;
   using Pair = std::array<std::int64_t, 2>;
 
+  static void read_settings(at::ScalarType dtype, std::span<std::int64_t> attributes);
   static TensorSpec dense(at::ScalarType dtype, c10::IntArrayRef sizes, bool channels_last);
 
   explicit Convolution(const Case& c);

@@ -214,7 +214,10 @@ class Arithmetic final : public Elementwise {
   std::vector<double> probe_scalars(const Case& c, int probe) const override {
     // No dtype holds these exactly, and their reciprocals depend on when they are rounded to fp32.
     constexpr std::array kNumbers{0.044715, -1.7, 0.001};
-    std::vector<double> scalars(c.inputs.size() == 1 ? 1 : 0, kNumbers.at(probe));
+    std::vector<double> scalars;
+    if (c.inputs.size() == 1) {
+      scalars.push_back(kNumbers.at(probe));
+    }
     if (!c.attributes.empty()) {
       scalars.push_back(c.attributes[0] != 0 ? -0.3 : 1);
     }

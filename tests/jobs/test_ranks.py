@@ -50,7 +50,9 @@ def test_replicas_stay_alike_and_their_passes_keep_their_winners(ranks, device):
 
 @pytest.mark.usefixtures("unlike_caches")
 def test_ranks_without_a_launcher_stay_alike(job):
-    outcomes, _ = job("replicas.py", "spawn", "hand_written_split", fresh=True, GLOO_SOCKET_IFNAME="lo")
+    outcomes, _ = job(
+        "replicas.py", "spawn", "hand_written_split", fresh=True, GLOO_SOCKET_IFNAME="lo"
+    )
     assert parted(outcomes) == []
 
 

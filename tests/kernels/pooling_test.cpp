@@ -16,7 +16,9 @@ struct Layout {
   bool is_channels_last = false;
 };
 
-Case case_of(const Op& op, const Layout& layout, const Pooling::Attributes& attributes) {
+using PoolingAttributes = std::array<std::int64_t, Pooling::kCountsPad + 1>;
+
+Case case_of(const Op& op, const Layout& layout, const PoolingAttributes& attributes) {
   const auto spec = [&](at::ScalarType dtype, const c10::DimVector& sizes) {
     TensorSpec dense = TensorSpec::contiguous(dtype, sizes);
     if (layout.is_channels_last) {
@@ -62,7 +64,7 @@ std::vector<Case> random_cases(int count) {
   Picker pick;
   std::vector<Case> cases;
   while (std::ssize(cases) < count) {
-    Pooling::Attributes attributes{};
+    PoolingAttributes attributes{};
     for (const int side : {0, 1}) {
       const int size = pick(1, 2, 3, 3, 5);
       attributes[Pooling::kSize + side] = size;

@@ -10,6 +10,7 @@
 
 #include "references/core/case_hash.h"
 #include "references/core/case_key.h"
+#include "references/core/op.h"
 #include "references/support/product.h"
 
 namespace simmer {

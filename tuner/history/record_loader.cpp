@@ -6,8 +6,8 @@
 #include <stdexcept>
 #include <vector>
 
-#include "cache/text.h"
 #include "cache/record.h"
+#include "cache/text.h"
 #include "tuner/device/fork_gate.h"
 #include "tuner/history/record_status.h"
 #include "tuner/stats/log.h"

@@ -8,8 +8,8 @@
 #include <stdexcept>
 #include <utility>
 
-#include "cache/store.h"
 #include "cache/record.h"
+#include "cache/store.h"
 #include "cache/text.h"
 #include "tools/cli/subcommand.h"
 #include "tools/commands/explain/explanation.h"
