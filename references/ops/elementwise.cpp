@@ -324,6 +324,7 @@ using role::Input;
 // clang-format off
 const std::array kElementwiseOps{
     row<aten::neg>("neg", "out(-wide(a))", "neg"),
+    row<aten::exp>("exp", "out(expf(wide(a)))", "exp"),
     row<aten::relu>("relu", "isnan(wide(a)) ? out(a) : out(fmaxf(wide(a), 0.0f))", "nn.functional.relu"),
     row<aten::silu>("silu", "out(wide(a) / (1.0f + expf(-wide(a))))", "nn.functional.silu"),
     row<aten::tanh>("tanh", "out(tanhf(wide(a)))", "tanh"),
