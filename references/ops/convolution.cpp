@@ -50,18 +50,6 @@ bool has_valid_attributes(const Case& c) {
   return true;
 }
 
-/// False if the user has chosen the kernels or an arithmetic that no case names, has left the
-/// choice to cuDNN's benchmark, or has let cuBLAS sum in fp16.
-bool may_be_tuned() {
-  const at::Context& context = at::globalContext();
-  return context.userEnabledCuDNN() && !context.benchmarkCuDNN() &&
-         !context.allowFP16AccumulationCuBLAS() && !names_depthwise_kernels(context) &&
-         is_known_precision(
-             context.float32Precision(at::Float32Backend::CUDA, at::Float32Op::CONV)) &&
-         !is_overridden<aten::convolution>(c10::DispatchKey::CUDA) &&
-         !is_overridden<aten::convolution_backward>(c10::DispatchKey::CUDA);
-}
-
 class ConvolutionOp final : public Op {
  public:
   static constexpr const char* kNormal = "normal data";
@@ -74,7 +62,7 @@ class ConvolutionOp final : public Op {
   bool admit(BoundCall& call) const override {
     const at::Tensor& input = call.input(Convolution::kInput);
     Convolution::read_settings(input.scalar_type(), call.attributes);
-    return input.dim() == 4 && may_be_tuned();
+    return input.dim() == 4 && Convolution::may_be_tuned();
   }
 
   bool accepts(const Case& c) const override {
@@ -104,7 +92,7 @@ class ConvolutionOp final : public Op {
   bool settings_hold(const Case& c) const override {
     std::vector<std::int64_t> now = c.attributes;
     Convolution::read_settings(c.inputs[0].dtype, now);
-    return may_be_tuned() && now == c.attributes;
+    return Convolution::may_be_tuned() && now == c.attributes;
   }
 
   void apply_settings(const Case& c) const override {
@@ -295,6 +283,16 @@ const bool kHasConvolution = [] {
 }();
 
 }  // namespace
+
+bool Convolution::may_be_tuned() {
+  const at::Context& context = at::globalContext();
+  return context.userEnabledCuDNN() && !context.benchmarkCuDNN() &&
+         !context.allowFP16AccumulationCuBLAS() && !names_depthwise_kernels(context) &&
+         is_known_precision(
+             context.float32Precision(at::Float32Backend::CUDA, at::Float32Op::CONV)) &&
+         !is_overridden<aten::convolution>(c10::DispatchKey::CUDA) &&
+         !is_overridden<aten::convolution_backward>(c10::DispatchKey::CUDA);
+}
 
 void Convolution::read_settings(at::ScalarType dtype, std::span<std::int64_t> attributes) {
   const at::Context& context = at::globalContext();

@@ -28,6 +28,9 @@ struct Convolution {
   using Attributes = std::array<std::int64_t, kReduction + 1>;
   using Pair = std::array<std::int64_t, 2>;
 
+  /// False if the user has chosen the kernels or an arithmetic that no case names, has left the
+  /// choice to cuDNN's benchmark, or has let cuBLAS sum in fp16.
+  static bool may_be_tuned();
   static void read_settings(at::ScalarType dtype, std::span<std::int64_t> attributes);
   static TensorSpec dense(at::ScalarType dtype, c10::IntArrayRef sizes, bool channels_last);
 

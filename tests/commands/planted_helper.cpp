@@ -46,8 +46,8 @@ Outputs faulty_product(const Call& call, Memory& /*memory*/) {
 
 [[maybe_unused]] const bool kIsPlanted = [] {
   if (!fault().empty()) {
-    Registry::built_in().add(
-        op_named("mm"),
+    Registry::built_in().add_own(
+        "mm",
         std::make_shared<Planted>(Implementation::Traits{"planted", c10::kCPU}, faulty_product));
   }
   return true;

@@ -97,7 +97,10 @@ def test_bad_requests_name_their_remedy(shell, simmer):
 def test_each_built_in_gpu_case_has_an_implementation(shell, simmer):
     listed = servers(shell.run(simmer, "bench", "--device=cuda", "--list").stdout)
     written = (MEASURE / "cases/cuda.txt").read_text().splitlines()
-    assert list(listed) == [line for line in written if line and not line.startswith("#")]
+    written = [line for line in written if line and not line.startswith("#")]
+    assert list(listed)[: len(written)] == written
+    # Each op that has no line there gets its typical case.
+    assert "exp bf16[8192,4096]:[1,8192]" in list(listed)[len(written) :]
     assert [line for line, names in listed.items() if names == ["stock"]] == []
 
     known = shell.run(simmer, "bench", "none", "--device=cuda", "--list", status=1).stderr

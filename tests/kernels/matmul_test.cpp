@@ -50,6 +50,7 @@ TEST_P(MatmulKernels, TrialsShowRoundedFactorsAndAMistreatedAddend) {
     const PlantedPlan plan([&](const Call& call, Memory& /*memory*/) {
       Operands operands;
       operands.inputs = {*call.inputs[0], *call.inputs[1], *call.inputs[2]};
+      operands.attributes = c.attributes;
       operands.scalars.assign(call.scalars.begin(), call.scalars.end());
       change(operands);
       return op_named("addmm").stock(operands.call());

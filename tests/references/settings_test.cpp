@@ -116,7 +116,9 @@ TEST(Settings, AConvolutionsCaseNamesHowCublasMayAddUp) {
 }
 
 TEST(Settings, NoTrialRunsWhileAKernelIsOverridden) {
-  if (dispatch_entry("aten::_flash_attention_forward", "", c10::DispatchKey::CUDA) == nullptr) {
+  const auto flash =
+      c10::Dispatcher::singleton().findSchemaOrThrow("aten::_flash_attention_forward", "");
+  if (dispatch_entry(flash, c10::DispatchKey::CUDA) == nullptr) {
     GTEST_SKIP() << "this torch has no GPU kernels";
   }
   for (const auto& [name, c] :

@@ -1,6 +1,7 @@
 // Case and class texts are keys of users' caches, and the shipped prior was fitted on each case's
 // work and features. So none of them may change by accident.
 
+#include <ATen/core/LegacyTypeDispatch.h>
 #include <ATen/ops/empty.h>
 #include <c10/util/ScopeExit.h>
 #include <c10/util/StringUtil.h>
@@ -95,6 +96,8 @@ TEST(StoredTexts, AreWhatTheHooksMakeOfATensCalls) {
             },
             .takes_small_calls = true};
 
+  // On the CPU, rms_norm would fall apart on its way through autograd.
+  const at::AutoDispatchBelowAutograd below_autograd;
   std::set<const Op*> checked;
   for (auto [line, c] : stored_cases(c10::kCPU)) {
     // The former have hooks of their own.

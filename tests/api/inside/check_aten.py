@@ -73,7 +73,7 @@ def test_numbers_lists_and_several_results_arrive_as_they_are():
 
     @simmer.implementation("aten::max.dim")
     def by_sorting(x, dim, keepdim):
-        values, indices = x.sort(dim, descending=True, stable=True)
+        values, indices = x.sort(dim=dim, descending=True, stable=True)
         return tuple(each.select(dim, 0).contiguous() for each in (values, indices))
 
     @simmer.implementation("constant_pad_nd")

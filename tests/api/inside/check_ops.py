@@ -304,7 +304,8 @@ def test_second_derivatives_are_the_references(autocast):
         (first,) = torch.autograd.grad(y.sum(), x, create_graph=True)
         return first, torch.autograd.grad(first.square().sum() + x.sum(), x)
 
-    served, x = [], randn(8, 8, grad=True)
+    # Small integers, so that no sum depends on its order.
+    served, x = [], randn(8, 8).round().clamp(-1, 1).requires_grad_()
     simmer.implementation(cube, name="own")(lambda x, w: Opaque.apply(x @ w, 3))
     torch.testing.assert_close(derivatives("own"), derivatives("stock"))
     served.clear()
