@@ -93,7 +93,7 @@ def test_numbers_lists_and_several_results_arrive_as_they_are():
             torch.constant_pad_nd(x, [1, -2], value)
     assert seen == [([1, -2], 2, int), ([1, -2], 2.0, float), ([1, -2], -0.5, float)]
     case = outcomes("constant_pad_nd", torch.constant_pad_nd, x, [1, -2], 2.0)["spying"].case
-    assert case == "f32[7,5] pad=(1,-2) value=2.0"
+    assert case == "f32[7,5] pad=(1,-2) value=2."
 
 
 def test_indices_need_a_constraint():
