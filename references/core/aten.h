@@ -85,7 +85,10 @@ class AtenOverloadBase : public Overload {
   std::string name() const final { return c10::toString(name_); }
 
   c10::FunctionSchema schema() const final {
-    const c10::FunctionSchema& whole = c10::Dispatcher::singleton().findSchema(name_)->schema();
+    const c10::FunctionSchema whole =
+        c10::Dispatcher::singleton()
+            .findSchemaOrThrow(name_.name.c_str(), name_.overload_name.c_str())
+            .schema();
     std::vector<c10::Argument> shown;
     for (std::size_t i = 0; i < is_shown_.size(); ++i) {
       if (is_shown_[i]) {
@@ -253,14 +256,14 @@ inline constexpr int kArity = detail::count_of(static_cast<typename Stock::schem
 
 /// Intercepts one of `aten`. Without roles, its arguments are all inputs, in their order.
 template <typename Stock, typename... Roles>
-std::shared_ptr<const Overload> hook(Implied implied = {}) {
+std::shared_ptr<const Overload> hook(const Implied& implied = {}) {
   if constexpr (sizeof...(Roles) == 0) {
     return []<int... kIndex>(std::integer_sequence<int, kIndex...>) {
       return hook<Stock, role::Input<kIndex>...>();
     }(std::make_integer_sequence<int, kArity<Stock>>());
   } else {
     return std::make_shared<detail::HookedOverload<Stock, typename Stock::schema, Roles...>>(
-        std::move(implied));
+        implied);
   }
 }
 

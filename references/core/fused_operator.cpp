@@ -124,7 +124,8 @@ class FusedOperator final : public Overload {
     implement(c10::DispatchKey::Meta,
               kernel([this](Operands& operands) { return fake_(operands.call()); }));
     implement(c10::DispatchKey::Autograd, torch::autograd::autogradNotImplementedFallback());
-    handle_ = c10::Dispatcher::singleton().findSchemaOrThrow(name().c_str(), "");
+    handle_ = std::make_unique<c10::OperatorHandle>(
+        c10::Dispatcher::singleton().findSchemaOrThrow(name().c_str(), ""));
   }
 
  private:
@@ -148,7 +149,7 @@ class FusedOperator final : public Overload {
   std::string schema_;
   Layouts layouts_;
   Outputs (*fake_)(const Call&);
-  mutable std::optional<c10::OperatorHandle> handle_;  // set as the library loads
+  mutable std::unique_ptr<c10::OperatorHandle> handle_;  // set as the library loads
 };
 
 }  // namespace

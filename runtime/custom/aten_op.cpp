@@ -55,7 +55,7 @@ std::optional<c10::OperatorHandle> find_operator(std::string_view name) {
   const auto [base, overload] = split_once(name, '.');
   const std::string qualified = c10::str(kNamespace, base);
   c10::Dispatcher& dispatcher = c10::Dispatcher::singleton();
-  const auto found =
+  auto found =
       dispatcher.findSchema({qualified, std::string(overload == "default" ? "" : overload)});
   if (found || !overload.empty()) {
     return found;
@@ -159,7 +159,9 @@ class AtenHook final : public c10::OperatorKernel {
 };
 
 void install_hook(const DefinedOp& op) {
-  const c10::OperatorHandle handle = *find_operator(op.declaration().overloads.front()->name());
+  const c10::FunctionSchema schema = op.declaration().overloads.front()->schema();
+  const c10::OperatorHandle handle = c10::Dispatcher::singleton().findSchemaOrThrow(
+      schema.name().c_str(), schema.overload_name().c_str());
   // The dispatcher's tables change in place, and the tuner's threads call ops too.
   tuner::ForkGate::close();
   const auto reopen = c10::make_scope_exit(tuner::ForkGate::open);

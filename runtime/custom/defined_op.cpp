@@ -123,6 +123,13 @@ std::int64_t uses_tf32(c10::DeviceType device) {
   return settings[Product::kTf32] + settings[Product::kStockMode];
 }
 
+void append_tensors(const c10::IValue& argument, c10::SmallVectorImpl<const at::Tensor*>& inputs) {
+  for (const c10::IValue& input :
+       argument.isList() ? argument.toListRef() : c10::ArrayRef(argument)) {
+    inputs.push_back(input.isNone() ? &BoundCall::kAbsent : &input.toTensor());
+  }
+}
+
 /// Why the call must not reach the tuner; null if it may.
 const char* obstacle_to(std::span<const at::Tensor* const> inputs) {
   const auto is_special = [](const at::Tensor* input) {
@@ -252,11 +259,7 @@ Outputs DefinedOp::serve(c10::ArrayRef<c10::IValue> arguments) const {
   c10::SmallVector<const at::Tensor*, 8> inputs;
   for (std::size_t i = 0; i < arguments.size(); ++i) {
     if (parameters_[i].is_tensor() || parameters_[i].is_tensor_list()) {
-      const c10::IValue& argument = arguments[i];
-      for (const c10::IValue& input :
-           argument.isList() ? argument.toListRef() : c10::ArrayRef(argument)) {
-        inputs.push_back(input.isNone() ? &BoundCall::kAbsent : &input.toTensor());
-      }
+      append_tensors(arguments[i], inputs);
     }
   }
   if (const char* const obstacle = obstacle_to(inputs)) {

@@ -47,8 +47,8 @@ inline void expect_refused(const Op& op, std::initializer_list<const char*> case
 class Picker {
  public:
   template <typename... Options>
-  auto operator()(Options... options) {
-    return std::array{options...}.at(random_() % sizeof...(options));
+  auto operator()(const Options&... options) {
+    return std::array{std::decay_t<const Options>(options)...}.at(random_() % sizeof...(options));
   }
 
  private:

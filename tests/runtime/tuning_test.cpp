@@ -396,7 +396,7 @@ TEST_F(Tuning, AFileSystemThatHangsDelaysTheEndByHalfASecond) {
     std::atomic<bool> is_back = false;
   };
   plant("quick", taking(0.5, right));
-  const auto files = std::make_shared<Hanging>();
+  auto files = std::make_shared<Hanging>();
   Job job(registry, cache.locations(), {}, ScriptedCpu::make, [&](auto) { return files; });
   files->time = &job.time;
   job.train(step(job), [&] { return files->has_hung.load(); });

@@ -43,7 +43,7 @@ struct Measurement {
 
 /// As the op's own, but an op and its gradient are always of one family.
 inline std::string family_of(const Op& op) {
-  const std::string family = op.family();
+  const std::string& family = op.family();
   return family.substr(0, family.rfind("_backward"));
 }
 

@@ -216,7 +216,7 @@ std::string timings_line(const Measurement& measurement, const tuner::Processor&
     line["line"] = measurement.line;
     line["failure"] = measurement.failure;
   } else {
-    const Case& c = *measurement.c;
+    const Case& c = *measurement.sound_case();
     line["gpu"] = processor.identity().name;
     line["op"] = c.op->name();
     line["case"] = c.text();
