@@ -38,7 +38,7 @@ struct Size {
 };
 
 constexpr Size kGpuSize{50257, 1024, 768, 12, 6, 8, 150};
-constexpr Size kCpuSize{1001, 64, 128, 4, 2, 8, 300};
+constexpr Size kCpuSize{1001, 64, 128, 4, 2, 8, 100};
 
 struct Options {
   torch::Device device = torch::cuda::is_available() ? torch::kCUDA : torch::kCPU;

@@ -30,7 +30,7 @@ class Size:
 
 SIZES = {
     "cuda": Size(vocabulary=50257, context=1024, width=768, heads=12, layers=6, batch=8, steps=150),
-    "cpu": Size(vocabulary=1001, context=64, width=128, heads=4, layers=2, batch=8, steps=300),
+    "cpu": Size(vocabulary=1001, context=64, width=128, heads=4, layers=2, batch=8, steps=100),
 }
 
 

@@ -21,6 +21,9 @@ file(GLOB page_parts CONFIGURE_DEPENDS
      commands/report/page/* commands/report/third_party/*.js commands/report/third_party/*.txt)
 simmer_embed(simmer_command ${page_parts})
 target_link_libraries(simmer_command PRIVATE simmer_cache simmer_cli simmer_warnings)
+# Their time goes into the cache's code, so optimising their own would only slow the build.
+target_compile_options(simmer_cli PRIVATE -Og)
+target_compile_options(simmer_command PRIVATE -Og)
 
 add_executable(simmer_helper ${helper_sources})
 set_target_properties(simmer_helper PROPERTIES
