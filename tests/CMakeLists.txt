@@ -39,5 +39,6 @@ else()
 endif()
 
 add_subdirectory(commands)
+add_subdirectory(gate)
 add_subdirectory(process)
 add_subdirectory(sanitized)
