@@ -8,6 +8,9 @@ namespace simmer::runtime {
 
 /// The parts of Simmer in this process.
 struct Instance {
+  /// The job's cases.
+  std::vector<std::shared_ptr<tuner::CaseState>> states() const;
+
   const Options& options;
   tuner::Tuner& tuner;
   SharedMemo& memo;

@@ -15,6 +15,8 @@
 #include "runtime/bridge/entries.h"
 #include "runtime/bridge/python.h"
 #include "runtime/custom/plugins.h"
+#include "runtime/fusion/fusion.h"
+#include "runtime/hooks/chains.h"
 #include "runtime/hooks/hooks.h"
 #include "runtime/instance.h"
 #include "runtime/kernel_folder.h"
@@ -100,6 +102,7 @@ void check_forced_names() {
 void pass_every_call_on() {
   serves_cuda = false;
   serves_cpu = false;
+  fusion::abandon();
 }
 
 /// A node that went on without its bundle would choose differently from the others.
@@ -147,6 +150,9 @@ void start_once() {
   // A child has no worker, and may have inherited any of its locks.
   pthread_atfork([] { tuner::ForkGate::close(); }, tuner::ForkGate::open, pass_every_call_on);
   if (runtime.options.tuner.mode != tuner::Mode::kOff) {
+    if (runtime.options.serve_cuda && fusion::start(runtime.tuner, runtime.options.tuner)) {
+      install_chain_hooks(runtime.options.tuner);
+    }
     install_hooks();
     Ranks::note_group(runtime.options.tuner.ranks);
     pause_while_profiling(runtime.tuner);
@@ -171,6 +177,7 @@ void stop() {
     return;
   }
   std::call_once(runtime->stopped, [&] {
+    fusion::stop();
     const bool was_idle = runtime->tuner.is_idle();
     if (python::has_abandoned_worker()) {
       runtime->tuner.stop(0);
@@ -182,10 +189,11 @@ void stop() {
     // A launcher such as torchrun calls no op, and must not overwrite its job's file.
     const bool is_job = counters.cases_seen.get() > 0;
     if (is_job && log::enabled(log::Level::kInfo)) {
-      log::info(summary_of(counters, runtime->tuner.totals()));
+      log::info(summary_of(counters, runtime->tuner.totals(), fusion::obstacle()));
     }
     if (!runtime->options.stats_path.empty()) {
-      write_stats(runtime->options.stats_path, stats_json(counters, was_idle),
+      write_stats(runtime->options.stats_path,
+                  stats_json(counters, was_idle, fusion::obstacle().empty()),
                   is_job ? std::nullopt : std::optional(runtime->started));
     }
   });
@@ -196,7 +204,8 @@ std::string stats() {
   if (runtime == nullptr || is_forked_child()) {
     return "{}";
   }
-  return stats_json(runtime->tuner.counters(), runtime->tuner.is_idle());
+  return stats_json(runtime->tuner.counters(), runtime->tuner.is_idle(),
+                    fusion::obstacle().empty());
 }
 
 bool is_forked_child() { return instance != nullptr && instance.load()->process != getpid(); }
@@ -207,6 +216,12 @@ std::optional<Instance> active_instance() {
     return std::nullopt;
   }
   return Instance{runtime->options, runtime->tuner, runtime->memo};
+}
+
+std::vector<std::shared_ptr<tuner::CaseState>> Instance::states() const {
+  auto all = fusion::states();
+  std::ranges::move(memo.states(), std::back_inserter(all));
+  return all;
 }
 
 bool is_job_thread() { return this_router != nullptr || thread_is_ending; }

@@ -140,11 +140,12 @@ double seconds(std::int64_t ns) { return static_cast<double>(ns) / 1e9; }
 
 }  // namespace
 
-std::string summary_of(const tuner::Counters& counters, const Totals& totals) {
+std::string summary_of(const tuner::Counters& counters, const Totals& totals,
+                       const std::string& fusion_obstacle) {
   const auto calls = counters.calls();
   const std::string length = log::duration(totals.elapsed_us);
   Lines lines;
-  if (calls.replaced == 0) {
+  if (!counters.has_left_stock()) {
     lines.push_back("stock served every call in a run of " + length);
   } else {
     lines.push_back(
@@ -156,6 +157,9 @@ std::string summary_of(const tuner::Counters& counters, const Totals& totals) {
                               log::duration_ns(counters.spent_ns.get()),
                               count_text(counters.cases_seen.get(), "case"),
                               counters.cases_tuned.get(), counters.cases_from_cache.get()));
+  if (totals.uses_gpu && !fusion_obstacle.empty()) {
+    lines.push_back("no ops were fused: " + cache::printable(fusion_obstacle));
+  }
   if (calls.unvalidated > 0) {
     lines.push_back(count_text(calls.unvalidated, "call") +
                     " ran a predicted or forced choice that was not validated on that very case");
@@ -172,7 +176,7 @@ std::string summary_of(const tuner::Counters& counters, const Totals& totals) {
   return fmt::format("{}", fmt::join(lines, "\n"));
 }
 
-std::string stats_json(const tuner::Counters& counters, bool tuning_idle) {
+std::string stats_json(const tuner::Counters& counters, bool tuning_idle, bool may_fuse) {
   auto calls = counters.calls();
   const std::int64_t by_default = calls.served_by(tuner::Evidence::kNone);
   const std::int64_t predicted = calls.served_by(tuner::Evidence::kPredicted);
@@ -181,6 +185,7 @@ std::string stats_json(const tuner::Counters& counters, bool tuning_idle) {
       {"calls", by_default + predicted + measured},
       {"served", {{"default", by_default}, {"predicted", predicted}, {"measured", measured}}},
       {"replaced_calls", calls.replaced},
+      {"fused_calls", counters.fused_calls.get()},
       {"unvalidated_calls", calls.unvalidated},
       {"cases_seen", counters.cases_seen.get()},
       {"cases_tuned", counters.cases_tuned.get()},
@@ -192,7 +197,8 @@ std::string stats_json(const tuner::Counters& counters, bool tuning_idle) {
       {"troubles", counters.troubles.get()},
       {"estimated_seconds_saved", seconds(calls.saved_ns)},
       {"tuning_seconds", seconds(counters.spent_ns.get())},
-      {"tuning_idle", tuning_idle}};
+      {"tuning_idle", tuning_idle},
+      {"may_fuse", may_fuse}};
   return stats.dump(2);
 }
 

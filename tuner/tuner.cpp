@@ -279,7 +279,7 @@ bool Tuner::settle(const std::vector<std::shared_ptr<CaseState>>& states, double
 void Tuner::note_ending() {
   const bool has_failed = std::ranges::any_of(
       devices_.all(), [](DeviceState* device) { return device->processor().has_failed(); });
-  crash_guard_.conclude(has_failed, counters_.calls().replaced > 0);
+  crash_guard_.conclude(has_failed, counters_.has_left_stock());
 }
 
 void Tuner::stop(double patience_us) {

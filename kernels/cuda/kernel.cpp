@@ -1,79 +1,20 @@
 #include "kernels/cuda/kernel.h"
 
 #include <ATen/cuda/CUDAContextLight.h>
-#include <c10/cuda/CUDAException.h>
-#include <c10/cuda/CUDAFunctions.h>
 #include <c10/cuda/CUDAStream.h>
-#include <cuda_runtime_api.h>
 #include <fmt/format.h>
 
 #include <algorithm>
 #include <atomic>
 #include <map>
 #include <mutex>
-#include <stdexcept>
 #include <string>
 
+#include "kernels/cuda/driver.h"
 #include "kernels/cuda/kernel_store.h"
 
 namespace simmer::kernels {
 namespace {
-
-template <typename Function>
-void look_up(Function& function, const char* name) {
-  constexpr unsigned kApiVersion = 12000;
-  void* address = nullptr;
-  C10_CUDA_CHECK(
-      cudaGetDriverEntryPointByVersion(name, &address, kApiVersion, cudaEnableDefault, nullptr));
-  if (address == nullptr) {
-    throw std::runtime_error(fmt::format("the CUDA driver lacks {}", name));
-  }
-  function = reinterpret_cast<Function>(address);
-}
-
-/// The Driver API, looked up at first use so that Simmer also loads where there is no driver.
-struct Driver {
-  /// Throws without a driver.
-  static const Driver& get() {
-    static const Driver driver = [] {
-      Driver found{};
-      look_up(found.error_string, "cuGetErrorString");
-      look_up(found.current_context, "cuCtxGetCurrent");
-      look_up(found.load_library, "cuLibraryLoadData");
-      look_up(found.find_kernel, "cuLibraryGetKernel");
-      look_up(found.load_kernel, "cuKernelGetFunction");
-      look_up(found.count_resident_blocks, "cuOccupancyMaxActiveBlocksPerMultiprocessor");
-      look_up(found.launch, "cuLaunchKernelEx");
-      return found;
-    }();
-    return driver;
-  }
-
-  void check(CUresult result, const char* action) const {
-    if (result != CUDA_SUCCESS) {
-      const char* text = nullptr;
-      error_string(result, &text);
-      throw std::runtime_error(
-          fmt::format("cannot {}: {}", action, text != nullptr ? text : "unknown CUDA error"));
-    }
-  }
-
-  /// Autograd's threads have no context until their first call into the CUDA runtime.
-  void bind_context() const {
-    CUcontext context = nullptr;
-    if (current_context(&context) != CUDA_SUCCESS || context == nullptr) {
-      C10_CUDA_CHECK(cudaSetDevice(c10::cuda::current_device()));
-    }
-  }
-
-  decltype(&cuGetErrorString) error_string;
-  decltype(&cuCtxGetCurrent) current_context;
-  decltype(&cuLibraryLoadData) load_library;
-  decltype(&cuLibraryGetKernel) find_kernel;
-  decltype(&cuKernelGetFunction) load_kernel;
-  decltype(&cuOccupancyMaxActiveBlocksPerMultiprocessor) count_resident_blocks;
-  decltype(&cuLaunchKernelEx) launch;
-};
 
 /// One source's code, which serves every device of its compute capability.
 class Code {
@@ -122,6 +63,23 @@ class Code {
   std::atomic<CUkernel> kernel_ = nullptr;
 };
 
+CUresult enqueue(const Driver& driver, CUfunction function, CUstream stream,
+                 const Geometry& geometry, void** arguments) {
+  CUlaunchAttribute cluster{.id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION};
+  cluster.value.clusterDim = {geometry.cluster, 1, 1};
+  const CUlaunchConfig config{.gridDimX = geometry.grid.x,
+                              .gridDimY = geometry.grid.y,
+                              .gridDimZ = geometry.grid.z,
+                              .blockDimX = geometry.block.x,
+                              .blockDimY = geometry.block.y,
+                              .blockDimZ = geometry.block.z,
+                              .sharedMemBytes = geometry.shared_bytes,
+                              .hStream = stream,
+                              .attrs = &cluster,
+                              .numAttrs = geometry.cluster > 1 ? 1U : 0U};
+  return driver.launch(&config, function, arguments, nullptr);
+}
+
 }  // namespace
 
 Target target_of(c10::Device device) {
@@ -137,12 +95,12 @@ std::optional<Kernel> Kernel::load(const KernelSource& source, c10::Device devic
   const int capability = target_of(device).capability;
   if (assumed_target()) {
     KernelStore::in_use().get(source, capability);
-    return Kernel(nullptr, device.index());
+    return Kernel(nullptr, nullptr, device.index());
   }
   Code& code = Code::of(source, capability);
   if (wait == Wait::kOnlyToCompile) {
     code.compile(source, capability);
-    return Kernel(nullptr, device.index());
+    return Kernel(nullptr, nullptr, device.index());
   }
   const Driver& driver = Driver::get();
   driver.bind_context();
@@ -155,35 +113,31 @@ std::optional<Kernel> Kernel::load(const KernelSource& source, c10::Device devic
   }
   CUfunction function = nullptr;
   driver.check(driver.load_kernel(&function, code.kernel()), "load a kernel on the device");
-  return Kernel(function, device.index());
+  return Kernel(&driver, function, device.index());
 }
 
 int Kernel::resident_blocks(int threads) const {
   int blocks = 1;
   if (function_ != nullptr) {
-    const Driver& driver = Driver::get();
-    driver.check(driver.count_resident_blocks(&blocks, function_, threads, 0),
-                 "count a kernel's resident blocks");
+    driver_->check(driver_->count_resident_blocks(&blocks, function_, threads, 0),
+                   "count a kernel's resident blocks");
   }
   return std::max(blocks, 1);
 }
 
+std::pair<CUcontext, CUstream> Kernel::current_stream(c10::Device device) {
+  return {Driver::get().bind_context(), c10::cuda::getCurrentCUDAStream(device.index()).stream()};
+}
+
+CUresult Kernel::launch_on(CUcontext context, CUstream stream, const Geometry& geometry,
+                           void* argument) const noexcept {
+  const Driver::InContext in_context(*driver_, context);
+  return enqueue(*driver_, function_, stream, geometry, &argument);
+}
+
 void Kernel::launch_packed(const Geometry& geometry, void** arguments) const {
-  CUlaunchAttribute cluster{.id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION};
-  cluster.value.clusterDim = {geometry.cluster, 1, 1};
-  const CUlaunchConfig config{.gridDimX = geometry.grid.x,
-                              .gridDimY = geometry.grid.y,
-                              .gridDimZ = geometry.grid.z,
-                              .blockDimX = geometry.block.x,
-                              .blockDimY = geometry.block.y,
-                              .blockDimZ = geometry.block.z,
-                              .sharedMemBytes = geometry.shared_bytes,
-                              .hStream = c10::cuda::getCurrentCUDAStream(device_).stream(),
-                              .attrs = &cluster,
-                              .numAttrs = geometry.cluster > 1 ? 1U : 0U};
-  const Driver& driver = Driver::get();
-  driver.bind_context();
-  driver.check(driver.launch(&config, function_, arguments, nullptr), "launch a kernel");
+  CUstream stream = current_stream({c10::kCUDA, device_}).second;
+  driver_->check(enqueue(*driver_, function_, stream, geometry, arguments), "launch a kernel");
 }
 
 }  // namespace simmer::kernels

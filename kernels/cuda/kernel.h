@@ -6,12 +6,15 @@
 
 #include <array>
 #include <optional>
+#include <utility>
 
 #include "kernels/common/target.h"
 #include "kernels/cuda/compiler.h"
 #include "references/core/implementation.h"
 
 namespace simmer::kernels {
+
+struct Driver;
 
 /// The assumed target, if there is one, and else the device itself.
 Target target_of(c10::Device device);
@@ -40,11 +43,19 @@ class Kernel {
     launch_packed(geometry, pointers.data());
   }
 
+  /// The context and stream of launch().
+  static std::pair<CUcontext, CUstream> current_stream(c10::Device device);
+  /// With one argument, and from any thread. It calls nothing but the driver.
+  CUresult launch_on(CUcontext context, CUstream stream, const Geometry& geometry,
+                     void* argument) const noexcept;
+
  private:
-  Kernel(CUfunction function, c10::DeviceIndex device) : function_(function), device_(device) {}
+  Kernel(const Driver* driver, CUfunction function, c10::DeviceIndex device)
+      : driver_(driver), function_(function), device_(device) {}
 
   void launch_packed(const Geometry& geometry, void** arguments) const;
 
+  const Driver* driver_;  // null, like the function, if it was only compiled
   CUfunction function_;
   c10::DeviceIndex device_;
 };

@@ -5,9 +5,8 @@
 #include <stdexcept>
 
 namespace simmer::kernels {
-namespace {
 
-const char* device_type(at::ScalarType dtype) {
+const char* Prelude::name_of(at::ScalarType dtype) {
   switch (dtype) {
     case at::kFloat:
       return "float";
@@ -34,10 +33,8 @@ const char* device_type(at::ScalarType dtype) {
   }
 }
 
-}  // namespace
-
 Prelude& Prelude::type(std::string_view name, at::ScalarType dtype) {
-  return code(fmt::format("using {} = {};", name, device_type(dtype)));
+  return code(fmt::format("using {} = {};", name, name_of(dtype)));
 }
 
 Prelude& Prelude::constant(std::string_view name, int value) {

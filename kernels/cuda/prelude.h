@@ -11,6 +11,9 @@ namespace simmer::kernels {
 /// kernel gets.
 class Prelude {
  public:
+  /// The device type of a dtype.
+  static const char* name_of(at::ScalarType dtype);
+
   /// `using name = ...;` with the device type of a dtype.
   Prelude& type(std::string_view name, at::ScalarType dtype);
   /// `constexpr int name = value;`

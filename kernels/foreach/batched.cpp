@@ -6,6 +6,7 @@
 #include "kernels/common/integer_math.h"
 #include "kernels/cuda/jit.h"
 #include "kernels/foreach/arguments.cuh"
+#include "references/chain/function.h"
 #include "references/ops/foreach.h"
 
 namespace simmer::kernels::foreach {
@@ -59,7 +60,8 @@ KernelSource source_of(const Case& c) {
   return {.entry = "foreach_batched",
           .prelude = Prelude()
                          .type("Element", batch.tensor.dtype)
-                         .code("#define FORMULA " + c.op->name())
+                         .code(std::string("#define FORMULA ") +
+                               chain::function_named(c.op->name()).expression)
                          .constant("kLists", batch.lists)
                          .constant("kWidth", width_of(batch))
                          .constant("kThreads", kThreads)

@@ -3,32 +3,12 @@
 
 #include "kernels/cuda/words.cuh"
 #include "kernels/foreach/arguments.cuh"
+#include "kernels/pointwise/formulas.cuh"
 
-// Stock's operations in stock's order, so that both round alike.
-
-inline float foreach_add(float x, float, float, float scalar) { return x + scalar; }
-
-inline float foreach_add_list(float x, float y, float, float scalar) { return fmaf(scalar, y, x); }
-
-inline float foreach_mul(float x, float, float, float scalar) { return x * scalar; }
-
-inline float foreach_mul_by_tensor(float x, float, float, float scalar) { return x * scalar; }
-
-inline float foreach_div(float x, float, float, float scalar) { return x / scalar; }
-
-inline float foreach_lerp(float x, float y, float, float scalar) {
-  return fabsf(scalar) < 0.5f ? fmaf(scalar, y - x, x) : fmaf(-(y - x), 1.0f - scalar, y);
-}
-
-inline float foreach_addcmul(float x, float y, float z, float scalar) {
-  return scalar == 1.0f ? fmaf(y, z, x) : fmaf(scalar, y * z, x);
-}
-
-inline float foreach_addcdiv(float x, float y, float z, float scalar) {
-  return fmaf(scalar, y / z, x);
-}
-
-inline float foreach_sqrt(float x, float, float, float) { return sqrtf(x); }
+// The elements come as floats, and write() rounds them.
+struct Formula : Formulas<float, float> {
+  static float apply(float a, float b, float c, float d) { return FORMULA; }
+};
 
 extern "C" __global__ void __launch_bounds__(kThreads)
     foreach_batched(const __grid_constant__ ForeachArguments arguments) {
@@ -50,7 +30,8 @@ extern "C" __global__ void __launch_bounds__(kThreads)
   for (int i = 0; i < kUnroll; ++i) {
     if (const unsigned long long pack = first + i * kThreads; pack < arguments.packs) {
       write<kWidth>(static_cast<Element*>(place.result) + pack * kWidth, [&](int j) {
-        return FORMULA(inputs[i][0][j], inputs[i][1][j], inputs[i][2][j], scalar);
+        return Formula::apply(inputs[i][0][j], kLists > 1 ? inputs[i][1][j] : scalar,
+                              kLists > 2 ? inputs[i][2][j] : scalar, scalar);
       });
     }
   }

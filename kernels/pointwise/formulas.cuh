@@ -1,5 +1,5 @@
 // What the elementwise ops' expressions are made of, with stock's operations in stock's order, so
-// that both round alike. The prelude defines Common, Result, FORMULA and CURVE.
+// that both round alike. references/chain/function.cpp has the expressions.
 
 #pragma once
 
@@ -38,51 +38,60 @@ To cast(From value) {
   }
 }
 
-namespace formulas {
+// For an op that casts its tensors to Common, computes in fp32, and rounds to Common again.
+template <typename Common, typename Result_>
+struct Formulas {
+  using Result = Result_;
 
-template <typename T>
-float wide(T operand) {
-  if constexpr (kIsSame<T, Number>) {
-    return operand.value;
-  } else {
-    return to_float(cast<Common>(operand));
+  static constexpr float kRootOfHalf = 0.70710678118654752440f;
+  static constexpr float kRootOfTwoOverPi = 0.79788456080286535588f;
+  static constexpr float kGeluCubic = 0.044715f;
+
+  template <typename T>
+  static float wide(T operand) {
+    if constexpr (kIsSame<T, Number>) {
+      return operand.value;
+    } else {
+      return to_float(cast<Common>(operand));
+    }
   }
-}
 
-template <typename T>
-Result out(T value) {
-  return cast<Result>(cast<Common>(value));
-}
+  static Result out(auto value) { return cast<Result>(cast<Common>(value)); }
 
-// For the few ops in which stock rounds after each step.
-float rounded(auto value) { return wide(value); }
+  // For the few ops in which stock rounds after each step.
+  static float rounded(auto value) { return wide(value); }
 
-constexpr float kRootOfHalf = 0.70710678118654752440f;
-constexpr float kRootOfTwoOverPi = 0.79788456080286535588f;
-constexpr float kGeluCubic = 0.044715f;
+  static Flag flag(bool value) { return {value}; }
 
-inline float logistic(float x) { return 1.0f / (1.0f + expf(-x)); }
+  static float logistic(float x) { return 1.0f / (1.0f + expf(-x)); }
 
-inline float gelu_gate(float x) { return 1.0f + erff(x * kRootOfHalf); }
+  static float lerp(float from, float to, float weight) {
+    return fabsf(weight) < 0.5f ? fmaf(weight, to - from, from)
+                                : fmaf(-(to - from), 1.0f - weight, to);
+  }
 
-inline float gelu_tanh(float x) { return tanhf(kRootOfTwoOverPi * fmaf(kGeluCubic, x * x * x, x)); }
+  static float add_product(float x, float y, float z, float scale) {
+    return scale == 1.0f ? fmaf(y, z, x) : fmaf(scale, y * z, x);
+  }
 
-inline float curve_of_gelu(float x) { return x * 0.5f * gelu_gate(x); }
+  static float gelu_gate(float x) { return 1.0f + erff(x * kRootOfHalf); }
 
-inline float curve_of_gelu_by_tanh(float x) { return 0.5f * x * (1.0f + gelu_tanh(x)); }
+  static float gelu_tanh(float x) {
+    return tanhf(kRootOfTwoOverPi * fmaf(kGeluCubic, x * x * x, x));
+  }
 
-inline float curve_of_gelu_backward(float x) {
-  const float density = expf(-0.5f * x * x) * (kRootOfTwoOverPi / 2);
-  return fmaf(0.5f, gelu_gate(x), x * density);
-}
+  static float curve_of_gelu(float x) { return x * 0.5f * gelu_gate(x); }
 
-inline float curve_of_gelu_backward_by_tanh(float x) {
-  const float t = gelu_tanh(x);
-  const float slope = kRootOfTwoOverPi * fmaf(3 * kGeluCubic, x * x, 1.0f);
-  return fmaf(0.5f, 1.0f + t, 0.5f * x * fmaf(-t, t, 1.0f) * slope);
-}
+  static float curve_of_gelu_by_tanh(float x) { return 0.5f * x * (1.0f + gelu_tanh(x)); }
 
-// An op's row in references/ops/elementwise.cpp gives the expression.
-Result apply(auto a, auto b, auto c) { return FORMULA; }
+  static float curve_of_gelu_backward(float x) {
+    const float density = expf(-0.5f * x * x) * (kRootOfTwoOverPi / 2);
+    return fmaf(0.5f, gelu_gate(x), x * density);
+  }
 
-}  // namespace formulas
+  static float curve_of_gelu_backward_by_tanh(float x) {
+    const float t = gelu_tanh(x);
+    const float slope = kRootOfTwoOverPi * fmaf(3 * kGeluCubic, x * x, 1.0f);
+    return fmaf(0.5f, 1.0f + t, 0.5f * x * fmaf(-t, t, 1.0f) * slope);
+  }
+};

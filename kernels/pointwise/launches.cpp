@@ -8,6 +8,7 @@
 
 #include "kernels/common/integer_math.h"
 #include "kernels/cuda/prelude.h"
+#include "references/chain/function.h"
 
 namespace simmer::kernels {
 namespace {
@@ -71,7 +72,7 @@ void define_type(Prelude& prelude, const std::string& name, at::ScalarType dtype
 std::string prelude_of(const Mapping& mapping, const Loop& loop, std::size_t parts,
                        const Shape& shape) {
   Prelude prelude;
-  prelude.code("#define FORMULA " + std::string(mapping.expression))
+  prelude.code(std::string("#define FORMULA ") + chain::function_named(mapping.formula).expression)
       .code("#define CURVE curve_of_" + mapping.formula)
       .code(loop.is_huge() ? "using Index = unsigned long long;" : "using Index = unsigned;")
       .constant("kParts", static_cast<int>(parts))

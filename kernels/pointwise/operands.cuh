@@ -1,10 +1,14 @@
 // Finds and loads the operands of a loop. The prelude defines Index, kRank, kParts, kRagged,
-// FORMULA, and for each of a, b and c a type and an access.
+// Common, Result, FORMULA, and for each of a, b and c a type and an access.
 
 #pragma once
 
 #include "kernels/pointwise/arguments.cuh"
 #include "kernels/pointwise/formulas.cuh"
+
+struct Formula : Formulas<Common, Result> {
+  static Result apply(auto a, auto b, auto c) { return FORMULA; }
+};
 
 using Part = PointwiseArguments::Part;
 constexpr int kOperands = PointwiseArguments::kOperands;
@@ -109,7 +113,7 @@ Pack<Result, kCount> compute(const Pack<TypeA, kCount>& a, const Pack<TypeB, kCo
   Pack<Result, kCount> results;
 #pragma unroll
   for (int i = 0; i < kCount; ++i) {
-    results[i] = formulas::apply(a[i], b[i], c[i]);
+    results[i] = Formula::apply(a[i], b[i], c[i]);
   }
   return results;
 }

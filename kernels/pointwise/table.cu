@@ -35,7 +35,7 @@ To with_bits_of(const From& from) {
 }
 
 inline BFloat16 result_of(float gradient, float x) {
-  return formulas::out(kBackward ? gradient * formulas::CURVE(x) : formulas::CURVE(x));
+  return Formula::out(kBackward ? gradient * Formula::CURVE(x) : Formula::CURVE(x));
 }
 
 inline Halves look_up(const Entry* table, const Halves& gradients, const Halves& xs) {
@@ -61,7 +61,7 @@ inline Halves look_up(const Entry* table, const Halves& gradients, const Halves&
         (offsets[i / 2] & 0x7fff7fff) | (offsets[i / 2] >> 3 & kOfOneSign * kBoth);
     const Entry entry = table[i % 2 == 0 ? pair & 0xffff : pair >> 16];
     results[i] =
-        kBackward ? formulas::out(to_float(gradients[i]) * to_float(entry)) : cast<BFloat16>(entry);
+        kBackward ? Formula::out(to_float(gradients[i]) * to_float(entry)) : cast<BFloat16>(entry);
   }
   return results;
 }
@@ -71,7 +71,7 @@ extern "C" __global__ void __launch_bounds__(kThreads, 2)
   __shared__ Entry entries[2 * kOfOneSign];
   for (unsigned i = threadIdx.x; i < 2 * kOfOneSign; i += kThreads) {
     const unsigned bits = kLeastBits + i % kOfOneSign + (i < kOfOneSign ? 0 : 0x8000);
-    entries[i] = cast<Entry>(formulas::CURVE(__uint_as_float(bits << 16)));
+    entries[i] = cast<Entry>(Formula::CURVE(__uint_as_float(bits << 16)));
   }
   __syncthreads();
 

@@ -166,12 +166,12 @@ class HookedOverload<Stock, Result(Parameters...), Roles...> final
  public:
   using AtenOverload<Stock, Result(Parameters...), Roles...>::AtenOverload;
 
-  void intercept(const Op& op, torch::Library& backend_select) const override {
-    backend_select.impl(this->name().c_str(),
-                        [hook = Hook(op, this->implied())](c10::DispatchKeySet keys,
-                                                           Parameters... arguments) -> Result {
-                          return hook(keys, std::forward<Parameters>(arguments)...);
-                        });
+  c10::KernelFunction hook(const Op& op) const override {
+    return c10::KernelFunction::makeFromUnboxedLambda(
+        [hook = Hook(op, this->implied())](c10::DispatchKeySet keys,
+                                           Parameters... arguments) -> Result {
+          return hook(keys, std::forward<Parameters>(arguments)...);
+        });
   }
 
  private:

@@ -73,6 +73,8 @@ struct Declaration {
   bool on_cpu = false;
   /// Whether the op is served above autograd, so that an implementation records its own graph.
   bool records_graph = false;
+  /// Whether a case only stands for the job's calls, so that no trial or review can get their data.
+  bool is_representative = false;
   /// The first is ordinary data, which is also used for timing.
   std::vector<Probe> probes;
   /// A case for tests and `simmer bench`, with the extents m, n and k and the floating dtype left

@@ -48,9 +48,9 @@ class Overload {
 
   /// For an operator that is Simmer's own. Runs as the library loads.
   virtual void define(const Op& /*op*/) const {}
-  /// For one of ATen's. Runs if Simmer is switched on. Hooks lie at BackendSelect, which is below
-  /// autograd and autocast and has no kernel of theirs to override, so load order does not matter.
-  virtual void intercept(const Op& /*op*/, torch::Library& /*backend_select*/) const {}
+  /// For one of ATen's, and else invalid. Hooks lie at BackendSelect, which is below autograd and
+  /// autocast and has no kernel of theirs to override, so load order does not matter.
+  virtual c10::KernelFunction hook(const Op& /*op*/) const { return {}; }
 };
 
 /// Where intercepted calls go. The runtime sets it before it installs a hook.

@@ -1,4 +1,7 @@
-// Copies and elementwise ops. The table at the end has a row for each.
+// Copies and elementwise ops. references/chain/function.cpp has their formulas, and declares those
+// that take nothing but tensors. The others have a row at the end of this file.
+
+#include "references/ops/elementwise.h"
 
 #include <ATen/ExpandUtils.h>
 #include <ATen/ScalarOps.h>
@@ -45,8 +48,7 @@ TensorSpec iterated(const std::vector<TensorSpec>& inputs) {
 /// decide the result's strides.
 class Elementwise : public MappingOp {
  public:
-  Elementwise(Declaration declaration, const char* expression)
-      : MappingOp(std::move(declaration)), expression_(expression) {}
+  using MappingOp::MappingOp;
 
   /// On dense tensors of one layout and dtype, stock already runs at the memory's limit.
   bool admit(BoundCall& bound) const override {
@@ -68,7 +70,7 @@ class Elementwise : public MappingOp {
   }
 
   Mapping mapping(const Case& c) const override {
-    Mapping map{.formula = name(), .expression = expression_, .result = new_result(c)};
+    Mapping map{.formula = name(), .result = new_result(c)};
     map.common = map.result.dtype;
     if (!c.destinations.empty()) {
       map.result = c.destinations[0].spec;
@@ -110,8 +112,6 @@ class Elementwise : public MappingOp {
  private:
   virtual TensorSpec new_result(const Case& c) const { return iterated(c.inputs); }
   virtual at::Tensor computed(const Call& call) const { return stock(call).front(); }
-
-  const char* expression_;
 };
 
 class Copy final : public Elementwise {
@@ -197,13 +197,10 @@ class Arithmetic final : public Elementwise {
     Mapping map = Elementwise::mapping(c);
     if (name() == "div" && c.inputs.size() == 1) {
       map.formula = "mul";  // as stock does on the GPU, though it may round differently
-      map.expression = kProduct;
       map.inverts_scalar = true;
     }
     return map;
   }
-
-  static constexpr const char* kProduct = "out(wide(a) * wide(b))";
 
  private:
   TensorSpec new_result(const Case& c) const override {
@@ -301,68 +298,55 @@ struct ZeroThreshold : role::Only<0> {
   }
 };
 
-/// `expression` is what the GPU computes for the elements a, b and c, with stock's operations in
-/// stock's order, so that both round alike. kernels/pointwise/formulas.cuh has its functions.
 template <typename Kind = Elementwise>
-const Op* row(const char* name, int inputs, const char* expression, Declaration op) {
+const Op* row(const char* name, int inputs, Declaration op) {
   op.name = name;
   op.inputs = inputs;
   if (op.typical.empty()) {
     op.typical = inputs == 1 ? "[m,n]:[1,m]" : "[m,n] [m,n]:[1,m]";
   }
-  return &declare<Kind>(std::move(op), expression);
-}
-
-/// For an op that takes nothing but tensors.
-template <typename Stock>
-const Op* row(const char* name, const char* expression, const char* opinfo) {
-  return row(name, kArity<Stock>, expression, {.overloads = {hook<Stock>()}, .opinfo = {opinfo}});
+  return &declare<Kind>(std::move(op));
 }
 
 using role::Input;
 
 // clang-format off
 const std::array kElementwiseOps{
-    row<aten::neg>("neg", "out(-wide(a))", "neg"),
-    row<aten::exp>("exp", "out(expf(wide(a)))", "exp"),
-    row<aten::relu>("relu", "isnan(wide(a)) ? out(a) : out(fmaxf(wide(a), 0.0f))", "nn.functional.relu"),
-    row<aten::silu>("silu", "out(wide(a) / (1.0f + expf(-wide(a))))", "nn.functional.silu"),
-    row<aten::tanh>("tanh", "out(tanhf(wide(a)))", "tanh"),
-    row<aten::sigmoid>("sigmoid", "out(logistic(wide(a)))", "sigmoid"),
-    row<aten::silu_backward>("silu_backward", "out(wide(a) * logistic(wide(b)) * fmaf(wide(b), 1.0f - logistic(wide(b)), 1.0f))", "nn.functional.silu"),
-    row<aten::tanh_backward>("tanh_backward", "out(wide(a) * rounded(1.0f - rounded(wide(b) * wide(b))))", "tanh"),
-    row<aten::sigmoid_backward>("sigmoid_backward", "out(rounded(wide(a) * rounded(1.0f - wide(b))) * wide(b))", "sigmoid"),
-
-    row("threshold_backward", 2, "wide(a) <= 0.0f ? decltype(out(a)){} : out(b)",
+    row("threshold_backward", 2,
         {.overloads = {hook<aten::threshold_backward, Input<1>, Input<0>, ZeroThreshold>()},
          .entry = "aten::relu", .example = "[m,n]", .opinfo = {"nn.functional.relu"}}),
-    row<Gelu>("gelu", 1, "out(CURVE(wide(a)))",
+    row<Gelu>("gelu", 1,
         {.attributes = {"tanh"}, .overloads = {hook<aten::gelu, Input<0>, Gelu::Approximation>()},
          .opinfo = {"nn.functional.gelu"}}),
-    row<Gelu>("gelu_backward", 2, "out(wide(a) * CURVE(wide(b)))",
+    row<Gelu>("gelu_backward", 2,
         {.attributes = {"tanh"}, .overloads = {hook<aten::gelu_backward, Input<0>, Input<1>, Gelu::Approximation>()},
          .opinfo = {"nn.functional.gelu"}}),
-    row<Arithmetic>("add", 0, "out(fmaf(wide(c), wide(b), wide(a)))",
+    row<Arithmetic>("add", 0,
         {.attributes = {"scaled"}, .overloads = Arithmetic::forms<aten::add_Tensor, aten::add_out, aten::add__Tensor, Arithmetic::Alpha>(),
          .opinfo = {"add"}}),
-    row<Arithmetic>("sub", 0, "out(fmaf(-wide(c), wide(b), wide(a)))",
+    row<Arithmetic>("sub", 0,
         {.attributes = {"scaled"}, .overloads = Arithmetic::forms<aten::sub_Tensor, aten::sub_out, aten::sub__Tensor, Arithmetic::Alpha>(),
          .opinfo = {"sub"}}),
-    row<Arithmetic>("mul", 0, Arithmetic::kProduct,
+    row<Arithmetic>("mul", 0,
         {.overloads = Arithmetic::forms<aten::mul_Tensor, aten::mul_out, aten::mul__Tensor>(), .opinfo = {"mul"}}),
-    row<Arithmetic>("div", 0, "out(wide(a) / wide(b))",
+    row<Arithmetic>("div", 0,
         {.overloads = Arithmetic::forms<aten::div_Tensor, aten::div_out, aten::div__Tensor>(), .opinfo = {"div.no_rounding_mode"}}),
-    row<Where>("where", 3, "a.byte != 0 ? out(b) : out(c)",
+    row<Where>("where", 3,
         {.overloads = {hook<aten::where_self>()}, .typical = "bool[m,1] [m,n] [m,n]",
          .example = "bool[m,n] [m,n] [m,n]", .opinfo = {"where"}}),
-    row<MaskedFill>("masked_fill", 2, "b.byte != 0 ? out(c) : out(a)",
+    row<MaskedFill>("masked_fill", 2,
         {.overloads = {hook<aten::masked_fill_Scalar, Input<0>, Input<1>, MaskedFill::Filling>(),
                        hook<aten::masked_fill__Scalar, role::InPlace<0>, Input<1>, MaskedFill::Filling>()},
          .typical = "[m,n] bool[n]", .example = "[m,n] bool[m,n] 0.5", .opinfo = {"masked_fill"}}),
-    row<Copy>("copy", 1, Mapping::kCopy,
+    row<Copy>("copy", 1,
         {.overloads = {hook<aten::copy_, role::Output, Input<0>, Copy::NonBlocking>()},
          .typical = "[m,n]:[1,m] -> [m,n]", .opinfo = {"clone", "contiguous", "to", "half", "bfloat16", "float"}})};
 // clang-format on
 
 }  // namespace
+
+void declare_elementwise(const char* name, int inputs, Declaration op) {
+  row(name, inputs, std::move(op));
+}
+
 }  // namespace simmer

@@ -166,10 +166,11 @@ class ListOverload<Stock, Result(Parameters...)> final : public detail::AtenOver
     return simmer::is_overridden<Stock>(backend);
   }
 
-  void intercept(const Op& op, torch::Library& backend_select) const override {
-    backend_select.impl(name().c_str(), [&op](c10::DispatchKeySet keys, Parameters... arguments) {
-      return serve(op, below_hook(keys), arguments...);
-    });
+  c10::KernelFunction hook(const Op& op) const override {
+    return c10::KernelFunction::makeFromUnboxedLambda(
+        [&op](c10::DispatchKeySet keys, Parameters... arguments) {
+          return serve(op, below_hook(keys), arguments...);
+        });
   }
 
  private:

@@ -10,12 +10,9 @@ namespace simmer {
 
 /// A case in which each result is a function of one element of some inputs, and of the scalars.
 struct Mapping {
-  static constexpr const char* kCopy = "cast<Result>(a)";
-
-  /// The function's name, and its value in CUDA C++. Its arguments a, b and c are a loop's inputs
-  /// followed by the call's scalars.
+  /// The name of a function in references/chain/function.cpp. Its operands a, b and c are a loop's
+  /// inputs followed by the call's scalars.
   std::string formula;
-  const char* expression = kCopy;
   /// Stock casts the tensors to this, computes in fp32, and rounds to this again.
   at::ScalarType common = at::ScalarType::Undefined;
   /// Whether the formula takes the reciprocal of the first scalar in its place.

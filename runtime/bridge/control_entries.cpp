@@ -143,7 +143,7 @@ c10::IValue implementations(Values in) {
 
 c10::IValue settle(Values in) {
   const auto instance = active_instance();
-  return !instance || instance->tuner.settle(instance->memo.states(),
+  return !instance || instance->tuner.settle(instance->states(),
                                              tuner::now_us() + (in[0].toDouble() * tuner::kSecond));
 }
 

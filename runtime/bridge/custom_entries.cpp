@@ -100,13 +100,17 @@ c10::IValue describe(Values in) {
   const Op& op = op_for(in[0].toStringRef());
   const Declaration& declaration = op.declaration();
   const auto* const defined = dynamic_cast<const DefinedOp*>(&op);
-  const Overload& overload = *declaration.overloads.at(0);
+  // A chain is no operator's call.
+  const Overload* overload =
+      declaration.overloads.empty() ? nullptr : declaration.overloads[0].get();
+  const std::string own_entry = overload != nullptr ? overload->name() : "";
+  overload = in[1].toBool() ? &open_overload_of(op) : overload;
   const bool has_entry = !declaration.entry.empty();
   return row_of(
       {{"name", op.name()},
        {"family", op.family()},
-       {"schema", c10::str((in[1].toBool() ? open_overload_of(op) : overload).schema())},
-       {"entry", has_entry ? declaration.entry : overload.name()},
+       {"schema", overload != nullptr ? c10::str(overload->schema()) : ""},
+       {"entry", has_entry ? declaration.entry : own_entry},
        {"is_gradient_of_entry", has_entry && op.name().ends_with("_backward")},
        {"example", declaration.example},
        {"opinfo", declaration.opinfo},

@@ -181,7 +181,9 @@ std::unique_ptr<Plan> AddedImplementation::prepare(const Case& c,
 
 const Overload& open_overload_of(const Op& op) {
   const Overloads& overloads = op.declaration().overloads;
-  TORCH_CHECK_VALUE(!overloads.empty() && !overloads.front()->schema().is_mutable(), op.name(),
+  TORCH_CHECK_VALUE(!overloads.empty(), op.name(),
+                    " takes no added implementations: it is no single operator");
+  TORCH_CHECK_VALUE(!overloads.front()->schema().is_mutable(), op.name(),
                     " takes no added implementations: it writes to an argument");
   return *overloads.front();
 }

@@ -13,6 +13,8 @@
 #include "references/core/registry.h"
 #include "references/core/text.h"
 #include "runtime/custom/defined_op.h"
+#include "runtime/hooks/chains.h"
+#include "runtime/hooks/hooks.h"
 #include "runtime/instance.h"
 #include "tuner/device/fork_gate.h"
 
@@ -29,6 +31,11 @@ bool is_composite(const c10::OperatorHandle& op) {
          !op.hasKernelForDispatchKey(DispatchKey::Autograd);
 }
 
+bool is_factory(const c10::OperatorHandle& op) {
+  return op.hasKernelForDispatchKey(DispatchKey::BackendSelect) &&
+         !has_chain_hook(c10::toString(op.operator_name()));
+}
+
 /// Why implementations could not stand in for the operator; null if they can.
 const char* flaw_of(const c10::OperatorHandle& op) {
   const c10::FunctionSchema& schema = op.schema();
@@ -41,8 +48,7 @@ const char* flaw_of(const c10::OperatorHandle& op) {
   if (!returns_tensors(schema)) {
     return "it returns something else than tensors";
   }
-  if (std::ranges::none_of(schema.arguments(), Parameter::has_tensors) ||
-      op.hasKernelForDispatchKey(DispatchKey::BackendSelect)) {
+  if (std::ranges::none_of(schema.arguments(), Parameter::has_tensors) || is_factory(op)) {
     return "it makes a tensor from sizes and options";
   }
   return nullptr;
@@ -64,8 +70,7 @@ std::optional<c10::OperatorHandle> find_operator(std::string_view name) {
   std::optional<c10::OperatorHandle> chosen;
   for (const c10::OperatorName& other : dispatcher.getAllOpNames()) {
     if (const auto op = other.name == qualified ? dispatcher.findSchema(other) : std::nullopt) {
-      const bool is_usable =
-          flaw_of(*op) == nullptr || op->hasKernelForDispatchKey(DispatchKey::BackendSelect);
+      const bool is_usable = flaw_of(*op) == nullptr || op_of(c10::toString(other)) != nullptr;
       if (is_usable) {
         names.push_back(c10::toString(other));
       }
@@ -165,20 +170,17 @@ void install_hook(const DefinedOp& op) {
   // The dispatcher's tables change in place, and the tuner's threads call ops too.
   tuner::ForkGate::close();
   const auto reopen = c10::make_scope_exit(tuner::ForkGate::open);
-  // Never destroyed: removing a kernel while another thread dispatches to it would crash.
-  static auto& library =
-      *new torch::Library(torch::Library::IMPL, "aten", std::nullopt, __FILE__, __LINE__);
-  const auto add = [&](DispatchKey key, std::optional<c10::SafeKernelFunction> replaced) {
-    library.impl(c10::toString(handle.operator_name()).c_str(),
-                 torch::dispatch(key, torch::CppFunction::makeFromBoxedFunctor(
-                                          std::make_unique<AtenHook>(op, std::move(replaced)))));
+  const auto hook = [&](std::optional<c10::SafeKernelFunction> replaced) {
+    return c10::KernelFunction::makeFromBoxedFunctor(
+        std::make_unique<AtenHook>(op, std::move(replaced)));
   };
   if (!op.declaration().records_graph) {
-    add(DispatchKey::BackendSelect, std::nullopt);
+    add_hook(c10::toString(handle.operator_name()), hook(std::nullopt), true);
     return;
   }
   for (const DispatchKey key : {DispatchKey::AutogradCPU, DispatchKey::AutogradCUDA}) {
-    add(key, handle.getComputedKernelForDispatchKey(key));
+    register_for_good(handle.operator_name(), key,
+                      hook(handle.getComputedKernelForDispatchKey(key)));
   }
 }
 
@@ -191,13 +193,9 @@ const Op& op_for(const std::string& name) {
     return op_named(name);
   }
   const std::scoped_lock lock(definition_mutex);
-  const std::string wanted = c10::toString(found->operator_name());
-  for (const Op* op : registry.ops()) {
-    const Overloads& overloads = op->declaration().overloads;
-    if (std::ranges::count(overloads, wanted, &Overload::name) > 0 &&
-        !found->schema().is_mutable()) {
-      return *op;
-    }
+  if (const Op* const op = op_of(c10::toString(found->operator_name()));
+      op != nullptr && !found->schema().is_mutable()) {
+    return *op;
   }
   return define_op(*found);
 }

@@ -79,12 +79,15 @@ struct Intercepted : std::exception {
 };
 
 TEST(StoredTexts, AreWhatTheHooksMakeOfATensCalls) {
-  torch::Library hooks(torch::Library::IMPL, "aten", c10::DispatchKey::BackendSelect, __FILE__,
-                       __LINE__);
+  std::vector<c10::RegistrationHandleRAII> hooks;
   for (const Op* op : Registry::built_in().ops()) {
     op->note_extension();  // so that it is intercepted on the CPU
     for (const auto& overload : op->declaration().overloads) {
-      overload->intercept(*op, hooks);
+      if (const c10::KernelFunction hook = overload->hook(*op); hook.isValid()) {
+        hooks.push_back(c10::Dispatcher::singleton().registerImpl(
+            torch::jit::parseName(overload->name()), c10::DispatchKey::BackendSelect, hook,
+            std::nullopt, nullptr, __FILE__));
+      }
     }
   }
   const auto restore = c10::make_scope_exit([] { router = {}; });

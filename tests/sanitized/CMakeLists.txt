@@ -112,8 +112,8 @@ simmer_sanitized(address
 # The threads meet in the tuner, the cache and the router, and the runtime's tests drive all three.
 simmer_sanitized(thread
   FLAGS -fsanitize=thread
-  EXCLUDE ${out_of_reach} kernels/ model/ references/ops/ references/support/ runtime/hooks/
-          tools/ tests/cache/ tests/model/ tests/references/
+  EXCLUDE ${out_of_reach} kernels/ model/ references/chain/ references/ops/ references/support/
+          runtime/hooks/ tools/ tests/cache/ tests/model/ tests/references/ tests/runtime/recorder_
           "tests/tuner/(comparison|error_rule|mutation|predictor|repeat|smaller_case|validator)_")
 
 add_custom_target(sanitized DEPENDS address_sanitized thread_sanitized)

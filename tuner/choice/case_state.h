@@ -136,6 +136,8 @@ struct CaseState : std::enable_shared_from_this<CaseState>, CallState {
   const CaseRules rules;
   /// Null if no implementation takes the case.
   const std::shared_ptr<ClassActivity> class_activity;
+  /// For a representative case: how many times as large the job's calls are.
+  std::atomic<double> scale = 1;
   std::atomic<Obstacle> obstacle = Obstacle::kNone;
   std::atomic<bool> was_precompiled = false;
   WorkerNotes notes;

@@ -44,8 +44,8 @@ void Publisher::decide(const std::shared_ptr<CaseState>& state, Wait wait) {
 
 void Publisher::publish(CaseState& state, Choice choice) {
   // A review may change the choice, and with it the bits.
-  const bool is_reviewed =
-      choice.plan && choice.evidence == Evidence::kMeasured && !state.rules.repeatable;
+  const bool is_reviewed = choice.plan && choice.evidence == Evidence::kMeasured &&
+                           !state.rules.repeatable && !state.c.op->declaration().is_representative;
   state.review_us = is_reviewed ? clock_.coarse_now_us() + settings_.first_review_us : 0;
   if (!choice.plan && state.is_recurring()) {
     count_spared_setup(state, 0);  // it was only put off

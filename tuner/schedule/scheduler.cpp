@@ -47,7 +47,8 @@ double Scheduler::optimistic_gain(const CaseState& state, double deviations) con
 double Scheduler::optimistic_share(const CaseState& state, double usual_us) const {
   const double now = clock_.coarse_now_us();
   if (state.is_recurring()) {
-    return optimistic_gain(state, 1) * stock_us(state) * state.activity.calls_per_us(now);
+    return optimistic_gain(state, 1) * stock_us(state) * state.scale *
+           state.activity.calls_per_us(now);
   }
   const ClassActivity& others = *state.class_activity;
   const std::int64_t trials = others.trials.get();

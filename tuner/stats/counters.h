@@ -47,11 +47,13 @@ class Counters {
   /// For one thread to count its calls in, for as long as it holds them.
   std::shared_ptr<CallCounts<Counter>> lend_call_counts();
   CallCounts<std::int64_t> calls() const;
+  bool has_left_stock() const { return calls().replaced > 0 || fused_calls.get() > 0; }
   /// Counts it, and warns.
   void report_trouble(const std::string& message);
 
   Counter spared_setup_ns;  // calls() adds it to the time saved
   Counter spent_ns;
+  Counter fused_calls;
   Counter trials;
   Counter reviews;
   Counter demoted;

@@ -87,8 +87,8 @@ Trial TrialRunner::make_trial(CaseState& state, const Case& tried, Trial::Data d
 cache::Record TrialRunner::on_largest_that_fits(const Task& task, TrialContext& context) {
   CaseState& state = *task.state;
   // Waiting for the next call of a one-off would only keep the worker from the others.
-  const bool comes_again =
-      !task.is_requested && (!task.is_one_off || !state.class_activity->is_changing());
+  const bool comes_again = !task.is_requested && !state.c.op->declaration().is_representative &&
+                           (!task.is_one_off || !state.class_activity->is_changing());
   for (Case tried = state.c;;) {
     try {
       const auto data =

@@ -9,7 +9,7 @@
 namespace simmer::doctor {
 
 void check_versions(Checks& checks);
-void check_gpus(Checks& checks);
+void check_gpus(Checks& checks, const runtime::Options& options);
 void check_settings(Checks& checks, const runtime::Options& options);
 
 /// How much of what jobs would load can serve them.

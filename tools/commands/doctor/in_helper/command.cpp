@@ -17,7 +17,7 @@ cli::Action define(CLI::App& command) {
         runtime::read_options(std::getenv, Registry::built_in(), runtime::machine_has_gpu());
     Checks checks;
     check_versions(checks);
-    check_gpus(checks);
+    check_gpus(checks, options);
     check_settings(checks, options);
     check_cached_records(checks, options);
     if (bundle->count() > 0) {

@@ -5,6 +5,7 @@
 #include <torch/version.h>
 
 #include "kernels/cuda/compiler.h"
+#include "runtime/fusion/fusion.h"
 #include "tools/commands/doctor/in_helper/checks.h"
 #include "tuner/history/record_status.h"
 
@@ -71,7 +72,9 @@ void check_versions(Checks& checks) {
                                      TBB_runtime_version()});
 }
 
-void check_gpus(Checks& checks) {
+void check_gpus(Checks& checks, const runtime::Options& options) {
+  // First, since the gate must be there before CUDA is used.
+  const std::string obstacle = runtime::machine_has_gpu() ? fusion::try_gate(options.tuner) : "";
   std::vector<cache::Gpu> gpus = tuner::local_gpus();
   if (gpus.size() == 1) {
     checks.push_back(without_gpu(gpus.back()));
@@ -85,6 +88,12 @@ void check_gpus(Checks& checks) {
       check.remedy = "Simmer supports 8.0 and later; run jobs on this GPU with SIMMER_MODE=off";
     }
     checks.push_back(std::move(check));
+  }
+  if (!gpus.empty()) {
+    checks.push_back(obstacle.empty()
+                         ? Check{"fusion", "Simmer sees the driver's calls, so it can fuse ops"}
+                         : Check{"fusion", "ops go one by one: " + obstacle, Status::kWarning,
+                                 "jobs run correctly, but gain less until that cause is gone"});
   }
 }
 

@@ -1,0 +1,100 @@
+#include "runtime/hooks/chains.h"
+
+#include <algorithm>
+#include <map>
+#include <vector>
+
+#include "references/core/overrides.h"
+#include "references/core/registry.h"
+#include "runtime/fusion/fusion.h"
+#include "runtime/hooks/hooks.h"
+
+namespace simmer::runtime {
+namespace {
+
+using c10::DispatchKey;
+
+const c10::KernelFunction* cuda_entry(const char* name) {
+  return dispatch_entry(c10::Dispatcher::singleton().findSchemaOrThrow(name, ""),
+                        DispatchKey::CUDA);
+}
+
+class ChainHook final : public chain::Interceptor {
+ public:
+  explicit ChainHook(const c10::OperatorHandle& handle)
+      : Interceptor(handle),
+        // A cast has a kernel at BackendSelect already, and none of its own on the GPU.
+        is_cast(handle.operator_name().name == "aten::_to_copy"),
+        single_op(op_of(is_cast ? "aten::copy_" : c10::toString(handle.operator_name()))),
+        stock_(is_cast ? cuda_entry("aten::copy_") : dispatch_entry(handle, DispatchKey::CUDA)) {
+    if (is_cast) {
+      next = dispatch_entry(handle, DispatchKey::IPU);  // the composite kernel, or its replacement
+    }
+  }
+
+  bool wants(c10::DispatchKeySet keys) const override {
+    return backend_of(below_hook(keys)) == DispatchKey::CUDA && router.wants(DispatchKey::CUDA) &&
+           fusion::wants() && !is_users && (single_op == nullptr || !single_op->is_extended()) &&
+           !is_pythons(stock_) && !(is_cast && is_pythons(next));
+  }
+
+  void serve(chain::Invocation* call, c10::function_ref<void()> pass_on) const override {
+    fusion::serve(callees, call, pass_on);
+  }
+
+  const bool is_cast;
+  const Op* const single_op;
+  std::vector<fusion::Callee> callees;
+  c10::KernelFunction behind;
+  bool is_users = false;
+
+ private:
+  const c10::KernelFunction* stock_;
+};
+
+/// Never destroyed, like the kernels that refer to them.
+std::map<std::string, ChainHook>& chain_hooks() {
+  static auto* const hooks = new std::map<std::string, ChainHook>;
+  return *hooks;
+}
+
+}  // namespace
+
+void install_chain_hooks(const tuner::Settings& settings) {
+  std::map<std::string, const chain::Form*> forms;
+  for (const chain::Function& function : chain::functions()) {
+    for (const chain::Form& form : function.forms) {
+      const std::string name = c10::toString(form.name);
+      forms[name] = &form;
+      chain_hooks()
+          .try_emplace(name, c10::Dispatcher::singleton().findSchemaOrThrow(
+                                 form.name.name.c_str(), form.name.overload_name.c_str()))
+          .first->second.callees.push_back({&function, form.target});
+    }
+  }
+  for (const auto& [name, form] : forms) {
+    const ChainHook& hook = chain_hooks().at(name);
+    const DispatchKey key = hook.is_cast ? DispatchKey::CUDA : DispatchKey::BackendSelect;
+    if (hook.op.hasKernelForDispatchKey(key) ||
+        (hook.single_op != nullptr && settings.forced.contains(hook.single_op->name()))) {
+      chain_hooks().erase(name);
+    } else {
+      register_for_good(form->name, key, form->make_hook(hook));
+    }
+  }
+}
+
+bool has_chain_hook(const std::string& name) {
+  const auto found = chain_hooks().find(name);
+  return found != chain_hooks().end() && !found->second.is_cast;
+}
+
+void put_behind_chain_hook(const std::string& name, const c10::KernelFunction& kernel,
+                           bool is_users) {
+  ChainHook& hook = chain_hooks().at(name);
+  hook.behind = kernel;
+  hook.next = &hook.behind;
+  hook.is_users = is_users;
+}
+
+}  // namespace simmer::runtime
