@@ -33,6 +33,11 @@ def test_training_keeps_its_bits_and_its_peak(job):
     assert any(name.startswith(GELU) for name in ours["kernels"]), ours["kernels"]
 
 
+def test_a_held_launch_does_not_wait_for_the_hosts_next_call(job):
+    found, _ = job("chains.py", "waiting", **FUSED)
+    assert found["held"] == 2
+
+
 def test_chains_are_tuned_stored_and_banned(job, shell, simmer):
     cold, _ = job("chains.py", "tuning")
     assert cold["fused_calls"] > 0

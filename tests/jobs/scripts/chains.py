@@ -1,7 +1,9 @@
 """Jobs whose ops form chains. Each prints what must not depend on whether they are fused."""
 
+import ctypes
 import hashlib
 import sys
+import time
 
 import torch
 from common import DEVICE, repeat, report
@@ -95,6 +97,24 @@ def training():
     x.mul_(0.5).add_(1)
     graph.replay()
     report(outcomes=digest([*weights, y]), peak=peak, kernels=kernels_of(step))
+
+
+def waiting():
+    """A second stream waits for a held result, and the host makes no call that would launch it."""
+    x, side, done = torch.zeros(4096, device=DEVICE), torch.cuda.Stream(), torch.cuda.Event()
+    for _ in range(4):
+        x.mul_(0).add_(1).sum().neg().item()
+    wait = ctypes.CDLL("libcuda.so.1").cuStreamWaitValue32_v2
+    bits_of_two, equal = 0x40000000, 1
+    assert wait(*map(ctypes.c_void_p, [side.cuda_stream, x.data_ptr()]), bits_of_two, equal) == 0
+    done.record(side)
+
+    before = simmer.stats()["fused_calls"]
+    x.mul_(0).add_(2)
+    while not done.query():
+        time.sleep(0.001)
+    x.sum().neg()  # which has the held calls counted
+    report(held=simmer.stats()["fused_calls"] - before)
 
 
 def tuning():
