@@ -124,7 +124,17 @@ class Chain final : public Op {
   }
 
   Outputs stock(const Call& call) const override {
-    return replayed(Program::of(Case::of(*this, call)), call, false);
+    Case c = Case::of(*this, call);
+    // Tensors without data, as a tracer has them, all lie at one address.
+    for (std::size_t i = 0; c.device.is_meta() && i < c.destinations.size(); ++i) {
+      const auto input = std::ranges::find_if(call.inputs, [&](const at::Tensor* each) {
+        return each->is_same(*call.destinations[i]);
+      });
+      c.destinations[i].alias = input == call.inputs.end()
+                                    ? Destination::kSeparate
+                                    : static_cast<int>(input - call.inputs.begin());
+    }
+    return replayed(Program::of(c), call, false);
   }
 
   void generate(const Case& c, int probe, Operands& operands,
