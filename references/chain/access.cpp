@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <limits>
 
+#include "references/core/tensor_spec.h"
+
 namespace simmer::chain {
 namespace {
 
@@ -30,11 +32,7 @@ bool can_be_packed(const Access& access) {
 }  // namespace
 
 std::int64_t Access::span() const {
-  std::int64_t span = 1;
-  for (int dim = 0; dim < rank; ++dim) {
-    span += (sizes[dim] - 1) * strides[dim];
-  }
-  return span;
+  return span_of(c10::IntArrayRef(sizes.data(), rank), c10::IntArrayRef(strides.data(), rank));
 }
 
 std::optional<Order> Order::of(c10::IntArrayRef sizes, c10::IntArrayRef strides) {

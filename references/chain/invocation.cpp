@@ -2,17 +2,16 @@
 
 #include <limits>
 
+#include "references/core/roles.h"
+
 namespace simmer::chain {
 
 bool Invocation::take(const at::Tensor& tensor) {
   if (!tensor.defined() || !tensor.unsafeGetTensorImpl()->is_wrapped_number()) {
     return take(at::TensorList(tensor));
   }
-  if (tensor.is_cpu() && tensor.scalar_type() == at::kDouble) {
-    return take(*tensor.const_data_ptr<double>());
-  }
-  return tensor.is_cpu() && tensor.scalar_type() == at::kLong &&
-         take(c10::Scalar(*tensor.const_data_ptr<std::int64_t>()));
+  const auto number = role::unwrapped(tensor);
+  return number && take(*number);
 }
 
 bool Invocation::take(at::TensorList list) {

@@ -39,7 +39,7 @@ Outputs ChainPlan::run(const Call& call, Memory& memory) const {
     }
   }
   for (const Node& node : program_.nodes) {
-    for (auto count = std::ranges::count(node.used(), Node::kNumber); count > 0; --count) {
+    for (int count = node.numbers(); count > 0; --count) {
       const std::vector<double>& numbers = bound.numbers[launch.numbers.size()];
       PerLane<float>& lanes = launch.numbers.emplace_back();
       for (const double number : numbers) {

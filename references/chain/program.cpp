@@ -90,10 +90,8 @@ class Parser {
 
   void check(const Node& node, bool is_new) const {
     const Function& function = *node.function;
-    const bool is_in_place = function.has(Function::kOverwrites) || node.result == node.operands[0];
-    const Form::Target written = is_in_place ? Form::kInPlace : Form::kOut;
     const SlotType& result = program.slots[node.result];
-    require(function.form(is_new ? Form::kNew : written) != nullptr && !result.repeats &&
+    require(node.form(is_new) != nullptr && !result.repeats &&
                 (is_new || is_training_dtype(result.dtype)),
             "results that its functions can write");
     require(program.common_dtype(node) != at::ScalarType::Undefined, "fp32, bf16 or fp16");
@@ -135,6 +133,12 @@ std::vector<Destination> destinations_of(const Program& program, const auto& spe
 }
 
 }  // namespace
+
+const Form* Node::form(bool has_new_result) const {
+  const bool is_in_place = function->has(Function::kOverwrites) || result == operands[0];
+  const Form::Target written = is_in_place ? Form::kInPlace : Form::kOut;
+  return function->form(has_new_result ? Form::kNew : written);
+}
 
 at::ScalarType common_dtype(const Function& function, std::span<const SlotType> operands,
                             at::ScalarType destination) {
@@ -267,7 +271,7 @@ int Program::last_write(int slot) const {
 int Program::numbers() const {
   int count = 0;
   for (const Node& node : nodes) {
-    count += static_cast<int>(std::ranges::count(node.used(), Node::kNumber));
+    count += node.numbers();
   }
   return count;
 }

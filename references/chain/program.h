@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <span>
@@ -19,6 +20,9 @@ struct Node {
   std::span<const std::int16_t> used() const {
     return {operands.data(), function->operands.size()};
   }
+  int numbers() const { return static_cast<int>(std::ranges::count(used(), kNumber)); }
+  /// The overload that computes it. Null if its function has none that writes such a result.
+  const Form* form(bool has_new_result) const;
   bool operator==(const Node&) const = default;
 
   const Function* function = nullptr;

@@ -28,9 +28,7 @@ void replay(const Node& node, std::vector<Lanes>& slots,
             std::span<const std::vector<double>> numbers, bool keeps_fp64) {
   const Function& function = *node.function;
   Lanes& result = slots[node.result];
-  const bool is_in_place = function.has(Function::kOverwrites) || node.result == node.operands[0];
-  const Form::Target written = is_in_place ? Form::kInPlace : Form::kOut;
-  const Form& form = *function.form(result.empty() ? Form::kNew : written);
+  const Form& form = *node.form(result.empty());
   const c10::OperatorHandle op = c10::Dispatcher::singleton().findSchemaOrThrow(
       form.name.name.c_str(), form.name.overload_name.c_str());
   const std::vector<c10::Argument>& parameters = op.schema().arguments();

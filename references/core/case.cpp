@@ -28,7 +28,10 @@ Destination parse_destination(std::string_view word, const std::vector<TensorSpe
 int alias_of(const at::Tensor& destination, const Call& call) {
   for (int i = 0; destination.defined() && i < std::ssize(call.inputs); ++i) {
     const at::Tensor& input = *call.inputs[i];
-    if (input.defined() && input.const_data_ptr() == destination.const_data_ptr() &&
+    // Tensors without data, as a tracer has them, all lie at one address.
+    if (input.defined() &&
+        (destination.is_meta() ? input.is_same(destination)
+                               : input.const_data_ptr() == destination.const_data_ptr()) &&
         input.dtype() == destination.dtype() && input.sizes() == destination.sizes() &&
         input.strides() == destination.strides()) {
       return i;

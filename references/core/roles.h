@@ -49,6 +49,17 @@ inline std::optional<double> real_of(const c10::Scalar& scalar, double largest) 
   return std::abs(value) <= limit || std::isinf(value) ? std::optional(value) : std::nullopt;
 }
 
+/// The real number that torch has wrapped as this tensor. Empty for any other kind.
+inline std::optional<c10::Scalar> unwrapped(const at::Tensor& number) {
+  if (number.is_cpu() && number.scalar_type() == at::kDouble) {
+    return *number.const_data_ptr<double>();
+  }
+  if (number.is_cpu() && number.scalar_type() == at::kLong) {
+    return *number.const_data_ptr<std::int64_t>();
+  }
+  return std::nullopt;
+}
+
 template <int kIndex>
 struct Input : Role {
   static bool take(const at::Tensor& tensor, BoundCall& call) {

@@ -25,7 +25,7 @@ Outputs replayed(const Program& program, const Call& call, bool keeps_fp64) {
   std::span<const std::vector<double>> numbers = bound.numbers;
   for (auto node = program.nodes.begin(); node != program.nodes.end(); ++node) {
     chain::replay(*node, bound.slots, numbers, keeps_fp64);
-    numbers = numbers.subspan(std::ranges::count(node->used(), Node::kNumber));
+    numbers = numbers.subspan(node->numbers());
     // Temporaries die as early as the job's, so that they take as little memory.
     for (const int slot : node->used()) {
       const auto uses = [&](const Node& later) {
@@ -124,17 +124,7 @@ class Chain final : public Op {
   }
 
   Outputs stock(const Call& call) const override {
-    Case c = Case::of(*this, call);
-    // Tensors without data, as a tracer has them, all lie at one address.
-    for (std::size_t i = 0; c.device.is_meta() && i < c.destinations.size(); ++i) {
-      const auto input = std::ranges::find_if(call.inputs, [&](const at::Tensor* each) {
-        return each->is_same(*call.destinations[i]);
-      });
-      c.destinations[i].alias = input == call.inputs.end()
-                                    ? Destination::kSeparate
-                                    : static_cast<int>(input - call.inputs.begin());
-    }
-    return replayed(Program::of(c), call, false);
+    return replayed(Program::of(Case::of(*this, call)), call, false);
   }
 
   void generate(const Case& c, int probe, Operands& operands,
@@ -145,7 +135,7 @@ class Chain final : public Op {
     fill_for_exact_probe(is_plain ? 0 : probe, operands, random);
     operands.scalars.clear();
     for (const Node& node : Program::of(c).nodes) {
-      for (auto count = std::ranges::count(node.used(), Node::kNumber); count > 0; --count) {
+      for (int count = node.numbers(); count > 0; --count) {
         // They differ, or a kernel could mix them up unnoticed.
         const double spread =
             is_plain ? 1 : 1 + (static_cast<double>(operands.scalars.size()) / 64);

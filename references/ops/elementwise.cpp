@@ -150,12 +150,8 @@ class Arithmetic final : public Elementwise {
         return role::Input<1>::take(other, call);
       }
       constexpr double kLargest = std::numeric_limits<double>::max();
-      std::optional<double> number;
-      if (other.is_cpu() && other.scalar_type() == at::kDouble) {
-        number = role::real_of(*other.const_data_ptr<double>(), kLargest);
-      } else if (other.is_cpu() && other.scalar_type() == at::kLong) {
-        number = role::real_of(*other.const_data_ptr<std::int64_t>(), kLargest);
-      }
+      const auto wrapped = role::unwrapped(other);
+      const auto number = wrapped ? role::real_of(*wrapped, kLargest) : std::nullopt;
       call.set_scalar(0, number.value_or(0));
       return number.has_value();
     }

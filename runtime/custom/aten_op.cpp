@@ -66,11 +66,12 @@ std::optional<c10::OperatorHandle> find_operator(std::string_view name) {
   if (found || !overload.empty()) {
     return found;
   }
+  const auto served = ops_by_overload();
   std::vector<std::string> names;
   std::optional<c10::OperatorHandle> chosen;
   for (const c10::OperatorName& other : dispatcher.getAllOpNames()) {
     if (const auto op = other.name == qualified ? dispatcher.findSchema(other) : std::nullopt) {
-      const bool is_usable = flaw_of(*op) == nullptr || op_of(c10::toString(other)) != nullptr;
+      const bool is_usable = flaw_of(*op) == nullptr || served.contains(c10::toString(other));
       if (is_usable) {
         names.push_back(c10::toString(other));
       }
@@ -193,7 +194,7 @@ const Op& op_for(const std::string& name) {
     return op_named(name);
   }
   const std::scoped_lock lock(definition_mutex);
-  if (const Op* const op = op_of(c10::toString(found->operator_name()));
+  if (const Op* const op = ops_by_overload()[c10::toString(found->operator_name())];
       op != nullptr && !found->schema().is_mutable()) {
     return *op;
   }

@@ -129,9 +129,8 @@ bool Recorder::move_result(chain::Invocation& call, std::vector<at::Tensor>& cla
   if (!device_.has_room(result.device(), static_cast<std::int64_t>(result.nbytes()))) {
     return false;
   }
-  const TensorSpec spec{result.scalar_type(), c10::DimVector(result.sizes()),
-                        c10::DimVector(result.strides())};
-  clashing.push_back(std::exchange(result, device_.allocate(spec, result.device())));
+  clashing.push_back(
+      std::exchange(result, device_.allocate(TensorSpec::of(result), result.device())));
   return true;
 } catch (const c10::OutOfMemoryError&) {
   return false;

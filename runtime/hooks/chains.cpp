@@ -21,11 +21,11 @@ const c10::KernelFunction* cuda_entry(const char* name) {
 
 class ChainHook final : public chain::Interceptor {
  public:
-  explicit ChainHook(const c10::OperatorHandle& handle)
+  ChainHook(const c10::OperatorHandle& handle, std::map<std::string, const Op*>& single_ops)
       : Interceptor(handle),
         // A cast has a kernel at BackendSelect already, and none of its own on the GPU.
         is_cast(handle.operator_name().name == "aten::_to_copy"),
-        single_op(op_of(is_cast ? "aten::copy_" : c10::toString(handle.operator_name()))),
+        single_op(single_ops[is_cast ? "aten::copy_" : c10::toString(handle.operator_name())]),
         stock_(is_cast ? cuda_entry("aten::copy_") : dispatch_entry(handle, DispatchKey::CUDA)) {
     if (is_cast) {
       next = dispatch_entry(handle, DispatchKey::IPU);  // the composite kernel, or its replacement
@@ -61,14 +61,17 @@ std::map<std::string, ChainHook>& chain_hooks() {
 }  // namespace
 
 void install_chain_hooks(const tuner::Settings& settings) {
+  auto single_ops = ops_by_overload();
   std::map<std::string, const chain::Form*> forms;
   for (const chain::Function& function : chain::functions()) {
     for (const chain::Form& form : function.forms) {
       const std::string name = c10::toString(form.name);
       forms[name] = &form;
       chain_hooks()
-          .try_emplace(name, c10::Dispatcher::singleton().findSchemaOrThrow(
-                                 form.name.name.c_str(), form.name.overload_name.c_str()))
+          .try_emplace(name,
+                       c10::Dispatcher::singleton().findSchemaOrThrow(
+                           form.name.name.c_str(), form.name.overload_name.c_str()),
+                       single_ops)
           .first->second.callees.push_back({&function, form.target});
     }
   }

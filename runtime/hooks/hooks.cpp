@@ -1,6 +1,5 @@
 #include "runtime/hooks/hooks.h"
 
-#include <algorithm>
 #include <cstdlib>
 #include <string_view>
 #include <tuple>
@@ -24,12 +23,14 @@ Hooks::Hooks(c10::DispatchKey key, void (*install)(torch::Library&), const char*
   declared().emplace_back(key, install, library);
 }
 
-const Op* op_of(const std::string& overload) {
-  const auto ops = Registry::built_in().ops();
-  const auto found = std::ranges::find_if(ops, [&](const Op* op) {
-    return std::ranges::count(op->declaration().overloads, overload, &Overload::name) > 0;
-  });
-  return found == ops.end() ? nullptr : *found;
+std::map<std::string, const Op*> ops_by_overload() {
+  std::map<std::string, const Op*> ops;
+  for (const Op* op : Registry::built_in().ops()) {
+    for (const auto& overload : op->declaration().overloads) {
+      ops.try_emplace(overload->name(), op);
+    }
+  }
+  return ops;
 }
 
 void register_for_good(const c10::OperatorName& op, c10::DispatchKey key,

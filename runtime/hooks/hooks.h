@@ -2,6 +2,9 @@
 
 #include <torch/library.h>
 
+#include <map>
+#include <string>
+
 #include "references/core/overload.h"
 
 namespace simmer::runtime {
@@ -15,8 +18,8 @@ struct Hooks {
 /// Registers those, and the hooks of the built-in ops.
 void install_hooks();
 
-/// The op that serves the calls of an overload such as "aten::mm.out". Null if there is none.
-const Op* op_of(const std::string& overload);
+/// The op that serves the calls of each overload, by names such as "aten::mm.out".
+std::map<std::string, const Op*> ops_by_overload();
 
 /// It is never removed: that would crash a thread that is dispatching to it.
 void register_for_good(const c10::OperatorName& op, c10::DispatchKey key,
