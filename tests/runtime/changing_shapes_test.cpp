@@ -27,23 +27,29 @@ TEST_F(ChangingShapes, TheClassWithTheSlowSetUpIsTunedBeforeMostOthers) {
   constexpr std::int64_t kClasses = 30;
   op.classes = kClasses;
   op.has_slow_setup = true;
-  plant("ready", taking(0.95, right));
+  // The worker's own order counts. How far it gets during a step depends on the machine's load.
+  std::set<std::int64_t> tried_earlier;
+  std::atomic<bool> is_tried = false;
+  const auto job_thread = std::this_thread::get_id();
+  plant("ready", taking(0.95, [&](const at::Tensor& x) {
+          if (x.numel() % kClasses == 0) {
+            is_tried = true;
+          } else if (!is_tried && std::this_thread::get_id() != job_thread) {
+            tried_earlier.insert(x.numel() % kClasses);
+          }
+          return right(x);
+        }));
   Job job = start({.budget_percent = 100});
   std::int64_t size = 40 * kClasses;
-  std::int64_t tuned_by_then = 0;
   job.train(
       [&] {
         for (std::int64_t call = 0; call < kClasses; ++call) {
-          const std::int64_t replaced = job.counters().calls().replaced;
           step(job, ++size)();
-          if (size % kClasses == 0 && job.counters().calls().replaced > replaced &&
-              tuned_by_then == 0) {
-            tuned_by_then = job.counters().cases_tuned.get();
-          }
         }
       },
-      [&] { return tuned_by_then > 0; });
-  EXPECT_LT(tuned_by_then, kClasses / 3);
+      [&] { return is_tried.load(); });
+  job.tuner().stop();
+  EXPECT_LT(tried_earlier.size(), kClasses / 3);
 }
 
 TEST_F(ChangingShapes, AnEndlessStreamLeavesLittleInTheCache) {
