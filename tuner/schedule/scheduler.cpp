@@ -96,8 +96,8 @@ Queue::Item Scheduler::to_review(const Budget& budget) {
              : nullptr;
 }
 
-Queue::Item Scheduler::to_tune(const Budget& budget) {
-  std::multimap<double, Queue::Item, std::greater<>> by_return;
+Scheduler::Ranking Scheduler::rank_for_tuning(const Budget& budget) {
+  Ranking by_return;
   const std::vector<Queue::Item> items = queue_.items(TaskKind::kTune);
   std::map<const ClassActivity*, double> usual_us;  // stock's mean time on the cases of each class
   std::map<const ClassActivity*, double> counts;
@@ -105,6 +105,14 @@ Queue::Item Scheduler::to_tune(const Budget& budget) {
     double& mean = usual_us[item->class_activity.get()];
     mean += (stock_us(*item) - mean) / ++counts[item->class_activity.get()];
   }
+  // These come last: the job has moved on from them, or a chain serves their calls.
+  double latest_us = 0;
+  for (const Queue::Item& item : items) {
+    latest_us = std::max(latest_us, item->activity.last_tick_us());
+  }
+  const auto is_over = [&](const CaseState& state) {
+    return state.is_recurring() && state.activity.patience_us(latest_us) < 0;
+  };
   for (const Queue::Item& item : items) {
     const double share = item->pending && !item->retired
                              ? optimistic_share(*item, usual_us.at(item->class_activity.get()))
@@ -113,9 +121,14 @@ Queue::Item Scheduler::to_tune(const Budget& budget) {
     if (share * std::max(kHorizonUs, budget.elapsed_us) < cost_us) {
       queue_.remove(TaskKind::kTune, item);
     } else {
-      by_return.emplace(share / cost_us, item);
+      by_return.emplace(is_over(*item) ? 0 : share / cost_us, item);
     }
   }
+  return by_return;
+}
+
+Queue::Item Scheduler::to_tune(const Budget& budget) {
+  const Ranking by_return = rank_for_tuning(budget);
   upcoming_.clear();
   for (auto it = by_return.begin(); it != by_return.end() && upcoming_.size() < kLookAhead; ++it) {
     upcoming_.push_back(it->second);

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <cmath>
+#include <functional>
+#include <map>
 #include <optional>
 #include <utility>
 #include <vector>
@@ -78,6 +80,9 @@ class Scheduler {
   double optimistic_gain(const CaseState& state, double deviations) const;
   double optimistic_share(const CaseState& state, double usual_us) const;
   Queue::Item to_validate(const Budget& budget);
+  /// By the optimistic return on a trial's cost. Drops the cases on which none would pay.
+  using Ranking = std::multimap<double, Queue::Item, std::greater<>>;
+  Ranking rank_for_tuning(const Budget& budget);
   Queue::Item to_tune(const Budget& budget);
   Queue::Item to_review(const Budget& budget);
   bool is_affordable(const Budget& budget, const CaseState& state, double cost_us);
