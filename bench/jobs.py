@@ -25,8 +25,21 @@ Batch = tuple[Tensor, ...]
 Forward = Callable[..., Any]
 
 
+@dataclass(frozen=True)
+class Recipe:
+    """How a job trains. The defaults are what a first script does."""
+
+    autocast: torch.dtype | None = torch.bfloat16  # fp16 brings a GradScaler
+    optimizer: Callable[..., torch.optim.Optimizer] = torch.optim.AdamW
+    clips: bool = True
+    micro_batches: int = 1
+    tf32: bool = False
+    cudnn_benchmark: bool = False
+
+
 class Job(ABC):
     model: nn.Module
+    recipe = Recipe()
 
     @abstractmethod
     def batch(self, step: int, device: str) -> Batch:

@@ -9,6 +9,7 @@ from bench.variants import VARIANTS
 
 REPOSITORY = Path(__file__).resolve().parent.parent
 JOB_NAMES = ("gpt2", "llama", "bert", "vit", "resnet", "varlen")
+TUNED_JOB_NAMES = ("nanogpt", "qwen3", "resnet-nhwc", "moe-bf16")
 OTHER_JOB_NAMES = ("t5", "moe", "gemma", "deberta", "whisper", "convnext", "swin", "efficientnet")
 CARD_JOB_NAMES = (*JOB_NAMES, "overhead")
 OPTIMIZERS = ("adamw", "muon")
@@ -95,8 +96,9 @@ def add_job_options(parser: argparse.ArgumentParser, variants: tuple[str, ...]) 
     add = parser.add_argument
     add(
         "--jobs",
-        type=names_among(JOB_NAMES + OTHER_JOB_NAMES),
-        help=f"any of {','.join(JOB_NAMES)} (the default) and {','.join(OTHER_JOB_NAMES)}",
+        type=names_among(JOB_NAMES + TUNED_JOB_NAMES + OTHER_JOB_NAMES),
+        help=f"any of {','.join(JOB_NAMES)} (the default), {','.join(TUNED_JOB_NAMES)} "
+        f"and {','.join(OTHER_JOB_NAMES)}",
     )
     add(
         "--variants",
@@ -119,7 +121,8 @@ def add_card_options(parser: argparse.ArgumentParser) -> None:
         jobs=CARD_JOB_NAMES,
         variants=DEFAULT_VARIANTS["card"],
         steps=10,
-        tuning_seconds=20,
+        tuning_seconds=25,
+        tuning_steps=500,
         settle_seconds=0,
     )
 

@@ -17,6 +17,7 @@ from bench.jobs import JOBS, Batch, Forward, disable_dropout
 from bench.other_jobs import OTHER_JOBS
 from bench.programs import export_cache
 from bench.report import BenchError, Json
+from bench.tuned_jobs import TUNED_JOBS
 from bench.variants import Variant
 
 # The tuner is also idle for a moment between two cases, so one idle step proves nothing.
@@ -105,7 +106,12 @@ class Trainer:
 
         torch.manual_seed(0)
         with torch.device(setup.device):
-            self._job = (JOBS | OTHER_JOBS)[setup.job](setup.tiny)
+            self._job = (JOBS | TUNED_JOBS | OTHER_JOBS)[setup.job](setup.tiny)
+        recipe = self._job.recipe
+        if recipe.tf32:
+            torch.set_float32_matmul_precision("high")
+        if recipe.cudnn_benchmark:
+            torch.backends.cudnn.benchmark = True
         model = self._job.model.to(setup.device).train()
         if not setup.dropout:
             disable_dropout(model)
@@ -116,7 +122,9 @@ class Trainer:
         if setup.variant.liger:
             apply_liger(model)
         self._forward: Forward = torch.compile(model) if setup.variant.compiled else model
-        self._optimizer = torch.optim.AdamW(model.parameters(), lr=setup.learning_rate)
+        self._optimizer = recipe.optimizer(model.parameters(), lr=setup.learning_rate)
+        scales = self._on_gpu and recipe.autocast == torch.float16
+        self._scaler = torch.GradScaler(setup.device, enabled=scales)
 
     def compile_ahead(self) -> None:
         """Compile beside other processes, and then leave only the weights on the GPU.
@@ -186,9 +194,13 @@ class Trainer:
         return {name: total / 1000 / PROFILED_STEPS for name, total in ranking if total > 0}
 
     def _backward(self, batch: Batch) -> torch.Tensor:
-        with torch.autocast(self._setup.device, torch.bfloat16, enabled=self._on_gpu):
-            loss = self._job.loss(self._forward, batch)
-        torch.autograd.backward(loss)
+        recipe = self._job.recipe
+        casts = self._on_gpu and recipe.autocast is not None
+        for part in zip(*(tensor.chunk(recipe.micro_batches) for tensor in batch), strict=True):
+            with torch.autocast(self._setup.device, recipe.autocast, enabled=casts):
+                loss = self._job.loss(self._forward, part)
+            share = loss / recipe.micro_batches if recipe.micro_batches > 1 else loss
+            torch.autograd.backward(self._scaler.scale(share))
         return loss
 
     def _step(self) -> Step:
@@ -202,8 +214,11 @@ class Trainer:
 
         start = time.perf_counter()
         loss = self._backward(batch)
-        torch.nn.utils.clip_grad_norm_(self._job.model.parameters(), 1.0)
-        self._optimizer.step()
+        if self._job.recipe.clips:
+            self._scaler.unscale_(self._optimizer)
+            torch.nn.utils.clip_grad_norm_(self._job.model.parameters(), 1.0)
+        self._scaler.step(self._optimizer)
+        self._scaler.update()
         self._optimizer.zero_grad()
         value = loss.item()
         return Step(ms=1000 * (time.perf_counter() - start), loss=value)

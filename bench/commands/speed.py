@@ -175,7 +175,7 @@ def compare_jobs(
 ) -> None:
     """`started` holds the runs that the caller has prepared. The others start in their turn."""
     table = Table(
-        {"job": 6, "variant": 18},
+        {"job": 12, "variant": 18},
         {"step ms": ".1f", "speed": ".3f", "peak GiB": ".2f", "of stock": ".3f", "loss": ".4f"},
     )
     for job in options.jobs:
