@@ -4,18 +4,20 @@
 
 #include "kernels/cuda/channels/arithmetic.cuh"
 
-inline float origin_of(const NormData& data, const NormShape& shape, long long channel) {
-  return kBackward ? read<float>(data.saved_mean, channel) : read<T>(data.x, channel * shape.plane);
+inline float origin_of(const Ports& ports, const NormData& data, const NormShape& shape,
+                       long long channel) {
+  return kBackward ? read<float>(data.saved_mean, channel)
+                   : peek<T>(ports, data.x, channel * shape.plane);
 }
 
 // Reads what it needs when it is made, so that those loads overlap the data's.
 class Channel {
  public:
-  Channel(const NormData& data, const NormShape& shape, unsigned index)
+  Channel(const Ports& ports, const NormData& data, const NormShape& shape, unsigned index)
       : data_(data),
         shape_(shape),
         index_(index),
-        origin_(origin_of(data, shape, index)),
+        origin_(origin_of(ports, data, shape, index)),
         weight_(parameter(data.weight, index, 1)),
         bias_(kBackward ? 0 : parameter(data.bias, index, 0)),
         rstd_(kBackward ? read<float>(data.saved_rstd, index) : 0) {}
@@ -64,8 +66,8 @@ class Channel {
 };
 
 // Phase::kFinish.
-inline void finish_channel(const NormData& data, const NormShape& shape) {
-  const Channel channel(data, shape, blockIdx.x);
+inline void finish_channel(const Ports& ports, const NormData& data, const NormShape& shape) {
+  const Channel channel(ports, data, shape, blockIdx.x);
   Sums sums{};
 #pragma unroll 4
   for (unsigned i = threadIdx.x; i < shape.splits * shape.parts; i += kThreads) {

@@ -6,7 +6,7 @@
 
 #include "kernels/batch_norm/channel.cuh"
 
-constexpr int kBatch = kBackward ? 4 : 8;  // rows in flight
+constexpr int kBatch = kBackward || kHasOpsBefore || kHasOpsAfter ? 4 : 8;  // rows in flight
 
 // One thread's part of a tile: `count` packs below one another, `step` packs apart.
 struct Strip {
@@ -23,22 +23,30 @@ struct Strip {
     count = column / kWidth < length ? (rows + height - 1) / height : 0;
   }
 
-  // Calls `visit(offset, x, grad)` for each pack.
-  template <typename Visit>
-  void for_each(const NormData& data, Visit visit) const {
+  // Calls `visit(element, x, grad, outgoing)` for each pack.
+  template <bool kApplies, typename Visit>
+  void for_each(const Ports& ports, const NormData& data, Visit visit) const {
     for (unsigned done = 0; done < count; done += kBatch) {
-      Elements x[kBatch];
-      Elements grad[kBatch];
+      Incoming<T, kWidth> incoming[kBatch];
+      Outgoing<T, kWidth> outgoing[kBatch];
+      Words<T, kWidth> x[kBatch];
 #pragma unroll
       for (int k = 0; k < kBatch; ++k) {
-        const long long offset = first + min(done + k, count - 1) * step;
-        x[k] = static_cast<const Elements*>(data.x)[offset];
-        grad[k] = kBackward ? static_cast<const Elements*>(data.grad)[offset] : x[k];
+        const long long element = (first + min(done + k, count - 1) * step) * kWidth;
+        incoming[k].read(ports, incoming_of(data), element);
+        if constexpr (kBackward) {
+          x[k].read(static_cast<const T*>(data.x) + element);
+        }
+        if constexpr (kApplies) {
+          outgoing[k].read(ports, element);
+        }
       }
 #pragma unroll
       for (int k = 0; k < kBatch; ++k) {
         if (done + k < count) {
-          visit(first + (done + k) * step, x[k], grad[k]);
+          const Elements own = incoming[k].finish(ports, !kApplies).pack();
+          visit((first + (done + k) * step) * kWidth, kBackward ? x[k].pack() : own, own,
+                outgoing[k]);
         }
       }
     }
@@ -53,24 +61,28 @@ struct Strip {
   unsigned count;
 };
 
-inline void sum_tile(const NormData& data, const NormShape& shape, const ColumnTiling& tiling) {
+inline void sum_tile(const Ports& ports, const NormData& data, const NormShape& shape,
+                     const ColumnTiling& tiling) {
   __shared__ Sums of_thread[kWidth][kThreads + 1];  // padded against bank conflicts
   const Strip strip(shape, tiling, blockIdx.x);
   if (strip.count > 0) {
-    const Elements top = static_cast<const Elements*>(data.x)[strip.first];
+    Incoming<T, kWidth> incoming;
+    incoming.read(ports, incoming_of(data), strip.first * kWidth);
+    const Words<T, kWidth> top = incoming.finish(ports, false);
     float origins[kWidth];
     Accumulator totals[kWidth];
 #pragma unroll
     for (int j = 0; j < kWidth; ++j) {
-      origins[j] = origin_of(data, shape, strip.channel(shape, j));
-      totals[j].centre = kBackward ? origins[j] : to_float(top[j]);
+      origins[j] = origin_of(ports, data, shape, strip.channel(shape, j));
+      totals[j].centre = kBackward ? origins[j] : top[j];
     }
-    strip.for_each(data, [&](long long, const Elements& x, const Elements& grad) {
+    strip.for_each<false>(ports, data,
+                          [&](long long, const Elements& x, const Elements& grad, auto&) {
 #pragma unroll
-      for (int j = 0; j < kWidth; ++j) {
-        totals[j].add(x[j], grad[j]);
-      }
-    });
+                            for (int j = 0; j < kWidth; ++j) {
+                              totals[j].add(x[j], grad[j]);
+                            }
+                          });
 #pragma unroll
     for (int j = 0; j < kWidth; ++j) {
       of_thread[j][threadIdx.x] = totals[j].about(origins[j], strip.count);
@@ -93,7 +105,8 @@ inline void sum_tile(const NormData& data, const NormShape& shape, const ColumnT
   }
 }
 
-inline void apply_tile(const NormData& data, const NormShape& shape, const ColumnTiling& tiling) {
+inline void apply_tile(const Ports& ports, const NormData& data, const NormShape& shape,
+                       const ColumnTiling& tiling) {
   // The second pass starts with what the first has left in the cache.
   const Strip strip(shape, tiling, gridDim.x - 1 - blockIdx.x);
   if (strip.count == 0) {
@@ -104,26 +117,24 @@ inline void apply_tile(const NormData& data, const NormShape& shape, const Colum
   for (int j = 0; j < kWidth; ++j) {
     coefficients[j] = static_cast<const Coefficients*>(data.coefficients)[strip.channel(shape, j)];
   }
-  strip.for_each(data, [&](long long offset, const Elements& x, const Elements& grad) {
-    Elements result;
-#pragma unroll
-    for (int j = 0; j < kWidth; ++j) {
-      result[j] = coefficients[j].apply(x[j], grad[j]);
-    }
-    static_cast<Elements*>(data.out)[offset] = result;
-  });
+  strip.for_each<true>(
+      ports, data, [&](long long element, const Elements& x, const Elements& grad, auto& outgoing) {
+        outgoing.finish(ports, static_cast<T*>(data.out), element,
+                        [&](int j) { return coefficients[j].apply(x[j], grad[j]); });
+      });
 }
 
 extern "C" __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
     batch_norm_columns(Phase phase, const __grid_constant__ NormData data,
                        const __grid_constant__ NormShape shape,
-                       const __grid_constant__ ColumnTiling tiling) {
+                       const __grid_constant__ ColumnTiling tiling,
+                       const __grid_constant__ Ports ports) {
   if (phase == Phase::kSum) {
-    sum_tile(data, shape, tiling);
+    sum_tile(ports, data, shape, tiling);
   } else if (phase == Phase::kFinish) {
-    finish_channel(data, shape);
+    finish_channel(ports, data, shape);
   } else {
-    apply_tile(data, shape, tiling);
+    apply_tile(ports, data, shape, tiling);
   }
 }
 
@@ -142,7 +153,7 @@ constexpr int kColumnThreads = 256;
 /// `lanes`: the most packs across a tile. `depth`: the rows that a thread takes.
 class Columns final : public JitImplementation {
  public:
-  Columns() : JitImplementation(__FILE__, {.name = "columns", .compiles = true}) {}
+  Columns() : JitImplementation(__FILE__, {.name = "columns", .compiles = true, .anchors = true}) {}
 
   bool supports(const Case& c) const override {
     // Every column has its own partial sums, which pays only if it is long.

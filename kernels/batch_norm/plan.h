@@ -50,7 +50,7 @@ class BatchNormPlan final : public Plan {
       bind_forward(call, memory, outputs, data);
     }
     const auto launch = [&](Phase phase, const Geometry& geometry) {
-      kernel_.launch(geometry, phase, data, shape_, cover_.tiling);
+      kernel_.launch(geometry, phase, data, shape_, cover_.tiling, Ports());
     };
     if (cover_.in_one_launch && cover_.parts == 1) {
       launch(Phase::kWhole, cover_.geometry);
@@ -108,8 +108,9 @@ class BatchNormPlan final : public Plan {
 };
 
 template <typename Tiling>
-Program program_of(const BatchNorm& norm, const KernelSource& source, const Cover<Tiling>& cover) {
-  return {{source}, [=](const Kernels& kernels) {
+Program program_of(const BatchNorm& norm, KernelSource source, const Cover<Tiling>& cover) {
+  source.ports = {norm.backward ? int{BatchNorm::kGrad} : int{BatchNorm::kX}, 0, norm.x.dtype};
+  return {{std::move(source)}, [=](const Kernels& kernels) {
             return std::make_unique<BatchNormPlan<Tiling>>(norm, kernels[0], cover);
           }};
 }

@@ -8,31 +8,32 @@
 extern "C" __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
     batch_norm_planes(Phase phase, const __grid_constant__ NormData data,
                       const __grid_constant__ NormShape shape,
-                      const __grid_constant__ PlaneTiling tiling) {
+                      const __grid_constant__ PlaneTiling tiling,
+                      const __grid_constant__ Ports ports) {
   if (phase == Phase::kFinish) {
-    finish_channel(data, shape);
+    finish_channel(ports, data, shape);
     return;
   }
   // The second pass starts with what the first has left in the cache.
   const unsigned block = phase == Phase::kApply ? gridDim.x - 1 - blockIdx.x : blockIdx.x;
   const unsigned index = block / shape.parts;
   const unsigned own_part = block % shape.parts;
-  const auto tile = [&](unsigned part) { return Tile(shape, tiling, index, part); };
-  auto* const out = static_cast<Elements*>(data.out);
+  const auto tile = [&](unsigned part) { return Tile(ports, shape, tiling, index, part); };
+  auto* const out = static_cast<T*>(data.out);
   if (phase == Phase::kApply) {
     const Coefficients coefficients = static_cast<const Coefficients*>(data.coefficients)[index];
-    tile(own_part).fetch(data);
+    tile(own_part).fetch(data, false, true);
     tile(own_part).apply(coefficients, out);
     return;
   }
 
-  const Channel channel(data, shape, index);
+  const Channel channel(ports, data, shape, index);
   Sums sums;
   if (phase == Phase::kWhole && shape.parts > 1) {
     sums = exchange(data, data.sums + (block - own_part), shape.parts, own_part, tiling.patience,
                     channel.origin(), tile, [](unsigned) { return 1.0f; });
   } else {
-    tile(own_part).fetch(data);
+    tile(own_part).fetch(data, true, phase == Phase::kWhole);
     sums = tile(own_part).sum(channel.origin());
   }
   if (phase == Phase::kWhole) {
@@ -54,7 +55,7 @@ namespace {
 /// `tile`: the most KiB that a block holds. `passes`: how often the data is read.
 class Planes final : public JitImplementation {
  public:
-  Planes() : JitImplementation(__FILE__, {.name = "planes", .compiles = true}) {}
+  Planes() : JitImplementation(__FILE__, {.name = "planes", .compiles = true, .anchors = true}) {}
 
   bool supports(const Case& c) const override {
     const BatchNorm norm(c);

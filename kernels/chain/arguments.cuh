@@ -6,10 +6,12 @@
 
 struct ChainHeader {
   unsigned long long present;  // a bit for each slot that the launched nodes use
+  unsigned long long seed;     // of dropout
+  unsigned long long counter;  // Philox's first
   int nodes;
   int lanes;
-  int zero;  // which the compiler cannot know
-  int unused;
+  int zero;                  // which the compiler cannot know
+  unsigned drawing_threads;  // of stock's dropout
 };
 
 // The innermost dimension comes first. An index over a size is (index + high(index * magic)) >>
@@ -23,10 +25,12 @@ struct ChainShape {
   };
 
   Dim dims[4];
+  unsigned begin;  // of a window
+  unsigned end;
 };
 
 struct LaneHeader {
   unsigned long long elements;
-  unsigned first_block;
-  unsigned stores;  // a bit for each node
+  unsigned long long stores;  // a bit for each node, and one for dropout's mask
+  unsigned long long first_block;
 };

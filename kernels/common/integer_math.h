@@ -18,4 +18,17 @@ constexpr std::int64_t bit_ceil(std::int64_t value) {
   return static_cast<std::int64_t>(std::bit_ceil(static_cast<std::uint64_t>(value)));
 }
 
+/// For `index` below half the range of `bits` bits, index / divisor is (index + the high half of
+/// index × magic) >> shift.
+struct MagicDivisor {
+  constexpr MagicDivisor(std::uint64_t divisor, int bits)
+      : magic(static_cast<std::uint64_t>((__uint128_t{std::bit_ceil(divisor) - divisor} << bits) /
+                                         divisor) +
+              1),
+        shift(static_cast<unsigned>(std::bit_width(divisor - 1))) {}
+
+  std::uint64_t magic;
+  unsigned shift;
+};
+
 }  // namespace simmer::kernels

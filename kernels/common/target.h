@@ -10,6 +10,7 @@ struct Target {
   int capability = 0;  // 90 for compute capability 9.0
   int multiprocessors = 0;
   std::int64_t shared_bytes = 0;  // of one multiprocessor
+  int threads = 2048;             // likewise
 
   /// For a GPU that cannot be asked.
   static Target of_kind(int capability, int multiprocessors) {

@@ -31,7 +31,8 @@ class ChannelsLastRoute final : public Route {
 
   at::Tensor forward(const at::Tensor& input, const at::Tensor& weight,
                      Memory& memory) const override {
-    return conv().forward(arranged(input, true, memory, channels_), filters_of(weight, memory));
+    const at::Tensor last = incoming(input, memory, channels_);
+    return conv().forward(last, filters_of(weight, memory));
   }
 
   Outputs backward(const at::Tensor& input, const at::Tensor& weight, const at::Tensor& gradient,

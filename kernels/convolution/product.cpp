@@ -43,8 +43,9 @@ class PatchRoute final : public Route {
 
   at::Tensor forward(const at::Tensor& input, const at::Tensor& weight,
                      Memory& memory) const override {
-    return viewed(at::mm(patch_rows(input, memory), filter_rows(weight).t()), conv().output_sizes,
-                  true);
+    const at::Tensor rows =
+        patch_rows(conv().is_pointwise() ? incoming(input, memory) : input, memory);
+    return viewed(at::mm(rows, filter_rows(weight).t()), conv().output_sizes, true);
   }
 
   at::Tensor image_of(const at::Tensor& rows, Memory& memory) const {

@@ -19,12 +19,16 @@ at::MemoryFormat format_of(bool channels_last) {
 
 }  // namespace
 
-KernelSource Route::source(std::int64_t element_size) {
+KernelSource Route::source(const Convolution& conv) {
   Prelude prelude;
-  prelude.type("Element", element_size == 2 ? at::kShort : at::kInt)
-      .constant("kTile", kTile)
-      .constant("kThreads", kThreads);
-  return {"transpose", prelude.text(), embedded("kernels/convolution/transpose.cu")};
+  prelude.type("Element", conv.input.dtype).constant("kTile", kTile).constant("kThreads", kThreads);
+  KernelSource source{"transpose", prelude.text(), embedded("kernels/convolution/transpose.cu")};
+  // A backward pass may add with atomics, so no trial could check its bits.
+  if (!conv.is_backward() && !conv.channels_last && conv.input.is_contiguous()) {
+    source.ports = {Convolution::kInput};
+    source.rereads = false;
+  }
+  return source;
 }
 
 Outputs Route::run(const Call& call, Memory& memory) const {
@@ -50,6 +54,18 @@ Outputs Route::run(const Call& call, Memory& memory) const {
     results[2] = gradient.sum({0, 2, 3});
   }
   return results;
+}
+
+at::Tensor Route::incoming(const at::Tensor& input, Memory& memory,
+                           std::optional<std::int64_t> channels) const {
+  const auto arrange = [&](Memory& given) {
+    return Outputs{arranged(input, true, given, channels)};
+  };
+  if (!input.is_contiguous() || input.is_contiguous(at::MemoryFormat::ChannelsLast)) {
+    return arrange(memory)[0];
+  }
+  const std::array inputs{&input};
+  return offer(transpose_, {inputs}, memory, arrange)[0];
 }
 
 at::Tensor Route::arranged(const at::Tensor& tensor, bool channels_last, Memory& memory,
@@ -79,7 +95,7 @@ at::Tensor Route::arranged(const at::Tensor& tensor, bool channels_last, Memory&
   }
   const std::int64_t tiles = sizes[0] * ceil_div(to[0], kTile) * ceil_div(to[1], kTile);
   transpose_.launch({.grid = dim3(tiles), .block = dim3(kThreads)}, tensor.const_data_ptr(),
-                    copy.mutable_data_ptr(), from[0], from[1], to[0], to[1]);
+                    copy.mutable_data_ptr(), from[0], from[1], to[0], to[1], Ports());
   return copy;
 }
 
@@ -92,8 +108,9 @@ Program RouteImplementation::program(const Case& c, const Configuration& configu
   if (std::ranges::count(configurations(c), configuration) == 0) {
     return {};
   }
-  return {{Route::source(c.inputs[0].element_size())},
-          [&](const Kernels& kernels) { return route(Convolution(c), kernels[0], configuration); }};
+  return {{Route::source(Convolution(c))},
+          [&](const Kernels& kernels) { return route(Convolution(c), kernels[0], configuration); },
+          true};
 }
 
 }  // namespace simmer::kernels::convolution

@@ -13,7 +13,7 @@ namespace simmer::kernels::convolution {
 /// A convolution through other ops of torch's, with changes of layout on the way in and out.
 class Route : public Plan {
  public:
-  static KernelSource source(std::int64_t element_size);
+  static KernelSource source(const Convolution& conv);
 
   Route(Convolution conv, const Kernel& transpose)
       : conv_(std::move(conv)), transpose_(transpose) {}
@@ -26,6 +26,10 @@ class Route : public Plan {
   /// `tensor` dense in one of the two layouts, cropped or filled up with zeros to `channels` if
   /// that is given. A view where no copy is needed.
   at::Tensor arranged(const at::Tensor& tensor, bool channels_last, Memory& memory,
+                      std::optional<std::int64_t> channels = std::nullopt) const;
+  /// The forward pass's input, arranged with channels last. The ops that compute it may write that
+  /// copy themselves.
+  at::Tensor incoming(const at::Tensor& input, Memory& memory,
                       std::optional<std::int64_t> channels = std::nullopt) const;
 
  private:
@@ -45,7 +49,8 @@ class RouteImplementation : public JitImplementation {
  public:
   // Stock's libraries may add up a gradient with atomics.
   explicit RouteImplementation(std::string name)
-      : JitImplementation(__FILE__, {.name = std::move(name), .deterministic = false}) {}
+      : JitImplementation(__FILE__,
+                          {.name = std::move(name), .deterministic = false, .anchors = true}) {}
 
   std::string fingerprint() const final;
   Program program(const Case& c, const Configuration& configuration) const final;

@@ -26,6 +26,7 @@ namespace {
 
 using torch::autograd::SavedVariable;
 using torch::autograd::variable_list;
+using Pass = CrossEntropyPasses::Pass;
 using Saved = CrossEntropy::Saved;
 using Tensors = std::array<at::Tensor, 3>;  // in the order of CrossEntropy::Input
 
@@ -110,7 +111,8 @@ class Backward final : public torch::autograd::Node {
         notes_(std::move(notes)),
         scalars_(scalars),
         is_private_(scalars.saved != Saved::kLogits),
-        trial_memory_(dynamic_cast<TorchMemory*>(&memory) == nullptr ? &memory : nullptr) {}
+        trial_memory_(dynamic_cast<TorchMemory*>(&memory) == nullptr ? &memory : nullptr),
+        host_(memory.host) {}
 
   std::string name() const override { return "SimmerCrossEntropyBackward"; }
 
@@ -265,14 +267,21 @@ class Backward final : public torch::autograd::Node {
   at::Tensor by_kernel(const Tensors& operands, const at::Tensor& cotangent) {
     const c10::DeviceGuard guard(notes_.device());
     TorchMemory torch_memory(notes_.device());
-    Memory& memory = trial_memory_ != nullptr ? *trial_memory_ : torch_memory;
+    torch_memory.host = host_;
     const bool is_last_use =
         trial_memory_ != nullptr || !torch::autograd::get_current_graph_task_keep_graph();
     const bool in_place = is_private_ && is_last_use;
-    at::Tensor gradient = in_place ? operands[0] : memory.output(prepared_->values);
-    prepared_->passes->backward(
-        prepared_->arguments(operands, notes_, scalars_), cotangent.const_data_ptr(),
-        cotangent.dim() == 0 ? 0 : cotangent.stride(0), gradient.mutable_data_ptr());
+    const auto pass = [&](Memory& memory) -> Outputs {
+      const at::Tensor result = in_place ? operands[0] : memory.output(prepared_->values);
+      prepared_->passes->backward(
+          prepared_->arguments(operands, notes_, scalars_), cotangent.const_data_ptr(),
+          cotangent.dim() == 0 ? 0 : cotangent.stride(0), result.mutable_data_ptr());
+      return {at::Tensor(), result};  // in its place among the results of Op::exercise()
+    };
+    const std::array<const at::Tensor*, 5> used{operands.data(), &operands[1], &operands[2],
+                                                &notes_, &cotangent};
+    at::Tensor gradient = prepared_->passes->offer(
+        Pass::kBackward, {used}, trial_memory_ != nullptr ? *trial_memory_ : torch_memory, pass)[1];
     if (in_place) {
       release();
     }
@@ -286,6 +295,7 @@ class Backward final : public torch::autograd::Node {
   CrossEntropy::Scalars scalars_;
   bool is_private_;       // nobody else has seen the saved values
   Memory* trial_memory_;  // outlives the trial's backward pass, so it can fence the gradient too
+  chain::Host* host_;
 };
 
 /// Torch 2.11 holds its nodes by shared pointers with a deleter of its own, later ones intrusively.
@@ -312,20 +322,25 @@ class CrossEntropyPlan final : public Plan {
     if (scalars.saved == Saved::kLogits && !rows::is_like_new(problem.logits)) {
       scalars.saved = Saved::kCopy;
     }
+    at::Tensor loss;
+    at::Tensor notes;
+    prepared_->passes->offer(Pass::kForward, call, memory, [&](Memory& given) {
+      loss = given.output(problem.loss);
+      notes = given.output(prepared_->notes);
+      const CrossEntropyArguments arguments = prepared_->arguments(operands, notes, scalars);
+      CrossEntropySaves saves{};
+      if (problem.has_gradient && scalars.saved != Saved::kLogits) {
+        operands[0] = given.output(prepared_->values);
+        (scalars.saved == Saved::kCopy ? saves.copy : saves.log_probabilities) =
+            operands[0].mutable_data_ptr();
+      }
+      prepared_->passes->forward(arguments, saves, loss.mutable_data_ptr(), given);
+      return Outputs();
+    });
     // A trial's outputs are views, and autograd would tie their history to their base.
-    at::Tensor loss = memory.output(problem.loss);
     if (loss.is_view()) {
       loss = loss.variable_data();
     }
-    at::Tensor notes = memory.output(prepared_->notes);
-    const CrossEntropyArguments arguments = prepared_->arguments(operands, notes, scalars);
-    CrossEntropySaves saves{};
-    if (problem.has_gradient && scalars.saved != Saved::kLogits) {
-      operands[0] = memory.output(prepared_->values);
-      (scalars.saved == Saved::kCopy ? saves.copy : saves.log_probabilities) =
-          operands[0].mutable_data_ptr();
-    }
-    prepared_->passes->forward(arguments, saves, loss.mutable_data_ptr(), memory);
     if (problem.has_gradient) {
       torch::autograd::create_gradient_edge(
           loss,

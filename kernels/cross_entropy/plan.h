@@ -20,6 +20,14 @@ class CrossEntropyPasses {
   /// has the loss's dtype and is read for each row.
   virtual void backward(const CrossEntropyArguments& arguments, const void* cotangent,
                         std::int64_t cotangent_stride, void* gradient) const = 0;
+
+  enum class Pass : std::uint8_t { kForward, kBackward };
+
+  /// Runs `plan`, which makes one pass and all its allocations, as an anchor where that can be.
+  virtual Outputs offer(Pass /*pass*/, const Call& /*call*/, Memory& memory,
+                        c10::function_ref<Outputs(Memory&)> plan) const {
+    return plan(memory);
+  }
 };
 
 /// A plan whose loss has the backward pass as its autograd node, if the case has a gradient.

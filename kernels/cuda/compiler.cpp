@@ -62,7 +62,8 @@ std::string compile(const KernelSource& source, int capability) {
   const int nearest = nearest_architecture(capability);
   const bool is_ptx = nearest / 10 != capability / 10;
   const std::string architecture =
-      fmt::format("--gpu-architecture={}_{}", is_ptx ? "compute" : "sm", nearest);
+      fmt::format("--gpu-architecture={}_{}{}", is_ptx ? "compute" : "sm", nearest,
+                  source.is_specific ? "a" : "");
   // The stack limit is the whole process's, and a child that the job starts would inherit it.
   const std::array options{architecture.c_str(), "--std=c++20", "-default-device",
                            "--modify-stack-limit=false"};

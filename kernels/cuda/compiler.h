@@ -1,9 +1,11 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "kernels/common/embedded.h"
+#include "references/chain/anchor.h"
 
 namespace simmer::kernels {
 
@@ -14,6 +16,13 @@ struct KernelSource {
   /// Comes between device.cuh and the file: the constants and types that select one variant of it.
   std::string prelude;
   SourceFile file;
+  /// If it is an anchor, which moves these tensors through ports.cuh.
+  std::optional<chain::Ports> ports;
+  bool rereads = true;
+  /// For a kernel that takes more than 48 KiB at its launch.
+  int most_shared_bytes = 0;
+  /// Whether it has instructions that only GPUs of the very same compute capability run.
+  bool is_specific = false;
 
   std::vector<SourceFile> headers() const { return headers_of(prelude + file.text); }
 };

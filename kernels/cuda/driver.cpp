@@ -46,7 +46,9 @@ const Driver& Driver::get() {
     look_up(found.find_kernel, "cuLibraryGetKernel");
     look_up(found.load_kernel, "cuKernelGetFunction");
     look_up(found.count_resident_blocks, "cuOccupancyMaxActiveBlocksPerMultiprocessor");
+    look_up(found.set_attribute, "cuFuncSetAttribute");
     look_up(found.launch, "cuLaunchKernelEx");
+    look_up(found.fill, "cuMemsetD8Async");
     look_up(found.query_stream, "cuStreamQuery");
     look_up(found.capture_status, "cuStreamIsCapturing");
     look_up(found.exchange_capture_mode, "cuThreadExchangeStreamCaptureMode");

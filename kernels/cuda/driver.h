@@ -37,7 +37,9 @@ struct Driver {
   decltype(&cuLibraryGetKernel) find_kernel;
   decltype(&cuKernelGetFunction) load_kernel;
   decltype(&cuOccupancyMaxActiveBlocksPerMultiprocessor) count_resident_blocks;
+  decltype(&cuFuncSetAttribute) set_attribute;
   decltype(&cuLaunchKernelEx) launch;
+  decltype(&cuMemsetD8Async) fill;
   decltype(&cuStreamQuery) query_stream;
   decltype(&cuStreamIsCapturing) capture_status;
   decltype(&cuThreadExchangeStreamCaptureMode) exchange_capture_mode;

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "kernels/cuda/kernel.h"
+#include "kernels/cuda/ports.cuh"
 #include "kernels/cuda/prelude.h"
 #include "references/core/registry.h"
 
@@ -23,6 +24,8 @@ struct Program {
   std::vector<KernelSource> sources;
   /// Gets the loaded kernels, in the order of their sources.
   std::function<std::unique_ptr<Plan>(const Kernels&)> plan;
+  /// Unless so, all of the plan is one call of offer(), if its first kernel is an anchor.
+  bool offers_by_itself = false;
 };
 
 /// A program whose plan runs `launch(call, memory, kernels)`, which must capture by value.
@@ -43,6 +46,14 @@ Program launching(std::vector<KernelSource> sources, Launch launch) {
             return std::make_unique<LaunchPlan>(kernels, launch);
           }};
 }
+
+/// Anchor::kind, for the anchor that has this source.
+std::int64_t kind_of(const chain::Anchor& anchor, const KernelSource& source);
+
+/// Runs `plan`, which launches that anchor, and lets the memory's host join it with other ops. It
+/// may launch only Simmer's own kernels.
+Outputs offer(const Kernel& anchor, const Call& call, Memory& memory,
+              c10::function_ref<Outputs(Memory&)> plan);
 
 /// An implementation whose kernels NVRTC compiles for the GPU at hand.
 class JitImplementation : public Implementation {

@@ -11,6 +11,7 @@
 #include <string>
 
 #include "kernels/cuda/driver.h"
+#include "kernels/cuda/kept_launches.h"
 #include "kernels/cuda/kernel_store.h"
 
 namespace simmer::kernels {
@@ -63,23 +64,6 @@ class Code {
   std::atomic<CUkernel> kernel_ = nullptr;
 };
 
-CUresult enqueue(const Driver& driver, CUfunction function, CUstream stream,
-                 const Geometry& geometry, void** arguments) {
-  CUlaunchAttribute cluster{.id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION};
-  cluster.value.clusterDim = {geometry.cluster, 1, 1};
-  const CUlaunchConfig config{.gridDimX = geometry.grid.x,
-                              .gridDimY = geometry.grid.y,
-                              .gridDimZ = geometry.grid.z,
-                              .blockDimX = geometry.block.x,
-                              .blockDimY = geometry.block.y,
-                              .blockDimZ = geometry.block.z,
-                              .sharedMemBytes = geometry.shared_bytes,
-                              .hStream = stream,
-                              .attrs = &cluster,
-                              .numAttrs = geometry.cluster > 1 ? 1U : 0U};
-  return driver.launch(&config, function, arguments, nullptr);
-}
-
 }  // namespace
 
 Target target_of(c10::Device device) {
@@ -88,7 +72,8 @@ Target target_of(c10::Device device) {
   }
   const cudaDeviceProp& gpu = *at::cuda::getDeviceProperties(device.index());
   return {(gpu.major * 10) + gpu.minor, gpu.multiProcessorCount,
-          static_cast<std::int64_t>(gpu.sharedMemPerMultiprocessor)};
+          static_cast<std::int64_t>(gpu.sharedMemPerMultiprocessor),
+          gpu.maxThreadsPerMultiProcessor};
 }
 
 std::optional<Kernel> Kernel::load(const KernelSource& source, c10::Device device, Wait wait) {
@@ -113,6 +98,11 @@ std::optional<Kernel> Kernel::load(const KernelSource& source, c10::Device devic
   }
   CUfunction function = nullptr;
   driver.check(driver.load_kernel(&function, code.kernel()), "load a kernel on the device");
+  if (source.most_shared_bytes > 0) {
+    driver.check(driver.set_attribute(function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+                                      source.most_shared_bytes),
+                 "give a kernel its shared memory");
+  }
   return Kernel(&driver, function, device.index());
 }
 
@@ -129,15 +119,31 @@ std::pair<CUcontext, CUstream> Kernel::current_stream(c10::Device device) {
   return {Driver::get().bind_context(), c10::cuda::getCurrentCUDAStream(device.index()).stream()};
 }
 
-CUresult Kernel::launch_on(CUcontext context, CUstream stream, const Geometry& geometry,
-                           void* argument) const noexcept {
-  const Driver::InContext in_context(*driver_, context);
-  return enqueue(*driver_, function_, stream, geometry, &argument);
+CUresult Kernel::launch_on(CUstream stream, const Geometry& geometry,
+                           void** arguments) const noexcept {
+  CUlaunchAttribute cluster{.id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION};
+  cluster.value.clusterDim = {geometry.cluster, 1, 1};
+  const CUlaunchConfig config{.gridDimX = geometry.grid.x,
+                              .gridDimY = geometry.grid.y,
+                              .gridDimZ = geometry.grid.z,
+                              .blockDimX = geometry.block.x,
+                              .blockDimY = geometry.block.y,
+                              .blockDimZ = geometry.block.z,
+                              .sharedMemBytes = geometry.shared_bytes,
+                              .hStream = stream,
+                              .attrs = &cluster,
+                              .numAttrs = geometry.cluster > 1 ? 1U : 0U};
+  return driver_->launch(&config, function_, arguments, nullptr);
 }
 
-void Kernel::launch_packed(const Geometry& geometry, void** arguments) const {
-  CUstream stream = current_stream({c10::kCUDA, device_}).second;
-  driver_->check(enqueue(*driver_, function_, stream, geometry, arguments), "launch a kernel");
+void Kernel::launch_packed(const Geometry& geometry, void** arguments,
+                           std::span<const std::size_t> sizes) const {
+  if (KeptLaunches* const kept = KeptLaunches::open()) {
+    kept->add(*this, geometry, arguments, sizes);
+  } else {
+    driver_->check(launch_on(current_stream({c10::kCUDA, device_}).second, geometry, arguments),
+                   "launch a kernel");
+  }
 }
 
 }  // namespace simmer::kernels

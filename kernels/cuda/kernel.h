@@ -5,7 +5,9 @@
 #include <vector_types.h>
 
 #include <array>
+#include <memory>
 #include <optional>
+#include <span>
 #include <utility>
 
 #include "kernels/common/target.h"
@@ -40,20 +42,24 @@ class Kernel {
   template <typename... Arguments>
   void launch(const Geometry& geometry, Arguments... arguments) const {
     std::array<void*, sizeof...(Arguments)> pointers{static_cast<void*>(&arguments)...};
-    launch_packed(geometry, pointers.data());
+    constexpr std::array kSizes{sizeof(Arguments)...};
+    launch_packed(geometry, pointers.data(), kSizes);
   }
 
   /// The context and stream of launch().
   static std::pair<CUcontext, CUstream> current_stream(c10::Device device);
-  /// With one argument, and from any thread. It calls nothing but the driver.
-  CUresult launch_on(CUcontext context, CUstream stream, const Geometry& geometry,
-                     void* argument) const noexcept;
+  /// From any thread whose context is the stream's. It calls nothing but the driver.
+  CUresult launch_on(CUstream stream, const Geometry& geometry, void** arguments) const noexcept;
+
+  /// Null unless its source has ports.
+  std::shared_ptr<const chain::Anchor> anchor;
 
  private:
   Kernel(const Driver* driver, CUfunction function, c10::DeviceIndex device)
       : driver_(driver), function_(function), device_(device) {}
 
-  void launch_packed(const Geometry& geometry, void** arguments) const;
+  void launch_packed(const Geometry& geometry, void** arguments,
+                     std::span<const std::size_t> sizes) const;
 
   const Driver* driver_;  // null, like the function, if it was only compiled
   CUfunction function_;

@@ -19,6 +19,19 @@ class Words {
     }
   }
 
+  static Words of(const Pack<T, kSize>& pack) {
+    Words words;
+    words.words_ = {};
+    memcpy(&words.words_, &pack, sizeof(pack));
+    return words;
+  }
+
+  Pack<T, kSize> pack() const {
+    Pack<T, kSize> pack;
+    memcpy(&pack, &words_, sizeof(pack));
+    return pack;
+  }
+
   void read_or_zeros(const T* address, bool exists) {
     words_ = {};
     if (exists) {

@@ -25,8 +25,8 @@ inline void sum_parameter_gradients(const NormData& data, const NormShape& shape
 
 extern "C" __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
     group_norm(Phase phase, const __grid_constant__ NormData data,
-               const __grid_constant__ NormShape shape,
-               const __grid_constant__ PlaneTiling tiling) {
+               const __grid_constant__ NormShape shape, const __grid_constant__ PlaneTiling tiling,
+               const __grid_constant__ Ports ports) {
   if (kBackward && phase == Phase::kFinish) {
     sum_parameter_gradients(data, shape);
     return;
@@ -40,15 +40,15 @@ extern "C" __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
   const unsigned first_plane = group * shape.group_channels;
   const unsigned first_channel = first_plane % unsigned(shape.channels);
   const auto tile = [&](unsigned part) {
-    return Tile(shape, tiling, first_plane + part / shape.parts, part % shape.parts,
+    return Tile(ports, shape, tiling, first_plane + part / shape.parts, part % shape.parts,
                 kTeams == 1 || part < parts);
   };
   const auto parameter_of = [&](const void* vector, unsigned part, float absent) {
     return parameter(vector, first_channel + min(part, parts - 1) / shape.parts, absent);
   };
 
-  const float origin =
-      kBackward ? read<T>(data.saved_mean, group) : read<T>(data.x, first_plane * shape.plane);
+  const float origin = kBackward ? read<T>(data.saved_mean, group)
+                                 : peek<T>(ports, data.x, first_plane * shape.plane);
   const float weight = parameter_of(data.weight, own_part, 1);
   const float bias = kBackward ? 0 : parameter_of(data.bias, own_part, 0);
   const float rstd = kBackward ? read<T>(data.saved_rstd, group) : 0;
@@ -56,7 +56,7 @@ extern "C" __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
       exchange(data, data.sums + group * parts, parts, own_first, tiling.patience, origin, tile,
                [&](unsigned part) { return kBackward ? parameter_of(data.weight, part, 1) : 1; });
 
-  auto* const out = static_cast<Elements*>(data.out);
+  auto* const out = static_cast<T*>(data.out);
   if constexpr (kBackward) {
     tile(own_part).apply(Coefficients::backward(sums, origin, rstd, weight, shape.inverse_count),
                          out);
@@ -154,10 +154,10 @@ class GroupsPlan final : public Plan {
     data.sums = static_cast<Sums*>(scratch.get());
 
     mark_missing(data.sums, tiles);
-    kernel_.launch(geometry_, Phase::kWhole, data, shape_, tiling_);
+    kernel_.launch(geometry_, Phase::kWhole, data, shape_, tiling_, Ports());
     if (norm_.mask > kOfInput) {
       kernel_.launch({.grid = dim3(norm_.channels), .block = geometry_.block}, Phase::kFinish, data,
-                     shape_, tiling_);
+                     shape_, tiling_, Ports());
     }
     return outputs;
   }
@@ -173,7 +173,7 @@ class GroupsPlan final : public Plan {
 /// `tile`: the most KiB that a block holds.
 class Groups final : public JitImplementation {
  public:
-  Groups() : JitImplementation(__FILE__, {.name = "groups", .compiles = true}) {}
+  Groups() : JitImplementation(__FILE__, {.name = "groups", .compiles = true, .anchors = true}) {}
 
   bool supports(const Case& c) const override {
     constexpr std::int64_t kSmallestPlane = 32;  // each plane has sums of its own
@@ -202,7 +202,9 @@ class Groups final : public JitImplementation {
     const GroupNorm norm(c);
     const std::string prelude =
         channel_prelude(norm, norm.width, block->threads, 1024 / block->threads, block->teams);
-    return {{{"group_norm", prelude, embedded(__FILE__)}},
+    const chain::Ports ports{norm.backward ? int{GroupNorm::kGrad} : int{GroupNorm::kX}, 0,
+                             norm.x.dtype};
+    return {{{"group_norm", prelude, embedded(__FILE__), ports}},
             [norm, block = *block](const Kernels& kernels) {
               return std::make_unique<GroupsPlan>(norm, block, kernels[0]);
             }};

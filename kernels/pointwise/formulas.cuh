@@ -63,6 +63,15 @@ struct Formulas {
 
   static Flag flag(bool value) { return {value}; }
 
+  // Of two windows, one of which reads as zero bits.
+  static Result joined(Result a, Result b) {
+    if constexpr (kIsSame<Result, float>) {
+      return __int_as_float(__float_as_int(a) | __float_as_int(b));
+    } else {
+      return {static_cast<unsigned short>(a.bits | b.bits)};
+    }
+  }
+
   static float logistic(float x) { return 1.0f / (1.0f + expf(-x)); }
 
   static float lerp(float from, float to, float weight) {

@@ -115,8 +115,9 @@ PointwiseArguments::Part part_of(const Loop& loop) {
   for (int dim = 0; dim < loop.rank(); ++dim) {
     auto& [extent, magic, shift, strides] = part.dims[dim];
     extent = loop.extents[dim];
-    shift = std::bit_width(extent - 1);
-    magic = ((__uint128_t{std::bit_ceil(extent) - extent} << index_bits) / extent) + 1;
+    const MagicDivisor divisor(extent, index_bits);
+    shift = divisor.shift;
+    magic = divisor.magic;
     for (std::size_t i = 0; i < loop.operands.size(); ++i) {
       strides[i] = loop.operands[i].strides[dim];
     }

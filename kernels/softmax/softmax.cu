@@ -7,7 +7,8 @@
 
 #ifdef ENTRY_softmax_forward
 extern "C" __global__ void __launch_bounds__(kBlock)
-    softmax_forward(const In* input, Out* output, long long rows, int columns) {
+    softmax_forward(const In* input, Out* output, long long rows, int columns,
+                    const __grid_constant__ Ports ports) {
   const long long offset = team_index() * columns;
   const Row row(output, offset, team_index() < rows ? columns : 0);
   const int tiles = kResident ? 1 : row.tiles();
@@ -15,7 +16,7 @@ extern "C" __global__ void __launch_bounds__(kBlock)
   Tile<In> values;
   Exponentials exponentials;
   for (int tile = 0; tile < tiles; ++tile) {
-    row.read(tile, input + offset, values);
+    row.read(tile, ports, input, offset, values, true);
     exponentials.add(row, tile, values);
   }
   exponentials.merge<kThreads>();
@@ -35,9 +36,9 @@ extern "C" __global__ void __launch_bounds__(kBlock)
   // From the end, which is the most likely to be still in the cache.
   for (int tile = tiles - 1; tile >= 0; --tile) {
     if (tile != tiles - 1) {
-      row.read(tile, input + offset, values);
+      row.read(tile, ports, input, offset, values, false);
     }
-    row.fill(tile, output + offset, [&](auto slot, int i, int) {
+    row.fill(tile, ports, output, offset, [&](auto slot, int i, int) {
       const float shifted = values[slot][i] - max;
       if constexpr (kLog) {
         return shifted - log_sum;
@@ -55,7 +56,7 @@ extern "C" __global__ void __launch_bounds__(kBlock)
 // y * (g - sum(g * y)), or if kLog g - exp(y) * sum(g).
 extern "C" __global__ void __launch_bounds__(kBlock)
     softmax_backward(const In* cotangent, const In* result, Out* gradient, long long rows,
-                     int columns) {
+                     int columns, const __grid_constant__ Ports ports) {
   const long long offset = team_index() * columns;
   const Row row(gradient, offset, team_index() < rows ? columns : 0);
   const int tiles = kResident ? 1 : row.tiles();
@@ -65,10 +66,10 @@ extern "C" __global__ void __launch_bounds__(kBlock)
   Tile<In> y;
   Sum own = 0;
   for (int tile = 0; tile < tiles; ++tile) {
-    row.read(tile, cotangent + offset, g);
     if constexpr (kSumReadsResult) {
       row.read(tile, result + offset, y);
     }
+    row.read(tile, ports, cotangent, offset, g, true);
     own += row.sum(
         tile, [&](auto slot, int i, int) { return kLog ? g[slot][i] : g[slot][i] * y[slot][i]; });
   }
@@ -77,11 +78,11 @@ extern "C" __global__ void __launch_bounds__(kBlock)
   // From the end, which is the most likely to be still in the cache.
   for (int tile = tiles - 1; tile >= 0; --tile) {
     if constexpr (!kResident) {
-      row.read(tile, cotangent + offset, g);
       row.read(tile, result + offset, y);
+      row.read(tile, ports, cotangent, offset, g, false);
     }
     // Multiplied out, so that an infinite cotangent gives NaN and infinity where stock has them.
-    row.fill(tile, gradient + offset, [&](auto slot, int i, int) {
+    row.fill(tile, ports, gradient, offset, [&](auto slot, int i, int) {
       return kLog ? fmaf(-exponential(y[slot][i]), sum, g[slot][i])
                   : fmaf(-y[slot][i], sum, g[slot][i] * y[slot][i]);
     });
@@ -99,7 +100,7 @@ namespace {
 
 class Tiled final : public RowMap {
  public:
-  Tiled() : RowMap(__FILE__, {.name = "tiled", .compiles = true}) {}
+  Tiled() : RowMap(__FILE__, {.name = "tiled", .compiles = true, .anchors = true}) {}
 
  private:
   /// The backward ops take the cotangent and the forward op's result.

@@ -1,10 +1,11 @@
 // Sums down the columns, as for a bias gradient. The output is [matrices, parts, columns].
 
-#include "kernels/cuda/words.cuh"
+#include "kernels/cuda/ports.cuh"
 #include "kernels/sum/shapes.cuh"
 
 extern "C" __global__ void __launch_bounds__(kBlock)
-    sum_columns(const In* input, ColumnSumShape shape, SumOutput output) {
+    sum_columns(const In* input, ColumnSumShape shape, SumOutput output,
+                const __grid_constant__ Ports ports) {
   const unsigned strip = blockIdx.x % shape.strips;
   const unsigned output_row = blockIdx.x / shape.strips;
   const unsigned part = output_row % shape.parts;
@@ -13,17 +14,24 @@ extern "C" __global__ void __launch_bounds__(kBlock)
   const unsigned strip_width = shape.lanes * kWidth;
   const long long first_column = static_cast<long long>(strip) * strip_width;
   const long long column = first_column + threadIdx.x % shape.lanes * kWidth;
-  const In* const top = input + output_row / shape.parts * shape.matrix_stride + column;
+  const long long top = output_row / shape.parts * shape.matrix_stride + column;
 
   Pack<float, kWidth> sums{};
   const long long band = groups * kRowsInFlight;
   const long long rows = column < shape.columns ? shape.rows : 0;
   for (long long row = part * band + group; row < rows; row += shape.parts * band) {
+    Incoming<In, kWidth> incoming[kRowsInFlight] = {};
     Words<In, kWidth> values[kRowsInFlight] = {};
 #pragma unroll
     for (int k = 0; k < kRowsInFlight; ++k) {
       if (row + k * groups < rows) {
-        values[k].read(top + (row + k * groups) * shape.row_stride);
+        incoming[k].read(ports, input, top + (row + k * groups) * shape.row_stride);
+      }
+    }
+#pragma unroll
+    for (int k = 0; k < kRowsInFlight; ++k) {
+      if (!kHasOpsBefore || row + k * groups < rows) {
+        values[k] = incoming[k].finish(ports, true);
       }
     }
 #pragma unroll
@@ -40,7 +48,9 @@ extern "C" __global__ void __launch_bounds__(kBlock)
 #pragma unroll
     for (int i = 0; i < kWidth; ++i) {
       if (column + i < shape.tail) {
-        sums[i] += to_float(top[shape.rows * shape.row_stride + i]);
+        Incoming<In, 1> incoming;
+        incoming.read(ports, input, top + shape.rows * shape.row_stride + i);
+        sums[i] += incoming.finish(ports, true)[0];
       }
     }
   }

@@ -8,6 +8,7 @@
 #include "kernels/common/integer_math.h"
 #include "kernels/cuda/rows/tiling.h"
 #include "kernels/sum/shapes.cuh"
+#include "references/chain/row_sums.h"
 #include "references/ops/sum.h"
 
 namespace simmer::kernels::sum {
@@ -139,11 +140,11 @@ class SumPlan final : public Plan {
     if (problem_.is_along_rows) {
       kernels_[0].launch(geometry_, input, row_shape_, output);
     } else {
-      kernels_[0].launch(geometry_, input, column_shape_, output);
+      kernels_[0].launch(geometry_, input, column_shape_, output, Ports());
     }
     if (second_) {
       output.partial = nullptr;
-      kernels_[1].launch(second_->geometry(), partial.get(), second_->shape, output);
+      kernels_[1].launch(second_->geometry(), partial.get(), second_->shape, output, Ports());
     }
     return {result};
   }
@@ -190,13 +191,22 @@ class SumPlan final : public Plan {
   std::int64_t partial_bytes_ = 0;
 };
 
+/// Chains add up these rows with stock's bits, and bits may not depend on where a chain is cut.
+bool is_left_to_chains(const Case& c, const Reduction& problem) {
+  const TensorSpec& input = problem.input;
+  return c.attributes[Reduction::kDims] == std::int64_t{1} << (input.dim() - 1) &&
+         input.strides.back() == 1 && input.dtype == problem.result.dtype &&
+         chain::can_add_rows(problem.result.numel(), problem.terms());
+}
+
 class SplitSum final : public JitImplementation {
  public:
-  SplitSum() : JitImplementation(__FILE__, {.name = "split", .compiles = true}) {}
+  SplitSum() : JitImplementation(__FILE__, {.name = "split", .compiles = true, .anchors = true}) {}
 
   bool supports(const Case& c) const override {
     const Reduction problem(c);
-    return problem.result.numel() * ceil_div(problem.terms(), 16 * kLongestChain) <= kMostTeams;
+    return !is_left_to_chains(c, problem) &&
+           problem.result.numel() * ceil_div(problem.terms(), 16 * kLongestChain) <= kMostTeams;
   }
 
   std::vector<Configuration> configurations(const Case& c) const override {
@@ -215,6 +225,10 @@ class SplitSum final : public JitImplementation {
     std::vector sources{problem.is_along_rows ? rows_source(problem)
                                               : columns_source(problem, problem.input.dtype,
                                                                column_pass(problem).width)};
+    if (!problem.is_along_rows && problem.input.is_dense()) {
+      sources[0].ports = {0};
+      sources[0].rereads = false;
+    }
     if (problem.is_long()) {
       sources.push_back(columns_source(problem, at::kFloat, 1));
     }

@@ -32,12 +32,14 @@ bool can_be_packed(const Access& access) {
 }  // namespace
 
 std::int64_t Access::span() const {
-  return span_of(c10::IntArrayRef(sizes.data(), rank), c10::IntArrayRef(strides.data(), rank));
+  const std::int64_t absent = is_window() ? sizes[0] - (end - begin) : 0;
+  return span_of({sizes.data(), sizes.data() + rank}, {strides.data(), strides.data() + rank}) -
+         absent;
 }
 
 std::optional<Order> Order::of(c10::IntArrayRef sizes, c10::IntArrayRef strides) {
   Order order;
-  order.sizes_ = sizes;
+  order.sizes_.assign(sizes.begin(), sizes.end());
   for (std::int64_t dim = std::ssize(sizes) - 1; dim >= 0; --dim) {
     if (sizes[dim] > 1) {
       order.dims_.push_back(dim);
@@ -55,6 +57,27 @@ std::optional<Order> Order::of(c10::IntArrayRef sizes, c10::IntArrayRef strides)
 }
 
 std::optional<Access> Order::access(c10::IntArrayRef sizes, c10::IntArrayRef strides) const {
+  return access(sizes, strides, 0);
+}
+
+std::optional<Access> Order::window(c10::IntArrayRef sizes, c10::IntArrayRef strides,
+                                    std::int64_t begin) const {
+  if (!goes_along_rows() || dims_.size() < 2 || sizes.size() != sizes_.size() ||
+      strides.back() != 1 || begin % kWidestPack != 0 || sizes.back() % kWidestPack != 0) {
+    return std::nullopt;
+  }
+  c10::DimVector whole(sizes);
+  whole.back() = sizes_.back();
+  auto found = access(whole, strides, 1);
+  if (found) {
+    found->begin = begin;
+    found->end = begin + sizes.back();
+  }
+  return found;
+}
+
+std::optional<Access> Order::access(c10::IntArrayRef sizes, c10::IntArrayRef strides,
+                                    int unmerged) const {
   if (!at::is_expandable_to(sizes, sizes_)) {
     return std::nullopt;
   }
@@ -63,7 +86,7 @@ std::optional<Access> Order::access(c10::IntArrayRef sizes, c10::IntArrayRef str
     const std::int64_t own = dim - (std::ssize(sizes_) - std::ssize(sizes));
     const std::int64_t stride = own < 0 || sizes[own] == 1 ? 0 : strides[own];
     const int last = access.rank - 1;
-    if (last >= 0 && stride == access.sizes[last] * access.strides[last]) {
+    if (last >= unmerged && stride == access.sizes[last] * access.strides[last]) {
       access.sizes[last] *= sizes_[dim];
     } else if (access.rank == Access::kMostDims) {
       return std::nullopt;

@@ -21,6 +21,7 @@ struct Access {
 
   static Access dense(std::int64_t elements) { return {1, {elements}, {1}}; }
 
+  bool is_window() const { return end > 0; }
   /// Elements from the first to the last, gaps included.
   std::int64_t span() const;
   bool operator==(const Access&) const = default;
@@ -28,19 +29,33 @@ struct Access {
   int rank = 0;
   std::array<std::int64_t, kMostDims> sizes{};
   std::array<std::int64_t, kMostDims> strides{};
+  /// A window, such as a part of `cat`, has only these places of the innermost dimension. It reads
+  /// as zero bits in the others.
+  std::int64_t begin = 0;
+  std::int64_t end = 0;
 };
 
-/// The order in which a result's elements lie in memory. It borrows the sizes.
+/// The order in which a tensor's elements lie in memory, as that of a loop.
 class Order {
  public:
   /// Empty if two elements may share an address.
   static std::optional<Order> of(c10::IntArrayRef sizes, c10::IntArrayRef strides);
 
-  /// Empty for an operand that does not broadcast to the result, or that cannot be read in packs.
+  c10::IntArrayRef sizes() const { return sizes_; }
+  /// Whether the last dimension is the innermost.
+  bool goes_along_rows() const { return !dims_.empty() && dims_[0] == std::ssize(sizes_) - 1; }
+
+  /// Empty for an operand that does not broadcast to the loop, or that cannot be read in packs.
   std::optional<Access> access(c10::IntArrayRef sizes, c10::IntArrayRef strides) const;
+  /// For an operand whose rows are the loop's from place `begin` on, as far as they reach.
+  std::optional<Access> window(c10::IntArrayRef sizes, c10::IntArrayRef strides,
+                               std::int64_t begin) const;
 
  private:
-  c10::IntArrayRef sizes_;
+  std::optional<Access> access(c10::IntArrayRef sizes, c10::IntArrayRef strides,
+                               int unmerged) const;
+
+  c10::DimVector sizes_;
   c10::DimVector dims_;  // those of more than one element, the innermost first
 };
 
@@ -51,6 +66,8 @@ struct SlotType {
   }
 
   bool is_dense() const { return rank == 1 && !repeats; }
+  /// Whether it is a result with one element for each row, such as a row's sum.
+  bool is_per_row() const { return is_new && repeats; }
   bool operator==(const SlotType&) const = default;
 
   at::ScalarType dtype = at::ScalarType::Undefined;

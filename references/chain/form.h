@@ -16,6 +16,7 @@ struct Hook;
 template <typename Result, typename... Parameters>
 struct Hook<Result(Parameters...)> {
   static constexpr bool kIsNew = !std::is_void_v<Result> && !std::is_reference_v<Result>;
+  static constexpr bool kIsPair = std::is_same_v<Result, std::tuple<at::Tensor, at::Tensor>>;
   static constexpr bool kWritesLast =
       sizeof...(Parameters) > 1 &&
       std::is_same_v<std::tuple_element_t<sizeof...(Parameters) - 1, std::tuple<Parameters...>>,
@@ -23,6 +24,7 @@ struct Hook<Result(Parameters...)> {
   static constexpr Form::Target kWritten = kWritesLast ? Form::kOut : Form::kInPlace;
   static constexpr Form::Target kTarget = kIsNew ? Form::kNew : kWritten;
 
+  // NOLINTBEGIN(performance-unnecessary-value-param): the parameters are the op's own
   static c10::KernelFunction make(const Interceptor& interceptor) {
     return c10::KernelFunction::makeFromUnboxedLambda(
         [hook = Hook{interceptor, interceptor.op.typed<Result(Parameters...)>()}](
@@ -43,6 +45,9 @@ struct Hook<Result(Parameters...)> {
     interceptor.serve((call.take(arguments) && ...) ? &call : nullptr, [&] {
       if constexpr (std::is_same_v<Result, at::Tensor>) {
         call.results.push_back(pass_on(keys, arguments...));
+      } else if constexpr (kIsPair) {
+        auto [first, second] = pass_on(keys, arguments...);
+        call.results = {std::move(first), std::move(second)};
       } else if constexpr (kIsNew) {
         const Result results = pass_on(keys, arguments...);
         call.results.append(results.begin(), results.end());
@@ -52,12 +57,16 @@ struct Hook<Result(Parameters...)> {
     });
     if constexpr (std::is_same_v<Result, at::Tensor>) {
       return std::move(call.results.front());
+    } else if constexpr (kIsPair) {
+      return {std::move(call.results[0]), std::move(call.results[1])};
     } else if constexpr (kIsNew) {
       return {std::move_iterator(call.results.begin()), std::move_iterator(call.results.end())};
     } else if constexpr (std::is_reference_v<Result>) {
       return std::get<(kWritesLast ? sizeof...(Parameters) - 1 : 0)>(std::tie(arguments...));
     }
   }
+
+  // NOLINTEND(performance-unnecessary-value-param)
 
   const Interceptor& interceptor;
   c10::TypedOperatorHandle<Result(Parameters...)> op;

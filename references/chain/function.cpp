@@ -62,6 +62,7 @@ std::vector<Function> table() {
     {"gelu_backward", "tt", "out(wide(a) * curve_of_gelu_backward(wide(b)))", forms<gelu_backward>(), 0, {}, "none"},
     {"gelu_backward_by_tanh", "tt", "out(wide(a) * curve_of_gelu_backward_by_tanh(wide(b)))", forms<gelu_backward>(), 0, {}, "tanh"},
     {"dropout_backward", "tmn", "out(wide(b) * wide(a) * wide(c))", forms<native_dropout_backward>(), kContiguous},
+    {"dropout", "tn", "out(wide(a) * wide(c) * (1.0f / wide(b)))", forms<native_dropout>(), kContiguous | kDropsOut},
 
     {"add", "xxn", kScaledSum, forms<add_Tensor, add__Tensor, add_out>(), kPromotes},
     {"sub", "xxn", kScaledDifference, forms<sub_Tensor, sub__Tensor, sub_out>(), kPromotes | kRefusesZero},
@@ -112,6 +113,13 @@ std::vector<Function> table() {
     {"to_f32", "t", kSame, forms<_to_copy>(), kPromotes, {}, {}, at::kFloat},
     {"to_bf16", "t", kSame, forms<_to_copy>(), kPromotes, {}, {}, at::kBFloat16},
     {"to_f16", "t", kSame, forms<_to_copy>(), kPromotes, {}, {}, at::kHalf},
+    {"cat", "pp", "joined(a, b)", forms<aten::cat>()},
+    {"slice_backward", "p", kSame, forms<slice_backward>()},
+
+    {"row_sum", "t", "out(a)", forms<sum_dim_IntList>(), kAddsRows},
+    {"row_mean", "t", "out(a)", forms<mean_dim>(), kAddsRows | kAverages},
+    {"anchor", "t", "", {}, kAnchors},
+    {"leading_anchor", "", "", {}, kAnchors},
 
     {"foreach_add", "tn", kSum, forms<_foreach_add_Scalar, _foreach_add__Scalar>(), kOnLists},
     {"foreach_add_list", "ttn", kScaledSum, forms<_foreach_add_List, _foreach_add__List>(), kOnLists},
@@ -157,6 +165,12 @@ const Function& function_named(std::string_view name) {
     throw std::invalid_argument("there is no elementwise function '" + std::string(name) + "'");
   }
   return *found;
+}
+
+const Function& anchor_function(bool has_input) {
+  static const Function& with_input = function_named("anchor");
+  static const Function& without = function_named("leading_anchor");
+  return has_input ? with_input : without;
 }
 
 }  // namespace simmer::chain

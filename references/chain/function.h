@@ -56,6 +56,10 @@ struct Function {
     kKeepsVersions = 64,  // stock does not tell autograd that it wrote the list
     kOverwrites = 128,    // the tensor that it writes is no operand
     kRefusesZero = 256,   // the sign of a zero depends on whether the number was an integer
+    kAddsRows = 512,      // a is the sum of the operand's row
+    kAverages = 1024,     // that sum is divided by the row's length
+    kDropsOut = 2048,     // b is the chance to keep an element, and c a second result that says so
+    kAnchors = 4096,      // it stands for the chain's anchor
   };
 
   bool has(Trait trait) const { return (traits & trait) != 0; }
@@ -68,7 +72,7 @@ struct Function {
   ///     t  a floating tensor, or list    n  a number
   ///     m  a bool tensor                 w  a number that stock wraps as a tensor
   ///     s  a tensor without dimensions   x  t or w
-  ///                                      e  a number for each lane
+  ///     p  a part of each row            e  a number for each lane
   std::string_view operands;
   /// In CUDA C++, with stock's operations in stock's order, so that both round alike.
   /// kernels/pointwise/formulas.cuh has the functions that it may call.
@@ -85,5 +89,7 @@ struct Function {
 std::span<const Function> functions();
 /// Throws std::invalid_argument.
 const Function& function_named(std::string_view name);
+/// That of an anchor which does or does not have a port for an input.
+const Function& anchor_function(bool has_input);
 
 }  // namespace simmer::chain

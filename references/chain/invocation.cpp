@@ -1,5 +1,6 @@
 #include "references/chain/invocation.h"
 
+#include <algorithm>
 #include <limits>
 
 #include "references/core/roles.h"
@@ -42,8 +43,41 @@ bool Invocation::take(std::string_view text) {
   return true;
 }
 
+bool Invocation::take(bool value) {
+  flag = value;
+  return true;
+}
+
+bool Invocation::take(const at::ITensorListRef& parts) {
+  if (parts.size() != 2) {
+    return false;
+  }
+  for (const at::Tensor& part : parts) {
+    arguments.push_back({.tensors = part});
+  }
+  return true;
+}
+
+bool Invocation::take(at::OptionalIntArrayRef dims) {
+  const at::TensorList source = arguments.front().tensors;
+  reduces_ = dims && dims->size() == 1 && !source.empty() && source.front().defined();
+  return reduces_ && (dims->front() == -1 || dims->front() == source.front().dim() - 1);
+}
+
+bool Invocation::take(std::int64_t integer) {
+  integers.push_back(integer);
+  return true;
+}
+
+bool Invocation::take(c10::SymIntArrayRef sizes) {
+  return std::ranges::all_of(sizes, [&](const c10::SymInt& size) { return take(size); });
+}
+
 bool Invocation::take(std::optional<at::ScalarType> wanted) {
   const at::TensorList source = arguments.front().tensors;
+  if (reduces_) {
+    return !wanted || wanted == source.front().scalar_type();
+  }
   if (!source.empty()) {
     dtype = wanted.value_or(source.front().scalar_type());
   }

@@ -31,7 +31,7 @@ int alias_of(const at::Tensor& destination, const Call& call) {
     // Tensors without data, as a tracer has them, all lie at one address.
     if (input.defined() &&
         (destination.is_meta() ? input.is_same(destination)
-                               : input.const_data_ptr() == destination.const_data_ptr()) &&
+                               : first_byte(input) == first_byte(destination)) &&
         input.dtype() == destination.dtype() && input.sizes() == destination.sizes() &&
         input.strides() == destination.strides()) {
       return i;

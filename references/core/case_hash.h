@@ -37,18 +37,7 @@ class CaseHash {
   struct Fields : c10::TensorImpl {
     using TensorImpl::device_opt_;
     using TensorImpl::sizes_and_strides_;
-    using TensorImpl::storage_offset_;
   };
-
-  static const char* first_byte(const at::Tensor& tensor) {
-    const c10::TensorImpl& impl = *tensor.unsafeGetTensorImpl();
-    c10::StorageImpl* const storage = impl.unsafe_storage().unsafeGetStorageImpl();
-    const char* const base =
-        storage == nullptr ? nullptr
-                           : static_cast<const char*>(storage->_mutable_data_ptr_no_checks().get());
-    const std::int64_t offset = impl.*&Fields::storage_offset_;
-    return offset == 0 || base == nullptr ? base : base + (offset * impl.dtype().itemsize());
-  }
 
   void add(std::uint64_t word) {
     constexpr std::uint64_t kOdd = 0x9e3779b97f4a7c15;

@@ -17,7 +17,7 @@ bool is_plain(const c10::TensorImpl& tensor) {
   const c10::DispatchKeySet keys = tensor.key_set() - kHarmlessKeys;
   return (keys == c10::DispatchKeySet(c10::DispatchKey::CUDA) ||
           keys == c10::DispatchKeySet(c10::DispatchKey::CPU)) &&
-         tensor.has_storage() && tensor.unsafe_storage().data() != nullptr;
+         tensor.unsafe_storage() && tensor.unsafe_storage().data() != nullptr;
 }
 
 struct Extent {
@@ -25,7 +25,7 @@ struct Extent {
   const char* end;
 
   explicit Extent(const at::Tensor& tensor)
-      : begin(static_cast<const char*>(tensor.const_data_ptr())),
+      : begin(first_byte(tensor)),
         end(begin + (span_of(tensor.sizes(), tensor.strides()) * tensor.element_size())) {}
 
   bool overlaps(const Extent& other) const { return begin < other.end && other.begin < end; }
@@ -66,7 +66,8 @@ inline bool CaseKey::add(const at::Tensor& tensor, c10::Device device, int alias
     return false;
   }
   words_[size++] = static_cast<std::int64_t>(tensor.scalar_type()) | std::ssize(sizes) << 8 |
-                   alignment_of(impl.data()) << 16 | static_cast<std::int64_t>(alias + 1) << 24;
+                   alignment_of(first_byte(tensor)) << 16 |
+                   static_cast<std::int64_t>(alias + 1) << 24;
   for (std::size_t i = 0; i < sizes.size(); ++i) {
     words_[size++] = sizes[i];
     words_[size++] = strides[i];

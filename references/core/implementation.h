@@ -40,6 +40,7 @@ class Implementation {
     bool exact = false;         // equals stock bit for bit, and is rejected if it does not
     bool deterministic = true;  // gives the same bits on every run
     bool compiles = false;      // has kernels that are worth compiling ahead of a trial
+    bool anchors = false;       // has kernels that chains can form around
   };
 
   explicit Implementation(Traits traits) : traits_(std::move(traits)) {}

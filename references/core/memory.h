@@ -9,6 +9,10 @@
 
 namespace simmer {
 
+namespace chain {
+class Host;
+}  // namespace chain
+
 /// Where a plan gets its memory, so that a trial can poison and fence it. Both methods throw
 /// c10::OutOfMemoryError, and return fully aligned memory for use on the current stream.
 class Memory {
@@ -18,6 +22,9 @@ class Memory {
   virtual at::Tensor output(const TensorSpec& spec) = 0;
   /// May be released as soon as the work that uses it is enqueued.
   virtual c10::DataPtr scratch(std::int64_t bytes) = 0;
+
+  /// Who may join the plan's launches with those of other ops, if anyone.
+  chain::Host* host = nullptr;
 };
 
 /// PyTorch's own allocator. The device must be the current one.

@@ -35,6 +35,8 @@ struct TensorSpec {
   /// Whether an offset within it needs more than 32 bits.
   bool is_huge() const { return span() > std::numeric_limits<std::int32_t>::max(); }
   bool is_contiguous() const;
+  /// Whether its elements fill their span, in any order.
+  bool is_dense() const { return defined() && span() == numel() && !may_overlap_itself(); }
   /// False only where it is certain that no two elements share an address.
   bool may_overlap_itself() const;
   /// "bf16[64,32]", followed by ":[128,1]" unless contiguous and by "@2" unless fully aligned.
@@ -46,6 +48,22 @@ struct TensorSpec {
 inline int alignment_of(const void* pointer) {
   const auto address = reinterpret_cast<std::uintptr_t>(pointer) | kFullAlignment;
   return static_cast<int>(address & -address);
+}
+
+/// A tensor's address, or null, for a look at where it lies. Unlike const_data_ptr() it is safe on
+/// any tensor, and does not count as handing the address out.
+inline const char* first_byte(const at::TensorBase& tensor) {
+  // TensorImpl's accessor looks for a subclass's override, which triples the cost.
+  struct Fields : c10::TensorImpl {
+    using TensorImpl::storage_offset_;
+  };
+  const c10::TensorImpl& impl = *tensor.unsafeGetTensorImpl();
+  c10::StorageImpl* const storage = impl.unsafe_storage().unsafeGetStorageImpl();
+  const char* const base =
+      storage == nullptr ? nullptr
+                         : static_cast<const char*>(storage->_mutable_data_ptr_no_checks().get());
+  const std::int64_t offset = impl.*&Fields::storage_offset_;
+  return offset == 0 || base == nullptr ? base : base + (offset * impl.dtype().itemsize());
 }
 
 inline std::int64_t span_of(c10::IntArrayRef sizes, c10::IntArrayRef strides) {

@@ -26,11 +26,12 @@ class ChainTree {
   struct Chain {
     const chain::Program program;
     const c10::Device device;
-    /// Those of its representative case.
+    /// Those that stand for its root's.
     const std::int64_t elements;
     Branch& end;
     bool was_offered = false;
     std::shared_ptr<tuner::CaseState> state;  // null unless the tuner has admitted it
+    std::int64_t case_elements = 1;           // of that state's case
     const chain::ChainPlan* plan = nullptr;   // which the state keeps alive
   };
 

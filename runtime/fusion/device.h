@@ -10,6 +10,11 @@
 
 namespace simmer::fusion {
 
+struct Draw {
+  chain::Philox philox;
+  std::uint64_t next_offset = 0;
+};
+
 /// What the recorder needs to know of the GPUs. Thread-safe.
 class Device {
  public:
@@ -28,6 +33,12 @@ class Device {
   virtual at::Tensor allocate(const TensorSpec& spec, c10::Device device) = 0;
   /// Whether that much more memory would leave the job's peak as it is.
   virtual bool has_room(c10::Device device, std::int64_t bytes) const = 0;
+
+  /// What stock's next dropout of that many elements would take from the device's generator. The
+  /// current stream must not be capturing. Empty if the device has no such dropout.
+  virtual std::optional<Draw> next_draw(c10::Device device, std::int64_t elements) const = 0;
+  /// Sets that generator's offset, if it still is `from`.
+  virtual bool move_generator(c10::Device device, std::uint64_t from, std::uint64_t to) = 0;
 };
 
 /// Touches CUDA only when it is used. Throws std::runtime_error in a build without CUDA.

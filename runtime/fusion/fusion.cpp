@@ -14,12 +14,21 @@
 namespace simmer::fusion {
 namespace {
 
-struct Parts {
+struct Parts final : chain::Host {
   explicit Parts(tuner::Tuner& tuner) : recorder(*gpus, tuner, [this] { watch_held(); }) {}
 
   void watch_held() try { ticker.wake(); } catch (const std::system_error& error) {
     log::warn("ops go one by one, for lack of a thread: " + log::summary(error));
     recorder.stop();
+  }
+
+  bool wants(const chain::Anchor& anchor) const override {
+    return fusion::wants() && recorder.wants(anchor);
+  }
+
+  Outputs serve(const std::shared_ptr<const chain::Anchor>& anchor, const Call& call,
+                Memory& memory, Keep keep) override {
+    return recorder.serve(anchor, call, memory, keep);
   }
 
   const std::unique_ptr<Device> gpus = make_gpus();
@@ -99,5 +108,7 @@ void serve(std::span<const Callee> callees, chain::Invocation* call,
   parts.load(std::memory_order_acquire)
       ->recorder.serve(callees, call, c10::DispatchKey::CUDA, pass_on);
 }
+
+chain::Host* host() { return parts.load(std::memory_order_acquire); }
 
 }  // namespace simmer::fusion

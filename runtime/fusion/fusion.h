@@ -34,5 +34,7 @@ std::vector<std::shared_ptr<tuner::CaseState>> states();
 bool wants();
 void serve(std::span<const Callee> callees, chain::Invocation* call,
            c10::function_ref<void()> pass_on);
+/// For the calls of anchors. Null while nothing is fused; else it lives as long as the process.
+chain::Host* host();
 
 }  // namespace simmer::fusion

@@ -1,39 +1,15 @@
 #include "runtime/fusion/recorder.h"
 
+#include <c10/util/ScopeExit.h>
+
 #include <algorithm>
 #include <numeric>
 #include <utility>
 
+#include "runtime/fusion/anchor_memory.h"
 #include "runtime/fusion/exposure.h"
-#include "tuner/stats/log.h"
 
 namespace simmer::fusion {
-namespace {
-
-constexpr std::size_t kMostClashes = 6;
-/// Each op reports those before it, so only a thread that is slow to report lets them pile up.
-constexpr std::size_t kMostEndings = 64;
-
-struct ThreadState {
-  bool has_lock = false;
-  bool has_called_driver = false;
-};
-
-thread_local ThreadState this_thread;
-
-}  // namespace
-
-/// The driver's calls under it are the recorder's own.
-class Recorder::Lock {
- public:
-  explicit Lock(Recorder& recorder) : lock_(recorder.mutex_) { this_thread.has_lock = true; }
-  ~Lock() { this_thread.has_lock = false; }
-  Lock(const Lock&) = delete;
-  Lock& operator=(const Lock&) = delete;
-
- private:
-  std::scoped_lock<std::mutex> lock_;
-};
 
 Recorder::Recorder(Device& device, tuner::Tuner& tuner, std::function<void()> on_hold)
     : device_(device),
@@ -46,51 +22,91 @@ Recorder::Recorder(Device& device, tuner::Tuner& tuner, std::function<void()> on
 
 bool Recorder::is_serving() { return Exposure::Trusted::active(); }
 
-void Recorder::serve(std::span<const Callee> callees, chain::Invocation* call,
-                     c10::DispatchKey backend, c10::function_ref<void()> pass_on) {
-  std::optional<Exposure::Trusted> serving(std::in_place);
+void Recorder::begin_op() {
   if (has_endings_.load(std::memory_order_relaxed)) {
     report_endings();
   }
   sampler_.note_op();
+}
+
+void Recorder::serve(std::span<const Callee> callees, chain::Invocation* call,
+                     c10::DispatchKey backend, c10::function_ref<void()> pass_on) {
+  std::optional<Exposure::Trusted> serving(std::in_place);
+  begin_op();
   const bool learns = sampler_.is_learning();
-  const bool may_matter = call != nullptr && (learns || has_debt_.load(std::memory_order_relaxed) ||
-                                              may_begin_a_chain(callees, *call));
-  auto instruction = may_matter ? Instruction::of(callees, *call, backend) : std::nullopt;
-  const bool is_awaited = instruction && may_hold(*instruction);
-  const auto stream =
-      instruction && (learns || is_awaited) ? device_.stream(instruction->device()) : std::nullopt;
-  if (instruction && stream && is_awaited && hold(*instruction, *call, *stream)) {
-    instruction->bump_versions();
-    return;
-  }
-  if (!instruction || !stream || !learns) {
-    if (!instruction && may_matter) {
-      serving.reset();  // the op may consist of others that can be held
-    } else if (run_thread_.load(std::memory_order_relaxed) == &this_thread) {
-      const Lock lock(*this);
-      end_run();
-    }
+  const auto may_begin = [&](const Callee& callee) {
+    return callee.function->dtype == call->dtype && may_begin_a_chain(*callee.function);
+  };
+  if (call != nullptr && !learns && !has_debt_.load(std::memory_order_relaxed) &&
+      std::ranges::none_of(callees, may_begin)) {
+    end_own_run();
     pass_on();
     return;
   }
-  this_thread.has_called_driver = false;
-  pass_on();
-  // A chain is learned only from ops whose launches the gate has seen, which tests it all along.
-  if (this_thread.has_called_driver && instruction->locate()) {
-    observe(*instruction, *stream);
+  auto instruction = call != nullptr ? Instruction::of(callees, *call, backend) : std::nullopt;
+  if (call != nullptr && has_own_run()) {
+    const auto overtaker = Overtaker::of(callees, *call, instruction ? &*instruction : nullptr,
+                                         backend, std::exchange(this_thread_.last_cast, nullptr));
+    if (overtaker && overtake(*overtaker, *call, pass_on)) {
+      return;
+    }
+  }
+  if (!instruction) {
+    serving.reset();  // the op may consist of others that can be held
+    pass_on();
+    return;
+  }
+  const bool is_awaited = may_hold(*instruction);
+  const auto stream = learns || is_awaited ? device_.stream(instruction->device()) : std::nullopt;
+  if (stream && is_awaited && hold(*instruction, *call, *stream)) {
+    instruction->bump_versions();
+  } else if (stream && learns) {
+    observe(*instruction, *stream, pass_on);
   } else {
-    const Lock lock(*this);
-    end_run();
+    end_own_run();
+    pass_on();
   }
 }
 
-bool Recorder::may_begin_a_chain(std::span<const Callee> callees,
-                                 const chain::Invocation& call) const {
-  return std::ranges::any_of(callees, [&](const Callee& callee) {
-    return callee.function->dtype == call.dtype &&
-           begins_a_chain_[callee.function - functions_].load(std::memory_order_relaxed);
-  });
+bool Recorder::wants(const chain::Anchor& anchor) const {
+  return sampler_.is_learning() || has_debt_.load(std::memory_order_relaxed) ||
+         may_begin_a_chain(chain::anchor_function(anchor.ports.input != chain::Ports::kNone));
+}
+
+Outputs Recorder::serve(const std::shared_ptr<const chain::Anchor>& anchor, const Call& call,
+                        Memory& memory, Keep keep) {
+  const Exposure::Trusted serving;
+  begin_op();
+  const auto is_needed = [&](const Ranges& block) {
+    if (!has_debt_.load(std::memory_order_relaxed)) {
+      return false;
+    }
+    const Lock lock(*this);
+    return plan_ != nullptr && run_.needs(block);
+  };
+  const auto has_room = [&](std::int64_t bytes) {
+    return device_.has_room(anchor->c.device, bytes);
+  };
+  AnchorMemory own(memory, is_needed, has_room);
+  Kept kept = keep(own);
+  Instruction instruction = Instruction::of(anchor, call, kept, std::move(own.given));
+  const auto stream = device_.stream(anchor->c.device);
+  Attempt attempt = Attempt::kRefused;
+  if (stream && may_hold(instruction)) {
+    attempt = try_to_hold(instruction, *stream, true);
+    attempt = attempt == Attempt::kClashed ? try_to_hold(instruction, *stream, false) : attempt;
+  }
+  if (attempt != Attempt::kHeld && stream && sampler_.is_learning()) {
+    observe(instruction, *stream, [&] { kept.launches->make(); });
+  } else if (attempt != Attempt::kHeld) {
+    end_own_run();
+    kept.launches->make();
+  }
+  return std::move(kept.outputs);
+}
+
+bool Recorder::may_begin_a_chain(const chain::Function& function) const {
+  return begins_a_chain_[&function - functions_].load(std::memory_order_relaxed);
 }
 
 bool Recorder::may_hold(const Instruction& instruction) {
@@ -98,47 +114,74 @@ bool Recorder::may_hold(const Instruction& instruction) {
   return !is_stopped_ && tree_.may_serve(plan_ != nullptr ? branch_ : nullptr, instruction);
 }
 
-bool Recorder::hold(Instruction& instruction, chain::Invocation& call, chain::Stream stream) {
-  Attempt attempt =
-      allocate(instruction, call) ? try_to_hold(instruction, stream, true) : Attempt::kRefused;
-  for (std::vector<at::Tensor> clashing; attempt == Attempt::kClashed;) {
-    const bool has_moved = clashing.size() < kMostClashes && move_result(call, clashing);
-    attempt =
-        instruction.locate() ? try_to_hold(instruction, stream, has_moved) : Attempt::kRefused;
-  }
-  if (attempt != Attempt::kHeld) {
-    call.results.clear();
-  }
-  return attempt == Attempt::kHeld;
+std::optional<Draw> Recorder::draw_of(const Instruction& instruction, chain::Stream stream) const {
+  return instruction.has_mask() && !device_.is_capturing(stream)
+             ? device_.next_draw(instruction.device(), instruction.most_elements())
+             : std::nullopt;
 }
 
-bool Recorder::allocate(Instruction& instruction, chain::Invocation& call) {
-  const std::size_t lanes = instruction.makes_results() ? instruction.lanes() : 0;
-  for (std::size_t lane = 0; lane < lanes; ++lane) {
-    const auto spec = instruction.result_spec(lane);
+bool Recorder::hold(Instruction& instruction, chain::Invocation& call, chain::Stream stream) {
+  const auto attempt = [&](bool may_clash) { return try_to_hold(instruction, stream, may_clash); };
+  bool is_held = false;
+  if (allocate(instruction, call)) {
+    // The generator's lock cannot be taken under ours, so a draw that is not held is given back.
+    const c10::Device device = instruction.device();
+    if (!instruction.has_mask()) {
+      is_held = avoiding_clashes(call, attempt) == Attempt::kHeld;
+    } else if (const auto draw = draw_of(instruction, stream);
+               draw && device_.move_generator(device, draw->philox.offset, draw->next_offset)) {
+      instruction.philox = draw->philox;
+      is_held = avoiding_clashes(call, attempt) == Attempt::kHeld;
+      if (!is_held) {
+        device_.move_generator(device, draw->next_offset, draw->philox.offset);
+      }
+    }
+  }
+  if (!is_held) {
+    call.results.clear();
+    instruction.forget_results();
+  }
+  return is_held;
+}
+
+bool Recorder::allocate(const Instruction& instruction, chain::Invocation& call) {
+  for (std::size_t index = 0; index < instruction.new_results(); ++index) {
+    const auto spec = instruction.result_spec(index);
     if (!spec) {
       return false;
     }
     call.results.push_back(device_.allocate(*spec, instruction.device()));
   }
-  return instruction.locate();
-}
-
-bool Recorder::move_result(chain::Invocation& call, std::vector<at::Tensor>& clashing) try {
-  at::Tensor& result = call.results.front();
-  if (!device_.has_room(result.device(), static_cast<std::int64_t>(result.nbytes()))) {
-    return false;
-  }
-  clashing.push_back(
-      std::exchange(result, device_.allocate(TensorSpec::of(result), result.device())));
   return true;
-} catch (const c10::OutOfMemoryError&) {
-  return false;
 }
 
-Run::Fit Recorder::continue_or_begin(const Instruction& instruction, chain::Stream stream,
+Recorder::Attempt Recorder::avoiding_clashes(chain::Invocation& call,
+                                             c10::function_ref<Attempt(bool)> attempt) {
+  // The old results' memory is kept from the allocator meanwhile.
+  std::vector<at::Tensor> clashing;
+  const auto move = [&](at::Tensor& result) {
+    if (clashing.size() >= AnchorMemory::kMostClashes ||
+        !device_.has_room(result.device(), static_cast<std::int64_t>(result.nbytes()))) {
+      return false;
+    }
+    try {
+      clashing.push_back(
+          std::exchange(result, device_.allocate(TensorSpec::of(result), result.device())));
+      return true;
+    } catch (const c10::OutOfMemoryError&) {
+      return false;
+    }
+  };
+  Attempt outcome = attempt(true);
+  while (outcome == Attempt::kClashed) {
+    outcome = attempt(std::ranges::all_of(call.results, move));
+  }
+  return outcome;
+}
+
+Run::Fit Recorder::continue_or_begin(Instruction& instruction, chain::Stream stream,
                                      bool may_clash) {
-  if (!run_.empty() && stream == stream_ && run_thread_ == &this_thread) {
+  if (!run_.empty() && stream == stream_ && has_own_run()) {
     Run::Fit fit = run_.fit(instruction);
     if (fit.verdict == Run::Verdict::kJoins ||
         (fit.verdict == Run::Verdict::kClashes && may_clash)) {
@@ -146,20 +189,23 @@ Run::Fit Recorder::continue_or_begin(const Instruction& instruction, chain::Stre
     }
   }
   end_run();
-  if (device_.is_capturing(stream)) {
-    return {};
+  Run::Fit fit = device_.is_capturing(stream) ? Run::Fit() : run_.fit(instruction);
+  if (fit.verdict != Run::Verdict::kApart) {
+    run_device_ = instruction.device();
+    stream_ = stream;
+    branch_ = &tree_.root(run_device_, std::reduce(instruction.elements.begin(),
+                                                   instruction.elements.end(), std::int64_t{0}));
   }
-  run_device_ = instruction.device();
-  stream_ = stream;
-  branch_ = &tree_.root(run_device_, std::reduce(instruction.elements.begin(),
-                                                 instruction.elements.end(), std::int64_t{0}));
-  return run_.fit(instruction);
+  return fit;
 }
 
-Recorder::Attempt Recorder::try_to_hold(const Instruction& instruction, chain::Stream stream,
+Recorder::Attempt Recorder::try_to_hold(Instruction& instruction, chain::Stream stream,
                                         bool may_clash) {
   const auto is_owned = [&](const Operand* operand) {
     return std::ranges::all_of(operand->tensors, [&](auto& one) { return device_.owns(one); });
+  };
+  const auto is_absent_or_owned = [&](const at::Tensor* input) {
+    return !input->defined() || device_.owns(*input);
   };
   {
     const Lock lock(*this);
@@ -175,7 +221,9 @@ Recorder::Attempt Recorder::try_to_hold(const Instruction& instruction, chain::S
     if (fit.verdict == Run::Verdict::kClashes) {
       return Attempt::kClashed;
     }
-    if (!std::ranges::all_of(fit.added, is_owned)) {
+    if (!std::ranges::all_of(fit.added, is_owned) ||
+        (instruction.anchored &&
+         !std::ranges::all_of(instruction.anchored->inputs, is_absent_or_owned))) {
       return Attempt::kRefused;
     }
     run_.append(instruction, fit);
@@ -183,8 +231,13 @@ Recorder::Attempt Recorder::try_to_hold(const Instruction& instruction, chain::S
     server_ = next->server;
     plan_ = server_->plan;
     ++holds_;
-    run_thread_.store(&this_thread, std::memory_order_relaxed);
+    run_thread_.store(&this_thread_, std::memory_order_relaxed);
     has_debt_.store(true, std::memory_order_release);
+    // An optimizer's step is long, and the host has work of its own before its next launch.
+    if (instruction.function->has(chain::Function::kOnLists) && next->children.empty() &&
+        device_.is_idle(stream)) {
+      launch_held();
+    }
     if (++held_ > 1) {
       return Attempt::kHeld;
     }
@@ -193,9 +246,71 @@ Recorder::Attempt Recorder::try_to_hold(const Instruction& instruction, chain::S
   return Attempt::kHeld;
 }
 
-void Recorder::observe(const Instruction& instruction, chain::Stream stream) {
+bool Recorder::overtake(const Overtaker& overtaker, chain::Invocation& call,
+                        c10::function_ref<void()> pass_on) {
+  const at::Tensor& first = overtaker.first();
+  const auto is_small = [&] {
+    const Lock lock(*this);
+    return 2 * first.numel() <= run_.elements();
+  };
+  const auto stream = is_small() ? device_.stream(first.device()) : std::nullopt;
+  if (!stream) {
+    return false;
+  }
+  if (overtaker.is_cast()) {
+    const TensorSpec spec{call.dtype, c10::DimVector(first.sizes()),
+                          c10::DimVector(first.strides())};
+    call.results.push_back(device_.allocate(spec, first.device()));
+  }
+  const auto attempt = [&](bool may_clash) {
+    const Lock lock(*this);
+    const Run::Fit fit =
+        has_own_run() && stream == stream_
+            ? run_.fit_ahead(overtaker.reads(), overtaker.writes(), overtaker.is_cast())
+            : Run::Fit();
+    if (fit.verdict == Run::Verdict::kApart) {
+      return Attempt::kRefused;
+    }
+    if (fit.verdict == Run::Verdict::kClashes && plan_ != nullptr) {
+      return may_clash ? Attempt::kClashed : Attempt::kRefused;
+    }
+    run_.note_reuse(fit);
+    return Attempt::kHeld;
+  };
+  if (avoiding_clashes(call, attempt) != Attempt::kHeld) {
+    call.results.clear();
+    return false;
+  }
+  // All that it asks of the driver concerns its own operands.
+  this_thread_.is_overtaking = true;
+  const auto fall_in = c10::make_scope_exit([] { this_thread_.is_overtaking = false; });
+  if (overtaker.is_cast()) {
+    this_thread_.last_cast = first_byte(call.results[0]);
+    call.results[0].copy_(first);
+  } else {
+    pass_on();
+  }
+  return true;
+}
+
+void Recorder::observe(Instruction& instruction, chain::Stream stream,
+                       c10::function_ref<void()> launch) {
+  const auto draw = draw_of(instruction, stream);
+  this_thread_.has_called_driver = false;
+  launch();
+  // A chain is learned only from ops whose launches the gate has seen, which tests it all along.
+  // Likewise, stock's dropout must have moved the generator as far as a held one would.
+  const bool is_as_expected =
+      this_thread_.has_called_driver &&
+      (!instruction.has_mask() ||
+       (draw &&
+        device_.move_generator(instruction.device(), draw->next_offset, draw->next_offset)));
   const Lock lock(*this);
   launch_held();  // another thread's
+  if (!is_as_expected) {
+    end_run();
+    return;
+  }
   const Run::Fit fit = continue_or_begin(instruction, stream, true);
   if (fit.verdict != Run::Verdict::kApart) {
     run_.append(instruction, fit);
@@ -204,7 +319,14 @@ void Recorder::observe(const Instruction& instruction, chain::Stream stream) {
     if (tree_.branches() > known) {
       sampler_.note_news();
     }
-    run_thread_.store(&this_thread, std::memory_order_relaxed);
+    run_thread_.store(&this_thread_, std::memory_order_relaxed);
+  }
+}
+
+void Recorder::end_own_run() {
+  if (has_own_run()) {
+    const Lock lock(*this);
+    end_run();
   }
 }
 
@@ -237,13 +359,12 @@ void Recorder::end_run() noexcept {
 }
 
 int Recorder::on_driver_call() noexcept {
-  if (this_thread.has_lock) {
+  if (this_thread_.has_lock || this_thread_.is_overtaking) {
     return 0;
   }
-  this_thread.has_called_driver = true;
+  this_thread_.has_called_driver = true;
   // What other threads do differs from step to step, and would teach chains that never come again.
-  const bool ends_run =
-      run_thread_.load(std::memory_order_relaxed) == &this_thread && !is_serving();
+  const bool ends_run = has_own_run() && !is_serving();
   if (!ends_run && !has_debt_.load(std::memory_order_acquire)) {
     return 0;
   }
@@ -270,95 +391,6 @@ void Recorder::stop() noexcept {
   }
   const Exposure::Trusted serving;
   report_endings();
-}
-
-std::vector<std::shared_ptr<tuner::CaseState>> Recorder::states() {
-  {
-    const Exposure::Trusted serving;
-    report_endings();
-  }
-  const std::scoped_lock reporting(report_mutex_);
-  const Lock lock(*this);
-  std::vector<std::shared_ptr<tuner::CaseState>> states;
-  for (const Chain* chain : tree_.chains()) {
-    if (chain->state) {
-      states.push_back(chain->state);
-    }
-  }
-  return states;
-}
-
-void Recorder::report_endings() {
-  const std::unique_lock reporting(report_mutex_, std::try_to_lock);
-  if (!reporting) {
-    return;
-  }
-  {
-    const Lock lock(*this);
-    reported_.clear();
-    reported_.swap(endings_);
-    has_endings_.store(false, std::memory_order_relaxed);
-  }
-  for (const Ending& ending : reported_) {
-    try {
-      report(ending);
-    } catch (const std::exception& error) {
-      tuner_.counters().report_trouble("a chain goes op by op: " + log::summary(error));
-    }
-  }
-}
-
-void Recorder::report(const Ending& ending) {
-  const auto& [chain, server, held, elements] = ending;
-  if (server != nullptr) {
-    const tuner::ChoiceHistory::Entry& entry = server->state->choices.newest();
-    counts_->unvalidated.add_alone(entry.validated ? 0 : held);
-    tuner_.counters().fused_calls.add_alone(held);
-    if (server == chain && held == std::ssize(chain->program.nodes)) {
-      const std::int64_t saved_ns = static_cast<std::int64_t>(
-          static_cast<double>(entry.choice.saving_ns) * elements / chain->elements);
-      counts_->saved_ns.add_alone(saved_ns);
-      chain->state->replaced_calls.add_alone();
-      chain->state->saved_ns.add_alone(saved_ns);
-    } else {
-      update_plan(*server);
-    }
-  }
-  if (chain != nullptr && !std::exchange(chain->was_offered, true)) {
-    // A chain that reads nothing or leaves nothing has no case.
-    Case c = chain->program.representative(chain->device, chain->elements);
-    if (c.op->accepts(c) && chain::Program::of(c) == chain->program) {
-      chain->state = tuner_.admit(std::move(c), {});
-    }
-  }
-  if (chain == nullptr || !chain->state) {
-    return;
-  }
-  if (tuner::Tuner::needs_callback(*chain->state)) {
-    tuner_.on_call(*chain->state, {});
-  }
-  chain->state->activity.calls.add_alone();
-  chain->state->scale.store(static_cast<double>(elements) / chain->elements,
-                            std::memory_order_relaxed);
-  if (chain->state->pending && !chain->state->is_recurring()) {
-    sampler_.note_news();
-  }
-  update_plan(*chain);
-}
-
-/// Every plan of a chain is exact, so no call needs the choice of an earlier epoch.
-void Recorder::update_plan(Chain& chain) {
-  const tuner::ChoiceHistory::Entry& entry = chain.state->choices.newest();
-  const bool serves =
-      entry.choice.plan && !entry.withdrawn &&
-      tuner_.allows(*chain.state, entry.choice.candidate, tuner::ChoiceHistory::latest_epoch());
-  const auto* const plan =
-      serves ? static_cast<const chain::ChainPlan*>(entry.choice.plan.get()) : nullptr;
-  if (plan != chain.plan) {
-    const Lock lock(*this);
-    tree_.set_plan(chain, plan);
-    begins_a_chain_[chain.program.nodes.front().function - functions_] = true;
-  }
 }
 
 }  // namespace simmer::fusion

@@ -12,20 +12,21 @@
 
 #include "runtime/fusion/chain_tree.h"
 #include "runtime/fusion/device.h"
+#include "runtime/fusion/overtaker.h"
 #include "runtime/fusion/run.h"
 #include "runtime/fusion/sampler.h"
 #include "tuner/tuner.h"
 
 namespace simmer::fusion {
 
-/// Follows the job's elementwise ops. Where they begin a chain that has a plan, it holds their
-/// launches back, and makes one for all of them before anything else reaches the device. Other ops
-/// launch at once, and teach it which chains the job has.
+/// Follows the job's elementwise ops and anchors. Where they begin a chain that has a plan, it
+/// holds their launches back, and makes one for all of them before anything else reaches the
+/// device. Other ops launch at once, and teach it which chains the job has.
 ///
 /// Thread-safe. Its lock is taken inside the driver's calls, and so under the allocator's lock. It
 /// is therefore never held while memory is allocated or freed on the device, or the tuner is
 /// called.
-class Recorder {
+class Recorder final : public chain::Host {
  public:
   /// `on_hold` runs when a run's first op has been held. The caller must then see to on_tick().
   Recorder(Device& device, tuner::Tuner& tuner, std::function<void()> on_hold);
@@ -36,6 +37,10 @@ class Recorder {
   /// Holds the call or passes it on. `call` is null if it cannot be described.
   void serve(std::span<const Callee> callees, chain::Invocation* call, c10::DispatchKey backend,
              c10::function_ref<void()> pass_on);
+
+  bool wants(const chain::Anchor& anchor) const override;
+  Outputs serve(const std::shared_ptr<const chain::Anchor>& anchor, const Call& call,
+                Memory& memory, Keep keep) override;
 
   /// Before each call of the driver. Returns the error of a held launch that failed, or 0.
   int on_driver_call() noexcept;
@@ -49,7 +54,28 @@ class Recorder {
 
  private:
   using Chain = ChainTree::Chain;
-  class Lock;
+
+  struct ThreadState {
+    bool has_lock;
+    bool has_called_driver;
+    bool is_overtaking;
+    const void* last_cast;  // the result of the last cast to overtake its run
+  };
+
+  /// The driver's calls under it are the recorder's own.
+  class Lock {
+   public:
+    explicit Lock(Recorder& recorder) : lock_(recorder.mutex_) { this_thread_.has_lock = true; }
+    ~Lock() { this_thread_.has_lock = false; }
+    Lock(const Lock&) = delete;
+    Lock& operator=(const Lock&) = delete;
+
+   private:
+    std::scoped_lock<std::mutex> lock_;
+  };
+
+  /// Each op reports those before it, so only a thread that is slow to report lets them pile up.
+  static constexpr std::size_t kMostEndings = 64;
 
   /// A run that has ended, for the tuner to hear of.
   struct Ending {
@@ -62,22 +88,35 @@ class Recorder {
   /// What became of an attempt to hold an op.
   enum class Attempt : std::uint8_t { kHeld, kClashed, kRefused };
 
-  bool may_begin_a_chain(std::span<const Callee> callees, const chain::Invocation& call) const;
+  void begin_op();
+  bool has_own_run() const { return run_thread_.load(std::memory_order_relaxed) == &this_thread_; }
+  bool may_begin_a_chain(const chain::Function& function) const;
   bool may_hold(const Instruction& instruction);
   bool hold(Instruction& instruction, chain::Invocation& call, chain::Stream stream);
-  bool allocate(Instruction& instruction, chain::Invocation& call);
-  /// Gives the call another result, and keeps the old one's memory from the allocator meanwhile.
-  bool move_result(chain::Invocation& call, std::vector<at::Tensor>& clashing);
-  Attempt try_to_hold(const Instruction& instruction, chain::Stream stream, bool may_clash);
-  void observe(const Instruction& instruction, chain::Stream stream);
+  bool allocate(const Instruction& instruction, chain::Invocation& call);
+  /// Repeats `attempt` with other results while they clash, and last with `may_clash` false.
+  Attempt avoiding_clashes(chain::Invocation& call,
+                           c10::function_ref<Attempt(bool may_clash)> attempt);
+  Attempt try_to_hold(Instruction& instruction, chain::Stream stream, bool may_clash);
+  bool overtake(const Overtaker& overtaker, chain::Invocation& call,
+                c10::function_ref<void()> pass_on);
+  std::optional<Draw> draw_of(const Instruction& instruction, chain::Stream stream) const;
+  /// Has `launch` make the op's launches, and learns from it if it can.
+  void observe(Instruction& instruction, chain::Stream stream, c10::function_ref<void()> launch);
+  void end_own_run();
+
+  // In reports.cpp.
   void report_endings();
   void report(const Ending& ending);
+  void admit(Chain& chain);
   void update_plan(Chain& chain);
 
   // With the lock held.
-  Run::Fit continue_or_begin(const Instruction& instruction, chain::Stream stream, bool may_clash);
+  Run::Fit continue_or_begin(Instruction& instruction, chain::Stream stream, bool may_clash);
   void launch_held() noexcept;
   void end_run() noexcept;
+
+  static inline thread_local ThreadState this_thread_{};
 
   Device& device_;
   tuner::Tuner& tuner_;

@@ -2,11 +2,15 @@
 
 #include <algorithm>
 #include <map>
+#include <optional>
 #include <vector>
 
+#include "references/core/aten.h"
 #include "references/core/overrides.h"
 #include "references/core/registry.h"
+#include "runtime/fusion/exposure.h"
 #include "runtime/fusion/fusion.h"
+#include "runtime/fusion/overtaker.h"
 #include "runtime/hooks/hooks.h"
 
 namespace simmer::runtime {
@@ -58,9 +62,55 @@ std::map<std::string, ChainHook>& chain_hooks() {
   return *hooks;
 }
 
+/// A view shares its base's storage, and hands no address out.
+template <typename View>
+at::Tensor make_view(c10::DispatchKeySet keys, const at::Tensor& base, c10::SymIntArrayRef sizes) {
+  keys = below_hook(keys);
+  std::optional<fusion::Exposure::Trusted> trusted;
+  if (backend_of(keys) == DispatchKey::CUDA && !is_overridden<View>(DispatchKey::CUDA)) {
+    trusted.emplace();
+  }
+  return View::redispatch(keys, base, sizes);
+}
+
+template <typename View>
+void hook_view() {
+  register_for_good({View::name, View::overload_name}, DispatchKey::BackendSelect,
+                    c10::KernelFunction::makeFromUnboxedFunction(TORCH_FN(make_view<View>)));
+}
+
+/// For an op that fills its new result through other ops, and has no kernel of its own on the GPU.
+template <typename Functional, typename Schema = typename Functional::schema>
+struct FunctionalHook;
+
+template <typename Functional, typename... Parameters>
+struct FunctionalHook<Functional, at::Tensor(Parameters...)> {
+  static void install() {
+    const c10::OperatorHandle op =
+        c10::Dispatcher::singleton().findSchemaOrThrow(Functional::name, Functional::overload_name);
+    if (op.hasKernelForDispatchKey(DispatchKey::CUDA)) {
+      return;
+    }
+    const auto hook = [op, next = dispatch_entry(op, DispatchKey::IPU)](
+                          c10::DispatchKeySet keys, Parameters... arguments) -> at::Tensor {
+      std::optional<fusion::Overtaker::InFunctionalOp> inside;
+      if (!is_pythons(next)) {
+        inside.emplace();
+      }
+      return next->template call<at::Tensor, Parameters...>(op, keys, arguments...);
+    };
+    register_for_good(op.operator_name(), DispatchKey::CUDA,
+                      c10::KernelFunction::makeFromUnboxedLambda(hook));
+  }
+};
+
 }  // namespace
 
 void install_chain_hooks(const tuner::Settings& settings) {
+  FunctionalHook<aten::clone>::install();
+  FunctionalHook<aten::constant_pad_nd>::install();
+  hook_view<aten::view>();
+  hook_view<aten::_unsafe_view>();
   auto single_ops = ops_by_overload();
   std::map<std::string, const chain::Form*> forms;
   for (const chain::Function& function : chain::functions()) {

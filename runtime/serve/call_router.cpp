@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "references/core/bypass.h"
+#include "runtime/fusion/fusion.h"
 #include "tuner/stats/log.h"
 #include "tuner/trial/live_calls.h"
 
@@ -120,6 +121,7 @@ bool CallRouter::run(tuner::CaseState& state, const tuner::ChoiceHistory::Entry&
 #endif
   const Bypass bypass;
   TorchMemory memory(device);
+  memory.host = fusion::host();
   const auto launch = [&] {
     outputs = tuner::LiveTimer::run(state, *entry.choice.plan, call, memory);
   };

@@ -161,4 +161,6 @@ for line in lines:
     assert {op for op in left if not op.startswith("foreach_")} == {
         *("mm", "addmm", "bmm", "baddbmm", "convolution", "convolution_backward"),
         "scaled_dot_product_attention",
+        "chain",
     }
+    assert left.count("chain") == cases.count(" anchor=")

@@ -55,9 +55,9 @@ TEST(Compiler, FindsTheHeadersThatHeadersIncludeAndNoOthers) {
   for (const SourceFile& header : source.headers()) {
     names.emplace_back(header.name);
   }
-  EXPECT_THAT(names,
-              testing::UnorderedElementsAre("kernels/cuda/rows/exponentials.cuh",
-                                            "kernels/cuda/rows/row.cuh", "kernels/cuda/words.cuh"));
+  EXPECT_THAT(names, testing::UnorderedElementsAre(
+                         "kernels/cuda/rows/exponentials.cuh", "kernels/cuda/rows/row.cuh",
+                         "kernels/cuda/ports.cuh", "kernels/cuda/words.cuh"));
   EXPECT_THAT([] { embedded("kernels/rope/absent.cu"); },
               testing::ThrowsMessage<std::logic_error>(HasSubstr("kernels/rope/absent.cu")));
 }

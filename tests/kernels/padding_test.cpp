@@ -47,8 +47,8 @@ TEST(Padding, ABiasStaysOneRow) {
 
 TEST(Repitch, CompilesFromAmpereOn) {
   for (const int capability : {80, 90, 120}) {
-    for (const int element_size : {2, 4}) {
-      EXPECT_TRUE(compile(Repitch::source(element_size), capability).starts_with("\177ELF"));
+    for (const at::ScalarType dtype : {at::kBFloat16, at::kFloat}) {
+      EXPECT_TRUE(compile(Repitch::source(dtype), capability).starts_with("\177ELF"));
     }
   }
 }

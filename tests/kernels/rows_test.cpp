@@ -164,7 +164,7 @@ TEST_P(SumKernels, BiasGradients) {
 }
 
 TEST_P(SumKernels, RowsChannelsAndTotals) {
-  expect_right(op_named("mean"), {"f32[1000,2048] dims=2 keepdim=1", "bf16[3,1024,7,7] dims=12",
+  expect_right(op_named("mean"), {"f32[300,8192] dims=2 keepdim=1", "bf16[3,1024,7,7] dims=12",
                                   "f32[5,301,257] dims=2"});
   expect_right(op_named("sum"), {"bf16[50,16,14,14] dims=13", "f32[3,1000,5] dims=5",
                                  "bf16[1000003] dims=1", "f32[7,50257] dims=2"});

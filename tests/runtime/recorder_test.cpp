@@ -2,13 +2,17 @@
 #include <ATen/ops/_foreach_mul.h>
 #include <ATen/ops/_foreach_neg.h>
 #include <ATen/ops/add.h>
+#include <ATen/ops/cat.h>
 #include <ATen/ops/maximum.h>
 #include <ATen/ops/ones.h>
+#include <ATen/ops/slice_backward.h>
 #include <ATen/ops/where.h>
+#include <gmock/gmock.h>
 
 #include <random>
 #include <thread>
 
+#include "runtime/fusion/anchor_memory.h"
 #include "runtime/stand_in_device.h"
 #include "tuner/validation/validator.h"
 
@@ -28,12 +32,15 @@ class RandomProgram {
     for (int i = 0; i < 4; ++i) {
       pool_.push_back(filled({kRows, kColumns}, pick(3) == 0 ? at::kBFloat16 : at::kFloat));
     }
+    weight_ = filled({4, kColumns}, at::kFloat);
     for (int step = 0; step < 16; ++step) {
       pick(10) < 7 ? compute() : rearrange();
       if (events_() % 8 == 0) {
         interrupt();
       }
     }
+    pool_.push_back(weight_);
+    pool_.insert(pool_.end(), statistics_.begin(), statistics_.end());
     for (const Tensor& tensor : pool_) {
       read(tensor);
     }
@@ -41,8 +48,8 @@ class RandomProgram {
   }
 
  private:
-  static constexpr std::int64_t kRows = 10;
-  static constexpr std::int64_t kColumns = 16;
+  static constexpr std::int64_t kRows = 16;
+  static constexpr std::int64_t kColumns = 32;
 
   unsigned pick(std::size_t count) { return ops_() % count; }
   Tensor& any() { return pool_[pick(pool_.size())]; }
@@ -76,7 +83,7 @@ class RandomProgram {
     const Tensor b = other();
     const double scale = number();
     Tensor result;
-    switch (pick(12)) {
+    switch (pick(18)) {
       case 0:
         result = a.add(b, scale);
         break;
@@ -103,6 +110,24 @@ class RandomProgram {
         break;
       case 8:
         result = a.clone();
+        break;
+      case 9:
+        result = a.mul(a.mul(b).mean(-1, true).abs().add_(1).clamp(1, 2));
+        break;
+      case 10:
+        result = at::cat({a.narrow(1, 8, 24), b.expand_as(a).narrow(1, 0, 8)}, -1).mul(a);
+        break;
+      case 11:
+        result = at::slice_backward(a.narrow(1, 0, 16), a.sizes(), 1, 8, 24, 1).add_(b);
+        break;
+      case 12:
+        result = normalized(pick(2) == 0 ? a : a.mul(scale));
+        break;
+      case 13:
+        result = normalized(a.to(at::kFloat, false, true).add_(b)).add(other()).to(at::kBFloat16);
+        break;
+      case 14:
+        cast_weights();
         break;
       default:
         write(a, b, scale);
@@ -132,6 +157,41 @@ class RandomProgram {
         break;
       default:
         a.narrow(1, 8, 8).fill_(scale);
+    }
+  }
+
+  Tensor normalized(Tensor x) {
+    if (x.scalar_type() != at::kFloat || !x.is_contiguous()) {
+      x = x.to(at::kFloat, false, true, at::MemoryFormat::Contiguous);
+    }
+    const Tensor& source = any();
+    const bool is_shared = source.scalar_type() == at::kFloat && source.stride(1) == 1;
+    const Tensor weight = is_shared ? source.select(0, 1) : weight_.select(0, 0).clone();
+    const Outputs results = job_.normalize(x, weight, pick(2) == 0);
+    if (pick(2) == 0) {
+      statistics_.push_back(results[1]);
+    }
+    return results[0];
+  }
+
+  /// As autograd does with the gradient of a weight's cast.
+  static void accumulate(const Tensor& gradient, const Tensor& term) {
+    const Tensor leaf = gradient.detach().requires_grad_();
+    leaf.mutable_grad() = gradient;
+    leaf.to(term.scalar_type(), false, true).backward(term);
+  }
+
+  /// These may overtake a run.
+  void cast_weights() {
+    const Tensor source = pick(2) == 0 ? weight_ : any().narrow(0, 4, 4);
+    const Tensor cast = source.to(source.scalar_type() == at::kFloat ? at::kBFloat16 : at::kFloat);
+    if (pick(4) == 0) {
+      const fusion::Overtaker::InFunctionalOp as_in_padding;
+      statistics_.push_back(at::empty(cast.sizes(), at::kInt).copy_(any().narrow(0, 0, 4)));
+    } else if (pick(2) == 0) {
+      statistics_.push_back(cast);
+    } else {
+      accumulate(pick(2) == 0 ? weight_ : any().narrow(0, 8, 4), cast);
     }
   }
 
@@ -221,6 +281,8 @@ class RandomProgram {
   std::mt19937 events_;
   at::Generator generator_ = at::detail::createCPUGenerator(1);
   std::vector<Tensor> pool_;
+  Tensor weight_;
+  std::vector<Tensor> statistics_;
   std::vector<std::string> seen_;
 };
 
@@ -285,6 +347,98 @@ TEST_F(Recording, ItServesOtherSizesAndItsBeginnings) {
   job.pass_gate();
   EXPECT_EQ(InterpretedPlan::launches, 1);
   EXPECT_EQ(peek(result), -5);
+}
+
+class Fusing : public Recording {
+ protected:
+  /// Runs the ops until they are served. Returns their chain's case.
+  std::string expect_one_launch(const auto& ops, int stores) {
+    for (int i = 0; i < 3; ++i) {
+      InterpretedPlan::launches = InterpretedPlan::stores = 0;
+      const auto results = ops();
+      job.pass_gate();
+    }
+    EXPECT_EQ(InterpretedPlan::launches, 1);
+    EXPECT_EQ(InterpretedPlan::stores, stores);
+    return job.recorder.states().back()->c.text();
+  }
+
+  Tensor ones(c10::IntArrayRef sizes) {
+    Tensor made = at::ones(sizes);
+    job.pass_gate();
+    return made;
+  }
+
+  const Tensor rows = ones({2, 16, 64});
+  const Tensor weight = ones({64});
+};
+
+TEST_F(Fusing, ANormInPlainOpsIsOneLaunch) {
+  const auto norm = [&] { return weight.mul(rows.mul(rows.pow(2).mean(-1, true).abs().rsqrt())); };
+  EXPECT_THAT(expect_one_launch(norm, 1),
+              testing::EndsWith("ops=t0=pow_2(x0,#);t1:2=row_mean(t0);t2:2=abs(t1);"
+                                "t3:2=rsqrt(t2);t4=mul(x0,t3);r5=mul(x1,t4)"));
+}
+
+TEST_F(Fusing, AnAnchorTakesInBothSidesWhileAWeightsCastOvertakes) {
+  const auto layer = [&] {
+    const Tensor normal = job.normalize(rows.add(rows), weight, false)[0];
+    const Tensor cast = weight.to(at::kBFloat16);
+    EXPECT_EQ(*cast.const_data_ptr<at::BFloat16>(), 1);
+    const fusion::Overtaker::InFunctionalOp as_in_padding;
+    EXPECT_EQ(*at::empty({4}, at::kLong).fill_(7).const_data_ptr<std::int64_t>(), 7);
+    return normal.to(at::kBFloat16);
+  };
+  EXPECT_EQ(expect_one_launch(layer, 1),
+            "f32[2048] f32[2,16,64] f32[64] none ops=t0=add(x0,x0,#);t1=layer_norm(t0);"
+            "r2=to_bf16(t1) anchor=layer_norm/stand_in/rereads=0/dims=1/0/0:f32");
+}
+
+TEST_F(Fusing, AFlagIsNotRaisedBeforeTheOpsInFrontOfIt) {
+  const Tensor flag = at::empty({1}, at::kInt);
+  const Tensor result = three_ops();
+  flag.fill_(1);
+  EXPECT_EQ(peek(result), -2);
+}
+
+TEST_F(Fusing, ACatJoinsOpsOfAnotherLayout) {
+  const Tensor heads = rows.transpose(0, 1);
+  const auto rotate = [&] {
+    const Tensor scaled = heads.mul(2);
+    return scaled.add(at::cat({heads.narrow(2, 32, 32), heads.narrow(2, 0, 32)}, 2));
+  };
+  EXPECT_THAT(expect_one_launch(rotate, 1),
+              testing::EndsWith("ops=t0=mul(x0,#);t1/3=cat(x1,x2);r2=add(t0,t1,#)"));
+}
+
+TEST_F(Fusing, AWholeOptimizerStepDoesNotWaitOnAnIdleDevice) {
+  const std::vector<Tensor> weights{rows, weight};
+  for (const bool idles : {true, true, true, false}) {
+    job.device.idles = idles;
+    const auto before = InterpretedPlan::launches.load();
+    at::_foreach_mul_(weights, 0.5);
+    at::_foreach_add_(weights, 1);
+    const bool is_served = job.recorder.states().size() == 2;
+    EXPECT_EQ(InterpretedPlan::launches - before, int{is_served && idles});
+    job.pass_gate();
+  }
+  EXPECT_EQ(InterpretedPlan::launches, 2);
+}
+
+TEST(AnchorMemory, GivesUpWhatItPassedOverBeforeItWouldRaiseThePeak) {
+  const Arena arena;
+  TorchMemory memory(c10::kCPU);
+  const TensorSpec spec = TensorSpec::contiguous(at::kFloat, {64});
+  const void* const first = memory.output(spec).const_data_ptr();
+  int asked = 0;
+  const auto is_needed = [&](const fusion::Ranges& /*block*/) { return ++asked == 1; };
+  bool is_roomy = true;
+  const auto has_room = [&](std::int64_t /*bytes*/) { return is_roomy; };
+  fusion::AnchorMemory own(memory, is_needed, has_room);
+  const Tensor moved = own.output(spec);
+  EXPECT_NE(moved.const_data_ptr(), first);
+  is_roomy = false;
+  EXPECT_EQ(own.output(spec).const_data_ptr(), first);
 }
 
 TEST_F(Recording, ItKeepsNothingAlive) {
@@ -369,7 +523,14 @@ TEST(InterpretedChains, PassTheirTrials) {
   for (const char* text :
        {"f32[8,16] bf16[8,16]:[0,1] -> #0 f16[8,16] ops=t0=mul(x0,x1);x0=neg(x0);y1=copy(t0)",
         "f32[8192] f32[] -> #0 "
-        "ops=t0=foreach_mul_by_tensor(x0,x1);x0=foreach_neg(x0);r1=foreach_abs(t0)"}) {
+        "ops=t0=foreach_mul_by_tensor(x0,x1);x0=foreach_neg(x0);r1=foreach_abs(t0)",
+        "f32[4,4,32] f32[4,4,32]:[4,1,0] ops=t0=mul(x0,x1);r1:3=row_sum(t0);t2:2=mul(r1,x1);"
+        "r3/2=mul(t0,t2)",
+        "f32[8,40] f32[8,40] f32[8,40] ops=t0=cat(x0,x1);r1=slice_backward(x2);r2=mul(t0,r1)",
+        "f32[96] f32[6,16] f32[16] none ops=t0=neg(x0);t1=layer_norm(t0);r2=mul(t1,x0) "
+        "anchor=layer_norm/stand_in/rereads=1/dims=1/0/0:f32"}) {
+    const Bypass bypass;
+    StandInNorm::get();
     const Case c = Case::parse(op_named("chain"), c10::kCPU, text);
     const auto breach = tuner::Validator(c, context, 1).on_generated_data(InterpretedPlan(c), true);
     EXPECT_FALSE(breach) << text << ": " << breach.value_or(tuner::Breach()).inequality;

@@ -4,20 +4,17 @@
 #pragma once
 
 #include <ATen/EmptyTensor.h>
-#include <ATen/ops/empty.h>
-#include <ATen/ops/from_blob.h>
 #include <c10/core/CPUAllocator.h>
 
 #include <algorithm>
-#include <bit>
 #include <cstring>
 #include <map>
 
-#include "references/chain/replay.h"
 #include "references/core/bypass.h"
 #include "references/core/overrides.h"
 #include "runtime/fusion/exposure.h"
 #include "runtime/fusion/recorder.h"
+#include "runtime/interpreted_chains.h"
 #include "runtime/job.h"
 
 namespace simmer::test {
@@ -66,90 +63,6 @@ class Arena final : public c10::Allocator {
   std::map<std::byte*, std::size_t> blocks_;
 };
 
-/// Runs a chain on a few elements at a time, the last ones first.
-class InterpretedPlan final : public chain::ChainPlan {
- public:
-  using ChainPlan::ChainPlan;
-
-  static inline std::atomic<std::int64_t> launches = 0;
-  static inline std::atomic<std::int64_t> stores = 0;
-  static inline std::atomic<int> error = 0;
-
-  int launch(const chain::Launch& launch, chain::Stream /*stream*/) const noexcept override {
-    const Bypass bypass;
-    const fusion::Exposure::Trusted trusted;
-    const at::AutoDispatchBelowADInplaceOrView below_autograd;
-    ++launches;
-    for (std::size_t lane = 0; lane < launch.elements.size(); ++lane) {
-      stores += std::popcount(chain::in_lane(launch.stores, lane));
-      const std::int64_t part = (launch.elements[lane] + 1) / 2;
-      run_part(launch, lane, part, launch.elements[lane]);
-      run_part(launch, lane, 0, part);
-    }
-    return error;
-  }
-
- private:
-  chain::Stream current_stream(c10::Device /*device*/) const override { return {}; }
-
-  static void move(const chain::Placement& slot, std::size_t lane, std::int64_t begin,
-                   const at::Tensor& values, bool stores_them) {
-    const chain::Access& access = slot.access;
-    const auto size = static_cast<std::int64_t>(values.element_size());
-    auto* value = static_cast<std::byte*>(values.data_ptr());
-    for (std::int64_t element = begin; element < begin + values.numel(); ++element, value += size) {
-      std::int64_t offset = 0;
-      for (std::int64_t dim = 0, index = element; dim < access.rank; index /= access.sizes[dim++]) {
-        offset +=
-            (dim == access.rank - 1 ? index : index % access.sizes[dim]) * access.strides[dim];
-      }
-      auto* const place =
-          std::bit_cast<std::byte*>(chain::in_lane(slot.addresses, lane) + (offset * size));
-      std::memcpy(stores_them ? place : value, stores_them ? value : place, size);
-    }
-  }
-
-  void run_part(const chain::Launch& launch, std::size_t lane, std::int64_t begin,
-                std::int64_t end) const {
-    std::vector<chain::Lanes> slots(launch.slots.size());
-    for (int slot = 0; slot < std::ssize(slots) && begin < end; ++slot) {
-      if (const chain::SlotType& type = program().slots[slot]; !type.is_new) {
-        slots[slot] = {at::empty(
-            type.is_zero_dim ? std::vector<std::int64_t>() : std::vector{end - begin}, type.dtype)};
-        if (program().is_loaded(slot)) {
-          move(launch.slots[slot], lane, begin, slots[slot][0], false);
-        }
-      }
-    }
-    auto number = launch.numbers.begin();
-    for (int index = 0; index < launch.nodes && begin < end; ++index) {
-      const chain::Node& node = program().nodes[index];
-      std::vector<std::vector<double>> numbers(
-          std::ranges::count(node.used(), chain::Node::kNumber));
-      for (auto& each : numbers) {
-        each = {chain::kernel_number(*node.function, chain::in_lane(*number++, lane))};
-      }
-      chain::replay(node, slots, numbers);
-      if (((chain::in_lane(launch.stores, lane) >> index) & 1) != 0) {
-        move(launch.slots[node.result], lane, begin,
-             slots[node.result][0].expand(end - begin).contiguous(), true);
-      }
-    }
-  }
-};
-
-class Interpreted final : public Implementation {
- public:
-  Interpreted() : Implementation({.name = "interpreted", .device = c10::kCPU, .exact = true}) {}
-
-  std::string fingerprint() const override { return "1"; }
-  bool supports(const Case& /*c*/) const override { return true; }
-  std::unique_ptr<Plan> prepare(const Case& c, const Configuration& /*configuration*/,
-                                Wait /*wait*/) const override {
-    return std::make_unique<InterpretedPlan>(c);
-  }
-};
-
 struct StandInDevice final : fusion::Device {
   std::optional<chain::Stream> stream(c10::Device /*device*/) override { return current; }
   bool is_capturing(chain::Stream /*stream*/) const override { return captures; }
@@ -161,6 +74,14 @@ struct StandInDevice final : fusion::Device {
     return at::detail::empty_strided_cpu(spec.sizes, spec.strides, spec.dtype);
   }
   bool has_room(c10::Device /*device*/, std::int64_t /*bytes*/) const override { return is_roomy; }
+  std::optional<fusion::Draw> next_draw(c10::Device /*device*/,
+                                        std::int64_t /*elements*/) const override {
+    return std::nullopt;
+  }
+  bool move_generator(c10::Device /*device*/, std::uint64_t /*from*/,
+                      std::uint64_t /*to*/) override {
+    return false;
+  }
 
   chain::Stream current;
   bool captures = false;
@@ -174,6 +95,7 @@ class FusingJob {
  public:
   FusingJob() {
     fusion::Exposure::install();
+    NormLaunches::gate = [this] { pass_gate(); };
     for (const chain::Function& function : chain::functions()) {
       for (const chain::Form& form : function.forms) {
         hook_of(form).callees.push_back({&function, form.target});
@@ -182,6 +104,7 @@ class FusingJob {
   }
   ~FusingJob() {
     recorder.stop();
+    NormLaunches::gate = [] {};
     job.tuner().stop();
   }
   FusingJob(const FusingJob&) = delete;
@@ -189,6 +112,22 @@ class FusingJob {
 
   /// What must come before anything but those ops touches a tensor's memory.
   int pass_gate() { return recorder.on_driver_call(); }
+
+  /// Layer norm through an anchor, with its statistics.
+  Outputs normalize(const at::Tensor& x, const at::Tensor& weight, bool rereads) {
+    const at::Tensor none;
+    const std::array inputs{&x, &weight, &none};
+    const std::array<std::int64_t, 2> attributes{1, 0};
+    const std::array scalars{1e-3};
+    const Call call{inputs, {}, attributes, scalars};
+    const Case c = [&] {
+      const fusion::Exposure::Trusted trusted;  // as in a call whose case is known
+      return Case::of(op_named("layer_norm"), call);
+    }();
+    TorchMemory memory(c10::kCPU);
+    memory.host = is_on ? &recorder : nullptr;
+    return StandInNorm::get().prepare(c, {{"rereads", rereads}}, Wait::kYes)->run(call, memory);
+  }
 
   bool is_on = true;
   StandInDevice device;

@@ -6,14 +6,15 @@
 
 extern "C" __global__ void __launch_bounds__(kBlock)
     cross_entropy_backward(CrossEntropyArguments arguments, const Loss* cotangent,
-                           long long cotangent_stride, bool is_mean, Logit* gradient) {
+                           long long cotangent_stride, bool is_mean, Logit* gradient,
+                           const __grid_constant__ Ports ports) {
   const long long index = team_index();
   if (index >= arguments.rows) {
     return;
   }
-  const Logit* const saved =
-      static_cast<const Logit*>(arguments.logits) + index * arguments.columns;
-  const Row row(gradient, index * arguments.columns, arguments.columns);
+  const long long offset = index * arguments.columns;
+  const Logit* const saved = static_cast<const Logit*>(arguments.logits) + offset;
+  const Row row(gradient, offset, arguments.columns);
   const RowRecord record = arguments.records[index];
   const long long target = arguments.target[index * arguments.target_stride];
   const int label = target;
@@ -33,17 +34,17 @@ extern "C" __global__ void __launch_bounds__(kBlock)
 
   // A masked language model ignores most rows, and these were not saved. One that held a NaN has
   // it in its sum, and so gets NaN as it does from stock, whatever is read.
-  Logit* const out = gradient + index * arguments.columns;
   if (factor == 0) {
     for (int tile = 0; tile < row.tiles(); ++tile) {
-      row.fill(tile, out, [&](auto, int, int column) { return 0 - wanted(column); });
+      row.fill(tile, ports, gradient, offset,
+               [&](auto, int, int column) { return 0 - wanted(column); });
     }
     return;
   }
   for (int tile = 0; tile < row.tiles(); ++tile) {
     Tile<Logit> values;
     row.read(tile, saved, values);
-    row.fill(tile, out, [&](auto slot, int i, int column) {
+    row.fill(tile, ports, gradient, offset, [&](auto slot, int i, int column) {
       return fmaf(exponential(values[slot][i] - record.max), factor, -wanted(column));
     });
   }

@@ -13,12 +13,13 @@ float in_range(float value) {
 
 // `results` has a RowTerms for each row if kReduced, and else a Loss.
 extern "C" __global__ void __launch_bounds__(kBlock)
-    cross_entropy_forward(CrossEntropyArguments arguments, CrossEntropySaves saves, void* results) {
+    cross_entropy_forward(CrossEntropyArguments arguments, CrossEntropySaves saves, void* results,
+                          const __grid_constant__ Ports ports) {
   const long long index = team_index();
   const bool has_row = index < arguments.rows;
   const auto* const base = static_cast<const Logit*>(arguments.logits);
-  const Logit* const logits = base + index * arguments.row_stride;
-  const Row row(base, index * arguments.row_stride, has_row ? arguments.columns : 0);
+  const long long offset = index * arguments.row_stride;
+  const Row row(base, offset, has_row ? arguments.columns : 0);
   const auto weight_of = [&](int column) {
     return kWeighted ? to_float(static_cast<const Weight*>(arguments.weight)[column]) : 1.0f;
   };
@@ -39,7 +40,7 @@ extern "C" __global__ void __launch_bounds__(kBlock)
   };
   for (int tile = 0; tile < row.tiles(); ++tile) {
     Tile<Logit> values;
-    row.read(tile, logits, values);
+    row.read(tile, ports, base, offset, values, true);
     if (kSaves && saves.copy != nullptr && !is_ignored) {
       row.fill(tile, row_in(saves.copy), [&](auto slot, int i, int) { return values[slot][i]; });
     }
@@ -75,7 +76,7 @@ extern "C" __global__ void __launch_bounds__(kBlock)
   // Backwards, since the end of the row is the likeliest to be in the cache still.
   for (int tile = saves_logs ? row.tiles() : 0; tile-- > 0;) {
     Tile<Logit> values;
-    row.read(tile, logits, values);
+    row.read(tile, ports, base, offset, values, false);
     row.fill(tile, row_in(saves.log_probabilities),
              [&](auto slot, int i, int) { return log_probability(values[slot][i]); });
   }
@@ -89,7 +90,7 @@ extern "C" __global__ void __launch_bounds__(kBlock)
   RowTerms terms{};
   if (!is_ignored && label_is_a_class) {
     label_weight = weight_of(label);
-    terms = {in_range<Loss>(label_weight * surprisal(to_float(logits[label]))),
+    terms = {in_range<Loss>(label_weight * surprisal(peek<Logit>(ports, base, offset + label))),
              kSmoothed ? in_range<Loss>(gaps + class_weights * log_sum) : 0};
   }
   // The quotient is NaN for a row that has no probabilities.

@@ -52,18 +52,25 @@ class GpuPasses final : public CrossEntropyPasses {
   void forward(const CrossEntropyArguments& arguments, const CrossEntropySaves& saves, void* loss,
                Memory& memory) const override {
     if (!is_reduced_) {
-      kernels_[0].launch(forward_, arguments, saves, loss);
+      kernels_[0].launch(forward_, arguments, saves, loss, Ports());
       return;
     }
     const c10::DataPtr terms = memory.scratch(arguments.rows * std::int64_t{sizeof(RowTerms)});
-    kernels_[0].launch(forward_, arguments, saves, terms.get());
+    kernels_[0].launch(forward_, arguments, saves, terms.get(), Ports());
     kernels_[1].launch({.grid = dim3(1), .block = dim3(kTotalThreads)}, arguments, terms.get(),
                        is_mean_, loss);
   }
 
   void backward(const CrossEntropyArguments& arguments, const void* cotangent,
                 std::int64_t cotangent_stride, void* gradient) const override {
-    kernels_.back().launch(backward_, arguments, cotangent, cotangent_stride, is_mean_, gradient);
+    kernels_.back().launch(backward_, arguments, cotangent, cotangent_stride, is_mean_, gradient,
+                           Ports());
+  }
+
+  Outputs offer(Pass pass, const Call& call, Memory& memory,
+                c10::function_ref<Outputs(Memory&)> plan) const override {
+    return kernels::offer(pass == Pass::kForward ? kernels_[0] : kernels_.back(), call, memory,
+                          plan);
   }
 
  private:
@@ -88,6 +95,10 @@ std::vector<KernelSource> sources_of(const CrossEntropy& problem, const Tilings&
   forward.constant("kReduced", problem.is_reduced()).constant("kSaves", problem.has_gradient);
   std::vector<KernelSource> sources{
       {"cross_entropy_forward", forward.text(), embedded("kernels/cross_entropy/cuda/forward.cu")}};
+  const bool is_dense = rows::is_like_new(problem.logits);
+  if (is_dense) {
+    sources[0].ports = {CrossEntropy::kLogits};
+  }
   if (problem.is_reduced()) {
     sources.push_back(
         {"cross_entropy_total",
@@ -97,13 +108,16 @@ std::vector<KernelSource> sources_of(const CrossEntropy& problem, const Tilings&
   if (problem.has_gradient) {
     sources.push_back({"cross_entropy_backward", prelude(tilings.backward).text(),
                        embedded("kernels/cross_entropy/cuda/backward.cu")});
+    if (is_dense) {
+      sources.back().ports = {chain::Ports::kNone, 1, problem.logits.dtype};
+    }
   }
   return sources;
 }
 
 class Fused final : public JitImplementation {
  public:
-  Fused() : JitImplementation(__FILE__, {.name = "fused", .compiles = true}) {}
+  Fused() : JitImplementation(__FILE__, {.name = "fused", .compiles = true, .anchors = true}) {}
 
   bool supports(const Case& c) const override { return CrossEntropy(c).rows() <= kMostTeams; }
 
@@ -120,10 +134,12 @@ class Fused final : public JitImplementation {
     }
     const CrossEntropy problem(c);
     const Tilings tilings(problem, *limits);
-    return {sources_of(problem, tilings), [=, &c](const Kernels& kernels) {
+    return {sources_of(problem, tilings),
+            [=, &c](const Kernels& kernels) {
               return make_cross_entropy_plan(
                   c, std::make_shared<GpuPasses>(problem, tilings, kernels));
-            }};
+            },
+            true};
   }
 
   Features features(const Case& /*c*/, const Configuration& configuration) const override {

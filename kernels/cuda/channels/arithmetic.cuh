@@ -11,6 +11,7 @@
 #pragma once
 
 #include "kernels/cuda/channels/arguments.cuh"
+#include "kernels/cuda/ports.cuh"
 
 using Elements = Pack<T, kWidth>;
 
@@ -71,9 +72,9 @@ struct alignas(16) Coefficients {
             Real(rstd * weight)};
   }
 
-  T apply(T x, T grad) const {
+  float apply(T x, T grad) const {
     const Real result = (Real(to_float(x)) - mean) * of_deviation + offset;
-    return from_float<T>(kBackward ? Real(to_float(grad)) * of_grad + result : result);
+    return kBackward ? Real(to_float(grad)) * of_grad + result : result;
   }
 
   Real mean;
@@ -81,6 +82,11 @@ struct alignas(16) Coefficients {
   Real offset;
   Real of_grad;
 };
+
+// The input that comes through the port.
+inline const T* incoming_of(const NormData& data) {
+  return static_cast<const T*>(kBackward ? data.grad : data.x);
+}
 
 inline Sums scaled(Sums sums, double factor) { return {sums.first * factor, sums.second * factor}; }
 

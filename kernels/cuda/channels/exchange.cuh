@@ -56,7 +56,7 @@ Sums exchange(const NormData& data, Sums* published, unsigned parts, unsigned ow
   unsigned first = own_first;
   while (true) {
     const unsigned part = first + own_team();
-    tile_of(part).fetch(data);
+    tile_of(part).fetch(data, first == own_first, first == own_first);
     sums = tile_of(part).sum(origin);
     if (own_lane() == 0 && part < parts) {
       publish(published + part, sums);
@@ -70,7 +70,7 @@ Sums exchange(const NormData& data, Sums* published, unsigned parts, unsigned ow
     patience = 0;
   }
   if (first != own_first) {
-    tile_of(own_first + own_team()).fetch(data);
+    tile_of(own_first + own_team()).fetch(data, false, true);
   }
   return reduce<kThreads>(sums, AddSums());
 }

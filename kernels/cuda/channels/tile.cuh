@@ -36,9 +36,10 @@ inline void await_copies() {
 // Each thread touches only its own packs, so no barrier is needed between these steps.
 class Tile {
  public:
-  Tile(const NormShape& shape, const PlaneTiling& tiling, unsigned channel, unsigned part,
-       bool exists = true)
-      : tiling_(tiling),
+  Tile(const Ports& ports, const NormShape& shape, const PlaneTiling& tiling, unsigned channel,
+       unsigned part, bool exists = true)
+      : ports_(ports),
+        tiling_(tiling),
         base_(channel * (shape.plane / kWidth)),
         first_(part * tiling.tile_length),
         length_(exists ? min(tiling.tile_length, tiling.channel_length - first_) : 0),
@@ -46,10 +47,18 @@ class Tile {
            own_team() * tiling.tile_length * (kBackward ? 2 : 1)),
         grad_(kBackward ? x_ + tiling.tile_length : x_) {}
 
-  void fetch(const NormData& data) const {
-    fetch(static_cast<const Elements*>(data.x), x_);
+  // `owns` is as for Incoming. `will_apply` says that apply() is to follow.
+  void fetch(const NormData& data, bool owns, bool will_apply) const {
     if constexpr (kBackward) {
-      fetch(static_cast<const Elements*>(data.grad), grad_);
+      fetch(static_cast<const Elements*>(data.x), x_);
+    }
+    if constexpr (kHasOpsBefore) {
+      compute_incoming(owns);
+    } else {
+      fetch(reinterpret_cast<const Elements*>(incoming_of(data)), grad_);
+    }
+    for (unsigned i = own_lane(); kHasOpsAfter && will_apply && i < length_; i += kLanes) {
+      Outgoing<T, kWidth>::prefetch(ports_, offset(i) * kWidth);
     }
     await_copies();
   }
@@ -73,21 +82,47 @@ class Tile {
     return reduce<kLanes>(total.about(origin, count), AddSums());
   }
 
-  void apply(const Coefficients coefficients, Elements* out) const {
-#pragma unroll 2
-    for (unsigned i = own_lane(); i < length_; i += kLanes) {
-      const Elements x = x_[i];
-      const Elements grad = grad_[i];
-      Elements result;
-#pragma unroll
-      for (int j = 0; j < kWidth; ++j) {
-        result[j] = coefficients.apply(x[j], grad[j]);
-      }
-      out[offset(i)] = result;
-    }
+  void apply(const Coefficients coefficients, T* out) const {
+    in_batches<Outgoing<T, kWidth>>(
+        [&](auto& outgoing, long long element) { outgoing.read(ports_, element); },
+        [&](auto& outgoing, unsigned i) {
+          const Elements x = x_[i];
+          const Elements grad = grad_[i];
+          outgoing.finish(ports_, out, offset(i) * kWidth,
+                          [&](int j) { return coefficients.apply(x[j], grad[j]); });
+        });
   }
 
  private:
+  // Issues the loads of a few packs before it finishes any. There are no registers for more.
+  template <typename Port>
+  void in_batches(auto read, auto finish) const {
+    constexpr int kBatch = sizeof(Elements) < 16 ? 4 : 2;
+    for (unsigned first = own_lane(); first < length_; first += kBatch * kLanes) {
+      Port batch[kBatch];
+#pragma unroll
+      for (int k = 0; k < kBatch; ++k) {
+        const unsigned i = first + k * kLanes;
+        read(batch[k], offset(i < length_ ? i : first) * kWidth);
+      }
+#pragma unroll
+      for (int k = 0; k < kBatch; ++k) {
+        if (first + k * kLanes < length_) {
+          finish(batch[k], first + k * kLanes);
+        }
+      }
+    }
+  }
+
+  void compute_incoming(bool owns) const {
+    for (unsigned i = own_lane(); i < length_; i += kLanes) {
+      Incoming<T, kWidth>::prefetch(ports_, offset(i) * kWidth);
+    }
+    in_batches<Incoming<T, kWidth>>(
+        [&](auto& incoming, long long element) { incoming.read(ports_, nullptr, element); },
+        [&](auto& incoming, unsigned i) { grad_[i] = incoming.finish(ports_, owns).pack(); });
+  }
+
   long long offset(unsigned i) const {
     const unsigned position = first_ + i;
     const unsigned planes = (__umulhi(position, tiling_.multiplier) + position) >> tiling_.shift;
@@ -117,6 +152,7 @@ class Tile {
     }
   }
 
+  const Ports& ports_;
   const PlaneTiling& tiling_;
   long long base_;
   unsigned first_;

@@ -1,12 +1,9 @@
 #include "kernels/cuda/channels/tiles.h"
 
-#include <c10/cuda/CUDAException.h>
-#include <c10/cuda/CUDAStream.h>
-
 #include <algorithm>
-#include <bit>
 
 #include "kernels/common/integer_math.h"
+#include "kernels/cuda/kept_launches.h"
 
 namespace simmer::kernels {
 namespace {
@@ -28,13 +25,12 @@ std::optional<Tiles> Tiles::cut(std::int64_t planes, std::int64_t plane_length, 
   // Tiles of equal length, which start on a cache line wherever planes do.
   const std::int64_t tile_length =
       round_up(ceil_div(length, ceil_div(length * pack_bytes, tile * kKibibyte)), 8);
-  const auto divisor = static_cast<std::uint64_t>(plane_length);
-  const std::uint64_t multiplier = (((std::bit_ceil(divisor) - divisor) << 32) / divisor) + 1;
+  const MagicDivisor divisor(plane_length, 32);
   return Tiles{.tiling = {.gap = gap,
                           .channel_length = static_cast<unsigned>(length),
                           .tile_length = static_cast<unsigned>(tile_length),
-                          .multiplier = static_cast<unsigned>(multiplier),
-                          .shift = static_cast<unsigned>(std::bit_width(divisor - 1)),
+                          .multiplier = static_cast<unsigned>(divisor.magic),
+                          .shift = divisor.shift,
                           .patience = static_cast<int>(patience)},
                .parts = ceil_div(length, tile_length),
                .bytes = static_cast<unsigned>(tile_length * pack_bytes)};
@@ -48,9 +44,6 @@ bool Tiles::stay_on_chip(std::int64_t channels, c10::Device device) const {
   return 2 * channels * parts <= gpu.multiprocessors * blocks;
 }
 
-void mark_missing(Sums* sums, std::int64_t count) {
-  C10_CUDA_CHECK(cudaMemsetAsync(sums, 0xff, count * sizeof(Sums),
-                                 c10::cuda::getCurrentCUDAStream().stream()));
-}
+void mark_missing(Sums* sums, std::int64_t count) { fill_bytes(sums, 0xff, count * sizeof(Sums)); }
 
 }  // namespace simmer::kernels

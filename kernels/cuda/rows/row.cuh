@@ -6,7 +6,7 @@
 
 #pragma once
 
-#include "kernels/cuda/words.cuh"
+#include "kernels/cuda/ports.cuh"
 
 constexpr int kTeam = kThreads * kCluster;
 
@@ -19,15 +19,18 @@ struct Single {
   static constexpr int kSize = 1;
 };
 
-// One thread's part of a tile.
-template <typename T>
-struct Tile {
-  Words<T, kWidth>& operator[](Chunk chunk) { return chunks[chunk.index]; }
-  Words<T, 1>& operator[](Single) { return single; }
+// Something for each slot of one thread's part of a tile.
+template <template <typename, int> typename Of, typename T>
+struct PerSlot {
+  Of<T, kWidth>& operator[](Chunk chunk) { return chunks[chunk.index]; }
+  Of<T, 1>& operator[](Single) { return single; }
 
-  Words<T, kWidth> chunks[kChunks];
-  Words<T, 1> single;
+  Of<T, kWidth> chunks[kChunks];
+  Of<T, 1> single;
 };
+
+template <typename T>
+using Tile = PerSlot<Words, T>;
 
 inline long long team_index() {
   return (static_cast<long long>(blockIdx.x) * kBlock + threadIdx.x) / kTeam;
@@ -90,6 +93,32 @@ class Row {
     for_slots(tile, [&](auto slot, int column) {
       write<decltype(slot)::kSize>(row + column,
                                    [&](int i) { return value_of(slot, i, column + i); });
+    });
+  }
+
+  // As read() and fill(), through an anchor's ports. The row starts `offset` elements into
+  // `tensor`.
+  template <typename T>
+  void read(int tile, const Ports& ports, const T* tensor, long long offset, Tile<T>& values,
+            bool owns) const {
+    if constexpr (kHasOpsBefore) {
+      PerSlot<Incoming, T> incoming;
+      for_slots(tile, [&](auto slot, int column) {
+        incoming[slot].read(ports, tensor, offset + column);
+      });
+      for_slots(tile, [&](auto slot, int) { values[slot] = incoming[slot].finish(ports, owns); });
+    } else {
+      read(tile, tensor + offset, values);
+    }
+  }
+
+  template <typename T, typename ValueOf>
+  void fill(int tile, const Ports& ports, T* tensor, long long offset, ValueOf value_of) const {
+    PerSlot<Outgoing, T> outgoing;
+    for_slots(tile, [&](auto slot, int column) { outgoing[slot].read(ports, offset + column); });
+    for_slots(tile, [&](auto slot, int column) {
+      outgoing[slot].finish(ports, tensor, offset + column,
+                            [&](int i) { return value_of(slot, i, column + i); });
     });
   }
 

@@ -54,10 +54,10 @@ Program RowMap::program(const Case& c, const Configuration& configuration) const
     const at::Tensor result = memory.output(spec);
     const void* const first = call.inputs[0]->const_data_ptr();
     if (call.inputs.size() == 1) {
-      kernels[0].launch(geometry, first, result.mutable_data_ptr(), rows, columns);
+      kernels[0].launch(geometry, first, result.mutable_data_ptr(), rows, columns, Ports());
     } else {
       kernels[0].launch(geometry, first, call.inputs[1]->const_data_ptr(),
-                        result.mutable_data_ptr(), rows, columns);
+                        result.mutable_data_ptr(), rows, columns, Ports());
     }
     return {result};
   };
@@ -65,7 +65,10 @@ Program RowMap::program(const Case& c, const Configuration& configuration) const
   prelude.type("In", c.inputs[0].dtype)
       .type("Out", spec.dtype)
       .constant("kResident", tiling.tiles == 1);
-  return launching({source(c, std::move(prelude))}, launch);
+  KernelSource kernel = source(c, std::move(prelude));
+  kernel.ports = {0, 0, spec.dtype};
+  kernel.rereads = tiling.tiles > 1;
+  return launching({kernel}, launch);
 }
 
 Features RowMap::features(const Case& /*c*/, const Configuration& configuration) const {

@@ -8,8 +8,9 @@ namespace simmer::kernels {
 /// row of a result of that shape. A team of threads holds the row in registers where it can, and
 /// the search is over the size of that team.
 ///
-/// The kernel takes `const In*` for each input, `Out* result, long long rows, int columns`. Besides
-/// the constants of row.cuh it gets kResident, which says that a row is a single tile.
+/// The kernel takes `const In*` for each input, `Out* result, long long rows, int columns`, and
+/// the ports of an anchor for its first input and its result. Besides the constants of row.cuh it
+/// gets kResident, which says that a row is a single tile.
 class RowMap : public JitImplementation {
  public:
   using JitImplementation::JitImplementation;

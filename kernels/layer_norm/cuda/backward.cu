@@ -8,7 +8,8 @@
 extern "C" __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
     layer_norm_backward(const Elements* grad, const Elements* x, const float* means,
                         const float* rstds, const Elements* weight, Elements* out, Floats* shares,
-                        long long rows, int length, int prefetching) {
+                        long long rows, int length, int prefetching,
+                        const __grid_constant__ Ports ports) {
   const float count = length * kWidth;
   const long long step = 1LL * gridDim.x * kRowsPerBlock;
   Floats of_weight[kPacks] = {};
@@ -23,14 +24,20 @@ extern "C" __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
 #pragma unroll
     for (int k = 0; k < kPacks; ++k) {
       normal[k] = load_pack(x + row * length, k, length);
-      weighted[k] = load_pack(grad + row * length, k, length);
     }
+    IncomingRow incoming(ports, grad, row, length);
     const float mean = kCentred ? means[row] : 0;
     const float rstd = rstds[row];
+    prefetch_row<Outgoing<T, kWidth>>(ports, row, length);
     if (prefetching && row + step < rows) {
       prefetch(x + (row + step) * length, length);
-      prefetch(grad + (row + step) * length, length);
+      if constexpr (kHasOpsBefore) {
+        prefetch_row<Incoming<T, kWidth>>(ports, row + step, length);
+      } else {
+        prefetch(grad + (row + step) * length, length);
+      }
     }
+    incoming.finish(weighted, own_row < rows);
 
     float2 sums{};
 #pragma unroll
@@ -54,16 +61,15 @@ extern "C" __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
     const float offset = kCentred ? sums.x / count : 0;
     const float slope = sums.y / count;
 
-#pragma unroll
-    for (int k = 0; k < kPacks; ++k) {
-      if (out != nullptr && own_row < rows && is_in_row(k, length)) {
+    if (out != nullptr && own_row < rows) {
+      write_row(ports, out, row, length, [&](int k) {
         Floats result;
 #pragma unroll
         for (int j = 0; j < kWidth; ++j) {
           result[j] = (weighted[k][j] - (normal[k][j] * slope + offset)) * rstd;
         }
-        out[row * length + position(k)] = from_float<T>(result);
-      }
+        return result;
+      });
     }
   }
 

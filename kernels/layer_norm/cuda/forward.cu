@@ -7,17 +7,16 @@ extern "C" __global__ void __launch_bounds__(kThreads)
     layer_norm_forward(const Elements* __restrict__ x, const Elements* __restrict__ weight,
                        const Elements* __restrict__ bias, Elements* __restrict__ out,
                        float* __restrict__ means, float* __restrict__ rstds, long long rows,
-                       int length, float eps) {
+                       int length, float eps, const __grid_constant__ Ports ports) {
   // Threads past the last row repeat it, since all must take part in the reductions.
   const long long own_row = 1LL * blockIdx.x * kRowsPerBlock + threadIdx.x / kRowThreads;
   const long long row = min(own_row, rows - 1);
   const float count = length * kWidth;
 
   Floats values[kPacks];
-#pragma unroll
-  for (int k = 0; k < kPacks; ++k) {
-    values[k] = load_pack(x + row * length, k, length);
-  }
+  IncomingRow incoming(ports, x, row, length);
+  prefetch_row<Outgoing<T, kWidth>>(ports, row, length);
+  incoming.finish(values, own_row < rows);
 
   float mean = 0;
   if constexpr (kCentred) {
@@ -66,16 +65,13 @@ extern "C" __global__ void __launch_bounds__(kThreads)
     }
     rstds[row] = rstd;
   }
+  write_row(ports, out, row, length, [&](int k) {
+    const Floats scale = load_parameter(weight, k, length, 1);
+    Floats result = load_parameter(bias, k, length, -0.0f);
 #pragma unroll
-  for (int k = 0; k < kPacks; ++k) {
-    if (is_in_row(k, length)) {
-      const Floats scale = load_parameter(weight, k, length, 1);
-      Floats result = load_parameter(bias, k, length, -0.0f);
-#pragma unroll
-      for (int j = 0; j < kWidth; ++j) {
-        result[j] += (values[k][j] - correction) * rstd * scale[j];
-      }
-      out[row * length + position(k)] = from_float<T>(result);
+    for (int j = 0; j < kWidth; ++j) {
+      result[j] += (values[k][j] - correction) * rstd * scale[j];
     }
-  }
+    return result;
+  });
 }

@@ -23,11 +23,12 @@ Program forward(const LayerNorm& norm, const NormTiling& tiling) {
     const auto in = [&](int input) { return address_of(*call.inputs[input]); };
     kernels[0].launch(geometry, in(LayerNorm::kX), in(LayerNorm::kWeight), in(LayerNorm::kBias),
                       out, mean, rstd, norm.rows, tiling.length,
-                      static_cast<float>(call.scalars[0]));
+                      static_cast<float>(call.scalars[0]), Ports());
     return outputs;
   };
   const KernelSource source{"layer_norm_forward", tiling.prelude(norm).text(),
-                            embedded("kernels/layer_norm/cuda/forward.cu")};
+                            embedded("kernels/layer_norm/cuda/forward.cu"),
+                            chain::Ports{LayerNorm::kX, 0, norm.x.dtype}, false};
   return launching({source}, launch);
 }
 
@@ -51,15 +52,18 @@ Program backward(const LayerNorm& norm, const NormTiling& tiling, int blocks, in
     kernels[0].launch({.grid = dim3(blocks), .block = dim3(tiling.threads)}, in(LayerNorm::kGrad),
                       in(LayerNorm::kX), in(LayerNorm::kMean), in(LayerNorm::kRstd),
                       in(LayerNorm::kWeight), of_input, shares.get(), norm.rows, tiling.length,
-                      prefetching);
+                      prefetching, Ports());
     if (shares) {
       kernels[1].launch(of_sums, shares.get(), of_weight, of_bias, blocks,
                         static_cast<int>(norm.columns));
     }
     return outputs;
   };
+  const chain::Ports ports = (norm.mask & kOfInput) != 0
+                                 ? chain::Ports{LayerNorm::kGrad, 0, norm.x.dtype}
+                                 : chain::Ports{LayerNorm::kGrad};
   const KernelSource source{"layer_norm_backward", tiling.prelude(norm).text(),
-                            embedded("kernels/layer_norm/cuda/backward.cu")};
+                            embedded("kernels/layer_norm/cuda/backward.cu"), ports, false};
   return launching({source, column_sums_source(norm.x.dtype)}, launch);
 }
 
@@ -67,7 +71,7 @@ Program backward(const LayerNorm& norm, const NormTiling& tiling, int blocks, in
 /// early.
 class Rows final : public JitImplementation {
  public:
-  Rows() : JitImplementation(__FILE__, {.name = "rows", .compiles = true}) {}
+  Rows() : JitImplementation(__FILE__, {.name = "rows", .compiles = true, .anchors = true}) {}
 
   bool supports(const Case& c) const override {
     const LayerNorm norm(c);

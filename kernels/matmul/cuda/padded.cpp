@@ -32,7 +32,10 @@ Padding padding_of(const Product& product, const Configuration& configuration) {
 class PaddedPlan final : public Plan {
  public:
   PaddedPlan(Product product, const Padding& padding, LtProduct lt, const Kernel& repitch)
-      : product_(std::move(product)), lt_(std::move(lt)), staged_bytes_(padding.scratch_bytes) {
+      : product_(std::move(product)),
+        lt_(std::move(lt)),
+        repitch_(repitch),
+        staged_bytes_(padding.scratch_bytes) {
     const auto copy = [&](const std::optional<Padding::Stage>& stage,
                           bool inward) -> std::optional<Copy> {
       if (!stage) {
@@ -50,19 +53,30 @@ class PaddedPlan final : public Plan {
   }
 
   Outputs run(const Call& call, Memory& memory) const override {
-    ProductCall data(product_, call, memory);
-    const c10::DataPtr scratch = memory.scratch(staged_bytes_ + lt_.workspace_bytes());
-    auto* const base = static_cast<char*>(scratch.get());
-    const auto staged = [&](const std::optional<Copy>& copy, const void* original) -> const void* {
-      if (!copy) {
-        return original;
+    // The ops that compute the larger operand may write its copy themselves, so that comes first.
+    const int first = repitch_.anchor ? repitch_.anchor->ports.input : chain::Ports::kNone;
+    const at::Tensor scratch = offer(repitch_, call, memory, [&](Memory& given) -> Outputs {
+      const at::Tensor bytes =
+          given.output(TensorSpec::contiguous(at::kByte, {staged_bytes_ + lt_.workspace_bytes()}));
+      if (const auto& copy = first == product_.a_input ? a_ : b_;
+          first != chain::Ports::kNone && copy) {
+        copy->repitch.run(call.inputs[first]->const_data_ptr(),
+                          bytes.mutable_data_ptr<std::uint8_t>() + copy->offset);
       }
-      copy->repitch.run(original, base + copy->offset);
-      return base + copy->offset;
+      return {bytes};
+    })[0];
+    ProductCall data(product_, call, memory);
+    auto* const base = static_cast<char*>(scratch.mutable_data_ptr());
+    const auto staged = [&](const std::optional<Copy>& copy, const void* original,
+                            int input) -> const void* {
+      if (copy && input != first) {
+        copy->repitch.run(original, base + copy->offset);
+      }
+      return copy ? base + copy->offset : original;
     };
     void* const out = out_ ? base + out_->offset : data.out;
-    lt_.run({staged(a_, data.a), staged(b_, data.b), staged(addend_, data.addend), out,
-             base + staged_bytes_},
+    lt_.run({staged(a_, data.a, product_.a_input), staged(b_, data.b, product_.b_input),
+             staged(addend_, data.addend, Product::kAddend), out, base + staged_bytes_},
             call.scalars);
     if (out_) {
       out_->repitch.run(out, data.out);
@@ -78,6 +92,7 @@ class PaddedPlan final : public Plan {
 
   Product product_;
   LtProduct lt_;
+  Kernel repitch_;
   std::int64_t staged_bytes_;
   std::optional<Copy> a_;
   std::optional<Copy> b_;
@@ -87,7 +102,7 @@ class PaddedPlan final : public Plan {
 
 class Padded final : public JitImplementation {
  public:
-  Padded() : JitImplementation(__FILE__, {.name = "padded"}) {}
+  Padded() : JitImplementation(__FILE__, {.name = "padded", .anchors = true}) {}
 
   std::string fingerprint() const override {
     return fmt::format("{} {}", JitImplementation::fingerprint(), LtProduct::library_version());
@@ -139,7 +154,14 @@ class Padded final : public JitImplementation {
       }
       return std::make_unique<PaddedPlan>(product, padding, std::move(lt), kernels[0]);
     };
-    return {{Repitch::source(product.element_size())}, plan};
+    KernelSource source = Repitch::source(product.result.dtype);
+    const bool is_a = padding.a && (!padding.b || c.inputs[product.a_input].numel() >=
+                                                      c.inputs[product.b_input].numel());
+    const Product::Input larger = is_a ? product.a_input : product.b_input;
+    if ((is_a || padding.b) && c.inputs[larger].is_dense() && c.destinations.empty()) {
+      source.ports = {larger};
+    }
+    return {{source}, plan, true};
   }
 
   bool transfers(const Configuration& configuration) const override {

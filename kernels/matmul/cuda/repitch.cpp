@@ -14,10 +14,9 @@ constexpr std::int64_t kMostBlocksAlongY = 65535;
 
 }  // namespace
 
-KernelSource Repitch::source(std::int64_t element_size) {
+KernelSource Repitch::source(at::ScalarType dtype) {
   Prelude prelude;
-  prelude.type("Element", element_size == 2 ? at::kShort : at::kInt)
-      .constant("kChunksPerThread", kChunksPerThread);
+  prelude.type("Element", dtype).constant("kChunksPerThread", kChunksPerThread);
   return {"repitch", prelude.text(), embedded("kernels/matmul/cuda/repitch.cu")};
 }
 

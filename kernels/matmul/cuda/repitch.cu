@@ -5,8 +5,9 @@
 // element at a time. Here each thread owns aligned 16-byte chunks of the target, loads the two
 // aligned source chunks that cover one, and shifts them into place. The second load hits L1.
 //
-// The prelude defines Element (an integer of the dtype's size) and kChunksPerThread.
+// The prelude defines Element and kChunksPerThread.
 
+#include "kernels/cuda/ports.cuh"
 #include "kernels/matmul/cuda/repitch_shape.cuh"
 
 using Address = unsigned long long;
@@ -36,14 +37,25 @@ uint4 shifted(uint4 low, uint4 high, unsigned offset) {
 }
 
 // For chunks at either end of a row, and for sources whose rows are not dense.
-Chunk gather(const Element* row, long long column, long long columns, long long stride) {
-  Chunk chunk;
+Chunk gather(const Ports& ports, const Element* from, long long row, long long column,
+             long long columns, long long stride) {
+  Chunk chunk{};
 #pragma unroll
   for (int i = 0; i < kWidth; ++i) {
-    const long long at = column + i;
-    chunk.elements[i] = at >= 0 && at < columns ? row[at * stride] : Element(0);
+    if (const long long at = column + i; at >= 0 && at < columns) {
+      Incoming<Element, 1> incoming;
+      incoming.read(ports, from, row + at * stride);
+      chunk.elements[i] = incoming.finish(ports, true).pack()[0];
+    }
   }
   return chunk;
+}
+
+uint4 finished(const Ports& ports, Incoming<Element, kWidth>& incoming) {
+  const Words<Element, kWidth> words = incoming.finish(ports, true);
+  uint4 vector;
+  memcpy(&vector, &words, sizeof(vector));
+  return vector;
 }
 
 void store_within(Element* row, long long column, long long columns, const Chunk& chunk) {
@@ -59,10 +71,11 @@ void store_within(Element* row, long long column, long long columns, const Chunk
   }
 }
 
-void copy_tile(const Element* from, long long from_columns, long long from_stride, Element* to,
-               long long to_columns, long long first_chunk) {
+// The source's row starts `row` elements after `from`.
+void copy_tile(const Ports& ports, const Element* from, long long row, long long from_columns,
+               long long from_stride, Element* to, long long to_columns, long long first_chunk) {
   const int lead = reinterpret_cast<Address>(to) % kChunkBytes / sizeof(Element);
-  const unsigned offset = reinterpret_cast<Address>(from - lead) % kChunkBytes;
+  const unsigned offset = reinterpret_cast<Address>(from + row - lead) % kChunkBytes;
   const int before = offset / sizeof(Element);
   const auto column_of = [&](int i) { return (first_chunk + i * blockDim.x) * kWidth - lead; };
   const auto is_inside = [&](long long column) {
@@ -71,16 +84,14 @@ void copy_tile(const Element* from, long long from_columns, long long from_strid
   };
 
   // All loads are issued before the first use, to keep the memory system full.
-  uint4 low[kChunksPerThread];
-  uint4 high[kChunksPerThread];
+  Incoming<Element, kWidth> low[kChunksPerThread] = {};
+  Incoming<Element, kWidth> high[kChunksPerThread] = {};
 #pragma unroll
   for (int i = 0; i < kChunksPerThread; ++i) {
-    low[i] = high[i] = uint4{};
     if (is_inside(column_of(i))) {
-      const auto* chunks = reinterpret_cast<const uint4*>(from + column_of(i) - before);
-      low[i] = __ldg(chunks);
+      low[i].read(ports, from, row + column_of(i) - before);
       if (offset != 0) {
-        high[i] = __ldg(chunks + 1);
+        high[i].read(ports, from, row + column_of(i) - before + kWidth);
       }
     }
   }
@@ -88,16 +99,21 @@ void copy_tile(const Element* from, long long from_columns, long long from_strid
   for (int i = 0; i < kChunksPerThread; ++i) {
     const long long column = column_of(i);
     if (column < to_columns) {
-      store_within(to, column, to_columns,
-                   is_inside(column) ? Chunk{shifted(low[i], high[i], offset)}
-                                     : gather(from, column, from_columns, from_stride));
+      store_within(
+          to, column, to_columns,
+          is_inside(column)
+              ? Chunk{shifted(finished(ports, low[i]),
+                              !kHasOpsBefore || offset != 0 ? finished(ports, high[i]) : uint4{},
+                              offset)}
+              : gather(ports, from, row, column, from_columns, from_stride));
     }
   }
 }
 
 // blockDim.x threads share a row, and a block takes one tile of blockDim.y rows.
 extern "C" __global__ void __launch_bounds__(256)
-    repitch(const Element* __restrict__ from, Element* __restrict__ to, RepitchShape shape) {
+    repitch(const Element* __restrict__ from, Element* __restrict__ to, RepitchShape shape,
+            const __grid_constant__ Ports ports) {
   const long long row = 1LL * (blockIdx.x / shape.tiles_per_row) * blockDim.y + threadIdx.y;
   const long long first_chunk =
       1LL * (blockIdx.x % shape.tiles_per_row) * blockDim.x * kChunksPerThread + threadIdx.x;
@@ -105,7 +121,7 @@ extern "C" __global__ void __launch_bounds__(256)
     return;
   }
   for (long long matrix = blockIdx.y; matrix < shape.batch; matrix += gridDim.y) {
-    copy_tile(from + matrix * shape.from_batch_stride + row * shape.from_row_stride,
+    copy_tile(ports, from, matrix * shape.from_batch_stride + row * shape.from_row_stride,
               row < shape.from_rows ? shape.from_columns : 0, shape.from_column_stride,
               to + matrix * shape.to_batch_stride + row * shape.to_row_stride, shape.to_columns,
               first_chunk);

@@ -3,6 +3,7 @@
 #include <cstdint>
 
 #include "kernels/cuda/kernel.h"
+#include "kernels/cuda/ports.cuh"
 #include "kernels/matmul/cuda/repitch_shape.cuh"
 #include "references/support/product.h"
 
@@ -12,13 +13,15 @@ namespace simmer::kernels {
 /// alignment. Where the target is larger it is filled with zeros; where it is smaller it crops.
 class Repitch {
  public:
-  static KernelSource source(std::int64_t element_size);
+  static KernelSource source(at::ScalarType dtype);
 
   /// `to` is row-major or column-major.
   Repitch(const Kernel& kernel, std::int64_t element_size, std::int64_t batch, Matrix from,
           Matrix to);
 
-  void run(const void* from, void* to) const { kernel_.launch(geometry_, from, to, shape_); }
+  void run(const void* from, void* to) const {
+    kernel_.launch(geometry_, from, to, shape_, Ports());
+  }
 
  private:
   Kernel kernel_;

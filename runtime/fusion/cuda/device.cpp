@@ -1,5 +1,6 @@
 #include "runtime/fusion/device.h"
 
+#include <ATen/cuda/CUDAGeneratorImpl.h>
 #include <ATen/cuda/EmptyTensor.h>
 #include <c10/cuda/CUDACachingAllocator.h>
 #include <c10/cuda/CUDAStream.h>
@@ -7,7 +8,9 @@
 #include <array>
 #include <atomic>
 
+#include "kernels/chain/dropout.h"
 #include "kernels/cuda/driver.h"
+#include "kernels/cuda/kernel.h"
 
 namespace simmer::fusion {
 namespace {
@@ -77,6 +80,24 @@ class Gpus final : public Device {
     const auto all =
         c10::cuda::CUDACachingAllocator::getDeviceStats(device.index()).allocated_bytes[0];
     return all.current + bytes + std::min(bytes + 512, kSlack) <= all.peak;
+  }
+
+  std::optional<Draw> next_draw(c10::Device device, std::int64_t elements) const override {
+    at::Generator generator = at::cuda::detail::getDefaultCUDAGenerator(device.index());
+    const kernels::chains::DropoutGrid grid(kernels::target_of(device), elements);
+    const std::scoped_lock lock(generator.mutex());
+    const std::uint64_t offset = generator.get_offset();
+    return Draw{{generator.current_seed(), offset}, offset + grid.offset};
+  }
+
+  bool move_generator(c10::Device device, std::uint64_t from, std::uint64_t to) override {
+    at::Generator generator = at::cuda::detail::getDefaultCUDAGenerator(device.index());
+    const std::scoped_lock lock(generator.mutex());
+    if (generator.get_offset() != from) {
+      return false;
+    }
+    generator.set_offset(to);
+    return true;
   }
 
  private:

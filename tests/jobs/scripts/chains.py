@@ -99,6 +99,47 @@ def training():
     report(outcomes=digest([*weights, y]), peak=peak, kernels=kernels_of(step))
 
 
+def layers():
+    torch.manual_seed(0)
+    torch.use_deterministic_algorithms(True, warn_only=True)
+    torch.utils.deterministic.fill_uninitialized_memory = False
+    nn = torch.nn
+    stem = nn.Sequential(
+        nn.Conv2d(8, 256, 1), nn.BatchNorm2d(256), nn.ReLU(inplace=True), nn.Conv2d(256, 256, 1)
+    )
+    first, second, head = nn.Linear(256, 256), nn.Linear(256, 256), nn.Linear(256, 1001)
+    norm = nn.LayerNorm(256)
+    model = nn.ModuleList([stem, first, second, head, norm]).to(DEVICE)
+    scale = torch.ones(256, device=DEVICE, requires_grad=True)
+    weights = [*model.parameters(), scale]
+    optimizer = optim.SGD(weights, 0.01)
+    images = torch.randn(32, 8, 16, 16, device=DEVICE)
+    labels = torch.randint(1001, (32 * 256,), device=DEVICE)
+
+    def loss(penalizes):
+        x = stem(images).flatten(2).mT.contiguous().float()
+        x = x + nn.functional.dropout(first(x), 0.1)
+        x = x + second(norm(x))
+        x = scale * (x * torch.rsqrt(x.pow(2).mean(-1, keepdim=True) + 1e-6))
+        logits = head(x).float()
+        shifted = nn.functional.pad(labels, (0, 1), value=-100)[1:].clone()
+        entropy = nn.functional.cross_entropy(logits.view(-1, 1001), shifted)
+        # The penalty's gradient comes right before the loss's, and is of the same size.
+        return entropy + logits.square().mean() if penalizes else entropy
+
+    def step(penalizes=False):
+        with torch.autocast(DEVICE, torch.bfloat16):
+            value = loss(penalizes)
+        value.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+
+    for index in range(14):
+        step(penalizes=index < 5)
+    outcomes = digest([*weights, *model.buffers()]), torch.rand(4, device=DEVICE).tolist()
+    report(outcomes=outcomes, peak=torch.cuda.max_memory_allocated(), kernels=kernels_of(step))
+
+
 def waiting():
     """A second stream waits for a held result, and the host makes no call that would launch it."""
     x, side, done = torch.zeros(4096, device=DEVICE), torch.cuda.Stream(), torch.cuda.Event()

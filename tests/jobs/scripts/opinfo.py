@@ -1,12 +1,16 @@
 """Runs OpInfo entries on stock, then starts Simmer and runs them again.
 
-usage: opinfo.py DEVICE exact|close DTYPE,... ENTRY...
+usage: opinfo.py DEVICE exact|close|chained DTYPE,... ENTRY...
+
+`chained` is exact, and puts a further op behind each, so that the two are a chain. It needs
+`simmer run`, since the gate opens only before CUDA is in use.
 """
 
 import collections
 import json
 import sys
 import warnings
+from contextlib import nullcontext
 from dataclasses import dataclass
 from importlib import import_module
 
@@ -19,6 +23,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 DEVICE, NUMERICS, DTYPES, *ENTRIES = sys.argv[1:]
 ERRORS = RuntimeError, ValueError, IndexError, TypeError
 NUDGE = 2**-30
+IS_CHAINED = NUMERICS == "chained"
 
 warnings.simplefilter("ignore")
 torch.set_num_threads(2)  # eigen_tbb takes no case with fewer
@@ -69,6 +74,9 @@ def adapted(name, first, *rest, **named):
     elif name.endswith("conv2d"):
         weight = converted(rest[0], lambda w: w[..., :1, :1].contiguous())
         yield "1x1", (first, weight, *rest[1:]), named | {"padding": 0, "dilation": 1}
+        if first.dim() == 4 and named.get("groups", 1) == 1:
+            deep = converted((first, weight), lambda x: torch.cat([x] * 8, 1))
+            yield "deep 1x1", (*deep, *rest[1:]), {}
     elif name.endswith("avg_pool2d"):
         yield "plain divisor", (first, *rest[:5]), named
 
@@ -93,6 +101,8 @@ class Call:
             count(None)
             with torch.set_grad_enabled(self.layout is not None):
                 results = tensors_in(self.function(*positional, **named))
+                if IS_CHAINED:
+                    results = [x * 3 if x.is_floating_point() else x for x in results]
             count("forward")
             if self.layout is not None and results[0].requires_grad:
                 cotangent = self.cotangent(results[0], convert)
@@ -131,6 +141,8 @@ def into_out(op):
 
 def samples_of(op, dtype):
     yield from op.sample_inputs(DEVICE, dtype, requires_grad=True)
+    if IS_CHAINED:
+        return  # each further layout would compile a kernel
     # These add special values and layouts. Not all of their makers can give them a gradient.
     for sample in op.reference_inputs(DEVICE, dtype) if op.reference_inputs_func else ():
         if isinstance(sample.input, torch.Tensor) and sample.input.is_floating_point():
@@ -204,11 +216,13 @@ def main():
     ops = [by_name[name] for name in ENTRIES]
     dtypes = [getattr(torch, name) for name in DTYPES.split(",")]
     calls = [call for op in ops for dtype in dtypes for call in calls_of(op, dtype)]
-    expected = [call.run() for call in calls]
-    expected_errors = [list(errors_of(op)) for op in ops]
+    with import_module("simmer").force(chain="stock") if IS_CHAINED else nullcontext():
+        expected = [call.run() for call in calls]
+        expected_errors = [list(errors_of(op)) for op in ops]
 
     simmer = import_module("simmer")
     served = collections.Counter()
+    counter = "fused_calls" if IS_CHAINED else "replaced_calls"
     replaced = 0
     rule = ErrorRule()
     faults = []
@@ -216,11 +230,12 @@ def main():
 
         def count(direction, entry=call.entry):
             nonlocal replaced
-            before, replaced = replaced, simmer.stats()["replaced_calls"]
+            before, replaced = replaced, simmer.stats()[counter]
             if direction:
                 served[f"{entry} {direction}"] += replaced - before
 
-        faults += faults_of(call, call.run(count=count), stock, rule)
+        for _ in range(3 if IS_CHAINED else 1):  # a chain is served once it has come twice
+            faults += faults_of(call, call.run(count=count), stock, rule)
     faults += rule.pooled_faults()
     for op, stock in zip(ops, expected_errors, strict=True):
         pairs = zip(errors_of(op), stock, strict=True)

@@ -33,6 +33,16 @@ UNARY = [
     lambda a: a.float(),
     lambda a: a.bfloat16(),
     lambda a: a.view(-1).neg().view(a.shape) if a.is_contiguous() else a.contiguous(),
+    lambda a: F.dropout(a, 0.3),
+    lambda a: a * (a.float().square().mean(-1, keepdim=True) + 0.1).rsqrt(),
+    lambda a: a - a.sum(-1, keepdim=True).div_(a.size(-1)),
+    lambda a: F.layer_norm(a * 2, a.shape[-1:]).relu_(),
+    lambda a: F.batch_norm(a, None, None, training=True) + a,
+    lambda a: F.group_norm(a + 1, 1).tanh(),
+    lambda a: (a / 3).softmax(-1).bfloat16(),
+    lambda a: a * (a * a).sum(0).clamp(-2, 2),
+    lambda a: a * F.cross_entropy(a.float().flatten(0, 1), a.argmax(-1).flatten()).clamp(max=2),
+    lambda a: F.pad(a[..., 8:], (0, 8)) * a,
 ]
 BINARY = [
     lambda a, b: a.add(b, alpha=0.3),
@@ -41,6 +51,8 @@ BINARY = [
     lambda a, b: torch.where(b > 0.1, a, -a),
     lambda a, b: a.masked_fill(a < b, 0.7),
     lambda a, b: torch.cat([(a - b)[..., 8:], -a[..., :8]], -1),
+    lambda a, b: a * b + torch.cat([a[..., 8:], a[..., :8]], -1) * b,
+    lambda a, b: (a * b, a[0].float(), a[..., :1].half())[0] + a,
 ]
 WRITING = [
     lambda a, b: a.sub_(b, alpha=0.01),
@@ -62,9 +74,10 @@ class Program:
         self.ops, self.events = random.Random(sequence), random.Random(f"{sequence} {variation}")
         self.sizes = (
             self.events.randint(4, 9),
-            self.events.randint(2, 5),
-            8 * self.events.randint(2, 40),
+            self.events.randint(4, 5),
+            self.events.choice([16, 64, 136, 136, 136, 8 * self.events.randint(2, 40)]),
         )
+        torch.cuda.manual_seed(variation)
         self.generator = torch.Generator(DEVICE).manual_seed(variation)
         self.pool = [self.random(*self.sizes) for _ in range(4)]
         self.seen, self.layouts = [], []
@@ -142,6 +155,7 @@ class Program:
                 self.interrupt()
         tensors = self.pool + self.seen
         layouts = [(each.dtype, each.shape, each.stride()) for each in tensors]
+        layouts.append(torch.cuda.get_rng_state().tolist())
         return layouts, torch.cat([each.flatten().float() for each in tensors])
 
 

@@ -36,6 +36,8 @@ def launcher(
     """Runs the case once, with its backward pass if it has one. None for an op left to stock."""
     if _core.call("describe", line.split()[0], False)["family"] in FAMILIES_LEFT_TO_STOCK:
         return None
+    if " anchor=" in line:
+        return None  # such a chain's stock has a kernel of ours in it, which cannot be traced
     sample = _core.call("sample", line, torch.device(device))
     tensors = [each for each in sample["tensors"] if each is not None]
 
