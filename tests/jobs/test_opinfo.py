@@ -17,8 +17,12 @@ DTYPES = "float32", "bfloat16", "float16"
 MOST_PROCESSES = 16  # each takes a CUDA context
 
 
-def can_run(suite):
-    return suite.device == "cpu" or torch.cuda.is_available()
+def lacking(suite):
+    if suite.device == "cuda" and not torch.cuda.is_available():
+        return "a GPU"
+    if suite.name == "cuda-convolution-planes" and torch.cuda.get_device_capability() != (9, 0):
+        return "a Hopper GPU"
+    return None
 
 
 @pytest.fixture(scope="module")
@@ -51,13 +55,13 @@ def reports(request, python_path, tmp_path_factory):
         if "reports" in item.fixturenames
     ]
     with ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), MOST_PROCESSES)) as pool:
-        yield {suite.name: start(suite) for suite in selected if can_run(suite)}
+        yield {suite.name: start(suite) for suite in selected if not lacking(suite)}
 
 
 @pytest.mark.parametrize("suite", declared_suites(), ids=lambda suite: suite.name)
 def test_samples_give_what_stock_gives(reports, suite):
-    if not can_run(suite):
-        pytest.skip("needs a GPU")
+    if device := lacking(suite):
+        pytest.skip(f"needs {device}")
     shards = [future.result() for future in reports[suite.name]]
     faults = [fault for shard in shards for fault in shard["faults"]]
     assert not faults, "\n".join(faults[:40])

@@ -68,6 +68,12 @@ TEST_P(ConvolutionKernels, Pointwise) {
                  {.input = {32, 96, 1, 1}, .filters = 40}});
 }
 
+TEST_P(ConvolutionKernels, PointwiseOnRaggedPlanes) {
+  expect_served({{.input = {9, 328, 14, 14}, .filters = 131},
+                 {.dtype = at::kHalf, .input = {33, 72, 7, 7}, .filters = 264},
+                 {.input = {5, 16, 5, 6}, .filters = 24}});
+}
+
 TEST_P(ConvolutionKernels, PatchesWithGapsAndLeftovers) {
   expect_served({{.input = {4, 3, 70, 67}, .filters = 96, .kernel = 16, .stride = 16},
                  {.input = {4, 32, 15, 14}, .filters = 64, .stride = 2},
@@ -171,10 +177,17 @@ TEST(ConvolutionCases, InvalidAndHugeCallsAreRefused) {
   EXPECT_FALSE(is_accepted({.input = {1024, 8, 128, 128}, .filters = 128}));
 }
 
+TEST(Planes, CompileForHopper) {
+  const c10::Device gpu(c10::kCUDA, 0);
+  expect_compiled("planes", Layer{at::kBFloat16, {2, 8, 14, 14}, 8}.case_of(gpu, 3), 90);
+  expect_compiled("planes", Layer{at::kHalf, {2, 8, 7, 7}, 8}.case_of(gpu, 0), 90, "width=256");
+}
+
 TEST(Route, CompilesFromAmpereOn) {
   for (const int capability : {80, 90, 120}) {
-    for (const int element_size : {2, 4}) {
-      EXPECT_TRUE(kernels::compile(kernels::convolution::Route::source(element_size), capability)
+    for (const at::ScalarType dtype : {at::kHalf, at::kFloat}) {
+      const Convolution conv(Layer{dtype, {2, 8, 4, 4}, 8}.case_of(c10::kCPU, 0));
+      EXPECT_TRUE(kernels::compile(kernels::convolution::Route::source(conv), capability)
                       .starts_with("\177ELF"));
     }
   }
