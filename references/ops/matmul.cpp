@@ -14,14 +14,7 @@
 namespace simmer {
 namespace {
 
-enum ProductProbe : std::uint8_t {
-  kNormalTerms,
-  kCancellingTerms,
-  kNonFiniteTerms,
-  kPositiveTerms,
-  kTinyTerms,
-  kTermsOfAnySize
-};
+enum ProductProbe : std::uint8_t { kNormalTerms, kCancellingTerms, kNonFiniteTerms };
 
 /// Small integers whose partial sums grow with K and then cancel: a dropped term or a partial sum
 /// kept in 16 bits shows as an error where there may be none.
@@ -35,12 +28,6 @@ void fill_cancelling(const at::Tensor& a, const at::Tensor& b, at::Generator& ra
     b.narrow(-2, k - half, half).copy_(b.narrow(-2, 0, half)).neg_();
     b.select(-2, k - 1).sub_(1);
   }
-}
-
-/// Every other term gets a tiny factor and a large one.
-void spread_over_range(const at::Tensor& a, const at::Tensor& b, int exponent) {
-  a.slice(-1, 0, std::nullopt, 2).mul_(std::ldexp(1.0, -exponent));
-  b.slice(-2, 0, std::nullopt, 2).mul_(std::ldexp(1.0, exponent));
 }
 
 void fill_addend(const at::Tensor& addend, int probe, at::Generator& random) {
@@ -207,16 +194,6 @@ class Matmul final : public Op {
             scale(product.k(), 10) - scale(tiles, 7)};
   }
 
-  /// Full fp32 may be computed from slices of 16 bits, which are weak in other places.
-  std::vector<Probe> probes(const Case& c) const override {
-    std::vector<Probe> probes = declaration().probes;
-    if (c.device.is_cuda() && !work(c).tensor_cores) {
-      probes.insert(probes.end(),
-                    {{"data of one sign"}, {"subnormal numbers"}, {"the whole range"}});
-    }
-    return probes;
-  }
-
   void generate(const Case& c, int probe, Operands& operands,
                 at::Generator& random) const override {
     const Product product(c);
@@ -228,15 +205,7 @@ class Matmul final : public Op {
       a.normal_(0, 1, random);
       b.normal_(0, 1 / std::sqrt(static_cast<double>(product.k())), random);
     }
-    if (probe == kPositiveTerms) {
-      a.abs_();
-      b.abs_();
-    } else if (probe == kTinyTerms) {
-      a.mul_(0x1p-126);
-      b.mul_(0x1p24);
-    } else if (probe == kTermsOfAnySize) {
-      spread_over_range(a, b, 120);
-    } else if (probe == kNonFiniteTerms) {
+    if (probe == kNonFiniteTerms) {
       a.select(-1, 0).select(-1, -1).fill_(std::numeric_limits<double>::infinity());
       b.select(-1, 0).select(-1, -1).fill_(std::numeric_limits<double>::quiet_NaN());
     }

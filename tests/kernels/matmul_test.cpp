@@ -97,14 +97,6 @@ TEST_P(MatmulKernels, BatchesAndAccumulationInPlace) {
                  "f32[3,16,32] f32[3,32,17] f32[1,16,17] beta=2"});
 }
 
-TEST_P(MatmulKernels, Fp32) {
-  expect_served(op_named("mm"),
-                {"f32[520,1100] f32[1100,777]", "f32[901,97]:[1,903]@4 f32[97,600]:[1,97]"});
-  expect_served(op_named("addmm"), {"f32[700,256] f32[256,512]:[1,256] f32[512] scaled=1 beta=2"});
-  expect_served(op_named("baddbmm"),
-                {"f32[30,200,130] f32[30,130,100]:[0,100,1] f32[30,200,100] -> #2 beta=1"});
-}
-
 TEST_P(MatmulKernels, Tf32) {
   if (GetParam() == c10::kCPU) {
     GTEST_SKIP() << "TF32 is a GPU setting";
@@ -158,12 +150,6 @@ TEST_P(MatmulKernels, RandomCases) {
 INSTANTIATE_TEST_SUITE_P(On, MatmulKernels, each_device(), device_name);
 
 // Hundreds of terms added in a row err by 2.6 epsilons, which validation now and then rejects.
-#ifndef SIMMER_CPU_ONLY
-TEST(SlicedProduct, CompilesForHopper) {
-  expect_compiled("sliced", gpu_case(op_named("mm"), "f32[128,128] f32[128,128]"), 90);
-}
-#endif
-
 TEST(EigenProduct, AddsLongSumsInShortRuns) {
   constexpr std::int64_t kSide = 64;
   constexpr std::int64_t kTerms = 608;

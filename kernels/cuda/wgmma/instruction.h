@@ -1,6 +1,5 @@
 #pragma once
 
-#include <cstdint>
 #include <string>
 
 #include "kernels/cuda/jit.h"
@@ -13,12 +12,9 @@ inline constexpr int kTileAlignment = 1024;
 
 inline bool runs_on(c10::Device device) { return target_of(device).capability == 90; }
 
-enum class OperandA : std::uint8_t { kInSharedMemory, kInRegisters };
-
 /// Defines `product<kTransposesA, kTransposesB>(float (&sums)[columns / 2], a, b, adds)`, which
-/// starts the product of 64 × 16 and 16 × `columns` elements. B is a descriptor, and A one too or a
-/// uint4.
-std::string definition(at::ScalarType dtype, int columns, OperandA a = OperandA::kInSharedMemory);
+/// starts the product of 64 × 16 and 16 × `columns` elements. `a` and `b` are descriptors.
+std::string definition(at::ScalarType dtype, int columns);
 
 /// Marks a source as one for Hopper alone, whose tiles take that many bytes.
 inline KernelSource for_hopper(KernelSource source, int tile_bytes) {

@@ -25,9 +25,10 @@ inline unsigned offset_in_panel(unsigned line, unsigned place) {
 
 // Of the 16 terms of each sum from `term` on. If kTransposed, a line has one term of 64 sums, and
 // the panels have 64 lines. Else a line has the terms of one sum.
-template <bool kTransposed, unsigned long long kToNextEight = 8 * kLineBytes>
+template <bool kTransposed>
 unsigned long long descriptor(unsigned panel, int term) {
   constexpr unsigned long long kToNextPanel = kTransposed ? kLine * kLineBytes : 16;
+  constexpr unsigned long long kToNextEight = 8 * kLineBytes;
   constexpr unsigned long long kSwizzled = 1ULL << 62;
   const unsigned address = panel + term * (kTransposed ? kLineBytes : 2);
   return (address & 0x3ffff) / 16 | kToNextPanel / 16 << 16 | kToNextEight / 16 << 32 | kSwizzled;
