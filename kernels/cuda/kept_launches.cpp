@@ -64,14 +64,16 @@ CUresult KeptLaunches::make_on(CUstream stream, const Kernel* chained, void* por
       arguments.push_back(const_cast<std::byte*>(&arguments_[offset]));
     }
     CUresult error = CUDA_SUCCESS;
-    if (!launch.kernel) {
+    // NOLINTNEXTLINE(bugprone-unchecked-optional-access): it is checked on this line
+    const Kernel* const kernel = launch.kernel ? &*launch.kernel : nullptr;
+    if (kernel == nullptr) {
       error = Driver::get().fill(reinterpret_cast<CUdeviceptr>(launch.address), launch.value,
                                  launch.bytes, stream);
-    } else if (chained != nullptr && launch.kernel->anchor) {
+    } else if (chained != nullptr && kernel->anchor) {
       arguments.back() = ports;
       error = chained->launch_on(stream, launch.geometry, arguments.data());
     } else {
-      error = launch.kernel->launch_on(stream, launch.geometry, arguments.data());
+      error = kernel->launch_on(stream, launch.geometry, arguments.data());
     }
     if (error != CUDA_SUCCESS) {
       return error;

@@ -29,6 +29,15 @@ Access access_of_result(const SlotType& type, c10::IntArrayRef sizes) {
   return access;
 }
 
+void allocate_result(const Program& program, int slot, CaseCall& bound, Memory& memory) {
+  const SlotType& type = program.slots[slot];
+  for (std::size_t lane = 0; lane < bound.lengths.size(); ++lane) {
+    c10::DimVector sizes(program.is_on_lists() ? bound.lengths[lane] : bound.sizes);
+    sizes.back() = type.repeats ? 1 : sizes.back();
+    bound.slots[slot].push_back(memory.output(TensorSpec::contiguous(type.dtype, sizes)));
+  }
+}
+
 void add_numbers_and_windows(const Program& program, const CaseCall& bound, Launch& launch) {
   for (const Node& node : program.nodes) {
     for (const int slot : node.used()) {
@@ -103,11 +112,8 @@ Launch ChainPlan::launch_of(CaseCall& bound, Memory& memory) const {
                                                         : case_.destinations[places[slot]].spec;
       placement.access = access_in(case_, spec, program_.is_window(slot));
     }
-    for (std::size_t lane = 0; bound.returns(slot) && !is_port && lane < bound.lengths.size();
-         ++lane) {
-      c10::DimVector sizes(program_.is_on_lists() ? bound.lengths[lane] : bound.sizes);
-      sizes.back() = type.repeats ? 1 : sizes.back();
-      bound.slots[slot].push_back(memory.output(TensorSpec::contiguous(type.dtype, sizes)));
+    if (bound.returns(slot) && !is_port) {
+      allocate_result(program_, slot, bound, memory);
     }
     for (const at::Tensor& tensor : bound.slots[slot]) {
       placement.addresses.push_back(address_of(tensor));
