@@ -41,13 +41,16 @@ TEST_F(ChangingShapes, TheClassWithTheSlowSetUpIsTunedBeforeMostOthers) {
         }));
   Job job = start({.budget_percent = 100});
   std::int64_t size = 40 * kClasses;
+  bool is_served = false;
   job.train(
       [&] {
         for (std::int64_t call = 0; call < kClasses; ++call) {
+          const std::int64_t replaced = job.counters().calls().replaced;
           step(job, ++size)();
+          is_served |= size % kClasses == 0 && job.counters().calls().replaced > replaced;
         }
       },
-      [&] { return is_tried.load(); });
+      [&] { return is_served; });
   job.tuner().stop();
   EXPECT_LT(tried_earlier.size(), kClasses / 3);
 }
