@@ -2,7 +2,7 @@
 
 #include <c10/core/StorageImpl.h>
 
-#include <utility>
+#include "references/core/thread_scope.h"
 
 namespace simmer::fusion {
 
@@ -13,19 +13,7 @@ namespace simmer::fusion {
 class Exposure {
  public:
   /// While one lives, what this thread asks for is not noted.
-  class Trusted {
-   public:
-    Trusted() : was_active_(std::exchange(active_, true)) {}
-    ~Trusted() { active_ = was_active_; }
-    Trusted(const Trusted&) = delete;
-    Trusted& operator=(const Trusted&) = delete;
-
-    static bool active() { return active_; }
-
-   private:
-    static inline thread_local bool active_ = false;
-    bool was_active_;
-  };
+  using Trusted = ThreadScope<Exposure>;
 
   /// Once for each process; later calls do nothing. Throws std::runtime_error if it cannot be done
   /// or fails its self-test.

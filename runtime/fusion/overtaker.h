@@ -3,8 +3,8 @@
 #include <cstdint>
 #include <optional>
 #include <span>
-#include <utility>
 
+#include "references/core/thread_scope.h"
 #include "runtime/fusion/instruction.h"
 
 namespace simmer::fusion {
@@ -21,19 +21,8 @@ namespace simmer::fusion {
 class Overtaker {
  public:
   /// While one lives, this thread is inside an op that writes nothing but its new result.
-  class InFunctionalOp {
-   public:
-    InFunctionalOp() : was_active_(std::exchange(active_, true)) {}
-    ~InFunctionalOp() { active_ = was_active_; }
-    InFunctionalOp(const InFunctionalOp&) = delete;
-    InFunctionalOp& operator=(const InFunctionalOp&) = delete;
+  using InFunctionalOp = ThreadScope<Overtaker>;
 
-    static bool active() { return active_; }
-
-   private:
-    static inline thread_local bool active_ = false;
-    bool was_active_;
-  };
   /// `instruction` is the call's, if it has one. `last` is the address of the last cast's result.
   static std::optional<Overtaker> of(std::span<const Callee> callees, const chain::Invocation& call,
                                      const Instruction* instruction, c10::DispatchKey backend,

@@ -43,7 +43,7 @@ bool Run::may_follow(const Instruction& instruction) const {
   const Function& function = *instruction.function;
   if (size() == Program::kMostNodes || instruction.elements != launch_.elements ||
       function.has(Function::kOnLists) != program_.is_on_lists() ||
-      (instruction.has_mask() && has_dropout_) ||
+      (instruction.has_mask() && program_.find(Function::kDropsOut) < size()) ||
       (instruction.anchored && instruction.operands.empty())) {  // it has no port for earlier ops
     return false;
   }
@@ -116,7 +116,7 @@ Run::Verdict Run::judge_reads(const Instruction& instruction, const Fit& fit) co
   }
   const auto is_behind_anchor = [&](int slot) {
     return slot != Node::kNumber && slot < slots_before_anchor_ &&
-           program_.last_write(slot, anchor_node_) >= 0;
+           program_.last_write(slot, program_.head_size()) >= 0;
   };
   const Node& node = fit.step.node;
   return is_behind_anchor(node.result) || std::ranges::any_of(node.used(), is_behind_anchor)
@@ -247,12 +247,10 @@ void Run::append(const Instruction& instruction, const Fit& fit) {
   if (instruction.has_mask()) {
     slots_[node.mask].last_write = size();
     launch_.philox = instruction.philox;
-    has_dropout_ = true;
   }
   if (const auto& call = instruction.anchored) {
     program_.anchor = call->anchor;
     launch_.anchored = call->launches;
-    anchor_node_ = size();
     slots_before_anchor_ = node.result;
     anchor_reads_ = call->reads;
     anchor_writes_ = call->writes;
@@ -278,8 +276,6 @@ void Run::clear() {
   launch_.anchored.reset();
   slots_.clear();
   order_.reset();
-  has_dropout_ = false;
-  anchor_node_ = -1;
   slots_before_anchor_ = 0;
   anchor_reads_ = anchor_writes_ = {};
 }

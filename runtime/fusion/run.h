@@ -96,9 +96,7 @@ class Run {
   chain::Launch launch_;
   std::vector<Slot> slots_;
   std::optional<chain::Order> order_;  // of the last op
-  bool has_dropout_ = false;
   // Of the anchor.
-  int anchor_node_ = -1;
   int slots_before_anchor_ = 0;
   Ranges anchor_reads_;
   Ranges anchor_writes_;

@@ -80,8 +80,8 @@ class Scheduler {
   double optimistic_gain(const CaseState& state, double deviations) const;
   double optimistic_share(const CaseState& state, double usual_us) const;
   Queue::Item to_validate(const Budget& budget);
-  /// By the optimistic return on a trial's cost. Drops the cases on which none would pay.
   using Ranking = std::multimap<double, Queue::Item, std::greater<>>;
+  /// By the optimistic return on a trial's cost. Drops the cases on which none would pay.
   Ranking rank_for_tuning(const Budget& budget);
   Queue::Item to_tune(const Budget& budget);
   Queue::Item to_review(const Budget& budget);
