@@ -46,6 +46,7 @@ struct Formulas {
   static constexpr float kRootOfHalf = 0.70710678118654752440f;
   static constexpr float kRootOfTwoOverPi = 0.79788456080286535588f;
   static constexpr float kGeluCubic = 0.044715f;
+  static constexpr float kSixth = 1.0f / 6.0f;
 
   template <typename T>
   static float wide(T operand) {
@@ -73,6 +74,8 @@ struct Formulas {
   }
 
   static float logistic(float x) { return 1.0f / (1.0f + expf(-x)); }
+
+  static float ramp(float x) { return isnan(x) ? x : fminf(fmaxf(x + 3.0f, 0.0f), 6.0f); }
 
   static float lerp(float from, float to, float weight) {
     return fabsf(weight) < 0.5f ? fmaf(weight, to - from, from)

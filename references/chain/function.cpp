@@ -35,6 +35,8 @@ constexpr const char* kRoot = "out(sqrtf(wide(a)))";
 constexpr const char* kInverseRoot = "out(rsqrtf(wide(a)))";
 constexpr const char* kInverse = "out(1.0f / wide(a))";
 constexpr const char* kSign = "out(float((0.0f < wide(a)) - (wide(a) < 0.0f)))";
+constexpr const char* kClamped =
+    "isnan(wide(a)) ? out(a) : out(fminf(fmaxf(wide(a), wide(b)), wide(c)))";
 constexpr const char* kLerp = "out(lerp(wide(a), wide(b), wide(c)))";
 constexpr const char* kAddProduct = "out(add_product(wide(a), wide(b), wide(c), wide(d)))";
 constexpr const char* kAddQuotient = "out(fmaf(wide(d), wide(b) / wide(c), wide(a)))";
@@ -61,6 +63,12 @@ std::vector<Function> table() {
     {"gelu_by_tanh", "t", "out(curve_of_gelu_by_tanh(wide(a)))", forms<gelu>(), 0, {}, "tanh"},
     {"gelu_backward", "tt", "out(wide(a) * curve_of_gelu_backward(wide(b)))", forms<gelu_backward>(), 0, {}, "none"},
     {"gelu_backward_by_tanh", "tt", "out(wide(a) * curve_of_gelu_backward_by_tanh(wide(b)))", forms<gelu_backward>(), 0, {}, "tanh"},
+    {"hardswish", "t", "out(wide(a) * ramp(wide(a)) * kSixth)", forms<hardswish, hardswish_>()},
+    {"hardswish_backward", "tt", "wide(b) <= -3.0f ? out(0.0f) : wide(b) < 3.0f ? out(wide(a) * (wide(b) / 3.0f + 0.5f)) : out(a)", forms<hardswish_backward>()},
+    {"hardsigmoid", "t", "out(ramp(wide(a)) * kSixth)", forms<hardsigmoid, hardsigmoid_>()},
+    {"hardsigmoid_backward", "tt", "fabsf(wide(b)) < 3.0f ? out(wide(a) * kSixth) : out(0.0f)", forms<hardsigmoid_backward>()},
+    {"hardtanh", "tnn", kClamped, forms<hardtanh, hardtanh_>()},
+    {"hardtanh_backward", "ttnn", "wide(b) <= wide(c) || wide(b) >= wide(d) ? out(0.0f) : out(a)", forms<hardtanh_backward>()},
     {"dropout_backward", "tmn", "out(wide(b) * wide(a) * wide(c))", forms<native_dropout_backward>(), kContiguous},
     {"dropout", "tn", "out(wide(a) * wide(c) * (1.0f / wide(b)))", forms<native_dropout>(), kContiguous | kDropsOut},
 
@@ -90,7 +98,7 @@ std::vector<Function> table() {
     {"pow_minus_half", "tn", kInverseRoot, powers, 0, -0.5},
     {"pow_minus_1", "tn", kInverse, powers, 0, -1},
 
-    {"clamp", "tnn", "isnan(wide(a)) ? out(a) : out(fminf(fmaxf(wide(a), wide(b)), wide(c)))", forms<aten::clamp, clamp_>()},
+    {"clamp", "tnn", kClamped, forms<aten::clamp, clamp_>()},
     {"maximum", "tt", "isnan(wide(a)) ? out(a) : isnan(wide(b)) ? out(b) : out(fmaxf(wide(a), wide(b)))", forms<maximum>(), kPromotes},
     {"minimum", "tt", "isnan(wide(a)) ? out(a) : isnan(wide(b)) ? out(b) : out(fminf(wide(a), wide(b)))", forms<minimum>(), kPromotes},
     {"where", "mtt", "a.byte != 0 ? out(b) : out(c)", forms<where_self>()},

@@ -14,6 +14,7 @@ OPINFO_ENTRIES = (
     "addcmul addcdiv lerp clamp maximum minimum",
     "neg abs sign reciprocal exp log log1p sqrt rsqrt erf sin cos pow",
     "F.relu F.gelu F.silu tanh sigmoid",
+    "F.hardswish F.hardsigmoid F.hardtanh F.relu6",
     "where masked_fill fill lt ge eq to cat narrow sum mean",
 )
 GELU = "chain_mul_to_f32_pow_3_mul_add_mul_tanh_add_mul"
