@@ -21,7 +21,7 @@ class Cat final : public MappingOp {
 
   /// Stock passes over empty vectors, with which a key-value cache starts, but they have a say in
   /// the result's dtype and layout. Those that change neither are dropped; any other sends the call
-  /// to stock.
+  /// to stock. The case notes that there was one, because stock then takes a slower kernel.
   struct Parts : role::Role {
     static bool take(const at::ITensorListRef& list, BoundCall& call) {
       const at::Tensor* largest = &list.front();
@@ -36,6 +36,8 @@ class Cat final : public MappingOp {
             part.device() != largest->device() || part.key_set() != largest->key_set() ||
             largest->suggest_memory_format() != at::MemoryFormat::Contiguous) {
           call.set_input(call.input_count, part);
+        } else {
+          call.attributes[1] = 1;
         }
       }
       return true;
@@ -44,6 +46,9 @@ class Cat final : public MappingOp {
       std::vector<at::Tensor> parts(call.inputs.size());
       std::ranges::transform(call.inputs, parts.begin(),
                              [](const at::Tensor* part) { return *part; });
+      if (call.attributes[1] != 0) {
+        parts.insert(parts.begin(), parts.front().new_empty({0}));
+      }
       return parts;
     }
   };
@@ -230,7 +235,7 @@ class Roll final : public MappingOp {
 };
 
 const Op& kCat = declare<Cat>({.name = "cat",
-                               .attributes = {"dim"},
+                               .attributes = {"dim", "empty_vector"},
                                .overloads = {hook<aten::cat, Cat::Parts, role::Integer<0>>()},
                                .typical = "[m,n] [m,k] dim=1",
                                .opinfo = {"cat", "stack"}});
