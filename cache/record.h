@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <string>
 #include <vector>
@@ -60,6 +61,15 @@ struct Record {
 /// A record without findings and winner only names a case that a job met, so that it can be tuned
 /// later. It never serves, and never outranks a tuned one.
 inline bool is_tuned(const Record& record) { return !record.findings.empty(); }
+
+/// Its winner is the model's pick, which has been validated but not timed. It serves until a trial
+/// replaces it, and never outranks a record of one.
+inline bool is_preview(const Record& record) {
+  return is_tuned(record) && record.winner != "stock" &&
+         std::ranges::all_of(record.findings, [](const Finding& finding) {
+           return finding.device_us == 0 && finding.predicted_us > 0;
+         });
+}
 
 /// "implementation", or "implementation:configuration".
 inline std::string candidate_name(const Finding& finding) {

@@ -97,7 +97,9 @@ std::shared_ptr<CaseState> Tuner::admit(Case c, Demands demands) {
   }
   state->class_activity->cases.add();
   state->class_activity->arrivals.tick(now);
-  loop_.note_new_case(now);
+  if (!state->c.op->declaration().is_representative) {
+    loop_.note_new_case(now);
+  }
 
   const bool repeatable = state->rules.repeatable;
   if (repeatable) {
@@ -145,12 +147,12 @@ void Tuner::watch(CaseState& state) {
     state.class_activity->arrivals.calls.add_alone();
     queue_.last_young_call_us.store(now, std::memory_order_relaxed);
   }
-  if (ticks == kRecurringTicks) {
+  if (ticks == state.recurring_ticks) {
     queue_.add_untuned(state.shared_from_this());  // now with its rate of calls
   }
   // Again now and then, in case it was not worth a trial or its trial was interrupted.
-  if (ticks >= kRecurringTicks && (std::has_single_bit(static_cast<std::uint64_t>(ticks)) ||
-                                   ticks % kTicksBetweenOffers == 0)) {
+  if (ticks >= state.recurring_ticks && (std::has_single_bit(static_cast<std::uint64_t>(ticks)) ||
+                                         ticks % kTicksBetweenOffers == 0)) {
     queue_.add(TaskKind::kTune, state.shared_from_this());
   }
 }

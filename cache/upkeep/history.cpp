@@ -109,6 +109,9 @@ bool is_newer(const Record& record, const Record& other) {
   if (is_tuned(record) != is_tuned(other)) {
     return is_tuned(record);
   }
+  if (is_preview(record) != is_preview(other)) {
+    return is_preview(other);
+  }
   if (record.time != other.time) {
     return record.time > other.time;
   }

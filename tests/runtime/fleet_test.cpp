@@ -141,7 +141,7 @@ TEST_F(Fleet, ATrialOutranksARecordFromTheFuture) {
 
 TEST_F(Fleet, ARankWithoutBudgetPicksUpAnothersWinner) {
   store(lost(7, Verdict::kTimed));  // so that the model knows that a trial would take seconds
-  Job job = start({.budget_percent = 0});
+  Job job = start({.predict = false, .budget_percent = 0});
   int steps = 0;
   job.train([&] { EXPECT_FALSE(call(job)); }, [&] { return ++steps > 200; });
   store(won());

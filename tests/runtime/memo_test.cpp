@@ -20,8 +20,9 @@ class Memo : public testing::Test {
   }
 
   std::shared_ptr<const MemoEntry> call(std::int64_t size) {
-    auto entry = shared.find_or_admit(
-        key_of(size), [&] { return std::make_shared<tuner::CaseState>(Case{}, slot, 0); });
+    auto entry = shared.find_or_admit(key_of(size), [&] {
+      return std::make_shared<tuner::CaseState>(Case{&op_named("mm")}, slot, 0);
+    });
     entry->state->activity.calls.add();
     return entry;
   }

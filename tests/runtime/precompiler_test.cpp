@@ -2,6 +2,7 @@
 
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <mutex>
 #include <set>
 #include <stdexcept>
@@ -61,7 +62,11 @@ class Precompiling : public Tuning {
     return state;
   }
 
-  static void finish(tuner::Precompiler& precompiler, std::vector<tuner::Queue::Item> upcoming) {
+  static void finish(tuner::Precompiler& precompiler, const std::vector<tuner::Queue::Item>& cases,
+                     tuner::TaskKind kind = tuner::TaskKind::kTune) {
+    std::vector<tuner::Task> upcoming(cases.size());
+    std::ranges::transform(cases, upcoming.begin(),
+                           [&](const auto& state) { return tuner::Task{kind, state}; });
     precompiler.expect(std::move(upcoming));
     while (!precompiler.is_asleep()) {
       std::this_thread::yield();
@@ -76,7 +81,7 @@ class Precompiling : public Tuning {
 };
 
 TEST_F(Precompiling, EachConfigurationOfAWaitingCaseIsCompiledOnce) {
-  tuner::Precompiler precompiler(registry, time.clock(), true);
+  tuner::Precompiler precompiler(registry, time.clock(), 2);
   const auto first = case_of(1);
   finish(precompiler, {first, case_of(13), case_of(2, false), case_of(3)});
   finish(precompiler, {first, case_of(4)});
@@ -84,8 +89,20 @@ TEST_F(Precompiling, EachConfigurationOfAWaitingCaseIsCompiledOnce) {
   EXPECT_TRUE(calling->seen().empty());
 }
 
+TEST_F(Precompiling, APreviewGetsOnlyTheDefaultAndItsTrialTheRest) {
+  tuner::Precompiler precompiler(registry, time.clock(), 2);
+  const auto waiting = case_of(1);
+  EXPECT_TRUE(precompiler.is_awaited_by({tuner::TaskKind::kPreview, waiting}));
+  finish(precompiler, {waiting}, tuner::TaskKind::kPreview);
+  EXPECT_FALSE(precompiler.is_awaited_by({tuner::TaskKind::kPreview, waiting}));
+  EXPECT_TRUE(precompiler.is_awaited_by({tuner::TaskKind::kTune, waiting}));
+  EXPECT_EQ(compiling->seen(), (Compiling::Seen{{1, 1}}));
+  finish(precompiler, {waiting});
+  EXPECT_EQ(compiling->seen().count({1, 2}), 1);
+}
+
 TEST_F(Precompiling, NothingIsCompiledWhileTheJobMeetsNewShapes) {
-  tuner::Precompiler precompiler(registry, time.clock(), true);
+  tuner::Precompiler precompiler(registry, time.clock(), 2);
   const auto waiting = case_of(1);
   precompiler.note_new_case(time.now_us());
   finish(precompiler, {waiting});
@@ -96,9 +113,9 @@ TEST_F(Precompiling, NothingIsCompiledWhileTheJobMeetsNewShapes) {
 }
 
 TEST_F(Precompiling, NothingIsCompiledWithoutSpareCoresOrAfterTheEnd) {
-  tuner::Precompiler crowded(registry, time.clock(), false);
+  tuner::Precompiler crowded(registry, time.clock(), 0);
   finish(crowded, {case_of(1)});
-  tuner::Precompiler stopped(registry, time.clock(), true);
+  tuner::Precompiler stopped(registry, time.clock(), 2);
   EXPECT_TRUE(stopped.stop(0));
   finish(stopped, {case_of(1)});
   EXPECT_TRUE(compiling->seen().empty());

@@ -1,5 +1,6 @@
 #include "tuner/schedule/scheduler.h"
 
+#include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
 #include "runtime/tuning.h"
@@ -19,6 +20,7 @@ class Scheduling : public Tuning {
     auto state = std::make_shared<tuner::CaseState>(
         Case::parse(op, c10::kCPU, "f32[100]"), devices.at(c10::kCPU).slot(), now,
         tuner::CaseRules{}, std::make_shared<tuner::ClassActivity>("", now));
+    state->choices.publish({});
     state->pending = true;
     state->activity.ticks.add(recurs ? tuner::kRecurringTicks : 1);
     state->activity.calls.add(calls);
@@ -36,7 +38,7 @@ class Scheduling : public Tuning {
   ScriptedClock time;
   tuner::Devices devices{ScriptedCpu::make, registry, time.clock()};
   tuner::Queue queue{[] {}};
-  tuner::Scheduler scheduler{queue, registry, devices, time.clock()};
+  tuner::Scheduler scheduler{queue, registry, devices, time.clock(), true};
 };
 
 TEST_F(Scheduling, WinningsPayForCasesThatRecurButNotForOneOffs) {
@@ -48,6 +50,22 @@ TEST_F(Scheduling, WinningsPayForCasesThatRecurButNotForOneOffs) {
   EXPECT_EQ(next(rich), nullptr);
   EXPECT_TRUE(scheduler.is_short_of_budget());
   EXPECT_EQ(next({.percent = 5, .elapsed_us = 60 * kSecond, .spent_us = kSecond}), one_off);
+}
+
+TEST_F(Scheduling, WinningsPayOnlyForTrialsThatSoonRepayThem) {
+  scheduler.note_cost({.kind = tuner::TaskKind::kTune, .is_slow_to_repay = true}, kSecond);
+  const tuner::Budget rich{.percent = 5, .saved_us = 100 * kSecond, .spent_us = kSecond};
+  const auto seldom = queue_case(true, 10);
+  const auto frequent = queue_case(true, 1000);
+  time.advance(10 * kSecond);
+  EXPECT_EQ(next(rich), frequent);
+  EXPECT_EQ(next(rich), nullptr);
+  EXPECT_TRUE(scheduler.is_short_of_budget());
+
+  // That must not hold up the checks of what serves.
+  queue.add(tuner::TaskKind::kReview, frequent);
+  EXPECT_EQ(next(rich), frequent);
+  EXPECT_EQ(next({.percent = 5, .elapsed_us = 60 * kSecond, .spent_us = kSecond}), seldom);
 }
 
 TEST_F(Scheduling, AClassThatHasFoundItsGainWaitsForTheOthers) {
@@ -63,8 +81,21 @@ TEST_F(Scheduling, TheCasesNextInLineAreNamedBestFirst) {
   const auto rare = queue_case(true, 100);
   const auto frequent = queue_case(true, 1000);
   next();
-  EXPECT_EQ(scheduler.take_upcoming(), (std::vector{frequent, rare}));
+  using testing::Field;
+  EXPECT_THAT(scheduler.take_upcoming(), testing::ElementsAre(Field(&tuner::Task::state, frequent),
+                                                              Field(&tuner::Task::state, rare)));
   EXPECT_TRUE(scheduler.take_upcoming().empty());
+}
+
+TEST_F(Scheduling, ACaseThatWaitsForTheCompilerLetsOthersGoFirst) {
+  const auto rare = queue_case(true, 100);
+  const auto frequent = queue_case(true, 1000);
+  const auto next_beside_compiler = [&] {
+    const auto task = scheduler.next({}, [&](const auto& one) { return one.state == frequent; });
+    return task ? task->state : nullptr;
+  };
+  EXPECT_EQ(next_beside_compiler(), rare);
+  EXPECT_EQ(next_beside_compiler(), frequent);
 }
 
 TEST_F(Scheduling, APauseAfterACallCountsAsSetUpOnlyUntilATrialHasMeasuredIt) {

@@ -61,6 +61,8 @@ class Snapshot;
 
 /// A case that has been called at this many separate moments is one that the job repeats.
 inline constexpr std::int64_t kRecurringTicks = 8;
+/// A representative case stands for all sizes, so one slow step does not make it seem to recur.
+inline constexpr std::int64_t kRecurringTicksOfAnySize = 4;
 
 inline std::string title_of(const Case& c) { return c.op->name() + " " + c.text(); }
 
@@ -87,14 +89,19 @@ struct CaseRules {
 /// What kept a case from its trial.
 enum class Obstacle : std::uint8_t { kNone, kInterrupted, kNoMemory, kCrashes };
 
+/// Those of each implementation that takes a case.
+enum class KernelSet : std::uint8_t { kNone, kDefault, kAll };
+
 /// The part of a case that its calls read and count in. Any thread may use it without a lock. What
 /// every call reads comes first, so that it takes few cache lines.
 struct CallState {
-  CallState(Slot& of_device, double now) : slot(of_device), activity(now) {}
+  CallState(Slot& of_device, double now, std::int64_t ticks_to_recur)
+      : slot(of_device), recurring_ticks(ticks_to_recur), activity(now) {}
 
-  bool is_recurring() const { return activity.ticks.get() >= kRecurringTicks; }
+  bool is_recurring() const { return activity.ticks.get() >= recurring_ticks; }
 
   Slot& slot;
+  const std::int64_t recurring_ticks;
   /// Still to be tuned.
   std::atomic<bool> pending = false;
   /// When its winner is next checked in the running job; 0 for never.
@@ -114,6 +121,7 @@ struct CallState {
 
 /// What the worker remembers of a case from one task to the next. No other thread touches it.
 struct WorkerNotes {
+  bool was_previewed = false;
   bool was_timed_live = false;
   /// The host time of stock's first launch in any trial, after which its set-up is cached.
   double first_stock_us = 0;
@@ -123,7 +131,9 @@ struct WorkerNotes {
 struct CaseState : std::enable_shared_from_this<CaseState>, CallState {
   CaseState(Case description, Slot& of_device, double now, CaseRules limits = {},
             std::shared_ptr<ClassActivity> of_class = nullptr)
-      : CallState(of_device, now),
+      : CallState(of_device, now,
+                  description.op->declaration().is_representative ? kRecurringTicksOfAnySize
+                                                                  : kRecurringTicks),
         c(std::move(description)),
         rules(limits),
         class_activity(std::move(of_class)) {}
@@ -139,7 +149,9 @@ struct CaseState : std::enable_shared_from_this<CaseState>, CallState {
   /// For a representative case: how many times as large the job's calls are.
   std::atomic<double> scale = 1;
   std::atomic<Obstacle> obstacle = Obstacle::kNone;
-  std::atomic<bool> was_precompiled = false;
+  /// Which of its kernels are being compiled ahead or have been, and which have been.
+  std::atomic<KernelSet> precompiling = KernelSet::kNone;
+  std::atomic<KernelSet> precompiled = KernelSet::kNone;
   WorkerNotes notes;
 };
 

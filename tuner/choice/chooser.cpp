@@ -150,7 +150,8 @@ std::optional<Decision> Chooser::recorded(const CaseState& state, const RecordIn
     return std::nullopt;
   }
   if (auto plan = prepare_warm(state, past->winner, wait)) {
-    decision.choice = {past->winner, std::move(plan),        Evidence::kMeasured,
+    const Evidence evidence = past->is_preview ? Evidence::kPredicted : Evidence::kMeasured;
+    decision.choice = {past->winner, std::move(plan),        evidence,
                        true,         as_ns(past->saving_us), past->stock_us};
     return decision;
   }

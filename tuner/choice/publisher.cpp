@@ -63,6 +63,15 @@ void Publisher::withdraw_untrusted() {
       publish(*state, {});
     }
   }
+  for (const auto& state : queue_.items(TaskKind::kTune)) {
+    const Choice& serving = state->choices.newest().choice;
+    if (serving.plan && serving.evidence == Evidence::kPredicted &&
+        devices_.of(*state).predictor().has_failed(state->classified(),
+                                                   *serving.candidate.implementation)) {
+      withdraw(*state, serving.candidate);
+      publish(*state, {});
+    }
+  }
 }
 
 }  // namespace simmer::tuner

@@ -27,7 +27,7 @@ class Publisher {
   /// Publishes the chooser's decision. Throws only Unrepeatable for the chooser's trouble.
   void decide(const std::shared_ptr<CaseState>& state, Wait wait);
   void publish(CaseState& state, Choice choice);
-  /// Returns to stock each case that an unvalidated prediction serves whose class has lost trust.
+  /// Returns to stock each untuned case that a prediction serves whose class has lost trust.
   void withdraw_untrusted();
   /// Rejects the candidate in every epoch of the case.
   void withdraw(const CaseState& state, const Candidate& candidate) const {

@@ -43,7 +43,7 @@ cache::Record DeviceState::learn(const CaseState& state, std::vector<cache::Find
   // A stored record may come from a machine whose clock is ahead.
   record.time = std::max(record.time, records_.time_after_newest(state.c));
   record.winner = cache::candidate_name(findings.at(winner));
-  record.speedup = winner == 0 ? 1 : cost_us(0) / cost_us(winner);
+  record.speedup = winner == 0 || cost_us(winner) == 0 ? 1 : cost_us(0) / cost_us(winner);
   record.findings = std::move(findings);
   const Work work = state.c.op->work(state.c);
   record.flops = work.flops;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <iterator>
 #include <numbers>
 
 namespace simmer::tuner {
@@ -10,6 +11,8 @@ namespace {
 constexpr int kHopper = 90;
 /// A pick must still gain if it turns out this many deviations slower than expected.
 constexpr double kSafetyDeviations = 1;
+/// A favourite must then still take no more than this share of stock's time.
+constexpr double kFavouriteRatio = 0.97;
 /// Picks are ranked with some caution too, or the least known configuration would often lead.
 constexpr double kCaution = 0.5;
 /// The share of the best time that timing one more candidate must be expected to win.
@@ -133,6 +136,12 @@ bool Predictor::knows(const Classified& subject) const {
   return known != nullptr && known->is_timed;
 }
 
+bool Predictor::has_failed(const Classified& subject, const Implementation& implementation) const {
+  const std::scoped_lock lock(mutex_);
+  const Class* const known = find(subject);
+  return known != nullptr && known->failed.contains(&implementation);
+}
+
 bool Predictor::trusts(const Classified& subject, const Candidate& candidate) const {
   const std::scoped_lock lock(mutex_);
   const Class* const known = find(subject);
@@ -178,6 +187,28 @@ std::vector<Predictor::Pick> Predictor::picks(const Classified& subject, double 
     picks.push_back(pick);
   }
   return picks;
+}
+
+std::optional<Predictor::Pick> Predictor::favourite(const Classified& subject,
+                                                    std::vector<Candidate> others) const {
+  const CostQuery query(subject, processor_);
+  const std::scoped_lock lock(mutex_);
+  if (const Class* const known = find(subject)) {
+    std::ranges::transform(known->trusted, std::back_inserter(others), &Trusted::candidate);
+    std::erase_if(others,
+                  [&](const Candidate& one) { return known->failed.contains(one.implementation); });
+  }
+  const Pace stock = query.stock(model_);
+  std::optional<Pick> best;
+  double best_us = stock.cost_us() * kFavouriteRatio;
+  for (const Candidate& candidate : others) {
+    const Forecast forecast = query.forecast(model_, candidate);
+    if (const double us = forecast.beside(stock, kSafetyDeviations).cost_us(); us < best_us) {
+      best_us = us;
+      best = {candidate, stock.device_us - forecast.beside(stock).device_us};
+    }
+  }
+  return best;
 }
 
 std::vector<std::size_t> Predictor::worth_timing(const Classified& subject,

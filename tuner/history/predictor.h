@@ -3,6 +3,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <set>
 #include <span>
 #include <string>
@@ -42,10 +43,14 @@ class Predictor {
                           double deviations) const;
   /// Whether any case of the class has been timed.
   bool knows(const Classified& subject) const;
+  bool has_failed(const Classified& subject, const Implementation& implementation) const;
   bool trusts(const Classified& subject, const Candidate& candidate) const;
   /// The trusted candidates that are confidently faster than stock over `calls` calls, set-up
   /// included, best first.
   std::vector<Pick> picks(const Classified& subject, double calls) const;
+  /// Whichever of the class's trusted candidates and of `others` is plainly fastest, if any plainly
+  /// beats stock. None of an implementation that has failed in the class.
+  std::optional<Pick> favourite(const Classified& subject, std::vector<Candidate> others) const;
   /// The indices of those of `untimed` that may well beat the best so far, most promising first.
   /// The less sure the model is, the more they are.
   std::vector<std::size_t> worth_timing(const Classified& subject,

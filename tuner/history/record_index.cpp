@@ -83,7 +83,7 @@ std::optional<Candidate> RecordIndex::candidate_of(const Op& op,
 }
 
 ResolvedRecord RecordIndex::resolve(const Op& op, const cache::Record& record) const {
-  ResolvedRecord resolved;
+  ResolvedRecord resolved{.is_preview = cache::is_preview(record)};
   for (const cache::Finding& finding : record.findings) {
     const auto candidate = candidate_of(op, finding);
     if (!candidate) {
@@ -98,6 +98,8 @@ ResolvedRecord RecordIndex::resolve(const Op& op, const cache::Record& record) c
           std::ranges::find(record.findings, kStock, &cache::Finding::implementation);
       if (stock != record.findings.end() && stock->device_us > 0) {
         resolved.saving_us = plausible(stock->device_us - finding.device_us);
+      } else if (stock != record.findings.end() && resolved.is_preview) {
+        resolved.saving_us = plausible(stock->predicted_us - finding.predicted_us);
       }
     }
   }

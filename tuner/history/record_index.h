@@ -23,6 +23,7 @@ struct ResolvedRecord {
   double saving_us = 0;
   double stock_us = 0;
   bool is_stored = false;  // by an earlier run
+  bool is_preview = false;
 
   /// Whether each of them has been considered, so that a new trial would add nothing.
   bool covers(const std::vector<const Implementation*>& implementations) const;

@@ -1,7 +1,6 @@
 #include "tuner/schedule/precompiler.h"
 
 #include <tbb/info.h>
-#include <tbb/parallel_for_each.h>
 
 #include <algorithm>
 #include <utility>
@@ -14,9 +13,12 @@ namespace simmer::tuner {
 namespace {
 
 constexpr int kFewestCores = 8;
-/// Enough to keep the threads busy, and few enough to follow a change of the order soon.
-constexpr std::size_t kCasesAtOnce = 3;
+constexpr int kMostCompilers = 6;
 constexpr double kCalmUs = kSecond;
+
+KernelSet kernels_of(const Task& task) {
+  return task.kind == TaskKind::kPreview ? KernelSet::kDefault : KernelSet::kAll;
+}
 
 /// The trial meets the same failure, and reports it.
 void attempt(const CaseState& state, Processor::Body body) try {
@@ -29,21 +31,39 @@ void attempt(const CaseState& state, Processor::Body body) try {
 
 }  // namespace
 
-bool Precompiler::has_spare_cores() { return tbb::info::default_concurrency() >= kFewestCores; }
+int Precompiler::spare_cores() {
+  const int cores = tbb::info::default_concurrency();
+  return cores < kFewestCores ? 0 : std::min(cores * 3 / kFewestCores, kMostCompilers);
+}
 
-void Precompiler::expect(std::vector<Queue::Item> upcoming) {
-  if (!is_enabled_ || clock_.coarse_now_us() - last_new_case_us_ < kCalmUs) {
-    return;
+Precompiler::Precompiler(const Registry& registry, Clock clock, int threads)
+    : registry_(registry), clock_(clock) {
+  while (std::ssize(workers_) < threads) {
+    workers_.emplace_back([this] { return step(); }, clock);
   }
-  std::erase_if(upcoming, [&](const Queue::Item& state) {
-    return state->was_precompiled ||
-           std::ranges::none_of(registry_.implementations(state->c),
-                                [](const Implementation* one) { return one->traits().compiles; });
+}
+
+bool Precompiler::may_start() const {
+  return !workers_.empty() && clock_.coarse_now_us() - last_new_case_us_ >= kCalmUs;
+}
+
+bool Precompiler::has_kernels(const CaseState& state) const {
+  return std::ranges::any_of(registry_.implementations(state.c),
+                             [](const Implementation* one) { return one->traits().compiles; });
+}
+
+bool Precompiler::is_awaited_by(const Task& task) const {
+  return may_start() && task.state->precompiled < kernels_of(task) && has_kernels(*task.state);
+}
+
+void Precompiler::expect(std::vector<Task> upcoming) {
+  std::erase_if(upcoming, [&](const Task& task) {
+    return task.state->precompiling >= kernels_of(task) || !is_awaited_by(task);
   });
   const std::scoped_lock lock(mutex_);
   if (!upcoming.empty()) {
     upcoming_ = std::move(upcoming);
-    worker_.wake();
+    std::ranges::for_each(workers_, &Worker::wake);
   }
 }
 
@@ -52,42 +72,51 @@ void Precompiler::cancel() {
   upcoming_.clear();
 }
 
-std::vector<Queue::Item> Precompiler::take_some() {
+bool Precompiler::is_asleep() const { return std::ranges::all_of(workers_, &Worker::is_asleep); }
+
+bool Precompiler::stop(double timeout_us) {
+  is_stopping_ = true;
+  const double deadline = clock_.now_us() + timeout_us;
+  return std::ranges::count_if(workers_, [&](Worker& worker) {
+           return !worker.stop(std::max(0.0, deadline - clock_.now_us()));
+         }) == 0;
+}
+
+std::optional<Task> Precompiler::take() {
   const std::scoped_lock lock(mutex_);
-  const auto end =
-      upcoming_.begin() + std::min<std::ptrdiff_t>(std::ssize(upcoming_), kCasesAtOnce);
-  std::vector<Queue::Item> some(upcoming_.begin(), end);
-  upcoming_.erase(upcoming_.begin(), end);
-  for (const Queue::Item& state : some) {
-    state->was_precompiled = true;
+  if (upcoming_.empty()) {
+    return std::nullopt;
   }
-  return some;
+  Task task = std::move(upcoming_.front());
+  upcoming_.erase(upcoming_.begin());
+  task.state->precompiling = kernels_of(task);
+  return task;
 }
 
 Worker::Next Precompiler::step() {
-  const std::vector<Queue::Item> states = take_some();
-  std::vector<std::pair<const CaseState*, Candidate>> wanted;
-  for (const Queue::Item& state : states) {
-    attempt(*state, [&] {
-      for (const Implementation* implementation : registry_.implementations(state->c)) {
-        if (implementation->traits().compiles) {
-          for (const Configuration& configuration : implementation->configurations(state->c)) {
-            wanted.emplace_back(state.get(), Candidate{implementation, configuration});
-          }
-        }
-      }
-    });
+  const std::optional<Task> task = take();
+  if (!task) {
+    return Worker::Next::kWhenWoken;
   }
-  tbb::parallel_for_each(wanted, [&](const auto& pair) {
-    const CaseState& state = *pair.first;
-    const Candidate& candidate = pair.second;
-    if (state.pending && !worker_.stopping()) {
-      attempt(state, [&] {
-        candidate.implementation->prepare(state.c, candidate.configuration, Wait::kOnlyToCompile);
-      });
+  CaseState& state = *task->state;
+  const KernelSet wanted = kernels_of(*task);
+  for (const Implementation* implementation : registry_.implementations(state.c)) {
+    std::vector<Configuration> configurations;
+    if (implementation->traits().compiles) {
+      attempt(state, [&] { configurations = implementation->configurations(state.c); });
     }
-  });
-  return states.empty() ? Worker::Next::kWhenWoken : Worker::Next::kAgain;
+    if (wanted == KernelSet::kDefault && !configurations.empty()) {
+      configurations.resize(1);
+    }
+    for (const Configuration& configuration : configurations) {
+      if (state.pending && !is_stopping_) {
+        attempt(state,
+                [&] { implementation->prepare(state.c, configuration, Wait::kOnlyToCompile); });
+      }
+    }
+  }
+  state.precompiled = std::max(state.precompiled.load(), wanted);
+  return Worker::Next::kAgain;
 }
 
 }  // namespace simmer::tuner

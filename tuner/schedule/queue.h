@@ -20,7 +20,10 @@ enum class TaskKind : std::uint8_t {
   kDecide,    // choose again, now that the cache is loaded or a compiler may run
   kValidate,  // a prediction that is already serving
   kTune,
-  kReview  // check a winner in the running job
+  kReview,  // check a winner in the running job
+  /// Validate the model's favourite, which then serves until the trial. It has no queue: the
+  /// scheduler gives it to cases that wait to be tuned.
+  kPreview
 };
 
 struct Task {
@@ -30,6 +33,8 @@ struct Task {
   bool is_one_off = false;
   /// A caller waits for it, so the job makes no calls meanwhile and the budget does not apply.
   bool is_requested = false;
+  /// It will take long to repay its cost.
+  bool is_slow_to_repay = false;
 };
 
 /// The cases waiting for the worker, a bounded number for each kind of task. Thread-safe.

@@ -19,17 +19,24 @@ constexpr double kOneOffShare = 0.01;
 constexpr std::int64_t kTrialsForSetup = 3;
 constexpr double kValidationLaunches = 20;
 constexpr double kTuningLaunches = 40;
-constexpr std::size_t kLookAhead = 16;
+/// Winnings are spent only on a trial that may repay its cost within this time.
+constexpr double kQuickReturnUs = 10 * kSecond;
+/// A trial keeps the worker about this many times as long as a preview, waiting for the job.
+constexpr double kPreviewsPerTrial = 4;
+constexpr double kLeastPreviewGain = 0.05;
+/// What a trial may still win of the time of the model's pick.
+constexpr double kGainOfRefining = 0.1;
+constexpr std::size_t kLookAhead = 48;
+
+/// A fixed part, and the rest in units of stock's time.
+double trial_cost_us(double stock_us, double launches) {
+  return (10 * kMillisecond) + (launches * stock_us);
+}
 
 }  // namespace
 
 double Scheduler::stock_us(const CaseState& state) const {
   return devices_.of(state).predictor().stock_us(state.classified());
-}
-
-/// A trial's cost: a fixed part, and the rest in units of stock's time.
-double Scheduler::trial_cost_us(const CaseState& state, double launches) const {
-  return (10 * kMillisecond) + (launches * stock_us(state));
 }
 
 double Scheduler::optimistic_gain(const CaseState& state, double deviations) const {
@@ -42,38 +49,64 @@ double Scheduler::optimistic_gain(const CaseState& state, double deviations) con
   return gain;
 }
 
-/// The share of the job's time that tuning the case may win. A one-off is tuned for the others of
-/// its class, which take stock `usual_us`; so the cheapest of them is the best to try.
-double Scheduler::optimistic_share(const CaseState& state, double usual_us) const {
-  const double now = clock_.coarse_now_us();
-  if (state.is_recurring()) {
-    return optimistic_gain(state, 1) * stock_us(state) * state.scale *
-           state.activity.calls_per_us(now);
-  }
-  const ClassActivity& others = *state.class_activity;
+/// It is tuned for the others of its class, which take stock `usual_us`; so the cheapest of them is
+/// the best to try.
+Scheduler::Bid Scheduler::bid_of_one_off(const Queue::Item& item, double stock_us,
+                                         double usual_us) const {
+  const ClassActivity& others = *item->class_activity;
   const std::int64_t trials = others.trials.get();
   // They are served by predictions, which are cautious. One gain found is most of what there is.
   constexpr double kFewDeviations = 0.3;
   const double gain =
-      others.gains.get() > 0 ? kLeastOptimisticGain : optimistic_gain(state, kFewDeviations);
+      others.gains.get() > 0 ? kLeastOptimisticGain : optimistic_gain(*item, kFewDeviations);
   const double setup_us = trials == 0 ? others.first_call_us.load() : others.stock_setup_us;
   const double optimistic_us =
       (gain * usual_us) + (trials < kTrialsForSetup ? setup_us / others.calls_per_case() : 0);
-  return optimistic_us * others.arrivals.calls_per_us(now) /
-         static_cast<double>((1 + trials) * (1 + trials));
+  return {Task{TaskKind::kTune, item, true}, trial_cost_us(stock_us, kTuningLaunches),
+          optimistic_us * others.arrivals.calls_per_us(clock_.coarse_now_us()) /
+              static_cast<double>((1 + trials) * (1 + trials))};
 }
 
-// Winnings are not spent on one-offs. There is no end of those, so the job would never see its
-// gain.
-bool Scheduler::is_affordable(const Budget& budget, const CaseState& state, double cost_us) {
-  const bool affordable =
-      cost_us <= budget.balance_us() &&
-      (state.is_recurring() || spent_on_one_offs_us_ + cost_us <= budget.allowance_us());
+Scheduler::Bid Scheduler::bid_of_recurring(const Queue::Item& item, double stock_us) const {
+  const double share = stock_us * item->scale * item->activity.calls_per_us(clock_.coarse_now_us());
+  const Candidate& serving = item->choices.newest().choice.candidate;
+  if (previews_ && !item->notes.was_previewed && serving.is_stock()) {
+    if (const double gain = optimistic_gain(*item, 0); gain > kLeastPreviewGain) {
+      return {
+          {TaskKind::kPreview, item}, trial_cost_us(stock_us, kValidationLaunches), gain * share};
+    }
+  }
+  double gain = optimistic_gain(*item, 1);
+  if (!serving.is_stock()) {
+    const double ratio =
+        devices_.of(*item).predictor().optimistic_ratio(item->classified(), serving, 0);
+    gain = std::max(optimistic_gain(*item, 0) - (1 - ratio), kGainOfRefining * ratio);
+  }
+  return {Task{TaskKind::kTune, item}, trial_cost_us(stock_us, kTuningLaunches), gain * share};
+}
+
+// Winnings are not spent on one-offs or on small gains. There is no end of those, so the job would
+// not see its gain.
+bool Scheduler::is_affordable(const Budget& budget, const Bid& bid) {
+  const auto is_allowed = [&](bool applies, double spent_us) {
+    return !applies || spent_us + bid.cost_us <= budget.allowance_us();
+  };
+  const bool is_covered = bid.cost_us <= budget.balance_us();
+  const bool affordable = is_covered && is_allowed(bid.task.is_one_off, spent_on_one_offs_us_) &&
+                          is_allowed(bid.task.is_slow_to_repay, spent_on_slow_returns_us_);
+  short_of_balance_ = short_of_balance_ || !is_covered;
   short_of_budget_ = short_of_budget_ || !affordable;
   return affordable;
 }
 
-Queue::Item Scheduler::to_validate(const Budget& budget) {
+std::optional<Task> Scheduler::if_validation_is_affordable(const Budget& budget, TaskKind kind,
+                                                           const Queue::Item& item) {
+  const Bid bid{Task{kind, item, !item->is_recurring()},
+                trial_cost_us(stock_us(*item), kValidationLaunches)};
+  return is_affordable(budget, bid) ? std::optional(bid.task) : std::nullopt;
+}
+
+std::optional<Task> Scheduler::to_validate(const Budget& budget) {
   const auto items = queue_.items(TaskKind::kValidate);
   const auto urgency = [](const Queue::Item& item) {
     return std::pair(item->is_recurring(), item->activity.last_tick_us());
@@ -82,105 +115,118 @@ Queue::Item Scheduler::to_validate(const Budget& budget) {
   if (first == items.end() ||
       (!(*first)->is_recurring() &&
        spent_validating_one_offs_us_ > kOneOffCreditUs + (kOneOffShare * budget.saved_us))) {
-    return nullptr;
+    return std::nullopt;
   }
-  return is_affordable(budget, **first, trial_cost_us(**first, kValidationLaunches)) ? *first
-                                                                                     : nullptr;
+  return if_validation_is_affordable(budget, TaskKind::kValidate, *first);
 }
 
-Queue::Item Scheduler::to_review(const Budget& budget) {
+std::optional<Task> Scheduler::to_review(const Budget& budget) {
   const auto items = queue_.items(TaskKind::kReview);
-  const Queue::Item first = items.empty() ? nullptr : items.front();
-  return first && is_affordable(budget, *first, trial_cost_us(*first, kValidationLaunches))
-             ? first
-             : nullptr;
+  return items.empty() ? std::nullopt
+                       : if_validation_is_affordable(budget, TaskKind::kReview, items.front());
 }
 
 Scheduler::Ranking Scheduler::rank_for_tuning(const Budget& budget) {
-  Ranking by_return;
   const std::vector<Queue::Item> items = queue_.items(TaskKind::kTune);
+  std::vector<double> own_us;
   std::map<const ClassActivity*, double> usual_us;  // stock's mean time on the cases of each class
   std::map<const ClassActivity*, double> counts;
-  for (const Queue::Item& item : items) {
-    double& mean = usual_us[item->class_activity.get()];
-    mean += (stock_us(*item) - mean) / ++counts[item->class_activity.get()];
-  }
-  // These come last: the job has moved on from them, or a chain serves their calls.
   double latest_us = 0;
   for (const Queue::Item& item : items) {
+    double& mean = usual_us[item->class_activity.get()];
+    mean += (own_us.emplace_back(stock_us(*item)) - mean) / ++counts[item->class_activity.get()];
     latest_us = std::max(latest_us, item->activity.last_tick_us());
   }
-  const auto is_over = [&](const CaseState& state) {
-    return state.is_recurring() && state.activity.patience_us(latest_us) < 0;
-  };
-  for (const Queue::Item& item : items) {
-    const double share = item->pending && !item->retired
-                             ? optimistic_share(*item, usual_us.at(item->class_activity.get()))
-                             : 0;
-    const double cost_us = trial_cost_us(*item, kTuningLaunches);
-    if (share * std::max(kHorizonUs, budget.elapsed_us) < cost_us) {
+  Ranking by_return;
+  for (std::size_t i = 0; i < items.size(); ++i) {
+    const Queue::Item& item = items[i];
+    const bool recurs = item->is_recurring();
+    Bid bid = recurs ? bid_of_recurring(item, own_us[i])
+                     : bid_of_one_off(item, own_us[i], usual_us.at(item->class_activity.get()));
+    // What the model has picked is timed in the end, and checked on the job's data.
+    const Choice& serving = item->choices.newest().choice;
+    const bool is_owed = recurs && serving.plan && serving.evidence == Evidence::kPredicted;
+    if (!item->pending || item->retired ||
+        (!is_owed && bid.share * std::max(kHorizonUs, budget.elapsed_us) < bid.cost_us)) {
       queue_.remove(TaskKind::kTune, item);
-    } else {
-      by_return.emplace(is_over(*item) ? 0 : share / cost_us, item);
+      continue;
     }
+    // These come last: the job has moved on from them, or a chain serves their calls.
+    const double share = recurs && item->activity.patience_us(latest_us) < 0 ? 0 : bid.share;
+    bid.task.is_slow_to_repay = recurs && share * kQuickReturnUs < bid.cost_us;
+    const double haste = bid.task.kind == TaskKind::kPreview ? kPreviewsPerTrial : 1;
+    const double optimistic_return = haste * share / bid.cost_us;
+    by_return.emplace(optimistic_return, std::move(bid));
   }
   return by_return;
 }
 
-Queue::Item Scheduler::to_tune(const Budget& budget) {
+std::optional<Task> Scheduler::to_tune(const Budget& budget,
+                                       const std::function<bool(const Task&)>& must_wait) {
   const Ranking by_return = rank_for_tuning(budget);
   upcoming_.clear();
   for (auto it = by_return.begin(); it != by_return.end() && upcoming_.size() < kLookAhead; ++it) {
-    upcoming_.push_back(it->second);
+    upcoming_.push_back(it->second.task);
   }
   // The budget is saved up for the best, or cheaper trials would use it up as it comes in.
   bool is_saving_for_a_one_off = false;
-  for (const auto& [optimistic_return, item] : by_return) {
-    if (is_saving_for_a_one_off && !item->is_recurring()) {
+  bool is_saving_for_a_slow_return = false;
+  std::optional<Task> best_that_waits;
+  for (const auto& [optimistic_return, bid] : by_return) {
+    const Task& task = bid.task;
+    if ((is_saving_for_a_one_off && task.is_one_off) ||
+        (is_saving_for_a_slow_return && task.is_slow_to_repay)) {
       continue;
     }
-    const double cost_us = trial_cost_us(*item, kTuningLaunches);
-    if (is_affordable(budget, *item, cost_us)) {
-      return item;
-    }
-    if (budget.percent > 0 && cost_us < Budget::kCreditUs) {
-      if (item->is_recurring()) {
+    if (is_affordable(budget, bid)) {
+      if (!must_wait || !must_wait(task)) {
+        return task;
+      }
+      best_that_waits = best_that_waits.value_or(task);
+    } else if (budget.percent > 0 && bid.cost_us < Budget::kCreditUs) {
+      if (!task.is_one_off && bid.cost_us > budget.balance_us()) {
         break;
       }
-      is_saving_for_a_one_off = true;
+      (task.is_one_off ? is_saving_for_a_one_off : is_saving_for_a_slow_return) = true;
     }
   }
-  return nullptr;
+  return best_that_waits;
 }
 
-std::optional<Task> Scheduler::next(const Budget& budget) {
-  const auto take = [&](TaskKind kind, const Queue::Item& item) {
-    queue_.remove(kind, item);
-    return Task{kind, item, !item->is_recurring()};
+std::optional<Task> Scheduler::next(const Budget& budget,
+                                    const std::function<bool(const Task&)>& must_wait) {
+  const auto take = [&](const Task& task) {
+    if (task.kind == TaskKind::kPreview) {
+      task.state->notes.was_previewed = true;
+    } else {
+      queue_.remove(task.kind, task.state);
+    }
+    return task;
   };
-  short_of_budget_ = false;
+  short_of_budget_ = short_of_balance_ = false;
   if (const auto undecided = queue_.items(TaskKind::kDecide); !undecided.empty()) {
-    return take(TaskKind::kDecide, undecided.front());
+    return take({TaskKind::kDecide, undecided.front(), !undecided.front()->is_recurring()});
   }
-  const Queue::Item unvalidated = to_validate(budget);
+  const auto unvalidated = to_validate(budget);
   if (short_of_budget_) {
     return std::nullopt;  // the budget is saved up for it
   }
-  if (!unvalidated || (!unvalidated->is_recurring() && one_offs_in_a_row_ >= kMostOneOffsInARow)) {
+  if (!unvalidated || (unvalidated->is_one_off && one_offs_in_a_row_ >= kMostOneOffsInARow)) {
     one_offs_in_a_row_ = 0;
-    if (const Queue::Item untuned = to_tune(budget)) {
-      return take(TaskKind::kTune, untuned);
+    if (const auto untuned = to_tune(budget, must_wait)) {
+      return take(*untuned);
     }
   }
   if (!unvalidated) {
-    const Queue::Item due = short_of_budget_ ? nullptr : to_review(budget);
-    return due ? std::optional(take(TaskKind::kReview, due)) : std::nullopt;
+    const auto due = short_of_balance_ ? std::nullopt : to_review(budget);
+    return due ? std::optional(take(*due)) : std::nullopt;
   }
-  one_offs_in_a_row_ += unvalidated->is_recurring() ? 0 : 1;
-  return take(TaskKind::kValidate, unvalidated);
+  one_offs_in_a_row_ += unvalidated->is_one_off ? 1 : 0;
+  return take(*unvalidated);
 }
 
 void Scheduler::note_cost(const Task& task, double cost_us) {
+  spent_on_slow_returns_us_ += task.is_slow_to_repay ? cost_us : 0;
   if (task.is_one_off) {
     spent_on_one_offs_us_ += cost_us;
     spent_validating_one_offs_us_ += task.kind == TaskKind::kValidate ? cost_us : 0;

@@ -62,39 +62,53 @@ class RankSchedule {
 /// Takes the worker's next task from the queue. For the worker's thread alone.
 class Scheduler {
  public:
-  Scheduler(Queue& queue, const Registry& registry, Devices& devices, Clock clock)
-      : queue_(queue), registry_(registry), devices_(devices), clock_(clock) {}
+  Scheduler(Queue& queue, const Registry& registry, Devices& devices, Clock clock, bool previews)
+      : queue_(queue), registry_(registry), devices_(devices), clock_(clock), previews_(previews) {}
 
   /// Empty if there is none that the budget can pay for. Drops cases that would never repay a
   /// trial.
-  std::optional<Task> next(const Budget& budget);
+  /// A task that `must_wait` for a compiler lets others go first.
+  std::optional<Task> next(const Budget& budget,
+                           const std::function<bool(const Task&)>& must_wait = nullptr);
   void note_cost(const Task& task, double cost_us);
-  /// The cases that were next in line when it last looked for one to tune, best first.
-  std::vector<Queue::Item> take_upcoming() { return std::exchange(upcoming_, {}); }
+  /// The tasks that were next in line when it last looked for a case to tune, best first.
+  std::vector<Task> take_upcoming() { return std::exchange(upcoming_, {}); }
   /// Whether the last call left tasks for want of budget.
   bool is_short_of_budget() const { return short_of_budget_; }
 
  private:
+  struct Bid {
+    Task task;
+    double cost_us;
+    double share = 0;  // of the job's time, that it may win
+  };
+  using Ranking = std::multimap<double, Bid, std::greater<>>;
+
   double stock_us(const CaseState& state) const;
-  double trial_cost_us(const CaseState& state, double launches) const;
   double optimistic_gain(const CaseState& state, double deviations) const;
-  double optimistic_share(const CaseState& state, double usual_us) const;
-  Queue::Item to_validate(const Budget& budget);
-  using Ranking = std::multimap<double, Queue::Item, std::greater<>>;
-  /// By the optimistic return on a trial's cost. Drops the cases on which none would pay.
+  Bid bid_of_one_off(const Queue::Item& item, double stock_us, double usual_us) const;
+  Bid bid_of_recurring(const Queue::Item& item, double stock_us) const;
+  /// By the optimistic return on their cost. Drops the cases on which no trial would pay.
   Ranking rank_for_tuning(const Budget& budget);
-  Queue::Item to_tune(const Budget& budget);
-  Queue::Item to_review(const Budget& budget);
-  bool is_affordable(const Budget& budget, const CaseState& state, double cost_us);
+  std::optional<Task> to_validate(const Budget& budget);
+  std::optional<Task> to_tune(const Budget& budget,
+                              const std::function<bool(const Task&)>& must_wait);
+  std::optional<Task> to_review(const Budget& budget);
+  std::optional<Task> if_validation_is_affordable(const Budget& budget, TaskKind kind,
+                                                  const Queue::Item& item);
+  bool is_affordable(const Budget& budget, const Bid& bid);
 
   Queue& queue_;
   const Registry& registry_;
   Devices& devices_;
   const Clock clock_;
-  std::vector<Queue::Item> upcoming_;
+  const bool previews_;
+  std::vector<Task> upcoming_;
   bool short_of_budget_ = false;
+  bool short_of_balance_ = false;  // and not only of the allowance for one kind of task
   int one_offs_in_a_row_ = 0;
   double spent_on_one_offs_us_ = 0;
+  double spent_on_slow_returns_us_ = 0;
   double spent_validating_one_offs_us_ = 0;
 };
 

@@ -144,7 +144,8 @@ std::optional<Task> TuningLoop::next_task() {
   if (awaits_ranks) {
     budget.spent_us += budget.balance_us();
   }
-  auto task = scheduler_.next(budget);
+  auto task =
+      scheduler_.next(budget, [&](const Task& one) { return precompiler_.is_awaited_by(one); });
   precompiler_.expect(scheduler_.take_upcoming());
   if (!task && !awaits_ranks && scheduler_.is_short_of_budget()) {
     parts_.ranks.pause(time_of_day_us);
@@ -159,7 +160,7 @@ bool TuningLoop::needs_trial(const Task& task) {
     return false;
   }
   if (task.kind != TaskKind::kReview) {
-    return task.kind == TaskKind::kTune ? !adopt_record(task.state) : !serving.validated;
+    return task.kind == TaskKind::kValidate ? !serving.validated : !adopt_record(task.state);
   }
   if (!serving.choice.plan || serving.withdrawn) {
     return false;
@@ -178,6 +179,9 @@ void TuningLoop::run(const Task& task) {
   TrialContext context(state.processor(), worker_.stopping(), clock_, &pauses_);
   const auto [was_interrupted, charge_us] = parts_.runner.run(task, context);
   scheduler_.note_cost(task, charge_us);
+  if (task.kind == TaskKind::kPreview) {
+    return;  // its case is still queued
+  }
   if (was_interrupted && is_paused()) {
     parts_.queue.add(task.kind, task.state);
   } else if (task.kind == TaskKind::kValidate && !state.choices.newest().validated) {

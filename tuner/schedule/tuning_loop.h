@@ -70,7 +70,8 @@ class TuningLoop {
   const double started_us_ = clock_.now_us();
   std::atomic<int> pauses_ = 0;
   RequestQueue requests_;
-  Scheduler scheduler_{parts_.queue, parts_.registry, parts_.devices, clock_};
+  Scheduler scheduler_{parts_.queue, parts_.registry, parts_.devices, clock_,
+                       parts_.settings.predict};
   Progress progress_{parts_.counters};
   Precompiler precompiler_{parts_.registry, clock_};
   Worker worker_{[this] { return step(); }, clock_};  // last, so that it stops first

@@ -66,7 +66,7 @@ std::vector<TrialEntry*> promising_alternatives(std::span<TrialEntry> entries,
     }
     // One that does not transfer works in another way, about which its default says little.
     const auto& [implementation, configuration] = entry.candidate;
-    if (entry.verdict != cache::Verdict::kRejected &&
+    if (entry.verdict != cache::Verdict::kRejected && entry.timing.empty() &&
         (default_us < best_us * kHopelessFactor || !implementation->transfers(configuration))) {
       open.push_back(&entry);
       untimed.push_back(entry.candidate);

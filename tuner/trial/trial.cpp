@@ -61,6 +61,24 @@ std::size_t Trial::run(const std::vector<const Implementation*>& implementations
   return winner;
 }
 
+std::optional<Predictor::Pick> Trial::favourite(
+    const std::vector<const Implementation*>& implementations) {
+  std::vector<Candidate> defaults;
+  for (const Implementation* implementation : implementations) {
+    // The trial proper meets the same failure, and records it.
+    rejection_from([&] {
+      if (const auto all = implementation->configurations(tried()); !all.empty()) {
+        defaults.push_back({implementation, all.front()});
+      }
+    });
+  }
+  const auto pick = predictor_.favourite(subject_, std::move(defaults));
+  return pick && std::ranges::count(implementations, pick->candidate.implementation) > 0 &&
+                 !crash_guard_.is_quarantined(pick->candidate)
+             ? pick
+             : std::nullopt;
+}
+
 void Trial::add_candidates(const Implementation& implementation) {
   std::vector<Configuration> configurations;
   const Rejection failure =
@@ -149,7 +167,8 @@ void Trial::time(Timer& timer, const std::vector<TrialEntry*>& entries, int fewe
 void Trial::time_all() {
   Shadow data = validator_.generate(0);
   Timer timer(tried(), data.operands(), predictor_.stock_us(subject_), state_.slot, context_);
-  time(timer, make_ready(those(entries_, &TrialEntry::is_default), data), 2);
+  const auto is_first = [&](const TrialEntry& entry) { return entry.is_default || serves(entry); };
+  time(timer, make_ready(those(entries_, is_first), data), 2);
   // A class that keeps changing needs a trusted default soon, far more than the last few percent.
   if (const ClassActivity& activity = *state_.class_activity;
       !activity.is_changing() || activity.trials.get() > 0 || state_.is_recurring()) {
@@ -180,13 +199,16 @@ std::vector<TrialEntry*> Trial::finalists() {
   return found;
 }
 
-Rejection Trial::validate(const Candidate& candidate, const Plan& plan) {
+Rejection Trial::validate(const Candidate& candidate, const Plan& plan, bool has_passed_probes) {
   const double patience_us =
       data_ == Data::kGenerated ? 0 : state_.activity.patience_us(context_.clock().coarse_now_us());
   Rejection rejection;
   crash_guard_.watch({&candidate, 1}, [&] {
+    const bool exact = candidate.implementation->traits().exact;
+    const auto breach =
+        has_passed_probes ? std::nullopt : validator_.on_generated_data(plan, exact);
     rejection =
-        validator_.on_all_data(plan, candidate.implementation->traits().exact, state_, patience_us);
+        breach ? breach->inequality : validator_.on_the_jobs_data(plan, exact, state_, patience_us);
   });
   return rejection;
 }
@@ -206,15 +228,24 @@ Rejection Trial::validate(const Candidate& candidate) {
   return rejection;
 }
 
+double Trial::take_error_to_limit() {
+  constexpr double kBeyondCompare = 1e9;  // records hold no infinity
+  return std::min(kBeyondCompare, validator_.take_error_to_limit());
+}
+
 bool Trial::passes(TrialEntry& entry) {
   if (entry.verdict == cache::Verdict::kTimed) {
-    if (const Rejection rejection = validate(entry.candidate, *entry.plan)) {
+    const bool is_previewed = past_ && past_->is_preview && past_->winner == entry.candidate;
+    if (const Rejection rejection = validate(entry.candidate, *entry.plan, is_previewed)) {
       entry.reject(*rejection);
     } else {
       entry.verdict = cache::Verdict::kPassed;
     }
-    constexpr double kBeyondCompare = 1e9;  // records hold no infinity
-    entry.error_to_limit = std::min(kBeyondCompare, validator_.take_error_to_limit());
+    entry.error_to_limit = take_error_to_limit();
+    if (is_previewed) {
+      const auto earlier = std::ranges::find(past_->results, entry.candidate, &Result::candidate);
+      entry.error_to_limit = std::max(entry.error_to_limit, earlier->finding.error_to_limit);
+    }
   }
   return entry.verdict == cache::Verdict::kPassed;
 }
@@ -227,9 +258,11 @@ std::size_t Trial::pick_winner() {
         entry.timing.count() >= kFinalLaps || cost_us(&entry) * kFinalistFactor < stock.cost_us();
     return entry.is_running() && is_sure && entry.timing.beats(stock);
   });
-  // A default carries best to other cases, so it wins a tie.
-  std::ranges::sort(faster, {}, [](const TrialEntry* entry) {
-    return cost_us(entry) * (entry->is_default ? 1 - (Timing::kLeastGain / 2) : 1);
+  // What serves already wins a tie, since chains are compiled for it. Else a default does, which
+  // carries best to other cases.
+  std::ranges::sort(faster, {}, [&](const TrialEntry* entry) {
+    const double default_lead = entry->is_default ? Timing::kLeastGain / 2 : 0;
+    return cost_us(entry) * (1 - (serves(*entry) ? Timing::kLeastGain : default_lead));
   });
   const auto winner = std::ranges::find_if(faster, [&](TrialEntry* one) { return passes(*one); });
   return winner == faster.end() ? 0 : *winner - entries_.data();

@@ -29,19 +29,28 @@ class Trial {
   /// The index of the winner among entries(), where stock is the first.
   std::size_t run(const std::vector<const Implementation*>& implementations);
   Rejection validate(const Candidate& candidate);
+  /// The candidate that the model expects to win, if it is confident of one. Nothing is launched.
+  std::optional<Predictor::Pick> favourite(
+      const std::vector<const Implementation*>& implementations);
+
+  /// The greatest of the errors since the last call, each over its limit.
+  double take_error_to_limit();
 
   const Case& tried() const { return subject_.c; }
   const std::vector<TrialEntry>& entries() const { return entries_; }
 
  private:
   bool is_stand_in() const { return subject_.c != state_.c; }
+  bool serves(const TrialEntry& entry) const {
+    return entry.candidate == state_.choices.newest().choice.candidate;
+  }
   void add_candidates(const Implementation& implementation);
   /// Returns those that can be timed.
   std::vector<TrialEntry*> make_ready(std::vector<TrialEntry*> wanted, const Shadow& data);
   void time(Timer& timer, const std::vector<TrialEntry*>& entries, int fewest_laps);
   void time_all();
   std::vector<TrialEntry*> finalists();
-  Rejection validate(const Candidate& candidate, const Plan& plan);
+  Rejection validate(const Candidate& candidate, const Plan& plan, bool has_passed_probes = false);
   bool passes(TrialEntry& entry);
   void earn_trust();
   std::size_t pick_winner();

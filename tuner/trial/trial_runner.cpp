@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <utility>
 
 #include "tuner/stats/log.h"
@@ -37,11 +38,15 @@ cache::Record TrialRunner::start(const Task& task, TrialContext& context) {
   const bool is_review = task.kind == TaskKind::kReview;
   const ProfileRange range((is_review ? "review " : "trial ") + title_of(state.c));
   require_settings(state.c);
-  (is_review ? counters_.reviews : counters_.trials).add();
+  if (task.kind != TaskKind::kPreview) {
+    (is_review ? counters_.reviews : counters_.trials).add();
+  }
   cache::Record record;
   context.processor().run_trial([&] {
     if (is_review) {
       review(state, context);
+    } else if (task.kind == TaskKind::kPreview) {
+      preview(state, context);
     } else {
       record = on_largest_that_fits(task, context);
     }
@@ -73,7 +78,9 @@ TrialRunner::Outcome TrialRunner::run(const Task& task, TrialContext& context) {
   if (!task.is_requested) {
     outcome.charge_us = ranks_.charge_us(context.cost_us(), context.elapsed_us());
     counters_.spent_ns.add(as_ns(outcome.charge_us));
-    log::debug("  the trial cost " + log::number(outcome.charge_us / kMillisecond) + " ms");
+    log::debug(fmt::format("  the trial cost {} ms and took {} ms",
+                           log::number(outcome.charge_us / kMillisecond),
+                           log::number(context.elapsed_us() / kMillisecond)));
   }
   return outcome;
 }
@@ -160,9 +167,55 @@ void TrialRunner::validate(CaseState& state, Trial& trial) {
   }
   log::warn(fmt::format("{} had been serving {} and is withdrawn from its class: {}",
                         candidate.name(), title_of(state.c), *rejection));
+  reject(state, candidate, *rejection);
+}
+
+/// A trial waits several times for the work that the job has enqueued, and this does not.
+void TrialRunner::preview(CaseState& state, TrialContext& context) {
+  const Predictor& predictor = devices_.of(state).predictor();
+  const auto pick = make_trial(state, state.c, Trial::Data::kGenerated, context)
+                        .favourite(registry_.implementations(state.c));
+  if (!pick) {
+    return;
+  }
+  const Candidate& candidate = pick->candidate;
+  std::shared_ptr<const Plan> plan;
+  {
+    const auto compiling = context.unmetered();
+    // The trial proper meets the same failure, and records it.
+    rejection_from([&] {
+      plan = candidate.implementation->prepare(state.c, candidate.configuration, Wait::kYes);
+    });
+  }
+  if (!plan) {
+    return;
+  }
+  // Waiting for the job's data takes a step, so it is left to the trial where that is safe: one
+  // case earns the trust for its class, and stock's bits need none.
+  const bool needs_the_jobs =
+      !candidate.implementation->traits().exact && !predictor.trusts(state.classified(), candidate);
+  const auto data = needs_the_jobs ? Trial::Data::kAlsoTheJobs : Trial::Data::kGenerated;
+  Trial trial = make_trial(state, state.c, data, context);
+  const Rejection rejection = trial.validate(candidate);
+  require_settings(state.c);
+  if (rejection) {
+    reject(state, candidate, *rejection);
+    return;
+  }
+  std::vector<cache::Finding> findings{TrialEntry{}.finding(), TrialEntry{candidate}.finding()};
+  findings[0].verdict = findings[1].verdict = cache::Verdict::kPassed;
+  findings[0].predicted_us = predictor.stock_us(state.classified());
+  findings[1].predicted_us = std::max(findings[0].predicted_us - pick->saving_us, 1.0);
+  findings[1].error_to_limit = trial.take_error_to_limit();
+  publisher_.publish(
+      state, {candidate, std::move(plan), Evidence::kPredicted, true, as_ns(pick->saving_us)});
+  conclude(state, std::move(findings), 1);
+}
+
+void TrialRunner::reject(CaseState& state, const Candidate& candidate, const std::string& reason) {
   std::vector<cache::Finding> findings = findings_with(state, candidate);
   findings[1].verdict = cache::Verdict::kRejected;
-  findings[1].reason = *rejection;
+  findings[1].reason = reason;
   counters_.rejected.add();
   publisher_.withdraw(state, candidate);
   return_to_stock(state, std::move(findings));

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <string>
 #include <vector>
 
 #include "tuner/choice/publisher.h"
@@ -38,6 +39,8 @@ class TrialRunner {
   cache::Record on_largest_that_fits(const Task& task, TrialContext& context);
   cache::Record tune(CaseState& state, Trial& trial);
   void validate(CaseState& state, Trial& trial);
+  void preview(CaseState& state, TrialContext& context);
+  void reject(CaseState& state, const Candidate& candidate, const std::string& reason);
   void review(CaseState& state, TrialContext& context);
   bool survives_live_timing(CaseState& state, TrialContext& context);
   std::vector<cache::Finding> findings_with(const CaseState& state, const Candidate& second);

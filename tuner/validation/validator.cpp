@@ -192,11 +192,8 @@ std::optional<Breach> Validator::on_data(const Plan& plan, bool exact, const Sha
   return rejection ? Breach{*rejection} : conclude(comparison);
 }
 
-Rejection Validator::on_all_data(const Plan& plan, bool exact, CaseState& state,
-                                 double patience_us) {
-  if (const auto breach = on_generated_data(plan, exact)) {
-    return breach->inequality;
-  }
+Rejection Validator::on_the_jobs_data(const Plan& plan, bool exact, CaseState& state,
+                                      double patience_us) {
   const auto on_next_calls = [&](int most_calls) -> std::optional<Breach> {
     Comparison comparison(case_, standard_on_live_data(exact), context_, random_);
     for (int call = 0; call < most_calls && !comparison.is_grossly_off(); ++call) {

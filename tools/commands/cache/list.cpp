@@ -27,7 +27,8 @@ void print_table(const std::vector<cache::Record>& records) {
   // The case comes last, or one long case would widen every row.
   cli::Table table({{"DEVICE"}, {"TORCH"}, {"OP"}, {"SPEEDUP"}, {"WINNER"}, {"CASE"}});
   for (const cache::Record& record : records) {
-    table.add({record.gpu.name, record.torch, record.op, fmt::format("{:.2f}x", record.speedup),
+    table.add({record.gpu.name, record.torch, record.op,
+               cache::is_preview(record) ? "untimed" : fmt::format("{:.2f}x", record.speedup),
                record.winner, record.case_text});
   }
   table.print(std::cout);

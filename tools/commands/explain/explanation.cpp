@@ -46,6 +46,9 @@ std::string origin_of(const Record& record) {
 }
 
 std::string outcome_of(const Record& record) {
+  if (cache::is_preview(record)) {
+    return record.winner + " serves as the model's pick, validated but not yet timed";
+  }
   return record.winner == tuner::kStock
              ? "stock stays: no valid candidate was clearly faster, both in the trial and in the "
                "job"
@@ -60,7 +63,7 @@ std::string verdict_of(const Finding& finding, const Record& record) {
     return "winner";
   }
   if (finding.implementation == tuner::kStock) {
-    return "slower";
+    return cache::is_preview(record) ? "predicted to be slower" : "slower";
   }
   if (finding.verdict == Verdict::kPassed) {
     return "passed, but did not win";
@@ -114,7 +117,9 @@ Explanation::Explanation(const Record& record, const Registry& registry,
     status_ = "stale";
   } else {
     status_ = "current";
-    why_ = found.is_final ? "" : "a rival is new or has changed, so a job will tune it again";
+    why_ = found.is_final || cache::is_preview(record)
+               ? ""
+               : "a rival is new or has changed, so a job will tune it again";
   }
 }
 

@@ -83,6 +83,9 @@ std::string page_data(const std::vector<cache::Record>& records) {
   Names names;
   std::string rows;
   for (const cache::Record& record : records) {
+    if (cache::is_preview(record)) {
+      continue;  // it has no times to show
+    }
     rows += rows.empty() ? "\n" : ",\n";
     rows += safe_text(row_of(record, names));
   }
