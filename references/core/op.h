@@ -130,6 +130,9 @@ class Op {
   virtual bool settings_hold(const Case& c) const;
   /// Makes them so as far as torch allows, for a process that runs no job.
   virtual void apply_settings(const Case& /*c*/) const {}
+  /// Whether stock searches for its kernels on the job's threads, so that it may be faster there
+  /// than in a trial.
+  virtual bool stock_searches(const Case& /*c*/) const { return false; }
   /// Names the cases that run every implementation down the same code path as this one.
   virtual std::string class_of(const Case& c) const = 0;
   virtual Work work(const Case& c) const = 0;

@@ -139,7 +139,7 @@ struct BoundCall {
   std::size_t scalar_count = 0;
   std::array<const at::Tensor*, kMostInputs> inputs;
   std::array<const at::Tensor*, 2> destinations;
-  std::array<std::int64_t, 12> attributes{};
+  std::array<std::int64_t, 20> attributes{};
   std::array<double, 2> scalars;
 };
 

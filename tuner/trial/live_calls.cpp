@@ -99,7 +99,7 @@ LiveReadings time_live(CaseState& state, TrialContext& context) {
   const double patience_us = state.activity.patience_us(context.clock().coarse_now_us());
   LiveTimer timer(state, context);
   const Timing ours = timer.measure(*winner.plan, patience_us);
-  if (ours.cost_us() < winner.stock_us) {
+  if (ours.cost_us() < winner.stock_us && !state.c.op->stock_searches(state.c)) {
     return {ours.cost_us()};
   }
   const auto stock = std::make_shared<StockPlan>(*state.c.op);
