@@ -42,6 +42,10 @@ class Incoming {
     chain::Before<Spot>::prefetch(Spot(ports, element));
   }
 
+  static bool is_stored(const Ports& ports) {
+    return chain::kPortBit < 0 || (ports.lanes_[0].stores >> max(chain::kPortBit, 0) & 1) != 0;
+  }
+
   void read(const Ports& ports, const T*, long long element) {
     element_ = element;
     ops_.read(Spot(ports, element));

@@ -221,7 +221,11 @@ KernelSource source_of(const chain::Program& program, const Variant& variant, Ke
   const Node& node = program.nodes[index];
   Prelude prelude = prelude_of(program, variant);
   if (index > 0) {
-    prelude.code(Section(program, 0, index, node.operands[0]).text("Before", size))
+    const int port = node.operands[0];
+    const int writer = program.last_write(port, index);
+    prelude.code(Section(program, 0, index, port).text("Before", size))
+        .constant("kPortBit",
+                  writer < 0 ? -1 : chain::Program::store_bit(program.nodes[writer], writer, port))
         .code("#define HAS_OPS_BEFORE");
   }
   if (program.anchor->ports.result != chain::Ports::kNone) {

@@ -23,6 +23,9 @@ class Incoming {
  public:
   static void prefetch(const Ports&, long long) {}
 
+  // Whether the tensor's own memory has an element once its owner has finished it.
+  static bool is_stored(const Ports&) { return true; }
+
   // Only issues the loads, so that those of many can be in flight.
   void read(const Ports&, const T* tensor, long long element) { words_.read(tensor + element); }
   // Of the threads that read an element, at least one `owns` it. If the anchor is not one that
