@@ -65,17 +65,31 @@ class Channel {
   float rstd_;
 };
 
-// Phase::kFinish.
-inline void finish_channel(const Ports& ports, const NormData& data, const NormShape& shape) {
-  const Channel channel(ports, data, shape, blockIdx.x);
-  Sums sums{};
-#pragma unroll 4
-  for (unsigned i = threadIdx.x; i < shape.splits * shape.parts; i += kThreads) {
-    const long long row = i / shape.parts * shape.channels + blockIdx.x;
-    sums = AddSums()(sums, data.sums[row * shape.parts + i % shape.parts]);
+// Phase::kFinish. A warp takes a channel, so that a few thousand of them make one wave of blocks.
+inline void finish_channels(const Ports& ports, const NormData& data, const NormShape& shape) {
+  const unsigned index = blockIdx.x * (kThreads / kWarp) + threadIdx.x / kWarp;
+  if (index >= shape.channels) {
+    return;
   }
-  sums = reduce<kThreads>(sums, AddSums());
-  if (threadIdx.x == 0) {
-    static_cast<Coefficients*>(data.coefficients)[blockIdx.x] = channel.finish(sums, true);
+  const Channel channel(ports, data, shape, index);
+  const unsigned count = shape.splits * shape.parts;
+  constexpr int kBatch = kBlocksPerMultiprocessor > 3 ? 2 : 9;  // as the registers allow
+  Sums sums{};
+  for (unsigned first = threadIdx.x % kWarp; first < count; first += kBatch * kWarp) {
+    Sums batch[kBatch];
+#pragma unroll
+    for (int k = 0; k < kBatch; ++k) {
+      const unsigned i = first + k * kWarp;
+      const long long row = i / shape.parts * shape.channels + index;
+      batch[k] = i < count ? data.sums[row * shape.parts + i % shape.parts] : Sums{};
+    }
+#pragma unroll
+    for (const Sums& each : batch) {
+      sums = AddSums()(sums, each);
+    }
+  }
+  sums = reduce<kWarp>(sums, AddSums());
+  if (threadIdx.x % kWarp == 0) {
+    static_cast<Coefficients*>(data.coefficients)[index] = channel.finish(sums, true);
   }
 }

@@ -1,58 +1,61 @@
 // Batch norm of data seen as a matrix whose columns each belong to one channel: channels-last data,
 // or channels-first data with planes too small or too odd for wide accesses. It reads the data
 // twice, because a tile holds only a little of each of its channels.
+//
+// Variant, besides that of arithmetic.cuh: kHasPlanes.
 
 #ifdef __CUDACC_RTC__
 
 #include "kernels/batch_norm/channel.cuh"
 
-constexpr int kBatch = kBackward || kHasOpsBefore || kHasOpsAfter ? 4 : 8;  // rows in flight
+// The ops that compute a gradient read several tensors. So they run in the first pass alone, which
+// leaves their result in the output's memory unless they store it anyway.
+constexpr bool kKeepsGradient = kBackward && kHasOpsBefore;
 
-// One thread's part of a tile: `count` packs below one another, `step` packs apart.
+// One thread's part of a tile: `count` packs below one another, `step` elements apart.
 struct Strip {
-  Strip(const NormShape& shape, const ColumnTiling& tiling, unsigned block)
+  Strip(const NormShape& shape, const ColumnTiling& tiling, const ColumnTiling::Pass& pass,
+        unsigned block)
       : band(block / tiling.tiles_per_band),
         column((block % tiling.tiles_per_band * tiling.lanes + threadIdx.x % tiling.lanes) *
                kWidth) {
-    const long long length = shape.channels * shape.plane / kWidth;
-    const unsigned height = kThreads / tiling.lanes;
-    const long long row = 1LL * band * height * tiling.depth + threadIdx.x / tiling.lanes;
-    const auto rows = unsigned(max(0LL, min(shape.outer - row, 1LL * height * tiling.depth)));
-    first = row * length + column / kWidth;
-    step = height * length;
-    count = column / kWidth < length ? (rows + height - 1) / height : 0;
+    const unsigned columns = shape.channels * shape.plane;
+    const unsigned line = threadIdx.x / tiling.lanes;
+    const unsigned row = band * pass.band_rows + line;
+    const bool exists = column < columns && line < tiling.height && row < shape.outer;
+    first = 1LL * row * columns + column;
+    step = 1LL * pass.step_rows * columns;
+    count = exists ? min(pass.depth, (unsigned(shape.outer) - row - 1) / pass.step_rows + 1) : 0;
   }
 
-  // Calls `visit(element, x, grad, outgoing)` for each pack.
-  template <bool kApplies, typename Visit>
-  void for_each(const Ports& ports, const NormData& data, Visit visit) const {
+  // Issues the loads of a batch of packs before it finishes any.
+  template <typename Loads, int kBatch>
+  void in_batches(auto prefetch, auto read, auto finish, auto after_batch) const {
     for (unsigned done = 0; done < count; done += kBatch) {
-      Incoming<T, kWidth> incoming[kBatch];
-      Outgoing<T, kWidth> outgoing[kBatch];
-      Words<T, kWidth> x[kBatch];
+      Loads batch[kBatch];
 #pragma unroll
       for (int k = 0; k < kBatch; ++k) {
-        const long long element = (first + min(done + k, count - 1) * step) * kWidth;
-        incoming[k].read(ports, incoming_of(data), element);
-        if constexpr (kBackward) {
-          x[k].read(static_cast<const T*>(data.x) + element);
-        }
-        if constexpr (kApplies) {
-          outgoing[k].read(ports, element);
+        read(batch[k], first + min(done + k, count - 1) * step);
+      }
+#pragma unroll
+      for (int k = kBatch; k < (1 + kAhead) * kBatch; ++k) {
+        if (done + k < count) {
+          prefetch(first + (done + k) * step);
         }
       }
 #pragma unroll
       for (int k = 0; k < kBatch; ++k) {
         if (done + k < count) {
-          const Elements own = incoming[k].finish(ports, !kApplies).pack();
-          visit((first + (done + k) * step) * kWidth, kBackward ? x[k].pack() : own, own,
-                outgoing[k]);
+          finish(batch[k], first + (done + k) * step);
         }
       }
+      after_batch();
     }
   }
 
-  unsigned channel(const NormShape& shape, int j) const { return (column + j) / shape.parts; }
+  unsigned channel(const NormShape& shape, int j) const {
+    return kHasPlanes ? (column + j) / shape.parts : column + j;
+  }
 
   unsigned band;
   unsigned column;
@@ -61,32 +64,76 @@ struct Strip {
   unsigned count;
 };
 
+inline void prefetch(const void* tensor, long long element) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(static_cast<const T*>(tensor) + element));
+}
+
+struct Loads {
+  Incoming<T, kWidth> incoming;
+  Outgoing<T, kWidth> outgoing;
+  Words<T, kWidth> x;     // backward
+  Words<T, kWidth> kept;  // likewise
+};
+
+// Leaves each column's sums in `sums`, kThreads + 1 apart.
+inline void sum_strip(const Ports& ports, const NormData& data, const NormShape& shape,
+                      const Strip& strip, Sums* sums) {
+  constexpr int kBatch = kBackward || kHasOpsBefore ? 4 : 8;
+  Accumulator totals[kWidth];
+  Accumulator recent[kWidth];  // short chains of additions round less
+  float origins[kWidth];
+#pragma unroll
+  for (int j = 0; j < kWidth; ++j) {
+    origins[j] = origin_of(ports, data, shape, strip.channel(shape, j));
+    totals[j].centre = kBackward ? origins[j] : peek<T>(ports, data.x, strip.first + j);
+    recent[j] = totals[j];
+  }
+  const bool keeps = kKeepsGradient && !Incoming<T, kWidth>::is_stored(ports);
+  strip.in_batches<Loads, kBatch>(
+      [&](long long element) {
+        kHasOpsBefore ? Incoming<T, kWidth>::prefetch(ports, element)
+                      : prefetch(incoming_of(data), element);
+        if (kBackward) {
+          prefetch(data.x, element);
+        }
+      },
+      [&](Loads& loads, long long element) {
+        loads.incoming.read(ports, incoming_of(data), element);
+        if constexpr (kBackward) {
+          loads.x.read(static_cast<const T*>(data.x) + element);
+        }
+      },
+      [&](Loads& loads, long long element) {
+        const Elements own = loads.incoming.finish(ports, true).pack();
+        const Elements x = kBackward ? loads.x.pack() : own;
+        if (keeps) {
+          store(static_cast<T*>(data.out) + element, own);
+        }
+#pragma unroll
+        for (int j = 0; j < kWidth; ++j) {
+          recent[j].add(x[j], own[j]);
+        }
+      },
+      [&] {
+#pragma unroll
+        for (int j = 0; j < kWidth; ++j) {
+          totals[j].first += recent[j].first;
+          totals[j].second += recent[j].second;
+          recent[j] = {totals[j].centre};
+        }
+      });
+#pragma unroll
+  for (int j = 0; j < kWidth; ++j) {
+    sums[j * (kThreads + 1)] = totals[j].about(origins[j], strip.count);
+  }
+}
+
 inline void sum_tile(const Ports& ports, const NormData& data, const NormShape& shape,
                      const ColumnTiling& tiling) {
   __shared__ Sums of_thread[kWidth][kThreads + 1];  // padded against bank conflicts
-  const Strip strip(shape, tiling, blockIdx.x);
+  const Strip strip(shape, tiling, tiling.sum, blockIdx.x);
   if (strip.count > 0) {
-    Incoming<T, kWidth> incoming;
-    incoming.read(ports, incoming_of(data), strip.first * kWidth);
-    const Words<T, kWidth> top = incoming.finish(ports, false);
-    float origins[kWidth];
-    Accumulator totals[kWidth];
-#pragma unroll
-    for (int j = 0; j < kWidth; ++j) {
-      origins[j] = origin_of(ports, data, shape, strip.channel(shape, j));
-      totals[j].centre = kBackward ? origins[j] : top[j];
-    }
-    strip.for_each<false>(ports, data,
-                          [&](long long, const Elements& x, const Elements& grad, auto&) {
-#pragma unroll
-                            for (int j = 0; j < kWidth; ++j) {
-                              totals[j].add(x[j], grad[j]);
-                            }
-                          });
-#pragma unroll
-    for (int j = 0; j < kWidth; ++j) {
-      of_thread[j][threadIdx.x] = totals[j].about(origins[j], strip.count);
-    }
+    sum_strip(ports, data, shape, strip, &of_thread[0][threadIdx.x]);
   } else {
     for (int j = 0; j < kWidth; ++j) {
       of_thread[j][threadIdx.x] = {};
@@ -98,6 +145,7 @@ inline void sum_tile(const Ports& ports, const NormData& data, const NormShape& 
   const unsigned column = blockIdx.x % tiling.tiles_per_band * tiling.lanes * kWidth + threadIdx.x;
   if (threadIdx.x < tiling.lanes * kWidth && column < columns) {
     Sums sums{};
+#pragma unroll 4
     for (unsigned thread = threadIdx.x / kWidth; thread < kThreads; thread += tiling.lanes) {
       sums = AddSums()(sums, of_thread[threadIdx.x % kWidth][thread]);
     }
@@ -107,8 +155,9 @@ inline void sum_tile(const Ports& ports, const NormData& data, const NormShape& 
 
 inline void apply_tile(const Ports& ports, const NormData& data, const NormShape& shape,
                        const ColumnTiling& tiling) {
+  constexpr int kBatch = kBackward || kHasOpsBefore || kHasOpsAfter ? 4 : 8;
   // The second pass starts with what the first has left in the cache.
-  const Strip strip(shape, tiling, gridDim.x - 1 - blockIdx.x);
+  const Strip strip(shape, tiling, tiling.apply, gridDim.x - 1 - blockIdx.x);
   if (strip.count == 0) {
     return;
   }
@@ -117,11 +166,29 @@ inline void apply_tile(const Ports& ports, const NormData& data, const NormShape
   for (int j = 0; j < kWidth; ++j) {
     coefficients[j] = static_cast<const Coefficients*>(data.coefficients)[strip.channel(shape, j)];
   }
-  strip.for_each<true>(
-      ports, data, [&](long long element, const Elements& x, const Elements& grad, auto& outgoing) {
-        outgoing.finish(ports, static_cast<T*>(data.out), element,
-                        [&](int j) { return coefficients[j].apply(x[j], grad[j]); });
-      });
+  T* const out = static_cast<T*>(data.out);
+  const T* const grad = Incoming<T, kWidth>::is_stored(ports) ? incoming_of(data) : out;
+  strip.in_batches<Loads, kBatch>(
+      [&](long long element) {
+        prefetch(data.x, element);
+        kBackward ? prefetch(grad, element) : Outgoing<T, kWidth>::prefetch(ports, element);
+      },
+      [&](Loads& loads, long long element) {
+        if constexpr (kBackward) {
+          loads.x.read(static_cast<const T*>(data.x) + element);
+          loads.kept.read(grad + element);
+        } else {
+          loads.incoming.read(ports, incoming_of(data), element);
+        }
+        loads.outgoing.read(ports, element);
+      },
+      [&](Loads& loads, long long element) {
+        const Elements own = (kBackward ? loads.kept : loads.incoming.finish(ports, false)).pack();
+        const Elements x = kBackward ? loads.x.pack() : own;
+        loads.outgoing.finish(ports, out, element,
+                              [&](int j) { return coefficients[j].apply(x[j], own[j]); });
+      },
+      [] {});
 }
 
 extern "C" __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
@@ -132,7 +199,7 @@ extern "C" __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
   if (phase == Phase::kSum) {
     sum_tile(ports, data, shape, tiling);
   } else if (phase == Phase::kFinish) {
-    finish_channel(ports, data, shape);
+    finish_channels(ports, data, shape);
   } else {
     apply_tile(ports, data, shape, tiling);
   }
@@ -149,8 +216,21 @@ namespace simmer::kernels::batch_norm {
 namespace {
 
 constexpr int kColumnThreads = 256;
+constexpr std::int64_t kMostLanes = 32;
 
-/// `lanes`: the most packs across a tile. `depth`: the rows that a thread takes.
+/// The bands of the first pass. Its blocks are slow to begin and to end, so they make as few waves
+/// as fill the GPU evenly.
+std::int64_t bands_to_sum(std::int64_t steps, std::int64_t tiles, std::int64_t resident_blocks) {
+  constexpr std::int64_t kFewestSteps = 8;
+  constexpr std::int64_t kMostSteps = 512;  // which a thread adds up in fp32
+  std::int64_t blocks = round_up(ceil_div(steps, kMostSteps) * tiles, resident_blocks);
+  while (10 * (blocks % tiles) > blocks) {
+    blocks += resident_blocks;
+  }
+  return std::min(blocks / tiles, ceil_div(steps, kFewestSteps));
+}
+
+/// `depth`: the rows that a thread takes in the second pass.
 class Columns final : public JitImplementation {
  public:
   Columns() : JitImplementation(__FILE__, {.name = "columns", .compiles = true, .anchors = true}) {}
@@ -168,39 +248,74 @@ class Columns final : public JitImplementation {
   }
 
   std::vector<Configuration> configurations(const Case& /*c*/) const override {
-    return {{{"lanes", 16}, {"depth", 32}},
-            {{"lanes", 32}, {"depth", 32}},
-            {{"lanes", 16}, {"depth", 8}}};
+    if (std::getenv("VISION_GRID") != nullptr) {
+      std::vector<Configuration> all;
+      for (const int blocks : {2, 3}) {
+        for (const int ahead : {0, 1}) {
+          for (const int depth : {8, 16, 0}) {
+            all.push_back({{"depth", depth}, {"ahead", ahead}, {"blocks", blocks}});
+          }
+        }
+      }
+      all.push_back({{"depth", 4}, {"ahead", 0}, {"blocks", 2}});
+      all.push_back({{"depth", 8}, {"ahead", 0}, {"blocks", 2}, {"lanes", 8}});
+      all.push_back({{"depth", 8}, {"ahead", 0}, {"blocks", 2}, {"waves", 2}});
+      return all;
+    }
+    return {{{"depth", 8}}, {{"depth", 16}}};
   }
 
   Program program(const Case& c, const Configuration& configuration) const override {
     const BatchNorm norm(c);
-    const std::int64_t most_lanes = configuration.get("lanes");
-    const std::int64_t depth = configuration.get("depth");
-    if ((most_lanes != 16 && most_lanes != 32) || depth < 8 || depth > 32) {
+    std::int64_t depth = configuration.get("depth");
+    const int kBlocks = configuration.get("blocks", 2);
+    if (depth < 0 || depth > 32) {
       return {};
     }
     const std::int64_t length = norm.channels * norm.plane / norm.row_width;
-    const std::int64_t lanes = bit_ceil(std::min(length, most_lanes));
-    const std::int64_t tiles = ceil_div(length, lanes);
-    const std::int64_t bands = ceil_div(norm.outer, kColumnThreads / lanes * depth);
-    if (bands * std::max(tiles, norm.plane) > kLargestIndex) {
+    const std::int64_t tiles = ceil_div(length, configuration.get("lanes", kMostLanes));
+    // An even number, so that no two tiles share a sector.
+    const std::int64_t lanes = tiles == 1 ? length : round_up(ceil_div(length, tiles), 2);
+    const std::int64_t height = kColumnThreads / lanes;
+    const std::int64_t steps = ceil_div(norm.outer, height);
+    const std::int64_t bands =
+        bands_to_sum(steps, tiles,
+                     std::int64_t{kBlocks} * target_of(c.device).multiprocessors *
+                         configuration.get("waves", 1));
+    if (depth == 0) {
+      depth = ceil_div(steps, bands);
+    }
+    if (ceil_div(steps, depth) * std::max(tiles, norm.plane) > kLargestIndex) {
       return {};
     }
+    const auto narrow = [](std::int64_t value) { return static_cast<unsigned>(value); };
     const Cover<ColumnTiling> cover{
-        .tiling = {.tiles_per_band = static_cast<unsigned>(tiles),
-                   .lanes = static_cast<unsigned>(lanes),
-                   .depth = static_cast<unsigned>(depth)},
+        .tiling = {.tiles_per_band = narrow(tiles),
+                   .lanes = narrow(lanes),
+                   .height = narrow(height),
+                   .sum = {narrow(height), narrow(bands * height), narrow(ceil_div(steps, bands))},
+                   .apply = {narrow(depth * height), narrow(height), narrow(depth)}},
         .splits = bands,
         .parts = norm.plane,
         .geometry = {.grid = dim3(bands * tiles), .block = dim3(kColumnThreads)},
+        .applying_blocks = ceil_div(steps, depth) * tiles,
         .in_one_launch = false};
-    const std::string prelude = channel_prelude(norm, norm.row_width, kColumnThreads, 2);
-    return program_of(norm, {"batch_norm_columns", prelude, embedded(__FILE__)}, cover);
+    const std::string prelude = channel_prelude(norm, norm.row_width, kColumnThreads, kBlocks) +
+                                Prelude()
+                                    .constant("kHasPlanes", norm.plane > 1)
+                                    .constant("kAhead", configuration.get("ahead"))
+                                    .text();
+    KernelSource source{"batch_norm_columns", prelude, embedded(__FILE__), ports_of(norm)};
+    if (norm.backward) {
+      // The output's memory holds the gradient meanwhile, so no later op may be given it.
+      source.ports = {BatchNorm::kGrad};
+      source.rereads = false;
+    }
+    return program_of(norm, std::move(source), cover);
   }
 
   Features features(const Case& /*c*/, const Configuration& configuration) const override {
-    return {log2_parameter(configuration, "lanes") - 4, log2_parameter(configuration, "depth") - 4};
+    return {0, log2_parameter(configuration, "depth") - 4};
   }
 };
 

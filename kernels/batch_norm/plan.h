@@ -2,6 +2,7 @@
 
 #include <memory>
 
+#include "kernels/common/integer_math.h"
 #include "kernels/common/optional_tensors.h"
 #include "kernels/cuda/channels/tiles.h"
 #include "references/ops/batch_norm.h"
@@ -16,6 +17,7 @@ struct Cover {
   std::int64_t splits;
   std::int64_t parts;
   Geometry geometry;
+  std::int64_t applying_blocks;  // in a second pass
   bool in_one_launch;
 };
 
@@ -67,9 +69,11 @@ class BatchNormPlan final : public Plan {
       mark_missing(data.sums, sums);
       launch(Phase::kWhole, cover_.geometry);
     } else {
+      constexpr unsigned kWarp = 32;
+      const dim3 block = cover_.geometry.block;
       launch(Phase::kSum, cover_.geometry);
-      launch(Phase::kFinish, {.grid = dim3(norm_.channels), .block = cover_.geometry.block});
-      launch(Phase::kApply, cover_.geometry);
+      launch(Phase::kFinish, {dim3(ceil_div(norm_.channels, block.x / kWarp)), block});
+      launch(Phase::kApply, {dim3(cover_.applying_blocks), block, cover_.geometry.shared_bytes});
     }
     return outputs;
   }
@@ -107,9 +111,12 @@ class BatchNormPlan final : public Plan {
   TensorSpec parameter_;
 };
 
+inline chain::Ports ports_of(const BatchNorm& norm) {
+  return {norm.backward ? int{BatchNorm::kGrad} : int{BatchNorm::kX}, 0, norm.x.dtype};
+}
+
 template <typename Tiling>
 Program program_of(const BatchNorm& norm, KernelSource source, const Cover<Tiling>& cover) {
-  source.ports = {norm.backward ? int{BatchNorm::kGrad} : int{BatchNorm::kX}, 0, norm.x.dtype};
   return {{std::move(source)}, [=](const Kernels& kernels) {
             return std::make_unique<BatchNormPlan<Tiling>>(norm, kernels[0], cover);
           }};

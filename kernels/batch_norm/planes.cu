@@ -11,7 +11,7 @@ extern "C" __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
                       const __grid_constant__ PlaneTiling tiling,
                       const __grid_constant__ Ports ports) {
   if (phase == Phase::kFinish) {
-    finish_channel(ports, data, shape);
+    finish_channels(ports, data, shape);
     return;
   }
   // The second pass starts with what the first has left in the cache.
@@ -87,7 +87,8 @@ class Planes final : public JitImplementation {
     const BatchNorm norm(c);
     const std::string prelude =
         channel_prelude(norm, norm.plane_width, cover->geometry.block.x, kTileBlocks);
-    return program_of(norm, {"batch_norm_planes", prelude, embedded(__FILE__)}, *cover);
+    return program_of(norm, {"batch_norm_planes", prelude, embedded(__FILE__), ports_of(norm)},
+                      *cover);
   }
 
   Features features(const Case& /*c*/, const Configuration& configuration) const override {
@@ -117,6 +118,7 @@ class Planes final : public JitImplementation {
                               .geometry = {.grid = dim3(tiles->parts * norm.channels),
                                            .block = dim3(threads),
                                            .shared_bytes = tiles->bytes},
+                              .applying_blocks = tiles->parts * norm.channels,
                               .in_one_launch = passes == 1};
   }
 };

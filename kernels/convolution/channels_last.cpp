@@ -23,10 +23,12 @@ class ChannelsLastRoute final : public Route {
 
  private:
   at::Tensor filters_of(const at::Tensor& weight, Memory& memory) const {
-    const std::int64_t missing = filters_ - weight.size(0);
-    return arranged(
-        missing == 0 ? weight : at::constant_pad_nd(weight, {0, 0, 0, 0, 0, 0, 0, missing}), true,
-        memory, channels_ / conv().groups);
+    const std::int64_t outer = conv().transposed ? channels_ : filters_;
+    const std::int64_t inner = conv().transposed ? filters_ : channels_ / conv().groups;
+    c10::DimVector padding(2 * weight.dim(), 0);
+    padding.back() = outer - weight.size(0);
+    return arranged(padding.back() == 0 ? weight : at::constant_pad_nd(weight, padding), true,
+                    memory, inner);
   }
 
   at::Tensor forward(const at::Tensor& input, const at::Tensor& weight,
@@ -53,7 +55,13 @@ class ChannelsLast final : public RouteImplementation {
   // cuDNN takes over a second to compile a depthwise kernel, and the stencil is faster still.
   bool supports(const Case& c) const override {
     const Convolution conv(c);
-    return !conv.channels_last && !StencilTiling::suits(conv);
+    // Group norm, for one, gives channels-first results in a model that is otherwise channels-last.
+    const auto is_first = [](const TensorSpec& spec) {
+      return spec.dim() > 1 && spec.is_contiguous() && spec.sizes[1] > 1 && spec.strides[1] > 1;
+    };
+    const bool is_mixed =
+        is_first(c.inputs[Convolution::kInput]) || is_first(c.inputs[Convolution::kGradient]);
+    return (!conv.channels_last || is_mixed) && !StencilTiling::suits(conv);
   }
 
  private:

@@ -47,8 +47,8 @@ class Depthwise final : public RouteImplementation {
 
   bool supports(const Case& c) const override {
     const Convolution conv(c);
-    return conv.is_depthwise() && (conv.channels_last || conv.input.dtype == at::kHalf) &&
-           !StencilTiling::suits(conv);
+    return conv.is_planar() && conv.is_depthwise() &&
+           (conv.channels_last || conv.input.dtype == at::kHalf) && !StencilTiling::suits(conv);
   }
 
  private:

@@ -7,33 +7,34 @@
 namespace simmer::kernels::convolution {
 namespace {
 
-/// One product, with a row for each patch.
+/// One product, with a row for each patch of the *fine* image and each pixel of the *coarse* one.
+/// The input is the fine image, unless the convolution is transposed.
 class PatchRoute final : public Route {
  public:
   using Route::Route;
 
  private:
-  /// A view of [batch, height, width] patches, each in the order of the weight's layout.
-  at::Tensor patches_of(const at::Tensor& image) const {
-    const at::Tensor patches = image.unfold(2, conv().kernel()[0], conv().stride[0])
-                                   .unfold(3, conv().kernel()[1], conv().stride[1]);
-    return conv().channels_last ? patches.permute({0, 2, 3, 4, 5, 1})
-                                : patches.permute({0, 2, 3, 1, 4, 5});
+  /// A view of the batch's patches, each in the order of the weight's layout.
+  at::Tensor patches_of(const at::Tensor& fine) const {
+    const auto directions = std::ssize(conv().stride);
+    at::Tensor patches = fine;
+    for (std::int64_t i = 0; i < directions; ++i) {
+      patches = patches.unfold(2 + i, conv().kernel()[i], conv().stride[i]);
+    }
+    return patches.movedim(1, conv().channels_last ? -1 : 1 + directions);
   }
 
   at::Tensor pixel_rows(const at::Tensor& image, Memory& memory) const {
-    return arranged(image, true, memory).permute({0, 2, 3, 1}).view({-1, image.size(1)});
+    return arranged(image, true, memory).movedim(1, -1).view({-1, image.size(1)});
   }
 
-  at::Tensor patch_rows(const at::Tensor& input, Memory& memory) const {
-    return conv().is_pointwise()
-               ? pixel_rows(input, memory)
-               : patches_of(input).reshape({input.size(0) * conv().output_pixels(), -1});
+  at::Tensor patch_rows(const at::Tensor& fine, Memory& memory) const {
+    return conv().is_pointwise() ? pixel_rows(fine, memory)
+                                 : patches_of(fine).reshape({-1, fine.size(1) * conv().taps()});
   }
 
   at::Tensor filter_rows(const at::Tensor& weight) const {
-    return (conv().channels_last ? weight.permute({0, 2, 3, 1}) : weight)
-        .reshape({weight.size(0), -1});
+    return (conv().channels_last ? weight.movedim(1, -1) : weight).reshape({weight.size(0), -1});
   }
 
   static at::Tensor viewed(const at::Tensor& rows, c10::IntArrayRef sizes, bool channels_last) {
@@ -41,20 +42,19 @@ class PatchRoute final : public Route {
                            Convolution::dense(rows.scalar_type(), sizes, channels_last).strides);
   }
 
-  at::Tensor forward(const at::Tensor& input, const at::Tensor& weight,
-                     Memory& memory) const override {
-    const at::Tensor rows =
-        patch_rows(conv().is_pointwise() ? incoming(input, memory) : input, memory);
-    return viewed(at::mm(rows, filter_rows(weight).t()), conv().output_sizes, true);
+  at::Tensor coarse_image(const at::Tensor& patches, const at::Tensor& weight,
+                          c10::IntArrayRef sizes) const {
+    return viewed(at::mm(patches, filter_rows(weight).t()), sizes, true);
   }
 
-  at::Tensor image_of(const at::Tensor& rows, Memory& memory) const {
-    const TensorSpec& input = conv().input;
+  at::Tensor fine_image(const at::Tensor& pixels, const at::Tensor& weight, c10::IntArrayRef sizes,
+                        Memory& memory) const {
+    const at::Tensor rows = at::mm(pixels, filter_rows(weight));
     if (conv().is_pointwise()) {
-      return viewed(rows, input.sizes, true);
+      return viewed(rows, sizes, true);
     }
     at::Tensor image =
-        memory.output(Convolution::dense(input.dtype, input.sizes, conv().channels_last));
+        memory.output(Convolution::dense(rows.scalar_type(), sizes, conv().channels_last));
     if (rows.numel() < image.numel()) {
       image.zero_();
     }
@@ -63,16 +63,29 @@ class PatchRoute final : public Route {
     return image;
   }
 
+  at::Tensor forward(const at::Tensor& input, const at::Tensor& weight,
+                     Memory& memory) const override {
+    if (conv().transposed) {
+      return fine_image(pixel_rows(incoming(input, memory), memory), weight, conv().output_sizes,
+                        memory);
+    }
+    return coarse_image(patch_rows(conv().is_pointwise() ? incoming(input, memory) : input, memory),
+                        weight, conv().output_sizes);
+  }
+
   Outputs backward(const at::Tensor& input, const at::Tensor& weight, const at::Tensor& gradient,
                    Memory& memory) const override {
-    const at::Tensor rows = pixel_rows(gradient, memory);
+    const bool is_fine = conv().transposed;  // the gradient
+    const at::Tensor rows = is_fine ? patch_rows(gradient, memory) : pixel_rows(gradient, memory);
     Outputs found(2);
     if (conv().wanted[0]) {
-      found[0] = image_of(at::mm(rows, filter_rows(weight)), memory);
+      found[0] = is_fine ? coarse_image(rows, weight, input.sizes())
+                         : fine_image(rows, weight, input.sizes(), memory);
     }
     if (conv().wanted[1]) {
       // In fp32, or cuBLAS may keep the partial sums of so long a product in 16 bits.
-      const at::Tensor sums = at::mm(rows.t(), patch_rows(input, memory), at::kFloat);
+      const at::Tensor sums = is_fine ? at::mm(pixel_rows(input, memory).t(), rows, at::kFloat)
+                                      : at::mm(rows.t(), patch_rows(input, memory), at::kFloat);
       found[1] = viewed(sums.to(weight.scalar_type()), weight.sizes(), conv().channels_last);
     }
     return found;

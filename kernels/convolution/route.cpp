@@ -4,8 +4,11 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <numeric>
 
 #include "kernels/common/integer_math.h"
+#include "kernels/common/optional_tensors.h"
+#include "kernels/convolution/matrices.cuh"
 
 namespace simmer::kernels::convolution {
 namespace {
@@ -13,8 +16,17 @@ namespace {
 constexpr int kTile = 64;
 constexpr int kThreads = 256;
 
-at::MemoryFormat format_of(bool channels_last) {
-  return channels_last ? at::MemoryFormat::ChannelsLast : at::MemoryFormat::Contiguous;
+bool lies(const at::Tensor& tensor, bool channels_last) {
+  return tensor.is_contiguous(Convolution::format(tensor.dim(), channels_last));
+}
+
+Matrices matrices_of(const at::Tensor& images, bool channels_last) {
+  const std::int64_t channels = images.size(1);
+  const std::int64_t pixels = images.numel() / images.size(0) / channels;
+  const std::int64_t columns = channels_last ? channels : pixels;
+  return {static_cast<unsigned>(channels_last ? pixels : channels), static_cast<unsigned>(columns),
+          static_cast<int>(
+              std::gcd(columns, alignment_of(first_byte(images)) / images.element_size()))};
 }
 
 }  // namespace
@@ -24,34 +36,33 @@ KernelSource Route::source(const Convolution& conv) {
   prelude.type("Element", conv.input.dtype).constant("kTile", kTile).constant("kThreads", kThreads);
   KernelSource source{"transpose", prelude.text(), embedded("kernels/convolution/transpose.cu")};
   // A backward pass may add with atomics, so no trial could check its bits.
-  if (!conv.is_backward() && !conv.channels_last && conv.input.is_contiguous()) {
+  if (!conv.is_backward() && conv.directions == 2 && conv.input.is_contiguous()) {
     source.ports = {Convolution::kInput};
     source.rereads = false;
   }
   return source;
 }
 
-Outputs Route::run(const Call& call, Memory& memory) const {
-  const at::Tensor& input = *call.inputs[Convolution::kInput];
-  const at::Tensor& weight = *call.inputs[Convolution::kWeight];
-  if (!conv_.is_backward()) {
-    const at::Tensor result =
-        arranged(forward(input, weight, memory), conv_.channels_last, memory, conv_.filters());
-    const at::Tensor& bias = *call.inputs[Convolution::kBias];
-    return {bias.defined() ? result.add_(bias.reshape({1, -1, 1, 1})) : result};
+Outputs Route::convolve(const at::Tensor& input, const at::Tensor& weight, const at::Tensor& third,
+                        Memory& memory) const {
+  const bool last = conv().channels_last;
+  if (!conv().is_backward()) {
+    const at::Tensor found = forward(input, weight, memory);
+    if (third.defined() && !last && !lies(found, false) && lies(found, true)) {
+      return {transposed(found, false, memory, conv().filters(), third.contiguous())};
+    }
+    return {Convolution::with_bias(arranged(found, last, memory, conv().filters()), third)};
   }
-  const at::Tensor& gradient = *call.inputs[Convolution::kGradient];
-  const Outputs found = backward(input, weight, gradient, memory);
-  Outputs results(conv_.wanted.size());
-  if (conv_.wanted[0]) {
-    results[0] = arranged(found[0], conv_.channels_last, memory, conv_.channels());
+  const Outputs found = backward(input, weight, third, memory);
+  Outputs results(conv().wanted.size());
+  if (conv().wanted[0]) {
+    results[0] = arranged(found[0], last, memory, conv().channels());
   }
-  if (conv_.wanted[1]) {
-    results[1] = arranged(found[1].narrow(0, 0, conv_.filters()), conv_.channels_last, memory,
-                          weight.size(1));
+  if (conv().wanted[1]) {
+    results[1] = arranged(found[1].narrow(0, 0, weight.size(0)), last, memory, weight.size(1));
   }
-  if (conv_.wanted[2]) {
-    results[2] = gradient.sum({0, 2, 3});
+  if (conv().wanted[2]) {
+    results[2] = Convolution::bias_gradient(third);
   }
   return results;
 }
@@ -61,7 +72,7 @@ at::Tensor Route::incoming(const at::Tensor& input, Memory& memory,
   const auto arrange = [&](Memory& given) {
     return Outputs{arranged(input, true, given, channels)};
   };
-  if (!input.is_contiguous() || input.is_contiguous(at::MemoryFormat::ChannelsLast)) {
+  if (!lies(input, false) || lies(input, true)) {
     return arrange(memory)[0];
   }
   const std::array inputs{&input};
@@ -74,28 +85,31 @@ at::Tensor Route::arranged(const at::Tensor& tensor, bool channels_last, Memory&
   c10::DimVector sizes(tensor.sizes());
   sizes[1] = channels.value_or(had);
   const TensorSpec spec = Convolution::dense(tensor.scalar_type(), sizes, channels_last);
-  if (sizes[1] == had && tensor.is_contiguous(format_of(channels_last))) {
+  if (sizes[1] == had && lies(tensor, channels_last)) {
     // Torch tells the layouts apart by the strides of one-element dimensions too.
     return tensor.strides() == c10::IntArrayRef(spec.strides)
                ? tensor
                : tensor.as_strided(sizes, spec.strides);
   }
+  if (lies(tensor, !channels_last)) {
+    return transposed(tensor, channels_last, memory, sizes[1]);
+  }
   at::Tensor copy = memory.output(spec);
-  if (!tensor.is_contiguous(format_of(!channels_last))) {
-    const std::int64_t common = std::min(had, sizes[1]);
-    (sizes[1] > had ? copy.zero_() : copy).narrow(1, 0, common).copy_(tensor.narrow(1, 0, common));
-    return copy;
-  }
-  const auto pixels = static_cast<int>(sizes[2] * sizes[3]);
-  std::array<int, 2> from{pixels, static_cast<int>(had)};
-  std::array<int, 2> to{static_cast<int>(sizes[1]), pixels};
-  if (channels_last) {
-    std::ranges::reverse(from);
-    std::ranges::reverse(to);
-  }
-  const std::int64_t tiles = sizes[0] * ceil_div(to[0], kTile) * ceil_div(to[1], kTile);
+  const std::int64_t common = std::min(had, sizes[1]);
+  (sizes[1] > had ? copy.zero_() : copy).narrow(1, 0, common).copy_(tensor.narrow(1, 0, common));
+  return copy;
+}
+
+at::Tensor Route::transposed(const at::Tensor& tensor, bool channels_last, Memory& memory,
+                             std::int64_t channels, const at::Tensor& bias) const {
+  c10::DimVector sizes(tensor.sizes());
+  sizes[1] = channels;
+  at::Tensor copy = memory.output(Convolution::dense(tensor.scalar_type(), sizes, channels_last));
+  const Matrices to = matrices_of(copy, channels_last);
+  const std::int64_t tiles = sizes[0] * ceil_div(to.rows, kTile) * ceil_div(to.columns, kTile);
   transpose_.launch({.grid = dim3(tiles), .block = dim3(kThreads)}, tensor.const_data_ptr(),
-                    copy.mutable_data_ptr(), from[0], from[1], to[0], to[1], Ports());
+                    address_of(bias), copy.mutable_data_ptr(), matrices_of(tensor, !channels_last),
+                    to, Ports());
   return copy;
 }
 

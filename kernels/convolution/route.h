@@ -5,24 +5,20 @@
 #include <string>
 #include <utility>
 
+#include "kernels/convolution/plan.h"
 #include "kernels/cuda/jit.h"
-#include "references/ops/convolution.h"
 
 namespace simmer::kernels::convolution {
 
 /// A convolution through other ops of torch's, with changes of layout on the way in and out.
-class Route : public Plan {
+class Route : public ConvolutionPlan {
  public:
   static KernelSource source(const Convolution& conv);
 
   Route(Convolution conv, const Kernel& transpose)
-      : conv_(std::move(conv)), transpose_(transpose) {}
-
-  Outputs run(const Call& call, Memory& memory) const final;
+      : ConvolutionPlan(std::move(conv)), transpose_(transpose) {}
 
  protected:
-  const Convolution& conv() const { return conv_; }
-
   /// `tensor` dense in one of the two layouts, cropped or filled up with zeros to `channels` if
   /// that is given. A view where no copy is needed.
   at::Tensor arranged(const at::Tensor& tensor, bool channels_last, Memory& memory,
@@ -33,6 +29,12 @@ class Route : public Plan {
                       std::optional<std::int64_t> channels = std::nullopt) const;
 
  private:
+  Outputs convolve(const at::Tensor& input, const at::Tensor& weight, const at::Tensor& third,
+                   Memory& memory) const final;
+  /// Of a tensor that is dense in the other layout. Only a channels-first copy takes a bias.
+  at::Tensor transposed(const at::Tensor& tensor, bool channels_last, Memory& memory,
+                        std::int64_t channels, const at::Tensor& bias = {}) const;
+
   /// Without the bias. Like the gradients, it may have any layout, and channels to spare.
   virtual at::Tensor forward(const at::Tensor& input, const at::Tensor& weight,
                              Memory& memory) const = 0;
@@ -40,7 +42,6 @@ class Route : public Plan {
   virtual Outputs backward(const at::Tensor& input, const at::Tensor& weight,
                            const at::Tensor& gradient, Memory& memory) const = 0;
 
-  Convolution conv_;
   Kernel transpose_;
 };
 

@@ -179,17 +179,15 @@ extern "C" __global__ void __launch_bounds__(kThreads)
 #else
 
 #include <algorithm>
-#include <string>
 #include <utility>
 
 #include "kernels/common/integer_math.h"
 #include "kernels/cuda/jit.h"
-#include "references/ops/pooling.h"
+#include "kernels/pooling/window.h"
 
 namespace simmer::kernels::pooling {
 namespace {
 
-constexpr int kThreads = 256;
 /// A thread holds the values of all its windows in registers.
 constexpr std::int64_t kMostWindows = 9;
 
@@ -208,21 +206,14 @@ struct Patch {
 
 KernelSource source_of(const Case& c, const Pooling& pooling, int width) {
   const Patch patch(c, pooling, width);
-  Prelude prelude;
+  Prelude prelude = window_prelude(c);
   prelude.type("Element", pooling.result.dtype)
-      .constant("kThreads", kThreads)
       .constant("kWidth", width)
       .constant("kRows", patch.rows)
       .constant("kColumns", patch.columns)
       .constant("kIsMax", pooling.is_max ? 1 : 0)
       .constant("kChannelsLast", pooling.is_channels_last ? 1 : 0)
       .constant("kCountsPad", c.attributes[Pooling::kCountsPad]);
-  for (const int side : {0, 1}) {
-    const std::string direction = side == 0 ? "Down" : "Across";
-    prelude.constant("kSize" + direction, c.attributes[Pooling::kSize + side])
-        .constant("kStride" + direction, c.attributes[Pooling::kStride + side])
-        .constant("kPad" + direction, c.attributes[Pooling::kPad + side]);
-  }
   return {"gather", prelude.text(), embedded(__FILE__)};
 }
 

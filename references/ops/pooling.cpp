@@ -4,6 +4,7 @@
 #include <ATen/ops/avg_pool2d_backward_meta.h>
 #include <ATen/ops/max_pool2d_with_indices.h>
 #include <ATen/ops/max_pool2d_with_indices_backward_meta.h>
+#include <ATen/ops/max_pool2d_with_indices_meta.h>
 #include <c10/util/StringUtil.h>
 
 #include <algorithm>
@@ -69,6 +70,14 @@ Tensor averaged_back(const Tensor& gradient, const Tensor& x, std::span<const st
   return result;
 }
 
+Features features_of(const Case& c, int widest, bool is_channels_last, bool is_max) {
+  const auto& a = c.attributes;
+  const auto overlap = static_cast<float>(a[Pooling::kSize] * a[Pooling::kSize + 1]) /
+                       static_cast<float>(a[Pooling::kStride] * a[Pooling::kStride + 1]);
+  return {std::log2(overlap) / 2, std::log2(static_cast<float>(widest)) - 2,
+          is_channels_last ? 1.0F : 0.0F, is_max ? 1.0F : 0.0F};
+}
+
 class PoolingGradient final : public Op {
  public:
   using Op::Op;
@@ -122,11 +131,7 @@ class PoolingGradient final : public Op {
 
   Features features(const Case& c) const override {
     const Pooling pooling(c);
-    const auto& a = c.attributes;
-    const auto overlap = static_cast<float>(a[Pooling::kSize] * a[Pooling::kSize + 1]) /
-                         static_cast<float>(a[Pooling::kStride] * a[Pooling::kStride + 1]);
-    return {std::log2(overlap) / 2, std::log2(static_cast<float>(pooling.widest)) - 2,
-            pooling.is_channels_last ? 1.0F : 0.0F, is_max() ? 1.0F : 0.0F};
+    return features_of(c, pooling.widest, pooling.is_channels_last, is_max());
   }
 
   void generate(const Case& c, int probe, Operands& operands,
@@ -169,6 +174,70 @@ class PoolingGradient final : public Op {
   bool is_max() const { return declaration().inputs > Pooling::kIndices; }
 };
 
+class MaxPoolingOp final : public Op {
+ public:
+  using Op::Op;
+
+  bool accepts(const Case& c) const override {
+    const auto is_small = [](std::int64_t value) { return value <= kLargestWindow; };
+    if (!is_functional(c) || !std::ranges::all_of(c.attributes, is_small)) {
+      return false;
+    }
+    const TensorSpec& x = c.inputs[0];
+    if (!is_training_dtype(x.dtype) || x.dim() != 4 || x.is_huge() ||
+        !stand_in(x).is_contiguous(stand_in(x).suggest_memory_format())) {
+      return false;
+    }
+    try {
+      return !MaxPooling(c).values.is_huge();
+    } catch (const c10::Error&) {
+      return false;
+    }
+  }
+
+  std::string class_of(const Case& c) const override {
+    const MaxPooling pooling(c);
+    return c10::str(dtype_name(pooling.values.dtype),
+                    pooling.is_channels_last ? " nhwc/" : " nchw/", pooling.widest_read, "/",
+                    pooling.widest, " ", c10::Join(",", c.attributes));
+  }
+
+  Work work(const Case& c) const override {
+    const MaxPooling pooling(c);
+    const std::int64_t taps = c.attributes[Pooling::kSize] * c.attributes[Pooling::kSize + 1];
+    return {.flops = static_cast<double>(pooling.values.numel() * taps),
+            .bytes = static_cast<double>(c.inputs[0].bytes() + pooling.values.bytes() +
+                                         pooling.indices.bytes())};
+  }
+
+  Features features(const Case& c) const override {
+    const MaxPooling pooling(c);
+    return features_of(c, pooling.widest, pooling.is_channels_last, true);
+  }
+
+  void generate(const Case& /*c*/, int probe, Operands& operands,
+                at::Generator& random) const override {
+    const Tensor x = operands.inputs[0].normal_(0, 1, random);
+    if (probe == 1) {
+      x.round_();  // which also gives zeros of both signs
+    } else if (probe == 2) {
+      x.masked_fill_(x.lt(-1.5), kNotANumber)
+          .masked_fill_(x.gt(2), kInfinity)
+          .masked_fill_(x.lt(1.2), -kInfinity);
+    }
+  }
+
+  std::vector<Axis> axes(const Case& c) const override {
+    return {{c.inputs[0].sizes[0], {0}, {0, 0}}, {c.inputs[0].sizes[1], {1}, {1, 1}}};
+  }
+
+  /// Nothing is rounded, so stock's own results on wider numbers are the definition.
+  std::vector<Truth> reference(const Case& /*c*/, const Operands& operands) const override {
+    const Outputs results = stock(Operands(operands).call());
+    return {{results[0]}, {results[1].to(at::kDouble)}};
+  }
+};
+
 /// An empty stride is the window's size.
 struct PoolingStride : role::Pair<Pooling::kStride> {
   static bool take(at::IntArrayRef stride, BoundCall& call) {
@@ -197,6 +266,15 @@ const bool kHasPooling = [] {
       .opinfo = {"nn.functional.max_pool2d"}};
   declare<PoolingGradient>(op);
 
+  Declaration forward = op;
+  forward.name = forward.family = "max_pool2d";
+  forward.inputs = 1;
+  forward.overloads = {hook<aten::max_pool2d_with_indices, Input<0>, Size, PoolingStride, Pad,
+                            OnlyPair<kNoDilation>, Ceil>()};
+  forward.probes = {{"normal data"}, {"ties"}, {"NaN and infinities"}};
+  forward.typical = "[m,k,14,14]" + window;
+  declare<MaxPoolingOp>(forward);
+
   op.name = "avg_pool2d_backward";
   op.inputs = 2;
   op.overloads = {hook<aten::avg_pool2d_backward, Input<0>, Input<1>, Size, PoolingStride, Pad,
@@ -220,6 +298,23 @@ Pooling::Pooling(const Case& c)
                            (is_max && c.inputs[kIndices].alignment < kFullAlignment))) {
     widest = 1;
   }
+}
+
+MaxPooling::MaxPooling(const Case& c) {
+  const TensorSpec& spec = c.inputs[0];
+  const Tensor x = stand_in(spec);
+  const auto& a = c.attributes;
+  MetaQuery<at::meta::structured_max_pool2d_with_indices> query;
+  query.meta(x, pair_of(a, Pooling::kSize), pair_of(a, Pooling::kStride), pair_of(a, Pooling::kPad),
+             kNoDilation, a[Pooling::kCeil] != 0);
+  values = indices = query.result();
+  values.dtype = spec.dtype;
+  is_channels_last = x.suggest_memory_format() == at::MemoryFormat::ChannelsLast;
+  const int inner = is_channels_last ? 1 : 3;
+  widest_read = static_cast<int>(std::gcd(spec.alignment / spec.element_size(), spec.sizes[inner]));
+  widest = is_channels_last
+               ? widest_read
+               : static_cast<int>(std::gcd(kFullAlignment / spec.element_size(), values.sizes[3]));
 }
 
 }  // namespace simmer

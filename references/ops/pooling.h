@@ -24,4 +24,17 @@ struct Pooling {
   int widest;
 };
 
+/// A case of the forward pass of max pooling, with the same attributes.
+struct MaxPooling {
+  /// Throws c10::Error for a case that stock rejects.
+  explicit MaxPooling(const Case& c);
+
+  TensorSpec values;
+  TensorSpec indices;
+  bool is_channels_last;
+  /// The most neighbouring elements that can be read, and results written, as one pack.
+  int widest_read;
+  int widest;
+};
+
 }  // namespace simmer

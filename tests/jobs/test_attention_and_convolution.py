@@ -93,3 +93,9 @@ def test_convolutions_return_and_raise_what_stock_does(gpu_job):
         assert ours["outcomes"] == stock["outcomes"]
         assert (ours["troubles"], stderr) == (0, "")
         assert ours["replaced_calls"] >= 4
+
+
+def test_cudnn_searches_only_when_it_would_on_stock(gpu_job):
+    stats, stderr = gpu_job("searching.py")
+    assert (stats["frees_at_first_step"] > 0, stats["later_frees"]) == (True, 0)
+    assert (stats["troubles"], stderr) == (0, "")

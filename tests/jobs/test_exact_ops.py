@@ -16,6 +16,7 @@ FOREACH = ("add", "add_list", "mul", "mul_by_tensor", "div", "lerp", "addcmul", 
     [
         ("pointwise.py", POINTWISE, "pointwise"),
         ("pooling.py", ("max_pool2d_backward", "avg_pool2d_backward"), "gather"),
+        ("upsampling.py", ("upsample_nearest2d", "upsample_nearest2d_backward"), "nearest"),
         ("foreach.py", [f"foreach_{name}" for name in FOREACH], "batched"),
     ],
 )

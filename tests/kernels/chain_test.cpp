@@ -116,7 +116,13 @@ const std::array kAnchored{
              "planes", "bf16 bf16", "r0=threshold_backward(x0,x1,#);r1=batch_norm_backward(r0)"},
     Anchored{"batch_norm_backward",
              "bf16[64,16,7,7] f32[16] bf16[64,16,7,7] f32[16] f32[16] mask=7", "columns",
-             "bf16 bf16", "r0=threshold_backward(x0,x1,#);r1=batch_norm_backward(r0)"},
+             "bf16 bf16", "r0=threshold_backward(x0,x1,#);t1=batch_norm_backward(r0)"},
+    Anchored{
+        "batch_norm_backward",
+        "f16[333,24,5,5]:[600,1,120,24] f32[24] f16[333,24,5,5]:[600,1,120,24] f32[24] f32[24] "
+        "mask=7",
+        "columns", "f16 f16 f16",
+        "t0=add(x0,x1,#);t1=threshold_backward(t0,x2,#);t2=batch_norm_backward(t1)"},
     Anchored{"group_norm", "f32[3,8,33,33] f32[8] f32[8] groups=2", "groups", "bf16",
              "t0=to_f32(x0);t1=group_norm(t0);r2=silu(t1)"},
     Anchored{"softmax", "f32[77,197]", "tiled", "bf16 f32",
@@ -131,6 +137,11 @@ const std::array kAnchored{
              "bf16[5,40,9,9] bf16[64,40,3,3] none stride_h=1 stride_w=1 dilation_h=1 dilation_w=1 "
              "groups=1",
              "channels_last", "bf16", "r0=relu(x0);t1=convolution(r0)"},
+    Anchored{
+        "convolution",
+        "f16[5,40,12,10] f16[64,40,3,3]:[360,1,120,40] none stride_h=1 stride_w=1 dilation_h=1 "
+        "dilation_w=1 groups=1",
+        "channels_last", "f32", "t0=silu(x0);r1=to_f16(t0);t2=convolution(r1)"},
     Anchored{"mm", "bf16[300,2731] bf16[2731,256]:[1,2736]", "padded", "bf16 bf16",
              "t0=silu(x0);r1=mul(t0,x1);t2=mm(r1)"},
     Anchored{"cross_entropy_loss", "f32[99,5003] i64[99] none reduction=1 ignore=-100 grad=1",

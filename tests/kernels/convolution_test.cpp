@@ -1,5 +1,7 @@
 #include "references/ops/convolution.h"
 
+#include <c10/util/ScopeExit.h>
+
 #include "helpers.h"
 #include "kernels/convolution/route.h"
 #include "support/planted.h"
@@ -9,13 +11,15 @@ namespace {
 
 struct Layer {
   at::ScalarType dtype = at::kBFloat16;
-  std::array<std::int64_t, 4> input;
+  c10::DimVector input;
   std::int64_t filters;
   std::int64_t kernel = 1;
   std::int64_t stride = 1;
   std::int64_t padding = 0;
   std::int64_t dilation = 1;
   std::int64_t groups = 1;
+  bool transposed = false;
+  std::int64_t output_padding = 0;
   bool channels_last = false;
 
   /// The forward pass with a bias, or the backward pass for the `wanted` gradients.
@@ -23,15 +27,37 @@ struct Layer {
     const auto spec = [&](c10::IntArrayRef sizes) {
       return Convolution::dense(dtype, sizes, channels_last);
     };
-    Convolution::Attributes attributes{stride,   stride,   padding, padding,
-                                       dilation, dilation, groups,  wanted};
+    using enum Convolution::Attribute;
+    constexpr std::array kDirections{std::array{kStrideW, kPaddingW, kDilationW, kOutputPaddingW},
+                                     std::array{kStrideH, kPaddingH, kDilationH, kOutputPaddingH},
+                                     std::array{kStrideD, kPaddingD, kDilationD, kOutputPaddingD}};
+    Convolution::Attributes attributes{};
+    c10::DimVector weight{filters, input[1] / groups};
+    if (transposed) {
+      std::swap(weight[0], weight[1]);
+    }
+    for (const auto& [of_stride, of_padding, of_dilation, of_output] :
+         std::span(kDirections).first(input.size() - 2)) {
+      weight.push_back(kernel);
+      attributes[of_stride] = stride;
+      attributes[of_padding] = padding;
+      attributes[of_dilation] = dilation;
+      attributes[of_output] = output_padding;
+    }
+    attributes[kGroups] = groups;
+    attributes[kWanted] = wanted;
+    attributes[kTransposed] = transposed ? 1 : 0;
     Convolution::read_settings(dtype, attributes);
     Case c{.op = wanted == 0 ? &op_named("convolution") : &op_named("convolution_backward"),
            .device = device,
-           .inputs = {spec(input), spec({filters, input[1] / groups, kernel, kernel})},
+           .inputs = {spec(input),
+                      Convolution::dense(dtype, weight, channels_last && input.size() > 3)},
            .attributes = {attributes.begin(), attributes.end()}};
-    c.inputs.push_back(wanted == 0 ? TensorSpec::contiguous(dtype, {filters})
-                                   : spec(Convolution(c).output_sizes));
+    c10::DimVector output = wanted == 0 ? input : Convolution(c).output_sizes;
+    if (output.size() > input.size()) {
+      output.erase(output.begin() + 2);
+    }
+    c.inputs.push_back(wanted == 0 ? TensorSpec::contiguous(dtype, {filters}) : spec(output));
     return c;
   }
 };
@@ -103,6 +129,52 @@ TEST_P(ConvolutionKernels, SingleGradients) {
   }
 }
 
+TEST_P(ConvolutionKernels, OneDirection) {
+  expect_served(
+      {{.input = {4, 80, 300}, .filters = 128, .kernel = 3, .stride = 2, .padding = 1},
+       {.input = {4, 96, 250}, .filters = 96, .kernel = 4, .padding = 3, .groups = 96},
+       {.input = {4, 64, 100}, .filters = 72},
+       {.dtype = at::kHalf, .input = {4, 1, 999}, .filters = 32, .kernel = 5, .stride = 5}});
+}
+
+TEST_P(ConvolutionKernels, ThreeDirections) {
+  expect_served({{.input = {2, 16, 9, 12, 10}, .filters = 32, .kernel = 3, .padding = 1},
+                 {.input = {3, 3, 8, 17, 16}, .filters = 44, .kernel = 4, .stride = 4}});
+}
+
+TEST_P(ConvolutionKernels, Transposed) {
+  expect_served(
+      {{.input = {4, 32, 9, 12}, .filters = 24, .kernel = 2, .stride = 2, .transposed = true},
+       {.input = {4, 20, 9, 12},
+        .filters = 3,
+        .kernel = 3,
+        .stride = 2,
+        .padding = 1,
+        .transposed = true,
+        .output_padding = 1},
+       {.input = {2, 16, 4, 5, 6}, .filters = 8, .kernel = 2, .stride = 2, .transposed = true},
+       {.input = {4, 32, 50}, .filters = 16, .kernel = 8, .stride = 4, .transposed = true}});
+}
+
+TEST_P(ConvolutionKernels, ChannelsFirstImagesWithChannelsLastWeights) {
+  const Layer layer{.input = {4, 32, 12, 12}, .filters = 40, .kernel = 3, .channels_last = true};
+  in_trial([&](auto& context) {
+    for (Case c : {layer.case_of(device(), 0), layer.case_of(device(), 7)}) {
+      c.inputs[Convolution::kInput] = TensorSpec::contiguous(layer.dtype, layer.input);
+      EXPECT_EQ(expect_conformance(*c.op, c.text(), context), 1);
+    }
+  });
+}
+
+TEST_P(ConvolutionKernels, UnderCudnnsBenchmark) {
+  at::globalContext().setBenchmarkCuDNN(true);
+  const auto restore = c10::make_scope_exit([] { at::globalContext().setBenchmarkCuDNN(false); });
+  expect_served(
+      {{.input = {4, 3, 33, 32}, .filters = 16, .kernel = 3},
+       {.input = {4, 24, 50}, .filters = 24, .kernel = 3, .groups = 24},
+       {.input = {4, 16, 7, 6}, .filters = 24, .kernel = 2, .stride = 2, .transposed = true}});
+}
+
 TEST_P(ConvolutionKernels, ViewsAndBroadcasts) {
   const std::string window = " stride_h=1 stride_w=1 dilation_h=1 dilation_w=1 groups=1";
   in_trial([&](auto& context) {
@@ -154,8 +226,9 @@ TEST_P(ConvolutionOp, TheReferenceTellsRightFromWrong) {
     });
     return has_passed;
   };
-  for (const std::int64_t groups : {1, 12}) {
-    const Layer layer{at::kFloat, {8, 24, 26, 26}, 36, 3, 1, 1, 1, groups};
+  for (const Layer& layer : {Layer{at::kFloat, {8, 24, 26, 26}, 36, 3, 1, 1, 1, 1},
+                             Layer{at::kFloat, {8, 24, 26, 26}, 36, 3, 1, 1, 1, 12},
+                             Layer{at::kFloat, {8, 24, 300}, 36, 3, 2, 1, 1, 1, true, 1}}) {
     for (const Case& c : {layer.case_of(device(), 0), layer.case_of(device(), 7)}) {
       EXPECT_TRUE(passes(c, 1)) << c.text();
       EXPECT_FALSE(passes(c, 1.001)) << c.text();
@@ -174,6 +247,9 @@ TEST(ConvolutionCases, InvalidAndHugeCallsAreRefused) {
   EXPECT_FALSE(is_accepted({.input = {2, 6, 4, 4}, .filters = 4, .groups = 3}));
   EXPECT_FALSE(is_accepted({.input = {2, 6, 4, 4}, .filters = 4, .stride = 0}));
   EXPECT_FALSE(is_accepted({.input = {2, 6, 4, 4}, .filters = 4, .padding = -1}));
+  EXPECT_FALSE(is_accepted({.input = {2, 6, 4}, .filters = 4, .stride = 2, .output_padding = 1}));
+  EXPECT_FALSE(is_accepted({.input = {2, 6, 4, 4, 4}, .filters = 6, .groups = 6}));
+  EXPECT_FALSE(is_accepted({.input = {2, 6, 4}, .filters = 4, .padding = 2, .transposed = true}));
   EXPECT_FALSE(is_accepted({.input = {1024, 8, 128, 128}, .filters = 128}));
 }
 

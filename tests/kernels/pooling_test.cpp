@@ -84,6 +84,33 @@ std::vector<Case> random_cases(int count) {
   return cases;
 }
 
+/// The forward passes of those that are of max pooling.
+std::vector<Case> forward_cases(const std::vector<Case>& gradients) {
+  std::vector<Case> cases;
+  for (const Case& c : gradients) {
+    if (Pooling(c).is_max) {
+      cases.push_back({.op = &op_named("max_pool2d"),
+                       .inputs = {c.inputs[Pooling::kX]},
+                       .attributes = c.attributes});
+    }
+  }
+  return cases;
+}
+
+TEST(PoolingOps, MaximaHaveStocksStrides) {
+  for (const Case& c : forward_cases(random_cases(40))) {
+    ASSERT_TRUE(c.op->accepts(c)) << c.text();
+    tuner::Shadow data(c);
+    const Outputs stock = c.op->stock(data.operands().call());
+    EXPECT_EQ(MaxPooling(c).values.text(), TensorSpec::of(stock[0]).text());
+    EXPECT_EQ(MaxPooling(c).indices.text(), TensorSpec::of(stock[1]).text());
+  }
+  expect_refused(op_named("max_pool2d"),
+                 {"f32[2,3,8,8] height=2 width=2 stride_down=2",
+                  "f32[2,3,8,8] height=2 width=2 stride_down=2 stride_across=2 pad_down=2",
+                  "f32[2,3,8,8]:[384,128,16,2] height=2 width=2 stride_down=2 stride_across=2"});
+}
+
 TEST(PoolingOps, ReferencesAndStridesAgreeWithStock) {
   at::Generator random = at::detail::createCPUGenerator(1);
   for (const Case& c : random_cases(100)) {
@@ -130,6 +157,16 @@ using PoolingKernels = KernelTest;
 
 TEST_P(PoolingKernels, UsualWindows) { expect_served(usual_cases(), 3); }
 TEST_P(PoolingKernels, RandomCases) { expect_served(random_cases(30), 1); }
+
+TEST_P(PoolingKernels, Maxima) {
+  std::vector<Case> cases = forward_cases(usual_cases());
+  expect_served(cases, 3);
+  for (Case& c : cases) {
+    c.inputs[0].alignment = 4;
+  }
+  expect_served(cases, 1);
+  expect_served(forward_cases(random_cases(30)), 1);
+}
 
 TEST_P(PoolingKernels, MisalignedOperands) {
   std::vector<Case> cases = usual_cases();

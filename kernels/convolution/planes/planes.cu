@@ -193,9 +193,9 @@ extern "C" __global__ void __launch_bounds__(kThreads)
 #include <numeric>
 
 #include "kernels/common/integer_math.h"
+#include "kernels/convolution/plan.h"
 #include "kernels/convolution/planes/shape.cuh"
 #include "kernels/cuda/wgmma/instruction.h"
-#include "references/ops/convolution.h"
 #include "references/support/rows.h"
 
 namespace simmer::kernels::convolution::planes {
@@ -232,46 +232,43 @@ PiecedMatrix planes_of(const at::Tensor& images) {
   return matrix_of(images, images.size(0), images.size(1));
 }
 
-class PlanesPlan final : public Plan {
+class PlanesPlan final : public ConvolutionPlan {
  public:
   PlanesPlan(const Case& c, Tiling tiling, Kernels kernels)
-      : conv_(c),
+      : ConvolutionPlan(Convolution(c)),
         tiling_(tiling),
         kernels_(std::move(kernels)),
         blocks_at_once_(target_of(c.device).multiprocessors * (tiling.stages() == 3 ? 2L : 1L)) {}
 
-  Outputs run(const Call& call, Memory& memory) const override {
-    const at::Tensor& input = *call.inputs[Convolution::kInput];
-    const at::Tensor& weight = *call.inputs[Convolution::kWeight];
-    const at::Tensor& third = *call.inputs[Convolution::kBias];
-    if (!conv_.is_backward()) {
-      const at::Tensor result = convolve(weight, input, conv_.output_sizes, memory);
-      return {third.defined() ? result.add_(third.reshape({1, -1, 1, 1})) : result};
+ private:
+  Outputs convolve(const at::Tensor& input, const at::Tensor& weight, const at::Tensor& third,
+                   Memory& memory) const override {
+    if (!conv().is_backward()) {
+      return {Convolution::with_bias(multiply(weight, input, conv().output_sizes, memory), third)};
     }
-    return {conv_.wanted[0] ? convolve(weight, third, input.sizes(), memory) : at::Tensor(),
-            conv_.wanted[1] ? correlate(third, input, memory) : at::Tensor(),
-            conv_.wanted[2] ? third.sum({0, 2, 3}) : at::Tensor()};
+    return {conv().wanted[0] ? multiply(weight, third, input.sizes(), memory) : at::Tensor(),
+            conv().wanted[1] ? correlate(third, input, memory) : at::Tensor(),
+            conv().wanted[2] ? Convolution::bias_gradient(third) : at::Tensor()};
   }
 
- private:
-  at::Tensor convolve(const at::Tensor& weight, const at::Tensor& images, c10::IntArrayRef sizes,
+  at::Tensor multiply(const at::Tensor& weight, const at::Tensor& images, c10::IntArrayRef sizes,
                       Memory& memory) const {
-    at::Tensor result = memory.output(TensorSpec::contiguous(conv_.input.dtype, sizes));
+    at::Tensor result = memory.output(TensorSpec::contiguous(conv().input.dtype, sizes));
     const PiecedMatrix out = planes_of(result);
     kernels_[0].launch(tiling_.geometry(dim3(tiling_.tiles(out.lines, out.places))),
-                       matrix_of(weight, 1, conv_.filters()), planes_of(images), out);
+                       matrix_of(weight, 1, conv().filters()), planes_of(images), out);
     return result;
   }
 
   at::Tensor correlate(const at::Tensor& gradient, const at::Tensor& input, Memory& memory) const {
-    const std::int64_t tiles = tiling_.tiles(conv_.filters(), conv_.channels());
-    const std::int64_t all_steps = ceil_div(input.size(0) * conv_.output_pixels(), Tiling::kStep);
+    const std::int64_t tiles = tiling_.tiles(conv().filters(), conv().channels());
+    const std::int64_t all_steps = ceil_div(input.size(0) * conv().output_pixels(), Tiling::kStep);
     const std::int64_t steps =
         ceil_div(all_steps, std::max<std::int64_t>(1, blocks_at_once_ / tiles));
     const std::int64_t count = ceil_div(all_steps, steps);
-    const std::int64_t elements = conv_.weight.numel();
+    const std::int64_t elements = conv().weight.numel();
     at::Tensor result =
-        memory.output(TensorSpec::contiguous(conv_.input.dtype, conv_.weight.sizes));
+        memory.output(TensorSpec::contiguous(conv().input.dtype, conv().weight.sizes));
     const c10::DataPtr parts = memory.scratch(count * elements * std::int64_t{sizeof(float)});
     kernels_[1].launch(tiling_.geometry(dim3(tiles, count)), planes_of(gradient), planes_of(input),
                        static_cast<int>(steps), parts.get());
@@ -281,7 +278,6 @@ class PlanesPlan final : public Plan {
     return result;
   }
 
-  Convolution conv_;
   Tiling tiling_;
   Kernels kernels_;
   std::int64_t blocks_at_once_;
@@ -298,7 +294,7 @@ class Planes final : public JitImplementation {
     const auto is_plain = [](const TensorSpec& spec) {
       return !spec.defined() || spec.dim() == 1 || rows::is_like_new(spec);
     };
-    return conv.is_pointwise() && conv.groups == 1 && !conv.channels_last &&
+    return conv.is_pointwise() && !conv.transposed && conv.groups == 1 && !conv.channels_last &&
            conv.input.dtype != at::kFloat && conv.channels() % kAligned == 0 &&
            conv.output_pixels() % kAligned != 0 && conv.output_pixels() > kAligned &&
            std::ranges::all_of(c.inputs, is_plain) && wgmma::runs_on(c.device);

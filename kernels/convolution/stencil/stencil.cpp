@@ -5,16 +5,17 @@
 
 #include "kernels/common/integer_math.h"
 #include "kernels/common/optional_tensors.h"
+#include "kernels/convolution/plan.h"
 #include "kernels/convolution/stencil/tiling.h"
 #include "kernels/cuda/jit.h"
 
 namespace simmer::kernels::stencil {
 namespace {
 
-class StencilPlan final : public Plan {
+class StencilPlan final : public ConvolutionPlan {
  public:
   StencilPlan(const Case& c, const StencilTiling& tiling, Kernels kernels)
-      : conv_(c),
+      : ConvolutionPlan(Convolution(c)),
         kernels_(std::move(kernels)),
         shape_(tiling.shape(std::int64_t{StencilTiling::kThreads} *
                             kernels_.front().resident_blocks(StencilTiling::kThreads) *
@@ -22,29 +23,28 @@ class StencilPlan final : public Plan {
         geometry_{.grid = dim3(tiling.blocks(shape_)), .block = dim3(StencilTiling::kThreads)},
         shares_(static_cast<unsigned>(tiling.shares(shape_))) {}
 
-  Outputs run(const Call& call, Memory& memory) const override {
-    const at::Tensor input = arranged(*call.inputs[Convolution::kInput]);
-    const at::Tensor weight = call.inputs[Convolution::kWeight]->contiguous();
-    return conv_.is_backward()
-               ? backward(input, weight, arranged(*call.inputs[Convolution::kGradient]), memory)
-               : forward(input, weight, *call.inputs[Convolution::kBias], memory);
+ private:
+  Outputs convolve(const at::Tensor& input, const at::Tensor& weight, const at::Tensor& third,
+                   Memory& memory) const override {
+    return conv().is_backward()
+               ? backward(arranged(input), weight.contiguous(), arranged(third), memory)
+               : forward(arranged(input), weight.contiguous(), third, memory);
   }
 
- private:
   at::Tensor arranged(const at::Tensor& tensor) const {
-    return tensor.contiguous(conv_.channels_last ? at::MemoryFormat::ChannelsLast
-                                                 : at::MemoryFormat::Contiguous);
+    return tensor.contiguous(conv().channels_last ? at::MemoryFormat::ChannelsLast
+                                                  : at::MemoryFormat::Contiguous);
   }
 
   TensorSpec dense(c10::IntArrayRef sizes) const {
-    return Convolution::dense(conv_.input.dtype, sizes, conv_.channels_last);
+    return Convolution::dense(conv().input.dtype, sizes, conv().channels_last);
   }
 
   Outputs forward(const at::Tensor& input, const at::Tensor& weight, const at::Tensor& given_bias,
                   Memory& memory) const {
     const at::Tensor bias = given_bias.defined() ? given_bias.contiguous() : given_bias;
     Outputs results;
-    void* const output = add_output(results, memory, dense(conv_.output_sizes));
+    void* const output = add_output(results, memory, dense(conv().output_sizes));
     kernels_[0].launch(geometry_, address_of(input), address_of(weight), address_of(bias), output,
                        shape_);
     return results;
@@ -53,14 +53,15 @@ class StencilPlan final : public Plan {
   Outputs backward(const at::Tensor& input, const at::Tensor& weight, const at::Tensor& gradient,
                    Memory& memory) const {
     constexpr unsigned kSquare = 32;
-    const std::int64_t channels = conv_.channels();
+    const std::int64_t channels = conv().channels();
     Outputs results;
-    void* const of_input = add_output(results, memory, dense(conv_.input.sizes), conv_.wanted[0]);
-    void* const of_weight = add_output(results, memory, dense(conv_.weight.sizes), conv_.wanted[1]);
+    void* const of_input = add_output(results, memory, dense(conv().input.sizes), conv().wanted[0]);
+    void* const of_weight =
+        add_output(results, memory, dense(conv().weight.sizes), conv().wanted[1]);
     void* const of_bias = add_output(
-        results, memory, TensorSpec::contiguous(conv_.input.dtype, {channels}), conv_.wanted[2]);
+        results, memory, TensorSpec::contiguous(conv().input.dtype, {channels}), conv().wanted[2]);
     const bool has_totals = kernels_.size() > 1;
-    const std::int64_t slots = (conv_.weight.numel() / channels) + 1;
+    const std::int64_t slots = (conv().weight.numel() / channels) + 1;
     const c10::DataPtr shares =
         has_totals ? memory.scratch(shares_ * slots * channels * std::int64_t{sizeof(float)})
                    : c10::DataPtr();
@@ -74,7 +75,6 @@ class StencilPlan final : public Plan {
     return results;
   }
 
-  Convolution conv_;
   Kernels kernels_;
   StencilShape shape_;
   Geometry geometry_;

@@ -29,10 +29,11 @@ constexpr std::size_t kOffered = 4;
 }  // namespace
 
 bool StencilTiling::suits(const Convolution& conv) {
-  const Pair kernel = conv.kernel();
-  return conv.is_depthwise() && conv.filters() == conv.channels() && conv.dilation == Pair{1, 1} &&
-         kernel[0] * kernel[1] <= kMostTaps && std::ranges::max(conv.stride) <= kLargestStride &&
-         conv.padding[0] < kernel[0] && conv.padding[1] < kernel[1] &&
+  const c10::IntArrayRef kernel = conv.kernel();
+  return conv.is_planar() && conv.is_depthwise() && conv.filters() == conv.channels() &&
+         !conv.is_dilated() && conv.taps() <= kMostTaps &&
+         std::ranges::max(conv.stride) <= kLargestStride && conv.padding[0] < kernel[0] &&
+         conv.padding[1] < kernel[1] &&
          (conv.input.sizes[3] + kernel[1]) * conv.channels() < kLongestRow;
 }
 

@@ -41,7 +41,7 @@ class StencilTiling {
 
   StencilTiling(Convolution conv, Pair tile, std::int64_t channels);
 
-  std::int64_t taps() const { return conv_.kernel()[0] * conv_.kernel()[1]; }
+  std::int64_t taps() const { return conv_.taps(); }
   /// The threads that share their channels make a team.
   std::int64_t teams() const { return conv_.channels() / channels_; }
   /// The inputs that the tile's strides step over.

@@ -5,7 +5,7 @@
 enum class Phase : int {
   kWhole,   // the three below in one launch, with the data staying on chip
   kSum,     // data -> partial sums
-  kFinish,  // partial sums -> statistics and coefficients; a block to a channel
+  kFinish,  // partial sums -> statistics and coefficients; a block or a warp to a channel
   kApply,   // data and coefficients -> output
 };
 
@@ -58,9 +58,18 @@ struct PlaneTiling {
   int patience;  // how often a block looks for another's sums before it computes them itself
 };
 
-// columns.cu cuts [outer, channels × plane] into `splits` bands, and a band into tiles.
+// columns.cu cuts [outer, channels × plane] into bands, and a band into tiles.
 struct ColumnTiling {
+  // The rows of a thread. The first pass has `splits` bands, which interleave.
+  struct Pass {
+    unsigned band_rows;  // from one band's first row to the next band's
+    unsigned step_rows;  // from one of a thread's rows to its next
+    unsigned depth;      // the most rows that it takes
+  };
+
   unsigned tiles_per_band;
-  unsigned lanes;  // the packs across a tile, a power of two
-  unsigned depth;  // the rows that each thread takes
+  unsigned lanes;   // the packs across a tile
+  unsigned height;  // the rows that a block takes at once
+  Pass sum;
+  Pass apply;
 };

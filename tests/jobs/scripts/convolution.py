@@ -20,7 +20,8 @@ def digest(tensor):
 
 
 def outcome(layout, channels, weight_sizes, function=F.conv2d, **window):
-    sizes = (2, channels, 12, 10), weight_sizes, weight_sizes[:1]
+    filters = weight_sizes[1 if "transpose" in function.__name__ else 0]
+    sizes = (2, channels, *(12, 10, 6)[: len(weight_sizes) - 2]), weight_sizes, (filters,)
     leaves = [integers(*one, layout=layout).requires_grad_() for one in sizes]
     try:
         result = function(*leaves, **window).add_(1)
@@ -38,6 +39,12 @@ def outcomes(layout):
         outcome(layout, 16, (16, 1, 3, 3), padding=1, groups=16),
         outcome(layout, 16, (32, 1, 3, 3), groups=16),
         outcome(layout, 6, (6, 6, 2, 2), F.conv_transpose2d, stride=2),
+        outcome(layout, 6, (6, 9, 3, 3), F.conv_transpose2d, stride=2, output_padding=(1, 0)),
+        outcome(layout, 6, (6, 9, 3, 3), F.conv_transpose2d, output_padding=1),
+        outcome(layout, 1, (8, 1, 3), F.conv1d, stride=3),
+        outcome(layout, 16, (16, 1, 4), F.conv1d, padding=3, groups=16),
+        outcome(layout, 8, (8, 5, 2), F.conv_transpose1d, stride=2),
+        outcome(layout, 3, (8, 3, 2, 2, 3), F.conv3d, stride=(2, 3, 3)),
         outcome(layout, 6, (6, 5, 1, 1)),
         outcome(layout, 6, (6, 6, 13, 1)),
         outcome(layout, 6, (6, 6, 1, 1), stride=0),
