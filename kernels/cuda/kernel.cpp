@@ -121,8 +121,16 @@ std::pair<CUcontext, CUstream> Kernel::current_stream(c10::Device device) {
 
 CUresult Kernel::launch_on(CUstream stream, const Geometry& geometry,
                            void** arguments) const noexcept {
-  CUlaunchAttribute cluster{.id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION};
-  cluster.value.clusterDim = {geometry.cluster, 1, 1};
+  std::array<CUlaunchAttribute, 2> attributes{};
+  unsigned count = 0;
+  if (geometry.cluster > 1) {
+    attributes[count].id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;
+    attributes[count++].value.clusterDim = {geometry.cluster, 1, 1};
+  }
+  if (geometry.starts_early) {
+    attributes[count].id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
+    attributes[count++].value.programmaticStreamSerializationAllowed = 1;
+  }
   const CUlaunchConfig config{.gridDimX = geometry.grid.x,
                               .gridDimY = geometry.grid.y,
                               .gridDimZ = geometry.grid.z,
@@ -131,8 +139,8 @@ CUresult Kernel::launch_on(CUstream stream, const Geometry& geometry,
                               .blockDimZ = geometry.block.z,
                               .sharedMemBytes = geometry.shared_bytes,
                               .hStream = stream,
-                              .attrs = &cluster,
-                              .numAttrs = geometry.cluster > 1 ? 1U : 0U};
+                              .attrs = attributes.data(),
+                              .numAttrs = count};
   return driver_->launch(&config, function_, arguments, nullptr);
 }
 

@@ -26,6 +26,8 @@ struct Geometry {
   dim3 block;
   unsigned shared_bytes = 0;
   unsigned cluster = 1;  // blocks along x; above 1 from Hopper on
+  /// From Hopper on: it may start beside the kernel before it, and waits with `griddepcontrol`.
+  bool starts_early = false;
 };
 
 /// A kernel loaded on one device. A handle: the code stays loaded until the process ends.
