@@ -66,7 +66,9 @@ class Channel {
 };
 
 // Phase::kFinish. A warp takes a channel, so that a few thousand of them make one wave of blocks.
-inline void finish_channels(const Ports& ports, const NormData& data, const NormShape& shape) {
+// `place_of` says where its coefficients go.
+inline void finish_channels(const Ports& ports, const NormData& data, const NormShape& shape,
+                            auto place_of) {
   const unsigned index = blockIdx.x * (kThreads / kWarp) + threadIdx.x / kWarp;
   if (index >= shape.channels) {
     return;
@@ -90,6 +92,6 @@ inline void finish_channels(const Ports& ports, const NormData& data, const Norm
   }
   sums = reduce<kWarp>(sums, AddSums());
   if (threadIdx.x % kWarp == 0) {
-    static_cast<Coefficients*>(data.coefficients)[index] = channel.finish(sums, true);
+    static_cast<Coefficients*>(data.coefficients)[place_of(index)] = channel.finish(sums, true);
   }
 }

@@ -11,6 +11,7 @@
 // The ops that compute a gradient read several tensors. So they run in the first pass alone, which
 // leaves their result in the output's memory unless they store it anyway.
 constexpr bool kKeepsGradient = kBackward && kHasOpsBefore;
+constexpr bool kRecomputesX = !kBackward && kHasOpsBefore;
 
 // One thread's part of a tile: `count` packs below one another, `step` elements apart.
 struct Strip {
@@ -30,7 +31,7 @@ struct Strip {
 
   // Issues the loads of a batch of packs before it finishes any.
   template <typename Loads, int kBatch>
-  void in_batches(auto prefetch, auto read, auto finish, auto after_batch) const {
+  void in_batches(auto read, auto finish, auto after_batch) const {
     for (unsigned done = 0; done < count; done += kBatch) {
       Loads batch[kBatch];
 #pragma unroll
@@ -38,18 +39,12 @@ struct Strip {
         read(batch[k], first + min(done + k, count - 1) * step);
       }
 #pragma unroll
-      for (int k = kBatch; k < (1 + kAhead) * kBatch; ++k) {
-        if (done + k < count) {
-          prefetch(first + (done + k) * step);
-        }
-      }
-#pragma unroll
       for (int k = 0; k < kBatch; ++k) {
         if (done + k < count) {
           finish(batch[k], first + (done + k) * step);
         }
       }
-      after_batch();
+      after_batch(done + kBatch);
     }
   }
 
@@ -64,23 +59,40 @@ struct Strip {
   unsigned count;
 };
 
-inline void prefetch(const void* tensor, long long element) {
-  asm volatile("prefetch.global.L2 [%0];" ::"l"(static_cast<const T*>(tensor) + element));
+// Neighbouring threads read neighbouring coefficients.
+inline unsigned place_of(const NormShape& shape, unsigned channel) {
+  return kHasPlanes ? channel
+                    : channel % kWidth * unsigned(shape.channels / kWidth) + channel / kWidth;
+}
+
+// For the last use of these elements, which then make room in the cache for those still to be read.
+inline Words<T, kWidth> read_last(const void* tensor, long long element) {
+  const T* const address = static_cast<const T*>(tensor) + element;
+  Words<T, kWidth> words;
+  if constexpr (kStreams && sizeof(Elements) == sizeof(uint4)) {
+    const uint4 bits = __ldcs(reinterpret_cast<const uint4*>(address));
+    memcpy(&words, &bits, sizeof(bits));
+  } else {
+    words.read(address);
+  }
+  return words;
 }
 
 struct Loads {
   Incoming<T, kWidth> incoming;
   Outgoing<T, kWidth> outgoing;
-  Words<T, kWidth> x;     // backward
-  Words<T, kWidth> kept;  // likewise
+  Words<T, kWidth> x;
+  Words<T, kWidth> grad;
 };
 
 // Leaves each column's sums in `sums`, kThreads + 1 apart.
 inline void sum_strip(const Ports& ports, const NormData& data, const NormShape& shape,
                       const Strip& strip, Sums* sums) {
   constexpr int kBatch = kBackward || kHasOpsBefore ? 4 : 8;
+  // Short runs of additions round less. A chain's batch may be shorter, and must not change them.
+  constexpr int kRun = 8;
   Accumulator totals[kWidth];
-  Accumulator recent[kWidth];  // short chains of additions round less
+  Accumulator recent[kWidth];
   float origins[kWidth];
 #pragma unroll
   for (int j = 0; j < kWidth; ++j) {
@@ -90,13 +102,6 @@ inline void sum_strip(const Ports& ports, const NormData& data, const NormShape&
   }
   const bool keeps = kKeepsGradient && !Incoming<T, kWidth>::is_stored(ports);
   strip.in_batches<Loads, kBatch>(
-      [&](long long element) {
-        kHasOpsBefore ? Incoming<T, kWidth>::prefetch(ports, element)
-                      : prefetch(incoming_of(data), element);
-        if (kBackward) {
-          prefetch(data.x, element);
-        }
-      },
       [&](Loads& loads, long long element) {
         loads.incoming.read(ports, incoming_of(data), element);
         if constexpr (kBackward) {
@@ -114,7 +119,10 @@ inline void sum_strip(const Ports& ports, const NormData& data, const NormShape&
           recent[j].add(x[j], own[j]);
         }
       },
-      [&] {
+      [&](unsigned done) {
+        if (done % kRun != 0 && done < strip.count) {
+          return;
+        }
 #pragma unroll
         for (int j = 0; j < kWidth; ++j) {
           totals[j].first += recent[j].first;
@@ -164,31 +172,30 @@ inline void apply_tile(const Ports& ports, const NormData& data, const NormShape
   Coefficients coefficients[kWidth];
 #pragma unroll
   for (int j = 0; j < kWidth; ++j) {
-    coefficients[j] = static_cast<const Coefficients*>(data.coefficients)[strip.channel(shape, j)];
+    coefficients[j] = static_cast<const Coefficients*>(
+        data.coefficients)[place_of(shape, strip.channel(shape, j))];
   }
   T* const out = static_cast<T*>(data.out);
   const T* const grad = Incoming<T, kWidth>::is_stored(ports) ? incoming_of(data) : out;
   strip.in_batches<Loads, kBatch>(
-      [&](long long element) {
-        prefetch(data.x, element);
-        kBackward ? prefetch(grad, element) : Outgoing<T, kWidth>::prefetch(ports, element);
-      },
       [&](Loads& loads, long long element) {
-        if constexpr (kBackward) {
-          loads.x.read(static_cast<const T*>(data.x) + element);
-          loads.kept.read(grad + element);
-        } else {
+        if constexpr (kRecomputesX) {
           loads.incoming.read(ports, incoming_of(data), element);
+        } else {
+          loads.x = read_last(data.x, element);
+        }
+        if constexpr (kBackward) {
+          loads.grad = read_last(grad, element);
         }
         loads.outgoing.read(ports, element);
       },
       [&](Loads& loads, long long element) {
-        const Elements own = (kBackward ? loads.kept : loads.incoming.finish(ports, false)).pack();
-        const Elements x = kBackward ? loads.x.pack() : own;
+        const Elements x = (kRecomputesX ? loads.incoming.finish(ports, false) : loads.x).pack();
+        const Elements own = kBackward ? loads.grad.pack() : x;
         loads.outgoing.finish(ports, out, element,
                               [&](int j) { return coefficients[j].apply(x[j], own[j]); });
       },
-      [] {});
+      [](unsigned) {});
 }
 
 extern "C" __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
@@ -196,10 +203,17 @@ extern "C" __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
                        const __grid_constant__ NormShape shape,
                        const __grid_constant__ ColumnTiling tiling,
                        const __grid_constant__ Ports ports) {
+#if __CUDA_ARCH__ >= 900
+  // The next phase's blocks take their places while this one ends.
+  if (phase != Phase::kApply) {
+    asm volatile("griddepcontrol.launch_dependents;");
+  }
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
   if (phase == Phase::kSum) {
     sum_tile(ports, data, shape, tiling);
   } else if (phase == Phase::kFinish) {
-    finish_channels(ports, data, shape);
+    finish_channels(ports, data, shape, [&](unsigned channel) { return place_of(shape, channel); });
   } else {
     apply_tile(ports, data, shape, tiling);
   }
@@ -216,7 +230,9 @@ namespace simmer::kernels::batch_norm {
 namespace {
 
 constexpr int kColumnThreads = 256;
+constexpr int kColumnBlocks = 2;  // on a multiprocessor
 constexpr std::int64_t kMostLanes = 32;
+constexpr int kHopper = 90;
 
 /// The bands of the first pass. Its blocks are slow to begin and to end, so they make as few waves
 /// as fill the GPU evenly.
@@ -250,41 +266,34 @@ class Columns final : public JitImplementation {
   std::vector<Configuration> configurations(const Case& /*c*/) const override {
     if (std::getenv("VISION_GRID") != nullptr) {
       std::vector<Configuration> all;
-      for (const int blocks : {2, 3}) {
-        for (const int ahead : {0, 1}) {
-          for (const int depth : {8, 16, 0}) {
-            all.push_back({{"depth", depth}, {"ahead", ahead}, {"blocks", blocks}});
+      for (const int early : {0, 1}) {
+        for (const int streams : {0, 1}) {
+          for (const int depth : {8, 16}) {
+            all.push_back({{"depth", depth}, {"early", early}, {"streams", streams}});
           }
         }
       }
-      all.push_back({{"depth", 4}, {"ahead", 0}, {"blocks", 2}});
-      all.push_back({{"depth", 8}, {"ahead", 0}, {"blocks", 2}, {"lanes", 8}});
-      all.push_back({{"depth", 8}, {"ahead", 0}, {"blocks", 2}, {"waves", 2}});
+      all.push_back({{"depth", 32}});
       return all;
     }
-    return {{{"depth", 8}}, {{"depth", 16}}};
+    return {{{"depth", 16}}, {{"depth", 8}}};
   }
 
   Program program(const Case& c, const Configuration& configuration) const override {
     const BatchNorm norm(c);
-    std::int64_t depth = configuration.get("depth");
-    const int kBlocks = configuration.get("blocks", 2);
-    if (depth < 0 || depth > 32) {
+    const std::int64_t depth = configuration.get("depth");
+    const Target gpu = target_of(c.device);
+    if (depth < 8 || depth > 32) {
       return {};
     }
     const std::int64_t length = norm.channels * norm.plane / norm.row_width;
-    const std::int64_t tiles = ceil_div(length, configuration.get("lanes", kMostLanes));
+    const std::int64_t tiles = ceil_div(length, kMostLanes);
     // An even number, so that no two tiles share a sector.
     const std::int64_t lanes = tiles == 1 ? length : round_up(ceil_div(length, tiles), 2);
     const std::int64_t height = kColumnThreads / lanes;
     const std::int64_t steps = ceil_div(norm.outer, height);
     const std::int64_t bands =
-        bands_to_sum(steps, tiles,
-                     std::int64_t{kBlocks} * target_of(c.device).multiprocessors *
-                         configuration.get("waves", 1));
-    if (depth == 0) {
-      depth = ceil_div(steps, bands);
-    }
+        bands_to_sum(steps, tiles, std::int64_t{kColumnBlocks} * gpu.multiprocessors);
     if (ceil_div(steps, depth) * std::max(tiles, norm.plane) > kLargestIndex) {
       return {};
     }
@@ -299,12 +308,14 @@ class Columns final : public JitImplementation {
         .parts = norm.plane,
         .geometry = {.grid = dim3(bands * tiles), .block = dim3(kColumnThreads)},
         .applying_blocks = ceil_div(steps, depth) * tiles,
-        .in_one_launch = false};
-    const std::string prelude = channel_prelude(norm, norm.row_width, kColumnThreads, kBlocks) +
-                                Prelude()
-                                    .constant("kHasPlanes", norm.plane > 1)
-                                    .constant("kAhead", configuration.get("ahead"))
-                                    .text();
+        .in_one_launch = false,
+        .overlaps_launches = gpu.capability >= kHopper && configuration.get("early", 1) != 0};
+    const std::string prelude =
+        channel_prelude(norm, norm.row_width, kColumnThreads, kColumnBlocks) +
+        Prelude()
+            .constant("kHasPlanes", norm.plane > 1)
+            .constant("kStreams", configuration.get("streams", 1))
+            .text();
     KernelSource source{"batch_norm_columns", prelude, embedded(__FILE__), ports_of(norm)};
     if (norm.backward) {
       // The output's memory holds the gradient meanwhile, so no later op may be given it.

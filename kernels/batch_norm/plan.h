@@ -19,6 +19,7 @@ struct Cover {
   Geometry geometry;
   std::int64_t applying_blocks;  // in a second pass
   bool in_one_launch;
+  bool overlaps_launches = false;
 };
 
 template <typename Tiling>
@@ -70,10 +71,13 @@ class BatchNormPlan final : public Plan {
       launch(Phase::kWhole, cover_.geometry);
     } else {
       constexpr unsigned kWarp = 32;
-      const dim3 block = cover_.geometry.block;
-      launch(Phase::kSum, cover_.geometry);
-      launch(Phase::kFinish, {dim3(ceil_div(norm_.channels, block.x / kWarp)), block});
-      launch(Phase::kApply, {dim3(cover_.applying_blocks), block, cover_.geometry.shared_bytes});
+      Geometry geometry = cover_.geometry;
+      launch(Phase::kSum, geometry);
+      geometry.starts_early = cover_.overlaps_launches;
+      geometry.grid = dim3(ceil_div(norm_.channels, geometry.block.x / kWarp));
+      launch(Phase::kFinish, geometry);
+      geometry.grid = dim3(cover_.applying_blocks);
+      launch(Phase::kApply, geometry);
     }
     return outputs;
   }

@@ -11,7 +11,7 @@ extern "C" __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
                       const __grid_constant__ PlaneTiling tiling,
                       const __grid_constant__ Ports ports) {
   if (phase == Phase::kFinish) {
-    finish_channels(ports, data, shape);
+    finish_channels(ports, data, shape, [](unsigned channel) { return channel; });
     return;
   }
   // The second pass starts with what the first has left in the cache.

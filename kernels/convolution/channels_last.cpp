@@ -55,13 +55,7 @@ class ChannelsLast final : public RouteImplementation {
   // cuDNN takes over a second to compile a depthwise kernel, and the stencil is faster still.
   bool supports(const Case& c) const override {
     const Convolution conv(c);
-    // Group norm, for one, gives channels-first results in a model that is otherwise channels-last.
-    const auto is_first = [](const TensorSpec& spec) {
-      return spec.dim() > 1 && spec.is_contiguous() && spec.sizes[1] > 1 && spec.strides[1] > 1;
-    };
-    const bool is_mixed =
-        is_first(c.inputs[Convolution::kInput]) || is_first(c.inputs[Convolution::kGradient]);
-    return (!conv.channels_last || is_mixed) && !StencilTiling::suits(conv);
+    return !conv.channels_last && !StencilTiling::suits(conv);
   }
 
  private:

@@ -36,7 +36,8 @@ KernelSource Route::source(const Convolution& conv) {
   prelude.type("Element", conv.input.dtype).constant("kTile", kTile).constant("kThreads", kThreads);
   KernelSource source{"transpose", prelude.text(), embedded("kernels/convolution/transpose.cu")};
   // A backward pass may add with atomics, so no trial could check its bits.
-  if (!conv.is_backward() && conv.directions == 2 && conv.input.is_contiguous()) {
+  if (!conv.is_backward() && conv.directions == 2 && !conv.channels_last &&
+      conv.input.is_contiguous()) {
     source.ports = {Convolution::kInput};
     source.rereads = false;
   }

@@ -234,7 +234,7 @@ class Resample final : public JitImplementation {
       return {tile(resize.widest, 1)};
     }
     if (resize.is_backward) {
-      return {tile(8, 1), tile(4, 1)};
+      return {tile(kIsBilinear ? 8 : 4, 1), tile(kIsBilinear ? 4 : 8, 1)};
     }
     const int columns = std::min(resize.widest, 4);
     return {tile(4, columns), tile(8, std::min(columns, 2)), tile(2, resize.widest)};

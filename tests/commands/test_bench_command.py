@@ -14,6 +14,7 @@ CPU_FAMILIES = {"matmul", "layer_norm", "cross_entropy_loss"}
 GPU_FAMILIES = CPU_FAMILIES | {
     *("attention", "convolution", "batch_norm", "group_norm", "rms_norm", "softmax", "sum"),
     *("embedding", "pointwise", "pooling", "activation", "rope", "add_rms_norm", "chain"),
+    *("max_pool2d", "upsampling"),
 }
 # Its floor is its arithmetic, which the planted candidate nearly all leaves out.
 LONG_PRODUCT = "mm f32[64,8192] f32[8192,64]"

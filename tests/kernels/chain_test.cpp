@@ -137,11 +137,10 @@ const std::array kAnchored{
              "bf16[5,40,9,9] bf16[64,40,3,3] none stride_h=1 stride_w=1 dilation_h=1 dilation_w=1 "
              "groups=1",
              "channels_last", "bf16", "r0=relu(x0);t1=convolution(r0)"},
-    Anchored{
-        "convolution",
-        "f16[5,40,12,10] f16[64,40,3,3]:[360,1,120,40] none stride_h=1 stride_w=1 dilation_h=1 "
-        "dilation_w=1 groups=1",
-        "channels_last", "f32", "t0=silu(x0);r1=to_f16(t0);t2=convolution(r1)"},
+    Anchored{"convolution",
+             "f16[5,40,12,10] f16[40,24,2,2] none stride_h=2 stride_w=2 dilation_h=1 "
+             "dilation_w=1 groups=1 transposed=1",
+             "product", "f32", "t0=silu(x0);r1=to_f16(t0);t2=convolution(r1)"},
     Anchored{"mm", "bf16[300,2731] bf16[2731,256]:[1,2736]", "padded", "bf16 bf16",
              "t0=silu(x0);r1=mul(t0,x1);t2=mm(r1)"},
     Anchored{"cross_entropy_loss", "f32[99,5003] i64[99] none reduction=1 ignore=-100 grad=1",

@@ -156,16 +156,6 @@ TEST_P(ConvolutionKernels, Transposed) {
        {.input = {4, 32, 50}, .filters = 16, .kernel = 8, .stride = 4, .transposed = true}});
 }
 
-TEST_P(ConvolutionKernels, ChannelsFirstImagesWithChannelsLastWeights) {
-  const Layer layer{.input = {4, 32, 12, 12}, .filters = 40, .kernel = 3, .channels_last = true};
-  in_trial([&](auto& context) {
-    for (Case c : {layer.case_of(device(), 0), layer.case_of(device(), 7)}) {
-      c.inputs[Convolution::kInput] = TensorSpec::contiguous(layer.dtype, layer.input);
-      EXPECT_EQ(expect_conformance(*c.op, c.text(), context), 1);
-    }
-  });
-}
-
 TEST_P(ConvolutionKernels, UnderCudnnsBenchmark) {
   at::globalContext().setBenchmarkCuDNN(true);
   const auto restore = c10::make_scope_exit([] { at::globalContext().setBenchmarkCuDNN(false); });

@@ -120,7 +120,8 @@ TEST_P(BatchNormKernels, PlanesOfEveryWidthAndChannelsOfManyTiles) {
 
 TEST_P(BatchNormKernels, ChannelsLast) {
   expect_served({batch_norm(channels_last("bf16", 9, 1000, 13, 11)),
-                 batch_norm(channels_last("f32", 5, 259, 17, 9)), batch_norm("bf16[777,1024]")});
+                 batch_norm(channels_last("f32", 5, 259, 17, 9)), batch_norm("bf16[777,1024]"),
+                 batch_norm(channels_last("f16", 40, 24, 33, 35)), batch_norm("bf16[9,70000]")});
 }
 
 TEST_P(BatchNormKernels, AsCudnn) {
