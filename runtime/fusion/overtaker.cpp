@@ -12,6 +12,14 @@ bool is_accumulating() {
   return dynamic_cast<const torch::autograd::AccumulateGrad*>(node.get()) != nullptr;
 }
 
+/// Whether autograd is in the last node before a parameter.
+bool is_next_to_parameter() {
+  const auto node = torch::autograd::get_current_node();
+  return node != nullptr && node->num_outputs() == 1 &&
+         dynamic_cast<const torch::autograd::AccumulateGrad*>(node->next_edge(0).function.get()) !=
+             nullptr;
+}
+
 }  // namespace
 
 std::optional<Overtaker> Overtaker::of(std::span<const Callee> callees,
@@ -20,7 +28,10 @@ std::optional<Overtaker> Overtaker::of(std::span<const Callee> callees,
                                        const void* last) {
   const at::TensorList first = call.arguments[0].tensors;
   if (instruction != nullptr && call.dtype != at::ScalarType::Undefined) {
-    return first[0].dim() <= 2 ? std::optional(Overtaker(call, true)) : std::nullopt;
+    // A convolution's weight has more dimensions, like the activations whose casts join runs.
+    const bool is_weight =
+        first[0].dim() <= 2 || (is_next_to_parameter() && first[0].is_non_overlapping_and_dense());
+    return is_weight ? std::optional(Overtaker(call, true)) : std::nullopt;
   }
   const chain::Function& function = *callees[0].function;
   if (callees[0].target != chain::Form::kInPlace || function.has(chain::Function::kOnLists) ||
