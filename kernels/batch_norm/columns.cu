@@ -65,19 +65,6 @@ inline unsigned place_of(const NormShape& shape, unsigned channel) {
                     : channel % kWidth * unsigned(shape.channels / kWidth) + channel / kWidth;
 }
 
-// For the last use of these elements, which then make room in the cache for those still to be read.
-inline Words<T, kWidth> read_last(const void* tensor, long long element) {
-  const T* const address = static_cast<const T*>(tensor) + element;
-  Words<T, kWidth> words;
-  if constexpr (kStreams && sizeof(Elements) == sizeof(uint4)) {
-    const uint4 bits = __ldcs(reinterpret_cast<const uint4*>(address));
-    memcpy(&words, &bits, sizeof(bits));
-  } else {
-    words.read(address);
-  }
-  return words;
-}
-
 struct Loads {
   Incoming<T, kWidth> incoming;
   Outgoing<T, kWidth> outgoing;
@@ -182,10 +169,10 @@ inline void apply_tile(const Ports& ports, const NormData& data, const NormShape
         if constexpr (kRecomputesX) {
           loads.incoming.read(ports, incoming_of(data), element);
         } else {
-          loads.x = read_last(data.x, element);
+          loads.x.read(static_cast<const T*>(data.x) + element);
         }
         if constexpr (kBackward) {
-          loads.grad = read_last(grad, element);
+          loads.grad.read(grad + element);
         }
         loads.outgoing.read(ports, element);
       },
@@ -232,6 +219,7 @@ namespace {
 constexpr int kColumnThreads = 256;
 constexpr int kColumnBlocks = 2;  // on a multiprocessor
 constexpr std::int64_t kMostLanes = 32;
+constexpr std::int64_t kDepth = 8;  // the rows that a thread takes in the second pass
 constexpr int kHopper = 90;
 
 /// The bands of the first pass. Its blocks are slow to begin and to end, so they make as few waves
@@ -246,7 +234,6 @@ std::int64_t bands_to_sum(std::int64_t steps, std::int64_t tiles, std::int64_t r
   return std::min(blocks / tiles, ceil_div(steps, kFewestSteps));
 }
 
-/// `depth`: the rows that a thread takes in the second pass.
 class Columns final : public JitImplementation {
  public:
   Columns() : JitImplementation(__FILE__, {.name = "columns", .compiles = true, .anchors = true}) {}
@@ -263,29 +250,9 @@ class Columns final : public JitImplementation {
            std::max(norm.outer, norm.channels * norm.plane) < kLargestIndex / 2;
   }
 
-  std::vector<Configuration> configurations(const Case& /*c*/) const override {
-    if (std::getenv("VISION_GRID") != nullptr) {
-      std::vector<Configuration> all;
-      for (const int early : {0, 1}) {
-        for (const int streams : {0, 1}) {
-          for (const int depth : {8, 16}) {
-            all.push_back({{"depth", depth}, {"early", early}, {"streams", streams}});
-          }
-        }
-      }
-      all.push_back({{"depth", 32}});
-      return all;
-    }
-    return {{{"depth", 16}}, {{"depth", 8}}};
-  }
-
-  Program program(const Case& c, const Configuration& configuration) const override {
+  Program program(const Case& c, const Configuration& /*configuration*/) const override {
     const BatchNorm norm(c);
-    const std::int64_t depth = configuration.get("depth");
     const Target gpu = target_of(c.device);
-    if (depth < 8 || depth > 32) {
-      return {};
-    }
     const std::int64_t length = norm.channels * norm.plane / norm.row_width;
     const std::int64_t tiles = ceil_div(length, kMostLanes);
     // An even number, so that no two tiles share a sector.
@@ -294,7 +261,7 @@ class Columns final : public JitImplementation {
     const std::int64_t steps = ceil_div(norm.outer, height);
     const std::int64_t bands =
         bands_to_sum(steps, tiles, std::int64_t{kColumnBlocks} * gpu.multiprocessors);
-    if (ceil_div(steps, depth) * std::max(tiles, norm.plane) > kLargestIndex) {
+    if (ceil_div(steps, kDepth) * std::max(tiles, norm.plane) > kLargestIndex) {
       return {};
     }
     const auto narrow = [](std::int64_t value) { return static_cast<unsigned>(value); };
@@ -303,19 +270,16 @@ class Columns final : public JitImplementation {
                    .lanes = narrow(lanes),
                    .height = narrow(height),
                    .sum = {narrow(height), narrow(bands * height), narrow(ceil_div(steps, bands))},
-                   .apply = {narrow(depth * height), narrow(height), narrow(depth)}},
+                   .apply = {narrow(kDepth * height), narrow(height), narrow(kDepth)}},
         .splits = bands,
         .parts = norm.plane,
         .geometry = {.grid = dim3(bands * tiles), .block = dim3(kColumnThreads)},
-        .applying_blocks = ceil_div(steps, depth) * tiles,
+        .applying_blocks = ceil_div(steps, kDepth) * tiles,
         .in_one_launch = false,
-        .overlaps_launches = gpu.capability >= kHopper && configuration.get("early", 1) != 0};
+        .overlaps_launches = gpu.capability >= kHopper};
     const std::string prelude =
         channel_prelude(norm, norm.row_width, kColumnThreads, kColumnBlocks) +
-        Prelude()
-            .constant("kHasPlanes", norm.plane > 1)
-            .constant("kStreams", configuration.get("streams", 1))
-            .text();
+        Prelude().constant("kHasPlanes", norm.plane > 1).text();
     KernelSource source{"batch_norm_columns", prelude, embedded(__FILE__), ports_of(norm)};
     if (norm.backward) {
       // The output's memory holds the gradient meanwhile, so no later op may be given it.
@@ -325,8 +289,9 @@ class Columns final : public JitImplementation {
     return program_of(norm, std::move(source), cover);
   }
 
-  Features features(const Case& /*c*/, const Configuration& configuration) const override {
-    return {0, log2_parameter(configuration, "depth") - 4};
+  /// Those under which the shipped prior knows this kernel's best tiling.
+  Features features(const Case& /*c*/, const Configuration& /*configuration*/) const override {
+    return {0, 1};
   }
 };
 
