@@ -49,6 +49,7 @@ const Driver& Driver::get() {
     look_up(found.set_attribute, "cuFuncSetAttribute");
     look_up(found.launch, "cuLaunchKernelEx");
     look_up(found.fill, "cuMemsetD8Async");
+    look_up(found.encode_tensor_map, "cuTensorMapEncodeTiled");
     look_up(found.query_stream, "cuStreamQuery");
     look_up(found.capture_status, "cuStreamIsCapturing");
     look_up(found.exchange_capture_mode, "cuThreadExchangeStreamCaptureMode");

@@ -40,6 +40,7 @@ struct Driver {
   decltype(&cuFuncSetAttribute) set_attribute;
   decltype(&cuLaunchKernelEx) launch;
   decltype(&cuMemsetD8Async) fill;
+  decltype(&cuTensorMapEncodeTiled) encode_tensor_map;
   decltype(&cuStreamQuery) query_stream;
   decltype(&cuStreamIsCapturing) capture_status;
   decltype(&cuThreadExchangeStreamCaptureMode) exchange_capture_mode;

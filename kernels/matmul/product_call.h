@@ -17,11 +17,15 @@ struct ProductCall {
     if (product.addend) {
       addend = call.inputs[Product::kAddend]->const_data_ptr();
     }
+    if (product.divided != Product::Divided::kNothing) {
+      ends = call.inputs[Product::kEnds]->const_data_ptr<int>();
+    }
   }
 
   const void* a;
   const void* b;
   const void* addend = nullptr;
+  const int* ends = nullptr;
   void* out = nullptr;
   Outputs outputs;
 };

@@ -7,14 +7,12 @@
 #include <limits>
 
 #include "references/core/aten.h"
-#include "references/support/precision.h"
 #include "references/support/product.h"
 #include "references/support/product_effort.h"
+#include "references/support/product_probes.h"
 
 namespace simmer {
 namespace {
-
-enum ProductProbe : std::uint8_t { kNormalTerms, kCancellingTerms, kNonFiniteTerms };
 
 /// Small integers whose partial sums grow with K and then cancel: a dropped term or a partial sum
 /// kept in 16 bits shows as an error where there may be none.
@@ -40,15 +38,6 @@ void fill_addend(const at::Tensor& addend, int probe, at::Generator& random) {
   if (probe == kNonFiniteTerms && addend.numel() > 1) {
     addend.select(-1, -1).as_strided({}, {}).fill_(std::numeric_limits<double>::quiet_NaN());
   }
-}
-
-/// The layout of a matrix, and how well its lines are aligned.
-std::string layout_text(const Matrix& matrix, std::int64_t element_size) {
-  const int alignment = matrix.line_alignment(element_size);
-  if (alignment == 0) {
-    return "strided";
-  }
-  return (matrix.is_row_major() ? "row" : "column") + std::to_string(alignment);
 }
 
 /// Where a small result cannot fill the GPU, stock splits K. In full fp32 that also makes it
@@ -103,34 +92,22 @@ class Matmul final : public Op {
   }
 
   bool settings_hold(const Case& c) const override {
-    const auto now = Product::attributes(c.inputs[0].dtype, c.device.type(), 1, 0);
-    return std::equal(now.begin() + Product::kTf32, now.end(),
-                      c.attributes.begin() + Product::kTf32) &&
-           Op::settings_hold(c);
+    return Product::settings_hold(c) && Op::settings_hold(c);
   }
 
-  void apply_settings(const Case& c) const override {
-    constexpr std::int64_t kSumsInFp16 = 4;
-    const std::int64_t mode = c.attributes[Product::kStockMode];
-    const auto carveout = static_cast<std::int32_t>(c.attributes[Product::kCarveout]);
-    at::Context& context = at::globalContext();
-    context.setAllowTF32CuBLAS(c.attributes[Product::kTf32] != 0);
-    set_cublas_reduction(mode % kSumsInFp16);
-    context.setAllowFP16AccumulationCuBLAS(mode >= kSumsInFp16);
-    context._setSMCarveout_EXPERIMENTAL(carveout > 0 ? std::optional(carveout) : std::nullopt);
-  }
+  void apply_settings(const Case& c) const override { Product::apply_settings(c); }
 
   std::string class_of(const Case& c) const override {
     const Product product(c);
     const std::int64_t size = product.element_size();
     std::string text(dtype_name(product.result.dtype));
     for (const Matrix* matrix : {&product.a, &product.b, &product.out}) {
-      text += " " + layout_text(*matrix, size);
+      text += " " + matrix->layout_text(size);
     }
     if (product.addend) {
       text += product.has_row_bias() ? " bias" + std::to_string(product.addend->alignment) + "/" +
                                            std::to_string(product.addend->column_stride)
-                                     : " +" + layout_text(*product.addend, size);
+                                     : " +" + product.addend->layout_text(size);
     }
     const bool in_place = !c.destinations.empty() && c.destinations[0].alias == Product::kAddend;
     const std::int64_t largest =
@@ -194,6 +171,8 @@ class Matmul final : public Op {
             scale(product.k(), 10) - scale(tiles, 7)};
   }
 
+  std::vector<Probe> probes(const Case& c) const override { return product_probes(*this, c); }
+
   void generate(const Case& c, int probe, Operands& operands,
                 at::Generator& random) const override {
     const Product product(c);
@@ -202,12 +181,7 @@ class Matmul final : public Op {
     if (probe == kCancellingTerms) {
       fill_cancelling(a, b, random);
     } else {
-      a.normal_(0, 1, random);
-      b.normal_(0, 1 / std::sqrt(static_cast<double>(product.k())), random);
-    }
-    if (probe == kNonFiniteTerms) {
-      a.select(-1, 0).select(-1, -1).fill_(std::numeric_limits<double>::infinity());
-      b.select(-1, 0).select(-1, -1).fill_(std::numeric_limits<double>::quiet_NaN());
+      fill_factors(a, b, probe, random);
     }
     // With beta 0 the addend keeps its poison, which must not reach the result.
     if (product.addend) {
@@ -293,7 +267,7 @@ bool declare_products(const std::string& plain, const std::string& added,
   Declaration op{.name = plain,
                  .family = "matmul",
                  .inputs = 2,
-                 .attributes = {"scaled", "beta", "tf32", "no_split_k", "carveout", "stock_mode"},
+                 .attributes = Product::attribute_names(),
                  .overloads = {hook<Plain>(), hook<PlainInto, A, B, Output>()},
                  .on_cpu = true,
                  .probes = {{"normal data"}, {"cancelling integers", true}, {"NaN and infinity"}},

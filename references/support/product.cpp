@@ -2,6 +2,7 @@
 
 #include <ATen/Context.h>
 
+#include <algorithm>
 #include <numeric>
 #include <utility>
 
@@ -27,6 +28,14 @@ int Matrix::line_alignment(std::int64_t element_size) const {
   }
   const std::int64_t line = is_row_major() ? pitch() : transposed().pitch();
   return static_cast<int>(std::gcd(std::gcd(line, batch_stride) * element_size, alignment));
+}
+
+std::string Matrix::layout_text(std::int64_t element_size) const {
+  const int bytes = line_alignment(element_size);
+  if (bytes == 0) {
+    return "strided";
+  }
+  return (is_row_major() ? "row" : "column") + std::to_string(bytes);
 }
 
 [[gnu::hot]] Product::Attributes Product::attributes(at::ScalarType dtype, c10::DeviceType device,
@@ -64,17 +73,39 @@ int Matrix::line_alignment(std::int64_t element_size) const {
   return attributes;
 }
 
+std::vector<std::string> Product::attribute_names() {
+  return {"scaled", "beta", "tf32", "no_split_k", "carveout", "stock_mode"};
+}
+
+bool Product::settings_hold(const Case& c) {
+  const auto now = attributes(c.inputs[0].dtype, c.device.type(), 1, 0);
+  return std::equal(now.begin() + kTf32, now.end(), c.attributes.begin() + kTf32);
+}
+
+void Product::apply_settings(const Case& c) {
+  constexpr std::int64_t kSumsInFp16 = 4;
+  const std::int64_t mode = c.attributes[kStockMode];
+  const auto carveout = static_cast<std::int32_t>(c.attributes[kCarveout]);
+  at::Context& context = at::globalContext();
+  context.setAllowTF32CuBLAS(c.attributes[kTf32] != 0);
+  set_cublas_reduction(mode % kSumsInFp16);
+  context.setAllowFP16AccumulationCuBLAS(mode >= kSumsInFp16);
+  context._setSMCarveout_EXPERIMENTAL(carveout > 0 ? std::optional(carveout) : std::nullopt);
+}
+
 c10::DimVector Product::sizes_of(const TensorSpec& a, const TensorSpec& b) {
   c10::DimVector sizes = a.sizes;
   sizes.back() = b.sizes.back();
   return sizes;
 }
 
-Product::Product(const Case& c)
-    : beta(static_cast<Beta>(c.attributes[kBeta])),
-      tf32(c.attributes[kTf32] != 0),
-      may_split_k(c.attributes[kNoSplitK] == 0),
-      carveout(static_cast<int>(c.attributes[kCarveout])) {
+Product::Product(std::span<const std::int64_t> attributes)
+    : beta(static_cast<Beta>(attributes[kBeta])),
+      tf32(attributes[kTf32] != 0),
+      may_split_k(attributes[kNoSplitK] == 0),
+      carveout(static_cast<int>(attributes[kCarveout])) {}
+
+Product::Product(const Case& c) : Product(c.attributes) {
   const TensorSpec& left = c.inputs[kA];
   const TensorSpec& right = c.inputs[kB];
   const c10::DimVector sizes = sizes_of(left, right);
@@ -87,6 +118,31 @@ Product::Product(const Case& c)
   if (beta != Beta::kZero) {
     addend = matrix_of(c.inputs.at(kAddend), m(), n());
   }
+}
+
+Product Product::grouped(const Case& c) {
+  const TensorSpec& left = c.inputs[kA];
+  const TensorSpec& right = c.inputs[kB];
+  Product product(c.attributes);
+  if (left.dim() == 2) {
+    product.divided = right.dim() == 2 ? Divided::kTerms : Divided::kRows;
+  } else if (right.dim() == 2) {
+    product.divided = Divided::kColumns;
+  }
+  product.batch = (product.divided == Divided::kNothing ? left : c.inputs[kEnds]).sizes.front();
+  product.a = matrix_of(left, left.sizes[left.dim() - 2], left.sizes.back());
+  product.b = matrix_of(right, product.k(), right.sizes.back());
+
+  // Stock pads the rows to whole chunks.
+  const std::int64_t chunk = kFullAlignment / left.element_size();
+  const std::int64_t pitch = (product.n() + chunk - 1) / chunk * chunk;
+  product.result = {left.dtype, {product.m(), product.n()}, {pitch, 1}};
+  if (left.dim() == right.dim()) {
+    product.result.sizes.insert(product.result.sizes.begin(), product.batch);
+    product.result.strides.insert(product.result.strides.begin(), product.m() * pitch);
+  }
+  product.out = matrix_of(product.result, product.m(), product.n());
+  return product;
 }
 
 Product Product::with_row_major_output() const {
@@ -102,6 +158,11 @@ Product Product::with_row_major_output() const {
   }
   std::swap(other.a_input, other.b_input);
   return other;
+}
+
+bool Product::has_groups_within_lines() const {
+  return divided == Divided::kColumns || (divided == Divided::kRows && a.is_column_major()) ||
+         (divided == Divided::kTerms && (a.is_row_major() || b.is_column_major()));
 }
 
 bool Product::has_row_bias() const {

@@ -3,6 +3,9 @@
 #include <array>
 #include <cstdint>
 #include <optional>
+#include <span>
+#include <string>
+#include <vector>
 
 #include "references/core/case.h"
 
@@ -32,14 +35,18 @@ struct Matrix {
   }
   /// The alignment in bytes that every row or column starts at; 0 if neither is dense.
   int line_alignment(std::int64_t element_size) const;
+  /// For classes: the layout, and how well the lines are aligned.
+  std::string layout_text(std::int64_t element_size) const;
 };
 
 /// out = alpha · a × b + beta · addend: a case of mm, addmm, bmm or baddbmm.
 ///
 /// The call's inputs are a, b and, for the ops that have one, the addend; its scalars are alpha and
-/// beta.
+/// beta. A grouped product has the ends of its groups in place of an addend, and no scalars.
 struct Product {
-  enum Input : std::uint8_t { kA, kB, kAddend };
+  enum Input : std::uint8_t { kA, kB, kAddend, kEnds = kAddend };
+  /// The extent that groups divide among them. An operand that lacks it has a matrix for each.
+  enum class Divided : std::uint8_t { kNothing, kRows, kColumns, kTerms };
   enum Attribute : std::uint8_t {
     kScaled,    // alpha is not 1
     kBeta,      // a Beta
@@ -54,15 +61,23 @@ struct Product {
   /// The attributes of a call under the user's present settings.
   static Attributes attributes(at::ScalarType dtype, c10::DeviceType device, double alpha,
                                double beta);
+  static std::vector<std::string> attribute_names();
+  /// As Op's, for a case with these attributes.
+  static bool settings_hold(const Case& c);
+  static void apply_settings(const Case& c);
   /// The sizes of a × b.
   static c10::DimVector sizes_of(const TensorSpec& a, const TensorSpec& b);
 
   explicit Product(const Case& c);
+  /// A case of grouped_mm. Its batch is the number of groups.
+  static Product grouped(const Case& c);
 
   /// This product, or outᵀ = bᵀ × aᵀ if its output is not row-major.
   Product with_row_major_output() const;
   /// Whether the addend is one row, added as it is to every row of the batch.
   bool has_row_bias() const;
+  /// Whether groups divide an extent along which a matrix may be contiguous.
+  bool has_groups_within_lines() const;
   std::int64_t m() const { return a.rows; }
   std::int64_t n() const { return b.columns; }
   std::int64_t k() const { return a.columns; }
@@ -80,6 +95,10 @@ struct Product {
   bool tf32 = false;
   bool may_split_k = true;
   int carveout = 0;
+  Divided divided = Divided::kNothing;
+
+ private:
+  explicit Product(std::span<const std::int64_t> attributes);
 };
 
 }  // namespace simmer

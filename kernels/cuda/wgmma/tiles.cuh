@@ -38,8 +38,8 @@ unsigned long long descriptor(unsigned panel, int term) {
 template <int kCount>
 void pin(float (&sums)[kCount]) {
 #pragma unroll
-  for (float& sum : sums) {
-    asm volatile("" : "+f"(sum)::"memory");
+  for (int i = 0; i < kCount; ++i) {
+    asm volatile("" : "+f"(sums[i])::"memory");
   }
 }
 
