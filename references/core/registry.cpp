@@ -98,8 +98,10 @@ std::vector<const Implementation*> Registry::implementations(const Op& op) const
 }
 
 std::vector<const Implementation*> Registry::implementations(const Case& c) const {
-  const auto has_unknown_dtype = [](const TensorSpec& spec) {
-    return spec.defined() && dtype_name(spec.dtype).empty();
+  // Torch has too few ops on FP8 to validate any other op with it.
+  const auto has_unknown_dtype = [&](const TensorSpec& spec) {
+    return spec.defined() && (dtype_name(spec.dtype).empty() ||
+                              (c10::isFloat8Type(spec.dtype) && c.op->name() != "scaled_mm"));
   };
   const auto is_unwritable = [&](const Destination& destination) {
     return has_unknown_dtype(destination.spec) || destination.spec.may_overlap_itself();

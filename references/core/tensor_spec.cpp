@@ -16,10 +16,12 @@ namespace simmer {
 namespace {
 
 using NamedDtype = std::pair<at::ScalarType, std::string_view>;
-constexpr std::array<NamedDtype, 10> kDtypes{{{at::kFloat, "f32"},
+constexpr std::array<NamedDtype, 12> kDtypes{{{at::kFloat, "f32"},
                                               {at::kBFloat16, "bf16"},
                                               {at::kHalf, "f16"},
                                               {at::kDouble, "f64"},
+                                              {at::kFloat8_e4m3fn, "e4m3"},
+                                              {at::kFloat8_e5m2, "e5m2"},
                                               {at::kLong, "i64"},
                                               {at::kInt, "i32"},
                                               {at::kShort, "i16"},

@@ -6,6 +6,7 @@
 #include <numeric>
 #include <utility>
 
+#include "references/core/dtype_code.h"
 #include "references/support/precision.h"
 
 namespace simmer {
@@ -142,6 +143,15 @@ Product Product::grouped(const Case& c) {
     product.result.strides.insert(product.result.strides.begin(), product.m() * pitch);
   }
   product.out = matrix_of(product.result, product.m(), product.n());
+  return product;
+}
+
+Product Product::scaled(const Case& c) {
+  Product product(c);
+  product.result.dtype = dtype_of_code(c.attributes[kOutDtype]);
+  product.scales = c.inputs[kScaleOfB].numel() == 1 ? Scales::kWhole : Scales::kLines;
+  product.sums_coarsely = c.attributes[kSumsCoarsely] != 0;
+  product.factor_dtypes = {c.inputs[kA].dtype, c.inputs[kB].dtype};
   return product;
 }
 

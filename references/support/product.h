@@ -44,16 +44,20 @@ struct Matrix {
 /// The call's inputs are a, b and, for the ops that have one, the addend; its scalars are alpha and
 /// beta. A grouped product has the ends of its groups in place of an addend, and no scalars.
 struct Product {
-  enum Input : std::uint8_t { kA, kB, kAddend, kEnds = kAddend };
+  enum Input : std::uint8_t { kA, kB, kAddend, kScaleOfA, kScaleOfB, kEnds = kAddend };
+  /// What the operands of an FP8 product have one factor for.
+  enum class Scales : std::uint8_t { kNone, kWhole, kLines };
   /// The extent that groups divide among them. An operand that lacks it has a matrix for each.
   enum class Divided : std::uint8_t { kNothing, kRows, kColumns, kTerms };
   enum Attribute : std::uint8_t {
-    kScaled,    // alpha is not 1
-    kBeta,      // a Beta
-    kTf32,      // the rest are the user's settings
-    kNoSplitK,  //
-    kCarveout,  // multiprocessors to leave free
-    kStockMode  // those that change only what stock does
+    kScaled,     // alpha is not 1
+    kBeta,       // a Beta
+    kTf32,       // the rest are the user's settings
+    kNoSplitK,   //
+    kCarveout,   // multiprocessors to leave free
+    kStockMode,  // those that change only what stock does
+    kOutDtype,   // only scaled_mm has these two
+    kSumsCoarsely
   };
   enum class Beta : std::uint8_t { kZero, kOne, kOther };
   using Attributes = std::array<std::int64_t, kStockMode + 1>;
@@ -71,6 +75,8 @@ struct Product {
   explicit Product(const Case& c);
   /// A case of grouped_mm. Its batch is the number of groups.
   static Product grouped(const Case& c);
+  /// A case of scaled_mm. Its addend is the bias.
+  static Product scaled(const Case& c);
 
   /// This product, or outᵀ = bᵀ × aᵀ if its output is not row-major.
   Product with_row_major_output() const;
@@ -96,6 +102,9 @@ struct Product {
   bool may_split_k = true;
   int carveout = 0;
   Divided divided = Divided::kNothing;
+  Scales scales = Scales::kNone;
+  bool sums_coarsely = false;                     // use_fast_accum
+  std::array<at::ScalarType, 2> factor_dtypes{};  // of a and b, if they have scales
 
  private:
   explicit Product(std::span<const std::int64_t> attributes);

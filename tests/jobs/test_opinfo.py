@@ -20,7 +20,8 @@ MOST_PROCESSES = 16  # each takes a CUDA context
 def lacking(suite):
     if suite.device == "cuda" and not torch.cuda.is_available():
         return "a GPU"
-    if suite.name == "cuda-convolution-planes" and torch.cuda.get_device_capability() != (9, 0):
+    is_for_hopper = suite.name == "cuda-convolution-planes" or suite.implementation == "sliced"
+    if is_for_hopper and torch.cuda.get_device_capability() != (9, 0):
         return "a Hopper GPU"
     return None
 

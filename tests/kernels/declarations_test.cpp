@@ -54,7 +54,9 @@ TEST_P(TypicalCases, Conform) {
     for (const Op* op : Registry::built_in().ops()) {
       if (std::ranges::any_of(Registry::built_in().implementations(*op), runs_here)) {
         const Case c = small_case(*op, device(), device().is_cuda() ? at::kBFloat16 : at::kFloat);
-        EXPECT_GT(expect_conformance(*op, c.text(), context, 2), 0)
+        const bool needs_a_later_gpu = (op->name() == "grouped_mm" || op->name() == "scaled_mm") &&
+                                       Registry::built_in().implementations(c).empty();
+        EXPECT_TRUE(needs_a_later_gpu || expect_conformance(*op, c.text(), context, 2) > 0)
             << op->name() << " " << c.text();
       }
     }

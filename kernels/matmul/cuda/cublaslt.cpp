@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "kernels/common/embedded.h"
+#include "kernels/cuda/kernel.h"
 #include "kernels/matmul/cuda/lt_algorithm.h"
 #include "kernels/matmul/cuda/lt_features.h"
 #include "kernels/matmul/cuda/lt_product.h"
@@ -18,6 +19,16 @@ namespace {
 /// Where the heuristic splits K, stock does too, and a whole K is mostly several times slower.
 constexpr auto kInstead = LtProduct::InsteadOfSplit::kNothing;
 
+bool has_scales_on(const Product& product, c10::Device device) {
+  constexpr int kAda = 89;
+  constexpr int kHopper = 90;
+  if (product.scales == Product::Scales::kNone) {
+    return true;
+  }
+  const int capability = target_of(device).capability;
+  return product.scales == Product::Scales::kWhole ? capability >= kAda : capability == kHopper;
+}
+
 class CublasLtPlan final : public Plan {
  public:
   CublasLtPlan(Product product, LtProduct lt) : product_(std::move(product)), lt_(std::move(lt)) {}
@@ -26,7 +37,9 @@ class CublasLtPlan final : public Plan {
     ProductCall data(product_, call, memory);
     const c10::DataPtr workspace =
         lt_.workspace_bytes() > 0 ? memory.scratch(lt_.workspace_bytes()) : c10::DataPtr();
-    lt_.run({data.a, data.b, data.addend, data.out, workspace.get()}, call.scalars);
+    lt_.run(
+        {data.a, data.b, data.addend, data.out, workspace.get(), data.scale_of_a, data.scale_of_b},
+        call.scalars);
     return std::move(data.outputs);
   }
 
@@ -44,18 +57,18 @@ class CublasLt final : public Implementation {
   }
 
   bool supports(const Case& c) const override {
-    return LtProduct::can_take(Product(c).with_row_major_output());
+    const Product product = product_of(c);
+    return LtProduct::can_take(product) && has_scales_on(product, c.device);
   }
 
   std::vector<Configuration> configurations(const Case& c) const override {
     constexpr int kAlternatives = 7;
-    return LtProduct(Product(c).with_row_major_output(), c.device, kInstead)
-        .configurations({}, kAlternatives);
+    return LtProduct(product_of(c), c.device, kInstead).configurations({}, kAlternatives);
   }
 
   std::unique_ptr<Plan> prepare(const Case& c, const Configuration& configuration,
                                 Wait /*wait*/) const override {
-    Product product = Product(c).with_row_major_output();
+    Product product = product_of(c);
     LtProduct lt(product, c.device, kInstead);
     if (!lt.choose(configuration)) {
       return nullptr;
@@ -68,11 +81,11 @@ class CublasLt final : public Implementation {
   }
 
   Features features(const Case& c, const Configuration& configuration) const override {
-    return algorithm_features(Product(c).with_row_major_output(), configuration, c.device);
+    return algorithm_features(product_of(c), configuration, c.device);
   }
 };
 
-const Registered<CublasLt> kCublasLt({"matmul"});
+const Registered<CublasLt> kCublasLt({"matmul", "scaled_mm"});
 
 }  // namespace
 }  // namespace simmer::kernels

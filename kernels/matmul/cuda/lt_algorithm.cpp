@@ -61,10 +61,11 @@ Configuration with_algorithm(Configuration base, const cublasLtMatmulAlgo_t& alg
 
 std::optional<cublasLtMatmulAlgo_t> algorithm_of(const Configuration& configuration,
                                                  cublasLtHandle_t handle,
-                                                 cublasComputeType_t compute, cudaDataType_t data) {
+                                                 cublasComputeType_t compute,
+                                                 const LtTypes& types) {
   cublasLtMatmulAlgo_t algorithm{};
   if ((read(configuration, kReduction) & ~CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE) != 0 ||
-      cublasLtMatmulAlgoInit(handle, compute, CUDA_R_32F, data, data, data, data,
+      cublasLtMatmulAlgoInit(handle, compute, CUDA_R_32F, types.a, types.b, types.out, types.out,
                              read(configuration, kId), &algorithm) != CUBLAS_STATUS_SUCCESS) {
     return std::nullopt;
   }

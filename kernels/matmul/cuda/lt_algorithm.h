@@ -19,9 +19,16 @@ bool splits_k(const Configuration& configuration);
 /// `base` with the algorithm's attributes added.
 Configuration with_algorithm(Configuration base, const cublasLtMatmulAlgo_t& algorithm);
 
+/// In cuBLASLt's order of the operands.
+struct LtTypes {
+  cudaDataType_t a;
+  cudaDataType_t b;
+  cudaDataType_t out;
+};
+
 /// Empty if cuBLASLt does not know it, or if it would keep partial sums in the output's type.
 std::optional<cublasLtMatmulAlgo_t> algorithm_of(const Configuration& configuration,
                                                  cublasLtHandle_t handle,
-                                                 cublasComputeType_t compute, cudaDataType_t data);
+                                                 cublasComputeType_t compute, const LtTypes& types);
 
 }  // namespace simmer::kernels

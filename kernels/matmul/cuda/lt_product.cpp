@@ -34,11 +34,27 @@ cublasLtHandle_t handle_of(c10::DeviceIndex device) {
   return handles.at(device);
 }
 
-cudaDataType_t data_type(const Product& product) {
-  if (product.result.dtype == at::kFloat) {
-    return CUDA_R_32F;
+cudaDataType_t data_type(at::ScalarType dtype) {
+  switch (dtype) {
+    case at::kFloat8_e4m3fn:
+      return CUDA_R_8F_E4M3;
+    case at::kFloat8_e5m2:
+      return CUDA_R_8F_E5M2;
+    case at::kHalf:
+      return CUDA_R_16F;
+    case at::kBFloat16:
+      return CUDA_R_16BF;
+    default:
+      return CUDA_R_32F;
   }
-  return product.result.dtype == at::kHalf ? CUDA_R_16F : CUDA_R_16BF;
+}
+
+LtTypes data_types(const Product& product) {
+  const cudaDataType_t out = data_type(product.result.dtype);
+  if (product.scales == Product::Scales::kNone) {
+    return {out, out, out};
+  }
+  return {data_type(product.factor_dtypes[1]), data_type(product.factor_dtypes[0]), out};
 }
 
 cublasComputeType_t compute_type(const Product& product) {
@@ -62,14 +78,32 @@ void set(cublasLtMatrixLayout_t layout, cublasLtMatrixLayoutAttribute_t attribut
   check(cublasLtMatrixLayoutSetAttribute(layout, attribute, &value, sizeof(T)));
 }
 
-void describe(cublasLtMatrixLayout_t layout, const Matrix& matrix, const Product& product) {
+void describe(cublasLtMatrixLayout_t layout, const Matrix& matrix, cudaDataType_t type,
+              const Product& product) {
   const Matrix lines = matrix.is_row_major() ? matrix : matrix.transposed();
-  check(cublasLtMatrixLayoutInit(layout, data_type(product), lines.columns, lines.rows,
-                                 lines.pitch()));
+  check(cublasLtMatrixLayoutInit(layout, type, lines.columns, lines.rows, lines.pitch()));
   if (product.batch > 1) {
     set(layout, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, static_cast<std::int32_t>(product.batch));
     set(layout, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, lines.batch_stride);
   }
+}
+
+void set_scales(cublasLtMatmulDesc_t operation, const void* of_a, const void* of_b) {
+  set(operation, CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, of_b);
+  set(operation, CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, of_a);
+}
+
+void describe_scales(cublasLtMatmulDesc_t operation, const Product& product) {
+  set(operation, CUBLASLT_MATMUL_DESC_FAST_ACCUM, static_cast<std::int8_t>(product.sums_coarsely));
+  // The heuristic sees only that there are scales, and how they are aligned.
+  alignas(kFullAlignment) static constexpr float kStandIn = 0;
+  set_scales(operation, &kStandIn, &kStandIn);
+#if CUBLAS_VERSION >= 120900
+  if (product.scales == Product::Scales::kLines) {
+    set(operation, CUBLASLT_MATMUL_DESC_A_SCALE_MODE, CUBLASLT_MATMUL_MATRIX_SCALE_OUTER_VEC_32F);
+    set(operation, CUBLASLT_MATMUL_DESC_B_SCALE_MODE, CUBLASLT_MATMUL_MATRIX_SCALE_OUTER_VEC_32F);
+  }
+#endif
 }
 
 cublasOperation_t operation_on(const Matrix& matrix) {
@@ -93,7 +127,8 @@ bool LtProduct::can_take(const Product& product) {
   const auto is_like_output = [&](const Matrix& matrix) {
     return matrix.is_row_major() && is_addressable(matrix);
   };
-  return product.batch <= std::numeric_limits<std::uint16_t>::max() && is_addressable(product.a) &&
+  return (CUBLAS_VERSION >= 120900 || product.scales != Product::Scales::kLines) &&
+         product.batch <= std::numeric_limits<std::uint16_t>::max() && is_addressable(product.a) &&
          is_addressable(product.b) && is_like_output(product.out) &&
          (!product.addend || suits_bias_epilogue(product) || is_like_output(*product.addend));
 }
@@ -118,10 +153,15 @@ LtProduct::LtProduct(const Product& product, c10::Device device, InsteadOfSplit 
     set(&operation_, CUBLASLT_MATMUL_DESC_SM_COUNT_TARGET,
         at::cuda::getDeviceProperties(device_)->multiProcessorCount - product.carveout);
   }
-  describe(&a_, product.a, product);
-  describe(&b_, product.b, product);
-  describe(&out_, product.out, product);
-  describe(&addend_, uses_bias_ ? product.out : product.addend.value_or(product.out), product);
+  if (product.scales != Product::Scales::kNone) {
+    describe_scales(&operation_, product);
+  }
+  const LtTypes types = data_types(product);
+  describe(&a_, product.a, types.b, product);
+  describe(&b_, product.b, types.a, product);
+  describe(&out_, product.out, types.out, product);
+  describe(&addend_, uses_bias_ ? product.out : product.addend.value_or(product.out), types.out,
+           product);
 }
 
 std::vector<Configuration> LtProduct::ask_heuristic(const Configuration& base, int most,
@@ -188,7 +228,7 @@ bool LtProduct::choose(const Configuration& configuration) {
     return usual && choose(*usual);
   }
   const auto algorithm =
-      algorithm_of(configuration, handle_, compute_type(product_), data_type(product_));
+      algorithm_of(configuration, handle_, compute_type(product_), data_types(product_));
   cublasLtMatmulHeuristicResult_t result{};
   if (!algorithm || (splits_k(configuration) && !product_.may_split_k) ||
       cublasLtMatmulAlgoCheck(handle_, &operation_, &b_, &a_, &addend_, &out_, &*algorithm,
@@ -205,10 +245,14 @@ void LtProduct::run(const Pointers& pointers, std::span<const double> scalars) c
   const bool reads_addend = product_.addend && !uses_bias_;
   const auto alpha = static_cast<float>(scalars[0]);
   const auto beta = reads_addend ? static_cast<float>(scalars[1]) : 0.0F;
-  // The bias pointer lives in the descriptor, which other threads may be using.
+  // The pointers to the bias and the scales live in the descriptor, which other threads may be
+  // using.
   cublasLtMatmulDescOpaque_t operation = operation_;
   if (uses_bias_) {
     set(&operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, pointers.addend);
+  }
+  if (product_.scales != Product::Scales::kNone) {
+    set_scales(&operation, pointers.scale_of_a, pointers.scale_of_b);
   }
   check(cublasLtMatmul(handle_, &operation, &alpha, pointers.b, &b_, pointers.a, &a_, &beta,
                        reads_addend ? pointers.addend : pointers.out, &addend_, pointers.out, &out_,

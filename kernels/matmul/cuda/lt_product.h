@@ -25,6 +25,8 @@ class LtProduct {
     const void* addend = nullptr;
     void* out = nullptr;
     void* workspace = nullptr;
+    const void* scale_of_a = nullptr;
+    const void* scale_of_b = nullptr;
   };
 
   /// What a configuration that names no algorithm means where the heuristic's first choice splits

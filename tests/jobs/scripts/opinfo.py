@@ -67,6 +67,12 @@ def converted(tree, convert):
     return tree_map_only(torch.Tensor, of, tree)
 
 
+def enlarged(tensor):
+    """With 67 times as many rows and columns, of new values. What broadcasts still does."""
+    sides = [size * 67 if size > 1 else 1 for size in tensor.shape[-2:]]
+    return tensor.new_empty([*tensor.shape[:-2], *sides]).uniform_(-9, 9)
+
+
 def adapted(name, first, *rest, **named):
     """Further arguments, for implementations that claim none of the samples as they are."""
     if name.endswith("group_norm") and first.dim() > 2:
@@ -79,6 +85,9 @@ def adapted(name, first, *rest, **named):
             yield "deep 1x1", (*deep, *rest[1:]), {}
     elif name.endswith("avg_pool2d"):
         yield "plain divisor", (first, *rest[:5]), named
+    elif name in ("mm", "bmm", "addmm", "baddbmm") and first.is_cuda:
+        if all(x.dtype == torch.float32 and x.numel() > 0 for x in (first, *rest)):
+            yield "large", converted((first, *rest), enlarged), named
 
 
 @dataclass

@@ -13,10 +13,6 @@
 namespace simmer::kernels::sliced {
 namespace {
 
-Product product_of(const Case& c) {
-  return c.op->family() == "matmul" ? Product(c).with_row_major_output() : Product::grouped(c);
-}
-
 StridedMatrix strided(const Matrix& matrix, const void* data) {
   return {static_cast<float*>(const_cast<void*>(data)), matrix.batch_stride, matrix.row_stride,
           matrix.column_stride};
