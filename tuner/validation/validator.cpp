@@ -1,5 +1,6 @@
 #include "tuner/validation/validator.h"
 
+#include "references/core/undefined_results.h"
 #include "references/support/transfer.h"
 #include "tuner/stats/log.h"
 #include "tuner/trial/live_calls.h"
@@ -15,6 +16,9 @@ constexpr int kRunsOfARepeat = 8;
 
 std::vector<at::Tensor> results_of(const Op& op, Shadow& shadow, Op::Run run) {
   const Outputs outputs = op.exercise(shadow.operands().call(), run);
+  if (const auto* const partial = dynamic_cast<const UndefinedResults*>(&op)) {
+    partial->clear_undefined(shadow.operands().call(), outputs);
+  }
   std::vector<at::Tensor> results(outputs.begin(), outputs.end());
   const auto& destinations = shadow.operands().destinations;
   results.insert(results.end(), destinations.begin(), destinations.end());
