@@ -8,6 +8,8 @@
 #include <cmath>
 
 #include "references/core/aten.h"
+#include "references/core/undefined_results.h"
+#include "references/support/input_or_none.h"
 #include "references/support/product.h"
 #include "references/support/product_probes.h"
 #include "references/support/transfer.h"
@@ -60,7 +62,7 @@ void poison_edges(const at::Tensor& tensor, int dim, const at::Tensor& ends) {
   tensor.select(1 - dim, tensor.size(1 - dim) / 2).masked_fill_(is_edge, kNotANumber);
 }
 
-class GroupedMatmul final : public Op {
+class GroupedMatmul final : public Op, public UndefinedResults {
  public:
   using Op::Op;
 
@@ -143,15 +145,13 @@ class GroupedMatmul final : public Op {
             flag(!work(c).tensor_cores)};
   }
 
-  /// Results that belong to no group hold whatever their memory did, so they are cleared.
-  Outputs exercise(const Call& call, Run run) const override {
-    Outputs outputs = run(call);
+  /// Those that belong to no group.
+  void clear_undefined(const Call& call, const Outputs& outputs) const override {
     if (outputs.size() == 1 && outputs[0].dim() == 2) {
       const at::Tensor& ends = *call.inputs[Product::kEnds];
       const at::Tensor lines = call.inputs[Product::kA]->dim() == 2 ? outputs[0] : outputs[0].t();
       lines.masked_fill_(at::arange(lines.size(0), ends.options()).ge(ends[-1]).unsqueeze(1), 0);
     }
-    return outputs;
   }
 
   std::vector<Probe> probes(const Case& c) const override { return product_probes(*this, c); }
@@ -245,9 +245,9 @@ const Op& kGroupedMatmul = declare<GroupedMatmul>(
     {.name = "grouped_mm",
      .inputs = 3,
      .attributes = Product::attribute_names(),
-     .overloads =
-         {hook<aten::_grouped_mm, role::Input<Product::kA>, role::Input<Product::kB>,
-               role::Input<Product::kEnds>, role::Hidden<role::None>, role::Hidden<role::None>>()},
+     .overloads = {hook<aten::_grouped_mm, role::Input<Product::kA>, role::Input<Product::kB>,
+                        role::InputOrNone<Product::kEnds>, role::Hidden<role::None>,
+                        role::Hidden<role::None>>()},
      .probes = {{"normal data"}, {"integers in uneven groups", true}, {"NaN and infinity"}},
      .typical = "[m,k] [4,k,n] i32[4]",
      .example = "[4,m,64] [4,64,128] none"});

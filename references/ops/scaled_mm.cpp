@@ -5,6 +5,7 @@
 
 #include "references/core/aten.h"
 #include "references/core/dtype_code.h"
+#include "references/support/input_or_none.h"
 #include "references/support/product.h"
 #include "references/support/product_probes.h"
 
@@ -170,7 +171,7 @@ const Op& kScaledMatmul = declare<ScaledMatmul>(
      .attributes = attribute_names(),
      .overloads = {hook<aten::_scaled_mm, role::Input<Product::kA>, role::Input<Product::kB>,
                         role::Input<Product::kScaleOfA>, role::Input<Product::kScaleOfB>,
-                        role::Input<Product::kAddend>, role::Hidden<role::None>, OutDtype,
+                        role::InputOrNone<Product::kAddend>, role::Hidden<role::None>, OutDtype,
                         role::Flag<Product::kSumsCoarsely>>()},
      .probes = {{"normal data"}, {"small integers", true}, {"NaN"}},
      .typical = "e4m3[m,256] e4m3[256,512]:[1,256] none f32[] f32[] out=2"});

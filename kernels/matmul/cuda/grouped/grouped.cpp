@@ -60,7 +60,7 @@ struct Tile {
   explicit Tile(const Configuration& configuration)
       : width(static_cast<int>(std::clamp<std::int64_t>(configuration.get("width"), 64, 256))),
         cluster(configuration.get("cluster") == 2 ? 2 : 1),
-        stages(static_cast<int>(std::clamp<std::int64_t>(configuration.get("stages"), 1, 6))) {}
+        stages(width > 128 ? 4 : 6) {}
 
   int stage_bytes() const { return (kTileHeight + width) * kTileDepth * kElementBytes; }
   /// As many as the rest of the shared memory holds.
@@ -118,8 +118,7 @@ class GroupedPlan final : public Plan {
   Kernel kernel_;
 };
 
-/// `width`: of a block's tile. `cluster`: the blocks that share B. `stages`: of the operands in
-/// shared memory, which leave the rest of it to the results.
+/// `width`: of a block's tile. `cluster`: the blocks that share B.
 class Persistent final : public JitImplementation {
  public:
   Persistent() : JitImplementation(__FILE__, {.name = "persistent", .compiles = true}) {}
@@ -130,20 +129,20 @@ class Persistent final : public JitImplementation {
       const bool is_broadcast = spec.dim() == 3 && product.batch > 1 && matrix.batch_stride == 0;
       return matrix.line_alignment(kElementBytes) == kFullAlignment && !is_broadcast;
     };
-    return product.element_size() == kElementBytes && !product.has_groups_within_lines() &&
+    // The copy engine stores whole chunks, and the last row has no padding.
+    return product.element_size() == kElementBytes &&
+           product.n() * kElementBytes % kFullAlignment == 0 &&
+           !product.has_groups_within_lines() &&
            std::min({product.m(), product.n(), product.k()}) > 1 &&
            can_map(c.inputs[Product::kA], product.a) && can_map(c.inputs[Product::kB], product.b) &&
            ProductTiling::can_count(product) && wgmma::runs_on(c.device);
   }
 
   std::vector<Configuration> configurations(const Case& /*c*/) const override {
-    std::vector<Configuration> all;
-    for (const auto& [width, stages] : {std::pair{256, 4}, {256, 3}, {192, 4}, {128, 6}}) {
-      for (const int cluster : {2, 1}) {
-        all.push_back({{"width", width}, {"cluster", cluster}, {"stages", stages}});
-      }
-    }
-    return all;
+    return {{{"width", 256}, {"cluster", 1}},
+            {{"width", 256}, {"cluster", 2}},
+            {{"width", 192}, {"cluster", 1}},
+            {{"width", 128}, {"cluster", 1}}};
   }
 
   Program program(const Case& c, const Configuration& configuration) const override {

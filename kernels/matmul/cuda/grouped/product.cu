@@ -12,7 +12,7 @@
 #include "kernels/matmul/cuda/grouped/arguments.cuh"
 #include "kernels/matmul/cuda/tiles/walk.cuh"
 
-using Walk = TileWalk<kCluster * kTileHeight, kWidth>;
+using Walk = TileWalk<kCluster * kTileHeight, kWidth, kCluster>;
 
 constexpr int kSums = kWidth / 2;
 constexpr int kPanelBytes = kLine * kLineBytes;
@@ -60,8 +60,7 @@ void copy_panel(unsigned to, const TensorMap& map, int3 corner, StageBarrier& fi
 
 __forceinline__ void load_tiles(const GroupedProduct& product) {
   unsigned turn = 0;
-  for (Walk walk(product.shape, blockIdx.x / kCluster); walk.settle();
-       walk.skip(gridDim.x / kCluster)) {
+  for (Walk walk(product.shape); walk.settle(); walk.advance()) {
     const ResultTile tile = walk.tile();
     const int row = tile.rows.begin + place_in_cluster() * kTileHeight;
     // Warpgroups without rows do not multiply.
@@ -162,8 +161,7 @@ __forceinline__ void multiply_tiles(const GroupedProduct& product) {
   const int warp = __shfl_sync(kAllLanes, threadIdx.x / kWarp, 0);
   unsigned turn = 0;
   unsigned stored = 0;
-  for (Walk walk(product.shape, blockIdx.x / kCluster); walk.settle();
-       walk.skip(gridDim.x / kCluster)) {
+  for (Walk walk(product.shape); walk.settle(); walk.advance()) {
     const ResultTile tile = walk.tile();
     const int first_row = tile.rows.begin + place_in_cluster() * kTileHeight;
     const unsigned end = turn + tile.steps();
@@ -187,6 +185,7 @@ __forceinline__ void multiply_tiles(const GroupedProduct& product) {
 
 extern "C" __global__ void __launch_bounds__(kTileThreads, 1)
     grouped_product(const __grid_constant__ GroupedProduct product) {
+  sort_groups(product.shape);
   if (threadIdx.x == 0) {
     ring.initialize(1, kCluster * kStoringWarps);
   }

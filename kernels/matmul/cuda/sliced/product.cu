@@ -139,7 +139,7 @@ __forceinline__ void store_slices(const float4 (&packs)[ShareOfB::kCount], unsig
 __forceinline__ void load_tiles(const SlicedProduct& product) {
   const auto& [shape, a, b, result] = product;
   unsigned turn = 0;
-  for (Walk walk(shape, blockIdx.x); walk.settle(); walk.skip(gridDim.x)) {
+  for (Walk walk(shape); walk.settle(); walk.advance()) {
     const ResultTile tile = walk.tile();
 #pragma unroll 1
     for (Span terms = tile.terms; terms.size() > 0; terms.begin += kTileDepth, ++turn) {
@@ -207,6 +207,9 @@ __forceinline__ void move_sums(float (&totals)[kSums], float (&sums)[kSums]) {
   }
 }
 
+inline void await_turn(int wg) { asm volatile("bar.sync %0, 256;" ::"r"(1 + wg) : "memory"); }
+inline void pass_turn(int wg) { asm volatile("bar.arrive %0, 256;" ::"r"(2 - wg) : "memory"); }
+
 template <int kSliceOfA, int kSliceOfB>
 __forceinline__ void multiply(float (&sums)[kSums], const SlicesOfA (&a)[4], unsigned stage,
                               int quarter) {
@@ -215,45 +218,97 @@ __forceinline__ void multiply(float (&sums)[kSums], const SlicesOfA (&a)[4], uns
                            descriptor<kTransposesB>(stage, 0) + offset / 16, 1);
 }
 
-__forceinline__ void multiply_leading(float (&sums)[kSums], const SlicesOfA (&a)[4], unsigned stage,
-                                      int quarter) {
+__forceinline__ void multiply_leading(int wg, float (&sums)[kSums], const SlicesOfA (&a)[4],
+                                      unsigned stage, int quarter) {
+  if (kTrial == 5) {
+    await_turn(wg);
+  }
   begin_products(sums);
   multiply<0, 0>(sums, a, stage, quarter);
   multiply<0, 0>(sums, a, stage, quarter + 1);
   end_products();
+  if (kTrial == 5) {
+    pass_turn(wg);
+  }
 }
 
 // Tensor cores truncate their sums toward zero, which would shrink every result. So the leading
 // slices' second 32 terms are added to minus twice their first 32: those sums have the other sign,
 // and the two errors cancel. The smaller slices' products come while the sums are small.
-__forceinline__ void multiply_step(unsigned turn, float (&totals)[kSums], float (&sums)[kSums]) {
+__forceinline__ void multiply_step(int wg, unsigned turn, float (&totals)[kSums],
+                                   float (&sums)[kSums]) {
   SlicesOfA a[4];
   const unsigned stage = stage_of_b(turn);
+  if (kTrial == 6) {
+    await_turn(wg);
+  }
   ring_of_a.await_data(turn);
   a[0].read(stage_of_a(turn), 0);
   a[1].read(stage_of_a(turn), 16);
-  ring_of_b.await_data(turn);
-  multiply_leading(sums, a, stage, 0);
-  a[2].read(stage_of_a(turn), 32);
-  a[3].read(stage_of_a(turn), 48);
-  release(ring_of_a.emptied(turn));
-  if constexpr (kTrial != 1) {
-    move_sums<3>(totals, sums);
+  if (kEarly) {
+    a[2].read(stage_of_a(turn), 32);
+    a[3].read(stage_of_a(turn), 48);
+    release(ring_of_a.emptied(turn));
   }
-  multiply_leading(sums, a, stage, 2);
+  ring_of_b.await_data(turn);
+  multiply_leading(wg, sums, a, stage, 0);
+  if (!kEarly) {
+    a[2].read(stage_of_a(turn), 32);
+    a[3].read(stage_of_a(turn), 48);
+    release(ring_of_a.emptied(turn));
+  }
+  move_sums<3>(totals, sums);
+  multiply_leading(wg, sums, a, stage, 2);
   move_sums<1>(totals, sums);
 
+  if (kTrial == 6) {
+    pass_turn(wg);
+  }
+  if (kTrial != 0 && kTrial != 6) {
+    await_turn(wg);
+  }
   begin_products(sums);
 #pragma unroll
-  for (int quarter = 0; quarter < 4; ++quarter) {
-    multiply<2, 0>(sums, a, stage, quarter);
-    multiply<1, 1>(sums, a, stage, quarter);
-    multiply<0, 2>(sums, a, stage, quarter);
-    multiply<1, 0>(sums, a, stage, quarter);
-    multiply<0, 1>(sums, a, stage, quarter);
+  for (int i = 0; i < 20; ++i) {
+    const int quarter = i / 5;
+    if (i == kCut1 || i == kCut2) {
+      if (kTrial == 3) {
+        end_products();
+        await_products(sums);
+        begin_products(sums);
+      }
+      if (kTrial == 4 && i == kCut2) {
+        pass_turn(wg);
+      }
+      if (kTrial == 5) {
+        pass_turn(wg);
+        await_turn(wg);
+      }
+    }
+    if (i % 5 == 0) {
+      multiply<2, 0>(sums, a, stage, quarter);
+    }
+    if (i % 5 == 1) {
+      multiply<1, 1>(sums, a, stage, quarter);
+    }
+    if (i % 5 == 2) {
+      multiply<0, 2>(sums, a, stage, quarter);
+    }
+    if (i % 5 == 3) {
+      multiply<1, 0>(sums, a, stage, quarter);
+    }
+    if (i % 5 == 4) {
+      multiply<0, 1>(sums, a, stage, quarter);
+    }
   }
   end_products();
+  if (kTrial == 2 || kTrial == 3 || kTrial == 5) {
+    pass_turn(wg);
+  }
   await_products(sums);
+  if (kTrial == 1) {
+    pass_turn(wg);
+  }
   release(ring_of_b.emptied(turn));
 }
 
@@ -347,9 +402,18 @@ __forceinline__ void add_plainly(const SlicedProduct& product, const ResultTile&
   }
 }
 
-__forceinline__ void multiply_tiles(const SlicedProduct& product) {
+__forceinline__ void multiply_tiles(int wg, const SlicedProduct& product) {
+  if (kTrial != 0 && wg == 1) {
+    pass_turn(wg);
+    if (kTrial == 5) {
+      await_turn(wg);
+      pass_turn(wg);
+      await_turn(wg);
+      pass_turn(wg);
+    }
+  }
   unsigned turn = 0;
-  for (Walk walk(product.shape, blockIdx.x); walk.settle(); walk.skip(gridDim.x)) {
+  for (Walk walk(product.shape); walk.settle(); walk.advance()) {
     float totals[kSums];
     float sums[kSums];
 #pragma unroll
@@ -358,7 +422,7 @@ __forceinline__ void multiply_tiles(const SlicedProduct& product) {
     }
 #pragma unroll 1
     for (const unsigned end = turn + walk.tile().steps(); turn != end; ++turn) {
-      multiply_step(turn, totals, sums);
+      multiply_step(wg, turn, totals, sums);
     }
 #pragma unroll
     for (int i = 0; i < kSums; ++i) {
@@ -371,20 +435,28 @@ __forceinline__ void multiply_tiles(const SlicedProduct& product) {
       add_plainly(product, tile, left_out);
     }
   }
+  if (kTrial == 5 && wg == 0) {
+    await_turn(wg);
+    pass_turn(wg);
+    await_turn(wg);
+    pass_turn(wg);
+  }
 }
 
 extern "C" __global__ void __launch_bounds__(kTileThreads, 1)
     sliced_product(const __grid_constant__ SlicedProduct product) {
+  sort_groups(product.shape);
   if (threadIdx.x == 0) {
     ring_of_a.initialize(kWarpgroup, 2 * kWarpgroup / kWarp);
     ring_of_b.initialize(kWarpgroup, 2 * kWarpgroup / kWarp);
   }
   __syncthreads();
-  if (threadIdx.x >= 2 * kWarpgroup) {
+  const int wg = __shfl_sync(kAllLanes, threadIdx.x / kWarpgroup, 0);
+  if (wg == 2) {
     keep_registers<kLoad>();
     load_tiles(product);
   } else {
     take_registers<(504 - kLoad) / 2>();
-    multiply_tiles(product);
+    multiply_tiles(wg, product);
   }
 }

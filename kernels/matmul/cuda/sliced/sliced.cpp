@@ -92,7 +92,9 @@ struct Layout {
         .constant("kPackOfB", pack_of_factor(product.b.transposed(), kColumns))
         .constant("kPackOfOut",
                   pack_of(in_parts(product, parts).out, product.divided == kColumns, 2))
-        .constant("kTrial", 0)
+        .constant("kTrial", 2)
+        .constant("kCut1", 7)
+        .constant("kCut2", 14)
         .constant("kLoad", 88)
         .code(wgmma::definition(at::kBFloat16, width, wgmma::OperandA::kInRegisters));
     return prelude;

@@ -24,10 +24,44 @@ struct ResultTile {
   Span terms;
 };
 
-template <int kHeight, int kWidth>
+// Where groups divide the terms, their tiles differ in length. Blocks get even shares if they take
+// the longest first, and each wave is dealt in the opposite order of the last.
+constexpr int kMostSortedGroups = 512;
+__shared__ unsigned short largest_first[kDividesTerms ? kMostSortedGroups : 1];
+
+inline bool is_sorted(const TiledShape& shape) {
+  return kDividesTerms && shape.ends != nullptr && shape.groups <= kMostSortedGroups;
+}
+
+// Whatever the ends hold, it lies within the extent.
+inline Span span_of(const TiledShape& shape, int group, int extent) {
+  const auto end_of = [&](int i) {
+    const int end = shape.ends != nullptr ? __ldg(shape.ends + i) : (i + 1) * shape.each;
+    return min(max(end, 0), extent);
+  };
+  const int begin = group == 0 ? 0 : end_of(group - 1);
+  return {begin, max(begin, end_of(group))};
+}
+
+// For the whole block, before a barrier and any walk.
+inline void sort_groups(const TiledShape& shape) {
+  for (int group = threadIdx.x; is_sorted(shape) && group < shape.groups; group += blockDim.x) {
+    const int size = span_of(shape, group, shape.terms).size();
+    int before = 0;
+#pragma unroll 4
+    for (int other = 0; other < shape.groups; ++other) {
+      const int its_size = span_of(shape, other, shape.terms).size();
+      before += its_size > size || (its_size == size && other < group);
+    }
+    largest_first[before] = group;
+  }
+}
+
+// Each cluster of kCluster blocks has kHeight × kWidth results at a time.
+template <int kHeight, int kWidth, int kCluster = 1>
 class TileWalk {
  public:
-  TileWalk(const TiledShape& shape, unsigned first) : shape_(shape), index_(first) {}
+  explicit TileWalk(const TiledShape& shape) : shape_(shape) {}
 
   // False once no tile is left.
   bool settle() {
@@ -42,7 +76,11 @@ class TileWalk {
     return group_ < shape_.groups;
   }
 
-  void skip(unsigned tiles) { index_ += tiles; }
+  void advance() {
+    const unsigned clusters = gridDim.x / kCluster;
+    stride_ = kDividesTerms ? 2 * clusters - stride_ : clusters;
+    index_ += stride_;
+  }
 
   // Blocks that run together take a few rows of tiles, so that their operands stay in the cache.
   ResultTile tile() const {
@@ -50,27 +88,18 @@ class TileWalk {
     const unsigned first = index_ / (kRowsTogether * across()) * kRowsTogether;
     const unsigned together = min(kRowsTogether, down() - first);
     const unsigned index = index_ - first * across();
-    ResultTile tile{group_, rows(), columns(), span<kDividesTerms>(shape_.terms)};
+    ResultTile tile{group(), rows(), columns(), span<kDividesTerms>(shape_.terms)};
     tile.rows.begin += (first + index % together) * kHeight;
     tile.columns.begin += index / together * kWidth;
     return tile;
   }
 
  private:
-  // Whatever the ends hold, it lies within the extent.
+  int group() const { return is_sorted(shape_) ? largest_first[group_] : group_; }
+
   template <bool kIsDivided>
   Span span(int extent) const {
-    if constexpr (kIsDivided) {
-      const auto end_of = [&](int group) {
-        const int end =
-            shape_.ends != nullptr ? __ldg(shape_.ends + group) : (group + 1) * shape_.each;
-        return min(max(end, 0), extent);
-      };
-      const int begin = group_ == 0 ? 0 : end_of(group_ - 1);
-      return {begin, max(begin, end_of(group_))};
-    } else {
-      return {0, extent};
-    }
+    return kIsDivided ? span_of(shape_, group(), extent) : Span{0, extent};
   }
 
   Span rows() const { return span<kDividesRows>(shape_.rows); }
@@ -80,5 +109,6 @@ class TileWalk {
 
   const TiledShape& shape_;
   int group_ = 0;
-  unsigned index_;  // counted from the group's first tile
+  unsigned index_ = blockIdx.x / kCluster;  // counted from the group's first tile
+  unsigned stride_ = 2 * index_ + 1;
 };
