@@ -161,6 +161,7 @@ for line in lines:
     left = shell.run(sys.executable, "-c", script, cases, PYTHONPATH=folder).stdout.split()
     assert {op for op in left if not op.startswith("foreach_")} == {
         *("mm", "addmm", "bmm", "baddbmm", "convolution", "convolution_backward"),
+        *("grouped_mm", "scaled_mm"),
         "scaled_dot_product_attention",
         "chain",
     }

@@ -27,7 +27,8 @@ LAPS = 15
 # About a millisecond, in which the host gets ahead of the GPU.
 LEAD_IN_CYCLES = 2_000_000
 #: For these torch.compile calls stock's kernels, or needs a whole optimizer step to gain.
-FAMILIES_LEFT_TO_STOCK = "matmul", "convolution", "attention", "foreach"
+PRODUCTS = "matmul", "grouped_mm", "scaled_mm"
+FAMILIES_LEFT_TO_STOCK = *PRODUCTS, "convolution", "attention", "foreach"
 
 
 def launcher(
