@@ -1,4 +1,4 @@
-"""Grouped products in a real job."""
+"""Grouped and FP8 products in a real job."""
 
 import pytest
 import torch
@@ -7,7 +7,7 @@ import torch
 def test_groups_may_change_in_every_call_and_in_a_graph(importing_job, device):
     if device != "cuda" or torch.cuda.get_device_capability() != (9, 0):
         pytest.skip("needs a Hopper GPU")
-    stats, _ = importing_job("experts.py", SIMMER_MODE="frozen")
+    stats, _ = importing_job("products.py", SIMMER_MODE="frozen")
     assert stats["troubles"] == 0
     assert stats["replaced_calls"] >= 3 * 3 * 6  # dtypes, passes and runs
     # Accuracy is judged in tests/kernels; this catches a row in the wrong group.

@@ -47,7 +47,8 @@ class SlicedKernels : public OnEachDevice {
 
 TEST_P(SlicedKernels, ShortAndLongSums) {
   expect_valid("mm", {"f32[64,64] f32[64,64]", "f32[1024,256] f32[256,1024]",
-                      "f32[1024,1024] f32[1024,1024]", "f32[4256,8192] f32[8192,512]",
+                      "f32[1024,1024] f32[1024,1024]", "f32[1408,4096] f32[4096,1536]",
+                      "f32[1408,16384] f32[16384,1536]", "f32[4256,8192] f32[8192,512]",
                       "f32[128,65536] f32[65536,128]", "f32[768,8192]:[1,768] f32[8192,768]"});
 }
 
@@ -59,6 +60,7 @@ TEST_P(SlicedKernels, OddExtentsAndMisalignedOperands) {
 TEST_P(SlicedKernels, AddendsAndBatches) {
   expect_valid("addmm", {"f32[700,256] f32[256,512]:[1,256] f32[512] scaled=1 beta=2",
                          "f32[200,4096] f32[4096,100] f32[200,100] -> #2 scaled=1 beta=2"});
+  expect_valid("bmm", {"f32[2,128,4096] f32[2,4096,128]"});
   expect_valid("baddbmm",
                {"f32[30,200,132] f32[30,132,100]:[0,100,1] f32[30,200,100] -> #2 beta=1"});
 }

@@ -6,7 +6,7 @@
 //
 // Variant: kWidth (a block has 128 × kWidth results at a time); kTransposesA and kTransposesB, for
 // an operand whose terms are not neighbours in memory; kPackOfA, kPackOfB and kPackOfOut, the
-// elements of one access; and those of walk.cuh.
+// elements of one access; kIsLong, for sums whose roundings would add up; and those of walk.cuh.
 
 #include "kernels/cuda/wgmma/ring.cuh"
 #include "kernels/cuda/wgmma/tiles.cuh"
@@ -194,121 +194,76 @@ struct SlicesOfA {
   uint4 slices[kSlices];
 };
 
+__forceinline__ void add_sums(float (&totals)[kSums], const float (&sums)[kSums]) {
+#pragma unroll
+  for (int i = 0; i < kSums; ++i) {
+    totals[i] += sums[i];
+  }
+}
+
 // A result is totals + sums. Moves kTimes the sums to the totals, and leaves in the sums whatever
 // keeps that true, the rounding error of the totals included.
 template <int kTimes>
 __forceinline__ void move_sums(float (&totals)[kSums], float (&sums)[kSums]) {
-  await_products(sums);
 #pragma unroll
   for (int i = 0; i < kSums; ++i) {
     const float total = fmaf(kTimes, sums[i], totals[i]);
-    sums[i] += totals[i] - total;
-    totals[i] = total;
+    const float moved = total - totals[i];
+    sums[i] -= moved;
+    // The same value. But a single move in each step would make the totals change registers, and
+    // there are none to spare.
+    totals[i] = kIsLong ? total : totals[i] + moved;
   }
 }
-
-inline void await_turn(int wg) { asm volatile("bar.sync %0, 256;" ::"r"(1 + wg) : "memory"); }
-inline void pass_turn(int wg) { asm volatile("bar.arrive %0, 256;" ::"r"(2 - wg) : "memory"); }
 
 template <int kSliceOfA, int kSliceOfB>
 __forceinline__ void multiply(float (&sums)[kSums], const SlicesOfA (&a)[4], unsigned stage,
-                              int quarter) {
+                              int quarter, bool adds = true) {
   const int offset = kSliceOfB * kSliceBytes + 16 * quarter * (kTransposesB ? kLineBytes : 2);
   product<0, kTransposesB>(sums, a[quarter].slices[kSliceOfA],
-                           descriptor<kTransposesB>(stage, 0) + offset / 16, 1);
+                           descriptor<kTransposesB>(stage, 0) + offset / 16, adds);
 }
 
-__forceinline__ void multiply_leading(int wg, float (&sums)[kSums], const SlicesOfA (&a)[4],
-                                      unsigned stage, int quarter) {
-  if (kTrial == 5) {
-    await_turn(wg);
-  }
+__forceinline__ void multiply_leading(float (&sums)[kSums], const SlicesOfA (&a)[4], unsigned stage,
+                                      int quarter) {
   begin_products(sums);
   multiply<0, 0>(sums, a, stage, quarter);
   multiply<0, 0>(sums, a, stage, quarter + 1);
   end_products();
-  if (kTrial == 5) {
-    pass_turn(wg);
-  }
 }
 
 // Tensor cores truncate their sums toward zero, which would shrink every result. So the leading
 // slices' second 32 terms are added to minus twice their first 32: those sums have the other sign,
 // and the two errors cancel. The smaller slices' products come while the sums are small.
-__forceinline__ void multiply_step(int wg, unsigned turn, float (&totals)[kSums],
-                                   float (&sums)[kSums]) {
+__forceinline__ void multiply_step(unsigned turn, float (&totals)[kSums], float (&sums)[kSums]) {
   SlicesOfA a[4];
   const unsigned stage = stage_of_b(turn);
-  if (kTrial == 6) {
-    await_turn(wg);
-  }
   ring_of_a.await_data(turn);
   a[0].read(stage_of_a(turn), 0);
   a[1].read(stage_of_a(turn), 16);
-  if (kEarly) {
-    a[2].read(stage_of_a(turn), 32);
-    a[3].read(stage_of_a(turn), 48);
-    release(ring_of_a.emptied(turn));
-  }
   ring_of_b.await_data(turn);
-  multiply_leading(wg, sums, a, stage, 0);
-  if (!kEarly) {
-    a[2].read(stage_of_a(turn), 32);
-    a[3].read(stage_of_a(turn), 48);
-    release(ring_of_a.emptied(turn));
-  }
+  multiply_leading(sums, a, stage, 0);
+  a[2].read(stage_of_a(turn), 32);
+  a[3].read(stage_of_a(turn), 48);
+  release(ring_of_a.emptied(turn));
+  await_products(sums);
   move_sums<3>(totals, sums);
-  multiply_leading(wg, sums, a, stage, 2);
-  move_sums<1>(totals, sums);
 
-  if (kTrial == 6) {
-    pass_turn(wg);
-  }
-  if (kTrial != 0 && kTrial != 6) {
-    await_turn(wg);
-  }
+  multiply_leading(sums, a, stage, 2);
+  await_products(sums);
+  kIsLong ? move_sums<1>(totals, sums) : add_sums(totals, sums);
+
   begin_products(sums);
 #pragma unroll
-  for (int i = 0; i < 20; ++i) {
-    const int quarter = i / 5;
-    if (i == kCut1 || i == kCut2) {
-      if (kTrial == 3) {
-        end_products();
-        await_products(sums);
-        begin_products(sums);
-      }
-      if (kTrial == 4 && i == kCut2) {
-        pass_turn(wg);
-      }
-      if (kTrial == 5) {
-        pass_turn(wg);
-        await_turn(wg);
-      }
-    }
-    if (i % 5 == 0) {
-      multiply<2, 0>(sums, a, stage, quarter);
-    }
-    if (i % 5 == 1) {
-      multiply<1, 1>(sums, a, stage, quarter);
-    }
-    if (i % 5 == 2) {
-      multiply<0, 2>(sums, a, stage, quarter);
-    }
-    if (i % 5 == 3) {
-      multiply<1, 0>(sums, a, stage, quarter);
-    }
-    if (i % 5 == 4) {
-      multiply<0, 1>(sums, a, stage, quarter);
-    }
+  for (int quarter = 0; quarter < 4; ++quarter) {
+    multiply<2, 0>(sums, a, stage, quarter, kIsLong || quarter > 0);
+    multiply<1, 1>(sums, a, stage, quarter);
+    multiply<0, 2>(sums, a, stage, quarter);
+    multiply<1, 0>(sums, a, stage, quarter);
+    multiply<0, 1>(sums, a, stage, quarter);
   }
   end_products();
-  if (kTrial == 2 || kTrial == 3 || kTrial == 5) {
-    pass_turn(wg);
-  }
   await_products(sums);
-  if (kTrial == 1) {
-    pass_turn(wg);
-  }
   release(ring_of_b.emptied(turn));
 }
 
@@ -402,16 +357,7 @@ __forceinline__ void add_plainly(const SlicedProduct& product, const ResultTile&
   }
 }
 
-__forceinline__ void multiply_tiles(int wg, const SlicedProduct& product) {
-  if (kTrial != 0 && wg == 1) {
-    pass_turn(wg);
-    if (kTrial == 5) {
-      await_turn(wg);
-      pass_turn(wg);
-      await_turn(wg);
-      pass_turn(wg);
-    }
-  }
+__forceinline__ void multiply_tiles(const SlicedProduct& product) {
   unsigned turn = 0;
   for (Walk walk(product.shape); walk.settle(); walk.advance()) {
     float totals[kSums];
@@ -422,24 +368,15 @@ __forceinline__ void multiply_tiles(int wg, const SlicedProduct& product) {
     }
 #pragma unroll 1
     for (const unsigned end = turn + walk.tile().steps(); turn != end; ++turn) {
-      multiply_step(wg, turn, totals, sums);
+      multiply_step(turn, totals, sums);
     }
-#pragma unroll
-    for (int i = 0; i < kSums; ++i) {
-      totals[i] += sums[i];
-    }
+    add_sums(totals, sums);
     const ResultTile tile = walk.tile();
     const unsigned long long left_out = clear_non_finite(totals);
     write_results(product.result, tile, totals);
     if (__any_sync(kAllLanes, left_out != 0)) {
       add_plainly(product, tile, left_out);
     }
-  }
-  if (kTrial == 5 && wg == 0) {
-    await_turn(wg);
-    pass_turn(wg);
-    await_turn(wg);
-    pass_turn(wg);
   }
 }
 
@@ -451,12 +388,12 @@ extern "C" __global__ void __launch_bounds__(kTileThreads, 1)
     ring_of_b.initialize(kWarpgroup, 2 * kWarpgroup / kWarp);
   }
   __syncthreads();
-  const int wg = __shfl_sync(kAllLanes, threadIdx.x / kWarpgroup, 0);
-  if (wg == 2) {
-    keep_registers<kLoad>();
+  // The shuffle tells the compiler that a warp branches as one.
+  if (__shfl_sync(kAllLanes, threadIdx.x / kWarpgroup, 0) == 2) {
+    keep_registers<88>();
     load_tiles(product);
   } else {
-    take_registers<(504 - kLoad) / 2>();
-    multiply_tiles(wg, product);
+    take_registers<208>();
+    multiply_tiles(product);
   }
 }

@@ -87,15 +87,14 @@ struct Layout {
       return by_side.is_row_major() ? pack_of(by_side, product.divided == kTerms, 4)
                                     : pack_of(by_side.transposed(), product.divided == side, 4);
     };
+    // Up to here, one rounding in each step errs less than twice as much as stock at its best.
+    constexpr std::int64_t kMostRoundedSteps = 64;
     Prelude prelude = tiling.prelude();
     prelude.constant("kPackOfA", pack_of_factor(product.a, kRows))
         .constant("kPackOfB", pack_of_factor(product.b.transposed(), kColumns))
         .constant("kPackOfOut",
                   pack_of(in_parts(product, parts).out, product.divided == kColumns, 2))
-        .constant("kTrial", 2)
-        .constant("kCut1", 7)
-        .constant("kCut2", 14)
-        .constant("kLoad", 88)
+        .constant("kIsLong", steps_of_part(product, parts) > kMostRoundedSteps)
         .code(wgmma::definition(at::kBFloat16, width, wgmma::OperandA::kInRegisters));
     return prelude;
   }

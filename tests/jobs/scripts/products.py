@@ -1,4 +1,4 @@
-"""Grouped products through autograd, with group sizes that change in every call."""
+"""Grouped products through autograd, with sizes that change in every call, and FP8 products."""
 
 import torch
 from common import DEVICE, report
@@ -48,6 +48,22 @@ def errors_in(dtype, implementation):
             yield from (error_of(replayed, operands), error_of(passes(*operands), operands))
 
 
+def scaled_products():
+    """Pairs of ours and stock's."""
+    a = torch.randn(ROWS, 256, device=DEVICE).to(torch.float8_e5m2)
+    b = torch.randn(512, 256, device=DEVICE).to(torch.float8_e4m3fn).T
+    bias = torch.randn(512, device=DEVICE, dtype=torch.bfloat16)
+    for shapes, addend in (((), ()), None), (((ROWS, 1), (1, 512)), bias):
+        scales = [torch.rand(shape, device=DEVICE) for shape in shapes]
+        pair = []
+        for name in "cublaslt", "stock":
+            with simmer.force(scaled_mm=name):
+                pair.append(torch._scaled_mm(a, b, *scales, addend, out_dtype=torch.bfloat16))
+        yield pair
+
+
 torch.manual_seed(0)
+for ours, stock in scaled_products():
+    torch.testing.assert_close(ours, stock, rtol=2e-2, atol=2e-2)
 served = {torch.float32: "sliced", torch.bfloat16: "persistent", torch.float16: "persistent"}
 report(epsilons={str(dtype): max(errors_in(dtype, name)) for dtype, name in served.items()})
