@@ -22,6 +22,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 DEVICE, NUMERICS, DTYPES, *ENTRIES = sys.argv[1:]
 ERRORS = RuntimeError, ValueError, IndexError, TypeError
+PRODUCTS = "mm", "bmm", "addmm", "baddbmm"
 NUDGE = 2**-30
 IS_CHAINED = NUMERICS == "chained"
 
@@ -69,7 +70,7 @@ def converted(tree, convert):
 
 def enlarged(tensor):
     """With 67 times as many rows and columns, of new values. What broadcasts still does."""
-    sides = [size * 67 if size > 1 else 1 for size in tensor.shape[-2:]]
+    sides = [size * 67 if size > 1 else size for size in tensor.shape[-2:]]
     return tensor.new_empty([*tensor.shape[:-2], *sides]).uniform_(-9, 9)
 
 
@@ -85,9 +86,8 @@ def adapted(name, first, *rest, **named):
             yield "deep 1x1", (*deep, *rest[1:]), {}
     elif name.endswith("avg_pool2d"):
         yield "plain divisor", (first, *rest[:5]), named
-    elif name in ("mm", "bmm", "addmm", "baddbmm") and first.is_cuda:
-        if all(x.dtype == torch.float32 and x.numel() > 0 for x in (first, *rest)):
-            yield "large", converted((first, *rest), enlarged), named
+    elif name in PRODUCTS and first.is_cuda and first.dtype == torch.float32:
+        yield "large", converted((first, *rest), enlarged), named
 
 
 @dataclass
