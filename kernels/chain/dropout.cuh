@@ -4,24 +4,9 @@
 #pragma once
 
 #include "kernels/chain/slots.cuh"
+#include "kernels/cuda/philox.cuh"
 
 namespace chain {
-
-inline Pack<unsigned, 4> philox(Index seed, Index counter, unsigned stream) {
-  Pack<unsigned, 4> words{{unsigned(counter), unsigned(counter >> 32), stream, 0}};
-  unsigned low_key = seed;
-  unsigned high_key = seed >> 32;
-#pragma unroll
-  for (int round = 0; round < 10; ++round) {
-    const Index first = Index{words[0]} * 0xd2511f53;
-    const Index second = Index{words[2]} * 0xcd9e8d57;
-    words = {{unsigned(second >> 32) ^ words[1] ^ low_key, unsigned(second),
-              unsigned(first >> 32) ^ words[3] ^ high_key, unsigned(first)}};
-    low_key += 0x9e3779b9;
-    high_key += 0xbb67ae85;
-  }
-  return words;
-}
 
 // For an operand of type T.
 template <typename T, typename Tile>
@@ -43,8 +28,7 @@ void draw_mask(const Tile& tile, auto& mask, Number chance_to_keep) {
         const unsigned place = kAtOnce == 4 ? i : (element + i) % 4;
         const unsigned word =
             place < 2 ? (place == 0 ? words[0] : words[1]) : (place == 2 ? words[2] : words[3]);
-        const float uniform = fmaf(word, 0x1p-32f, 0x1p-33f);
-        mask.packs[pack][first + i] = {uniform < chance_to_keep.value};
+        mask.packs[pack][first + i] = {uniform_of(word) < chance_to_keep.value};
       }
     }
   }
