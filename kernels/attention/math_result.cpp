@@ -3,6 +3,9 @@
 #include <torch/csrc/autograd/autograd.h>
 #include <torch/csrc/autograd/custom_function.h>
 
+#include <algorithm>
+#include <utility>
+
 namespace simmer::kernels {
 namespace {
 
@@ -33,23 +36,10 @@ struct MathResult : torch::autograd::Function<MathResult> {
     operands.attributes = {context->saved_data["causal"].toBool() ? 1 : 0};
     operands.scalars = {context->saved_data["scale"].toDouble()};
     operands.inputs = context->get_saved_variables();
-    const auto is_leaf = [](const Tensor& input) {
-      return input.defined() && input.requires_grad();
-    };
-    variable_list leaves;
-    for (Tensor& input : operands.inputs) {
-      if (is_leaf(input)) {
-        input = leaves.emplace_back(input.alias());  // one tensor may be several of the operands
-      }
-    }
-    const Tensor result = AttentionArguments(operands.call()).attend(Attention::Backend::math);
-    const variable_list gradients = torch::autograd::grad({result}, leaves, incoming, true, true);
-    auto gradient = gradients.begin();
-    for (std::size_t i = 0; i < operands.inputs.size(); ++i) {
-      if (is_leaf(operands.inputs[i])) {
-        outgoing[i + 1] = *gradient++;
-      }
-    }
+    const variable_list gradients = gradients_by_autograd(
+        std::move(operands), incoming.front(),
+        [](const AttentionArguments& saved) { return saved.attend(Attention::Backend::math); });
+    std::ranges::copy(gradients, outgoing.begin() + 1);
     return outgoing;
   }
 };
@@ -62,6 +52,28 @@ Tensor as_math_result(const Tensor& fused, const AttentionArguments& arguments) 
   }
   return MathResult::apply(fused, arguments.query, arguments.key, arguments.value, arguments.mask,
                            arguments.causal, arguments.scale);
+}
+
+variable_list gradients_by_autograd(Operands operands, const Tensor& incoming,
+                                    c10::function_ref<Tensor(const AttentionArguments&)> attend) {
+  const bool makes_graph = c10::GradMode::is_enabled();
+  const c10::AutoGradMode with_graph(true);
+  const auto is_leaf = [](const Tensor& input) { return input.defined() && input.requires_grad(); };
+  variable_list leaves;
+  for (Tensor& input : operands.inputs) {
+    if (is_leaf(input)) {
+      input = leaves.emplace_back(input.alias());  // one tensor may be several of the operands
+    }
+  }
+  const Tensor result = attend(AttentionArguments(operands.call()));
+  const variable_list found =
+      torch::autograd::grad({result}, leaves, {incoming}, makes_graph, makes_graph);
+  variable_list gradients;
+  auto next = found.begin();
+  for (const Tensor& input : operands.inputs) {
+    gradients.push_back(is_leaf(input) ? *next++ : Tensor());
+  }
+  return gradients;
 }
 
 }  // namespace simmer::kernels

@@ -1,7 +1,11 @@
 #include "references/ops/attention.h"
 
 #include <ATen/ExpandUtils.h>
+#include <ATen/ops/_scaled_dot_product_attention_math.h>
+#include <ATen/ops/arange.h>
+#include <ATen/ops/empty.h>
 #include <ATen/ops/full.h>
+#include <ATen/ops/ones.h>
 #include <c10/core/GradMode.h>
 #include <torch/csrc/autograd/anomaly_mode.h>
 
@@ -10,6 +14,7 @@
 #include <limits>
 
 #include "references/core/aten.h"
+#include "references/ops/attention_dropout.h"
 #include "references/ops/attention_truth.h"
 #include "references/support/gradients.h"
 
@@ -21,6 +26,7 @@ using Backend = Attention::Backend;
 constexpr std::int64_t kLargestOffset = std::numeric_limits<std::int32_t>::max();
 
 constexpr const char* kNormal = "normal data";
+constexpr const char* kDocuments = "packed documents";
 constexpr const char* kHiddenRow = "a hidden row";
 constexpr const char* kLowestRow = "a row of the lowest number";
 constexpr const char* kNan = "NaN";
@@ -91,6 +97,47 @@ void shift_scores(const Attention& attention, const Operands& operands, at::Gene
   writable(operands.inputs[Attention::kKey]).slice(-1, 0, count).fill_(kKey);
 }
 
+/// For a mask of these sizes, the scores that causal attention within documents hides. Each matrix
+/// has documents of a length of its own, about a quarter of its keys.
+at::Tensor outside_documents(const at::Tensor& mask, at::Generator& random) {
+  const auto options = mask.options().dtype(at::kFloat);
+  const auto keys = static_cast<double>(mask.size(-1));
+  c10::DimVector matrices(mask.sizes());
+  matrices.end()[-1] = matrices.end()[-2] = 1;
+  const at::Tensor length = at::empty(matrices, options).uniform_(0.2 * keys, 0.35 * keys, random);
+  const at::Tensor key = at::arange(mask.size(-1), options);
+  const at::Tensor last = at::arange(mask.size(-2), options)
+                              .mul_(keys / static_cast<double>(mask.size(-2)))
+                              .floor_()
+                              .unsqueeze(-1);
+  const at::Tensor first = last.div(length).floor_().mul_(length).floor_().minimum(last);
+  return key.lt(first).logical_or_(key.gt(last));
+}
+
+/// The first probe is also timed. Its mask has empty blocks, as most have that vary with the query,
+/// unless it is a learned bias.
+void generate_mask(const Attention& attention, const std::string& kind, const at::Tensor& mask,
+                   at::Generator& random) {
+  const bool is_bias = mask.is_floating_point();
+  const double hidden = is_bias ? lowest_of(attention.dtype) : 0;
+  const bool is_plain = kind == kNormal && attention.gradients <= Attention::kMask;
+  if (mask.size(-2) > 1 &&
+      (is_plain || kind == kDocuments || kind == kHiddenRow || kind == kLowestRow)) {
+    is_bias && !is_plain ? mask.normal_(0, 1, random) : mask.fill_(is_bias ? 0 : 1);
+    mask.masked_fill_(outside_documents(mask, random), hidden);
+  } else {
+    is_bias ? mask.normal_(0, 1, random) : mask.bernoulli_(0.75, random);
+    mask.select(-1, 0).fill_(1);
+  }
+  if (kind == kHiddenRow) {
+    mask.select(-2, -1).fill_(is_bias ? -kInfinity : 0);
+  } else if (kind == kLowestRow) {
+    mask.select(-2, -1).fill_(hidden);
+  } else if (kind == kNan) {
+    mask.select(-2, -1).fill_(1);  // a NaN need not reach the keys of an empty block
+  }
+}
+
 bool accepts_mask(const Attention& attention) {
   const TensorSpec& mask = attention.inputs[Attention::kMask];
   if (!mask.defined()) {
@@ -119,6 +166,17 @@ std::string mask_text(const Attention& attention) {
   }
   // A boolean mask is always converted into aligned memory.
   return text + (mask.dtype == at::kBool || Attention::has_aligned_rows(mask) ? "" : "-ragged");
+}
+
+/// By the math backend.
+at::Tensor attend_with_dropout(const AttentionArguments& arguments, double rate) {
+  if (TrialDropout::active()) {
+    return attend_in_steps(
+        arguments, [&](const at::Tensor& weights) { return dropped_out_in_trial(weights, rate); });
+  }
+  const auto& [query, key, value, mask, causal, scale] = arguments;
+  return std::get<0>(at::_scaled_dot_product_attention_math(query, key, value, mask, rate, causal,
+                                                            std::nullopt, scale, true));
 }
 
 class AttentionOp final : public Op {
@@ -228,6 +286,9 @@ class AttentionOp final : public Op {
       mask = at::full(mask->sizes(), attention.hidden_score(), arguments.query.options())
                  .masked_fill_(*mask, 0);
     }
+    if (const double rate = dropout_rate(call.scalars); rate > 0) {
+      return {attend_with_dropout(arguments, rate)};
+    }
     if (mask && attention.stock == Backend::efficient_attention &&
         !Attention::has_aligned_rows(TensorSpec::of(*mask))) {
       mask = with_aligned_rows(*mask);
@@ -244,7 +305,7 @@ class AttentionOp final : public Op {
   Outputs exercise(const Call& call, Run run) const override {
     Operands operands;
     operands.attributes.assign(call.attributes.begin(), call.attributes.end());
-    operands.scalars = {call.scalars[Attention::kScale]};
+    operands.scalars = {call.scalars[Attention::kScale], dropout_rate(call.scalars)};
     std::vector<at::Tensor> leaves;
     for (const at::Tensor* input : call.inputs) {
       const bool is_leaf = std::ssize(leaves) < call.attributes[Attention::kGradients];
@@ -252,6 +313,7 @@ class AttentionOp final : public Op {
                                         : *input);
     }
     const c10::AutoGradMode with_graph(true);
+    const TrialDropout own_generator;
     const at::Tensor result = run(operands.call()).front();
     Outputs results{result.detach()};
     if (!leaves.empty()) {
@@ -279,6 +341,9 @@ class AttentionOp final : public Op {
     if (attention.inputs[Attention::kMask].dtype == attention.dtype) {
       probes.push_back({kLowestRow});
     }
+    if (attention.gradients > Attention::kMask) {
+      probes.push_back({kDocuments});
+    }
     probes.push_back({kExtremeScores});
     if (attention.gradients > 0) {
       probes.insert(probes.end(), {{kSlicedGradient}, {kBroadcastGradient}});
@@ -297,18 +362,11 @@ class AttentionOp final : public Op {
       operands.inputs[Attention::kQuery][-1][-1][-1][0].fill_(std::nan(""));
     }
     if (attention.is_masked()) {
-      const at::Tensor mask = writable(operands.inputs[Attention::kMask]);
-      const bool is_bias = mask.is_floating_point();
-      is_bias ? mask.normal_(0, 1, random) : mask.bernoulli_(0.75, random);
-      mask.select(-1, 0).fill_(1);
-      if (kind == kHiddenRow) {
-        mask.select(-2, -1).fill_(is_bias ? -kInfinity : 0);
-      } else if (kind == kLowestRow) {
-        mask.select(-2, -1).fill_(lowest_of(attention.dtype));
-      }
+      generate_mask(attention, kind, writable(operands.inputs[Attention::kMask]), random);
     }
-    // Not the default, so that ignoring it shows.
-    operands.scalars = {0.875 / std::sqrt(static_cast<double>(attention.width))};
+    // Not the usual ones, so that ignoring them shows.
+    operands.scalars = {0.875 / std::sqrt(static_cast<double>(attention.width)),
+                        attention.dropout && attention.stock == Backend::math ? 0.15 : 0};
     if (kind == kExtremeScores) {
       shift_scores(attention, operands, random);
       operands.scalars.push_back(static_cast<double>(Incoming::kTransposed));
@@ -331,11 +389,24 @@ class AttentionOp final : public Op {
       const int in_mask = is_shared ? Axis::kAbsent : dim + c.inputs[Attention::kMask].dim() - 4;
       if (!(mask_has_gradient && is_shared)) {  // else its gradient is a sum along the dimension
         axes.push_back({c.inputs[Attention::kKey].sizes[dim],
-                        {dim, dim, dim, in_mask},
+                        {dim, dim, dim, in_mask, dim},
                         {dim, dim, dim, dim, in_mask}});
       }
     }
     return axes;
+  }
+
+  /// Which weights dropout keeps.
+  std::vector<at::Tensor> totals(const Case& c, const Operands& whole) const override {
+    const double rate = dropout_rate(whole.scalars);
+    if (rate == 0) {
+      return {};
+    }
+    const Attention attention(c);
+    const at::Tensor ones =
+        at::ones({attention.batch, attention.heads, attention.queries, attention.keys},
+                 at::dtype(at::kFloat).device(c.device));
+    return {dropped_out_in_trial(ones, rate).ne(0)};
   }
 
   std::vector<Truth> reference(const Case& c, const Operands& operands) const override {
@@ -352,7 +423,7 @@ class AttentionOp final : public Op {
   }
 };
 
-/// Only stock serves a call with dropout, whose mask a recomputation must draw again.
+/// A user's implementation gets no call with dropout, since it could not draw stock's mask.
 struct NoDropout : role::Role {
   static double give(const Call& /*call*/) { return 0; }
   static bool is_open(const Case& c) { return c.attributes[Attention::kDropout] == 0; }

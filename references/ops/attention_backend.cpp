@@ -203,6 +203,13 @@ Tensor AttentionArguments::attend(Backend backend) const {
                 : fused_forward(*this, backend, false)[kResult];
 }
 
+bool is_plain_on_gpu(const Tensor& tensor) {
+  constexpr c10::DispatchKeySet kHarmless =
+      c10::autograd_dispatch_keyset_with_ADInplaceOrView | c10::autocast_dispatch_keyset;
+  return tensor.key_set() - kHarmless == c10::DispatchKeySet(c10::DispatchKey::CUDA) &&
+         !tensor._fw_grad(0).defined();
+}
+
 Tensor with_strides(const Tensor& tensor, c10::IntArrayRef strides) {
   return has_strides(tensor, strides)
              ? tensor

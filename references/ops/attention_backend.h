@@ -23,6 +23,8 @@ struct AttentionArguments {
   double scale;
 };
 
+/// Whether it is an ordinary tensor on a GPU: no subclass, wrapper or dual number.
+bool is_plain_on_gpu(const at::Tensor& tensor);
 /// `tensor`, or a copy if its elements are laid out otherwise.
 at::Tensor with_strides(const at::Tensor& tensor, c10::IntArrayRef strides);
 /// A copy with dense rows, filled up with zeros to `width`.

@@ -16,11 +16,12 @@ struct Attention {
   enum Dim : std::uint8_t { kBatch, kHeads, kTokens, kWidth };
   enum Scalar : std::uint8_t {
     kScale,
+    kRate,     // of dropout
     kIncoming  // only in generated operands: the layout of the incoming gradient
   };
   enum Attribute : std::uint8_t {
     kCausal,
-    kDropout,    // the rate is not 0, and then no implementation serves
+    kDropout,    // the rate is not 0
     kGradients,  // how many of the inputs, from the first, get one: 0, 3 or 4
     kStock,      // the Backend that stock picks
     kDisabled,   // a bit for each Backend that the user has switched off

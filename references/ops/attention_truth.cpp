@@ -7,6 +7,8 @@
 #include <algorithm>
 #include <limits>
 
+#include "references/ops/attention_dropout.h"
+
 namespace simmer {
 namespace {
 
@@ -73,6 +75,7 @@ std::vector<Truth> attention_truth(const Attention& attention, const Operands& o
                                    const at::Tensor& cotangent) {
   const auto& inputs = operands.inputs;
   const double scale = operands.scalars[Attention::kScale];
+  const double rate = dropout_rate(operands.scalars);
   const std::int64_t group = attention.heads / attention.key_heads;
   const at::Tensor key = inputs[Attention::kKey].repeat_interleave(group, Attention::kHeads);
   const at::Tensor value = inputs[Attention::kValue].repeat_interleave(group, Attention::kHeads);
@@ -88,16 +91,21 @@ std::vector<Truth> attention_truth(const Attention& attention, const Operands& o
     const at::Tensor query = inputs[Attention::kQuery].narrow(-2, first, rows).mul(scale);
     const at::Tensor p =
         weights_of(attention, query.matmul(key.mT()), inputs[Attention::kMask], first);
-    const Sum weights{p, p.square()};
+    const auto dropped_out = [&](const at::Tensor& terms) {
+      return rate == 0 ? terms : terms.mul(inputs.back().narrow(-2, first, rows)).div_(1 - rate);
+    };
+    const at::Tensor kept = dropped_out(p);
+    const Sum weights{kept, kept.square()};
     const Sum out = weights.times(value);
     result.band(first, rows).add(out);
     if (gradients.empty()) {
       continue;
     }
     const at::Tensor incoming = cotangent.narrow(-2, first, rows);
-    const Sum of_scores = Sum{incoming, incoming.square()}.times(value.mT());
-    of_scores.value.sub_(incoming.mul(out.value).sum(-1, true)).mul_(weights.value);
-    of_scores.squares.mul_(weights.squares);
+    const Sum of_weights = Sum{incoming, incoming.square()}.times(value.mT());
+    const Sum of_scores{
+        dropped_out(of_weights.value).sub_(incoming.mul(out.value).sum(-1, true)).mul_(p),
+        of_weights.squares.mul_(p).mul_(p)};
     gradients[Attention::kQuery].band(first, rows).add(of_scores.times(key.mul(scale)));
     gradients[Attention::kKey].add_grouped(of_scores.transposed().times(query));
     gradients[Attention::kValue].add_grouped(weights.transposed().times(incoming));

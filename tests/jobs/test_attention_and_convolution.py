@@ -71,6 +71,25 @@ def test_dropout_draws_stocks_masks(gpu_job):
         assert forced(gpu_job, "dropout", backend)["outcome"] == stock["outcome"]
 
 
+@pytest.mark.parametrize(
+    "situations",
+    [
+        ("dropout", "checkpoints", "captured", "inference"),
+        ("changed_in_place", "second_derivatives", "batched_gradients"),
+        (
+            "packed_documents",
+            "hidden_rows",
+            "offloading",
+            "no_second_derivative_of_a_fused_backend",
+        ),
+    ],
+    ids=lambda situations: situations[0],
+)
+def test_our_own_attention_behaves_like_stock(gpu_job, situations):
+    stats, _ = gpu_job("tiled_attention.py", *situations, SIMMER_MODE="frozen")
+    assert stats["troubles"] == 0
+
+
 def test_a_users_kernel_for_a_product_wins(job, device):
     ours = {"cpu": "eigen", "cuda": "cublaslt"}[device]
     stats, _ = job("overridden_product.py", SIMMER_FORCE=f"mm={ours}")

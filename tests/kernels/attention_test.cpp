@@ -12,6 +12,8 @@
 #include <random>
 
 #include "kernels/attention/platform.h"
+#include "kernels/helpers.h"
+#include "references/ops/attention_dropout.h"
 #include "support/conformance.h"
 #include "support/devices.h"
 #include "support/planted.h"
@@ -32,10 +34,11 @@ std::string projected(at::ScalarType dtype, std::array<std::int64_t, 4> sizes, i
 
 std::string thrice(const std::string& operand) { return operand + operand + operand; }
 
+/// Of torch's backends.
 std::string offered(const Case& c) {
   std::string names;
   for (const Implementation* implementation : Registry::built_in().implementations(c)) {
-    names += implementation->name() + " ";
+    names += implementation->name() == "tiled" ? "" : implementation->name() + " ";
   }
   return names;
 }
@@ -214,13 +217,17 @@ TEST_P(AttentionOp, TheReferenceAgreesWithAutograd) {
   for (const char* text :
        {"f64[1,4,520,2] f64[1,2,4100,2] f64[1,2,4100,2] none causal=1 gradients=3",
         "f64[2,6,9,4] f64[2,3,7,4] f64[2,3,7,6] f64[2,1,1,7] gradients=4",
-        "f64[2,2,9,4] f64[2,2,7,4] f64[2,2,7,3] bool[9,7] gradients=3"}) {
+        "f64[2,2,9,4] f64[2,2,7,4] f64[2,2,7,3] bool[9,7] gradients=3",
+        "f64[2,6,9,4] f64[2,3,7,4] f64[2,3,7,6] f64[6,9,7] dropout=1 gradients=4",
+        "f64[2,2,9,4] f64[2,2,7,4] f64[2,2,7,4] none causal=1 dropout=1 gradients=3"}) {
     const Case c = Case::parse(op, device(), text);
     in_trial([&](auto& context) {
       tuner::Shadow data = tuner::Validator(c, context, 1).generate(0);
       const Outputs expected =
           op.exercise(data.operands().call(), [&](const Call& call) { return op.stock(call); });
-      const std::vector<Truth> truths = op.reference(c, data.operands());
+      Operands whole = data.operands();
+      std::ranges::copy(op.totals(c, data.operands()), std::back_inserter(whole.inputs));
+      const std::vector<Truth> truths = op.reference(c, whole);
       ASSERT_EQ(truths.size(), expected.size());
       for (std::size_t i = 0; i < truths.size(); ++i) {
         EXPECT_TRUE(truths[i].value.allclose(expected[i], 1e-9, 1e-9)) << text << ": " << i;
@@ -239,6 +246,46 @@ TEST_P(AttentionOp, PiecesOfGroupedHeadsShowAWrongGradient) {
       arguments.key = arguments.key.add(arguments.key.detach()).div(2);
     })) << text;
   }
+}
+
+TEST_P(AttentionOp, ATrialOfDropoutKnowsItsMaskAndLeavesTheGenerator) {
+  // Large enough to be judged on a piece.
+  const std::string text = thrice("f32[6,8,40,24] ") + "f32[8,40,40] dropout=1 gradients=3";
+  const auto with_rate = [&](double rate) {
+    return verdict(text, [=](AttentionArguments in) {
+      for (at::Tensor* operand : {&in.query, &in.key, &in.value}) {
+        *operand = operand->to(at::kDouble);
+      }
+      const auto drop_out = [=](const at::Tensor& weights) {
+        return weights.mul(dropped_out_in_trial(weights.new_ones(weights.sizes(), at::kFloat), rate)
+                               .ne(0)) /
+               (1 - rate);
+      };
+      return attend_in_steps(in, drop_out).to(at::kFloat);
+    });
+  };
+  const at::Generator generator = at::globalContext().defaultGenerator(device());
+  const at::Tensor before = generator.get_state();
+  EXPECT_EQ(with_rate(0.15), "passed");
+  EXPECT_THAT(with_rate(0.16), HasSubstr("on normal data"));
+  EXPECT_TRUE(generator.get_state().equal(before));
+}
+
+TEST_P(AttentionOp, TheTimedMaskHasEmptyBlocksUnlessItIsLearned) {
+  const auto hidden_share = [](const std::string& rest) {
+    const Case c = Case::parse(kAttention, device(), thrice("f32[2,1,256,2] ") + rest);
+    double share = 0;
+    in_trial([&](auto& context) {
+      const at::Tensor mask =
+          tuner::Validator(c, context, 1).generate(0).operands().inputs[Attention::kMask];
+      const at::Tensor hidden = mask.is_floating_point() ? mask.lt(-1e30) : mask.logical_not();
+      share = hidden.view({-1, 4, 64, 4, 64}).all(4).all(2).to(at::kFloat).mean().item<double>();
+    });
+    return share;
+  };
+  EXPECT_GE(hidden_share("bool[2,1,256,256] gradients=3"), 0.375);
+  EXPECT_GE(hidden_share("f32[256,256] gradients=3"), 0.375);
+  EXPECT_EQ(hidden_share("f32[256,256] gradients=4"), 0);
 }
 
 TEST_P(AttentionOp, TrialsHaveScoresBeyondTheRangeOfExp) {
@@ -296,6 +343,7 @@ INSTANTIATE_TEST_SUITE_P(On, AttentionOp, testing::Values(c10::kCPU), device_nam
 const kernels::AttentionPlatform kHopper{91900, 90};
 
 std::string offered(const std::string& text, const kernels::AttentionPlatform& platform = kHopper) {
+  const AssumedGpu gpu(platform.capability);
   kernels::assumed_attention_platform = platform;
   const auto restore = c10::make_scope_exit([] { kernels::assumed_attention_platform.reset(); });
   return offered(Case::parse(op_named("scaled_dot_product_attention"), {c10::kCUDA, 0}, text));
@@ -320,7 +368,7 @@ TEST(AttentionCases, OnlyBackendsThatAreAllowedAndRightAreOffered) {
   EXPECT_EQ(offered(thrice("bf16[1,1,70000,64] ") + "bool[70000,70000] stock=3"), "");
 }
 
-TEST(AttentionCases, NothingServesDropout) {
+TEST(AttentionCases, NoBackendServesDropout) {
   for (const char* stock : {"0", "1", "2", "3"}) {
     const std::string text = thrice("bf16[2,4,33,64] ") + "none gradients=3 stock=" + stock;
     EXPECT_NE(offered(text), "");

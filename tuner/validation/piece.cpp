@@ -136,7 +136,7 @@ Piece::Piece(const Case& c, const std::vector<at::Tensor>& results, const std::v
 
 at::Tensor Piece::cut(at::Tensor tensor, std::vector<int> Axis::* dims, std::size_t operand) const {
   for (const auto& [axis, positions] : cuts_) {
-    const int dim = (axis.*dims)[operand];
+    const int dim = operand < (axis.*dims).size() ? (axis.*dims)[operand] : Axis::kAbsent;
     if (tensor.defined() && dim != Axis::kAbsent && block_of(axis, tensor.size(dim)) > 0) {
       tensor = tensor.unflatten(dim, {axis.extent, -1})
                    .index_select(dim, positions)
@@ -146,7 +146,7 @@ at::Tensor Piece::cut(at::Tensor tensor, std::vector<int> Axis::* dims, std::siz
   return tensor;
 }
 
-Operands Piece::cut(const Operands& operands) const {
+Operands Piece::cut(const Operands& operands, const std::vector<at::Tensor>& totals) const {
   Operands piece;
   piece.attributes = operands.attributes;
   piece.scalars = operands.scalars;
@@ -154,6 +154,9 @@ Operands Piece::cut(const Operands& operands) const {
     const at::Tensor input = cut(operands.inputs[i], &Axis::input_dims, i);
     piece.inputs.push_back(input.defined() && input.is_floating_point() ? input.to(at::kDouble)
                                                                         : input);
+  }
+  for (const at::Tensor& total : totals) {
+    piece.inputs.push_back(cut(total, &Axis::input_dims, piece.inputs.size()));
   }
   return piece;
 }

@@ -21,8 +21,9 @@ class Piece {
   Piece(const Case& c, const std::vector<at::Tensor>& results, const std::vector<Spot>& spots,
         std::mt19937_64& random);
 
-  /// With floating inputs in fp64.
-  Operands cut(const Operands& operands) const;
+  /// With floating inputs in fp64, followed by the op's totals. An axis whose `input_dims` go on
+  /// past the inputs cuts those too.
+  Operands cut(const Operands& operands, const std::vector<at::Tensor>& totals) const;
   at::Tensor cut(std::size_t result, const at::Tensor& tensor) const;
 
  private:

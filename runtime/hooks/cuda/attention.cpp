@@ -70,11 +70,8 @@ bool is_left_to_stock() {
 }
 
 bool is_plain(const Tensor& tensor, const Tensor& query) {
-  constexpr c10::DispatchKeySet kHarmless =
-      c10::autograd_dispatch_keyset_with_ADInplaceOrView | c10::autocast_dispatch_keyset;
-  return tensor.defined() &&
-         tensor.key_set() - kHarmless == c10::DispatchKeySet(c10::DispatchKey::CUDA) &&
-         tensor.device() == query.device() && tensor.numel() > 0 && !tensor._fw_grad(0).defined();
+  return tensor.defined() && is_plain_on_gpu(tensor) && tensor.device() == query.device() &&
+         tensor.numel() > 0;
 }
 
 /// A reentrant checkpoint runs its first pass without a graph, and that must be the same case as
@@ -96,30 +93,33 @@ bool served(const Tensor& query, const Tensor& key, const Tensor& value,
   const auto is_operand = [&](const Tensor& tensor) {
     return is_plain(tensor, query) && tensor.dim() == 4 && tensor.dtype() == query.dtype();
   };
-  // Each backend draws a dropout mask of its own. A job that replays a pass from a saved generator
-  // state, as checkpoints and gradient caches do, needs the same backend both times, and only
-  // stock's is sure to be that.
-  if (dropout != 0 || !wants(c10::DispatchKey::CUDA) || !is_operand(query) || !is_operand(key) ||
+  // Only calls with a mask have an implementation that drops out.
+  const bool is_rate_served = dropout == 0 || (mask && dropout > 0 && dropout < 1);
+  if (!is_rate_served || !wants(c10::DispatchKey::CUDA) || !is_operand(query) || !is_operand(key) ||
       !is_operand(value) || (mask && !(is_plain(*mask, query) && mask->dim() >= 2)) ||
       (!may_group && query.size(Attention::kHeads) != key.size(Attention::kHeads)) ||
       is_left_to_stock()) {
     return false;
   }
-  const std::array scalars{scale.value_or(1 / std::sqrt(static_cast<double>(query.size(-1))))};
+  const std::array scalars{scale.value_or(1 / std::sqrt(static_cast<double>(query.size(-1)))),
+                           dropout};
   // Some backends scale their scores after they have hidden them with -∞.
   const auto factor = static_cast<float>(scalars[Attention::kScale]);
   if (!(factor > 0 && std::isnormal(factor))) {
     return false;
   }
+  // A job that replays a pass from a saved generator state, as checkpoints and gradient caches do,
+  // needs stock's mask both times. Simmer can draw only that of the math backend.
+  const std::int64_t stock =
+      at::cuda::_fused_sdp_choice(query, key, value, mask, dropout, causal, scale, may_group);
+  if (dropout != 0 && static_cast<Backend>(stock) != Backend::math) {
+    return false;
+  }
   const Tensor none;
   const std::array inputs{&query, &key, &value, mask ? &*mask : &none};
   const Attention::Attributes attributes{
-      static_cast<int>(causal),
-      0,
-      gradients_of(inputs),
-      at::cuda::_fused_sdp_choice(query, key, value, mask, dropout, causal, scale, may_group),
-      Attention::disabled_backends(),
-      Attention::math_mode()};
+      static_cast<int>(causal),       static_cast<int>(dropout != 0), gradients_of(inputs), stock,
+      Attention::disabled_backends(), Attention::math_mode()};
   return serve(kAttention, {inputs, {}, attributes, scalars}, outputs);
 }
 
