@@ -9,7 +9,7 @@ namespace tiled {
 using Gradient = WeightedSums<!kIsBFloat16<T>>;
 using Notes = Pack<float, 4>;
 
-// Turns query · key into the weights after dropout, but for kept_scale, and incoming · value into
+// Turns query · key into the weights after dropout, and incoming · value into
 // the scores' gradient. `notes_of(i)` are those of the query of sum i.
 void differentiate(const Arguments& in, const auto& stage, bool is_mixed, Tile& weights,
                    Tile& slopes, auto notes_of) {
@@ -23,8 +23,8 @@ void differentiate(const Arguments& in, const auto& stage, bool is_mixed, Tile& 
     const Notes notes = notes_of(i);
     weights[i] = power_of_2(fmaf(weights[i] - notes[0], to_base, -notes[1]));
     if constexpr (kDropout) {
-      const float factor = kept[i] ? 1 : 0;  // which keeps a NaN, as stock does
-      slopes[i] = weights[i] * fmaf(slopes[i] * factor, in.kept_scale, -notes[2]);
+      const float factor = kept[i] ? in.kept_scale : 0;  // which keeps a NaN, as stock does
+      slopes[i] = weights[i] * fmaf(slopes[i], factor, -notes[2]);
       weights[i] *= factor;
     } else {
       slopes[i] = weights[i] * (slopes[i] - notes[2]);
@@ -132,14 +132,16 @@ extern "C" __global__ void __launch_bounds__(kThreads, kPanels == 1 ? 3 : 2)
   for (int head = blockIdx.y * in.group; head < (blockIdx.y + 1) * in.group; ++head) {
     const LiveTiles live(in.mask.kinds + TileIndex{batch, head, 0, own}.in_mask(in),
                          in.mask.query_tiles == 1 ? 0 : in.key_tiles, in.query_tiles);
+    const Head queries(in.query, batch, head, in.queries);
+    const Head incoming(in.incoming, batch, head, in.queries);
     const auto fetch = [&](int step) {
       if (step >= live.count) {
         return;
       }
       const Step stage(step);
       const TileIndex tile{batch, head, live[step], own};
-      Head(in.query, batch, head, in.queries).fetch(tile.queries, stage.slab(0));
-      Head(in.incoming, batch, head, in.queries).fetch(tile.queries, stage.slab(1));
+      queries.fetch(tile.queries, stage.slab(0));
+      incoming.fetch(tile.queries, stage.slab(1));
       if (live.is_mixed(step)) {
         stage.fetch_mask(in, tile);
       }
@@ -169,7 +171,7 @@ extern "C" __global__ void __launch_bounds__(kThreads, kPanels == 1 ? 3 : 2)
     }
   }
   of_keys.finish(in.scale);
-  of_values.finish(in.kept_scale);
+  of_values.finish(1);
   head_of(in.of_key).put(own, of_keys.sums, keys);
   head_of(in.of_value).put(own, of_values.sums, values);
 }

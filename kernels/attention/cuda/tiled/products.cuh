@@ -96,6 +96,14 @@ inline void add_by_warpgroup(Tile& sums, const Fragment& a, unsigned long long b
   WITH_TYPE(WGMMA)
 }
 
+// A descriptor counts in 16 bytes. Adding to one is quicker than making another.
+template <bool kTransposed>
+unsigned long long descriptor_in(unsigned slab, int panel, int term) {
+  const unsigned long long first = descriptor<kTransposed>(slab, 0);
+  const unsigned offset = panel * kPanelBytes + term * (kTransposed ? kLineBytes : 2);
+  return first >> 32 << 32 | unsigned(first) + offset / 16;
+}
+
 // Starts sums = a × bᵀ, for two slabs.
 inline void start_dot_products(Tile& sums, unsigned a, unsigned b) {
   if constexpr (kWgmma) {
@@ -103,22 +111,23 @@ inline void start_dot_products(Tile& sums, unsigned a, unsigned b) {
   }
 #pragma unroll
   for (int term = 0; term < kWidth; term += 16) {
-    const unsigned panel = term / kSide * kPanelBytes;
+    const int panel = term / kSide;
     const int place = term % kSide;
     if constexpr (kWgmma) {
-      product<0, 0>(sums, descriptor<false>(a + panel, place), descriptor<false>(b + panel, place),
-                    term > 0);
+      product<0, 0>(sums, descriptor_in<false>(a, panel, place),
+                    descriptor_in<false>(b, panel, place), term > 0);
     } else {
-      const Fragment rows = own_fragment(a + panel, place);
+      const Fragment rows = own_fragment(a + panel * kPanelBytes, place);
 #pragma unroll
       for (int column = 0; column < kSide; column += 16) {
 #pragma unroll
         for (int i = 0; i < 8 && term == 0; ++i) {
           sums[column / 2 + i] = 0;
         }
-        add_by_warp(sums + column / 2, rows,
-                    load_matrices<false>(b + panel, column + lane() / 16 * 8 + lane() % 8,
-                                         place + lane() / 8 % 2 * 8));
+        add_by_warp(
+            sums + column / 2, rows,
+            load_matrices<false>(b + panel * kPanelBytes, column + lane() / 16 * 8 + lane() % 8,
+                                 place + lane() / 8 % 2 * 8));
       }
     }
   }
@@ -153,7 +162,7 @@ class WeightedSums {
     for (int term = 0; term < kSide; term += 16) {
 #pragma unroll
       for (int panel = 0; panel < kPanels; ++panel) {
-        add_terms(panel, parts, slab + panel * kPanelBytes, term);
+        add_terms(parts, slab, panel, term);
       }
     }
     if constexpr (kWgmma) {
@@ -208,17 +217,17 @@ class WeightedSums {
     }
   }
 
-  void add_terms(int panel, const Parts& parts, unsigned address, int term) {
+  void add_terms(const Parts& parts, unsigned slab, int panel, int term) {
     if constexpr (kWgmma) {
 #pragma unroll
       for (const auto& part : parts) {
-        add_by_warpgroup(sums[panel], part[term / 16], descriptor<true>(address, term));
+        add_by_warpgroup(sums[panel], part[term / 16], descriptor_in<true>(slab, panel, term));
       }
     } else {
 #pragma unroll
       for (int column = 0; column < kSide && panel * kSide + column < kWidth; column += 16) {
-        const Fragment rows =
-            load_matrices<true>(address, term + lane() % 16, column + lane() / 16 * 8);
+        const Fragment rows = load_matrices<true>(slab + panel * kPanelBytes, term + lane() % 16,
+                                                  column + lane() / 16 * 8);
 #pragma unroll
         for (const auto& part : parts) {
           add_by_warp(sums[panel] + column / 2, part[term / 16], rows);

@@ -7,7 +7,7 @@
 
 namespace tiled {
 
-// Starts to copy 16 bytes, or to clear them.
+// Starts to copy 16 bytes, or to clear them without reading any.
 inline void fetch_chunk(unsigned to, const void* from, bool exists = true) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from),
                "r"(exists ? 16 : 0)
@@ -22,18 +22,20 @@ inline void await_fetches() {
   __syncthreads();
 }
 
-// Calls `move(offset in shared memory, offset in the rows, exists)` for the thread's chunks.
+// Calls `move(offset in shared memory, address, exists)` for the thread's chunks of 64 rows, from
+// `first_row` on.
 template <int kColumns>
-void for_own_chunks(int pitch, int rows, auto move) {
+void for_own_chunks(T* matrix, int pitch, int first_row, int rows, auto move) {
   const int place = threadIdx.x % 8 * 8;
   const int line = threadIdx.x / 8;
 #pragma unroll
-  for (int i = 0; i < 4; ++i) {
+  for (int down = 0; down < kSide; down += 16) {
+    T* const chunk = matrix + place + 1LL * (first_row + line + down) * pitch;
 #pragma unroll
     for (int first = 0; first < kColumns; first += kSide) {
-      move(offset_in_panel(line, place) + i * 16 * kLineBytes + first / kSide * kPanelBytes,
-           1LL * (line + 16 * i) * pitch + first + place,
-           line + 16 * i < rows && (kColumns % kSide == 0 || first + place < kColumns));
+      move(offset_in_panel(line, place) + down * kLineBytes + first / kSide * kPanelBytes,
+           chunk + first,
+           first_row + line < rows - down && (kColumns % kSide == 0 || first + place < kColumns));
     }
   }
 }
@@ -48,24 +50,16 @@ struct Head {
 
   // The rows must be dense and aligned.
   void fetch(int tile, unsigned slab) const {
-    const T* const first = data + 1LL * tile * kSide * row;
-    const int rows = tokens - tile * kSide;
-    if (rows >= kSide && kWidth % kSide == 0) {
-      for_own_chunks<kWidth>(row, kSide, [&](unsigned to, long long from, bool /*exists*/) {
-        fetch_chunk(slab + to, first + from);
-      });
-    } else {
-      for_own_chunks<kWidth>(row, rows, [&](unsigned to, long long from, bool exists) {
-        fetch_chunk(slab + to, exists ? first + from : first, exists);
-      });
-    }
+    for_own_chunks<kWidth>(data, row, tile * kSide, tokens, [&](unsigned to, T* from, bool exists) {
+      fetch_chunk(slab + to, from, exists);
+    });
   }
 
   // By way of `slab`, so that whole sectors are written.
   void put(int tile, const Tile (&sums)[kPanels], unsigned slab) const {
-    T* const first = data + 1LL * tile * kSide * row;
-    const int rows = tokens - tile * kSide;
     if (column != 1) {
+      T* const first = data + 1LL * tile * kSide * row;
+      const int rows = tokens - tile * kSide;
 #pragma unroll
       for (int i = 0; i < kWidth / 2; ++i) {
         if (row_of_sum(i) < rows) {
@@ -83,9 +77,9 @@ struct Head {
                [&](int j) { return sums[i / kOwn][i % kOwn + j]; });
     }
     __syncthreads();
-    for_own_chunks<kWidth>(row, rows, [&](unsigned from, long long to, bool exists) {
+    for_own_chunks<kWidth>(data, row, tile * kSide, tokens, [&](unsigned from, T* to, bool exists) {
       if (exists) {
-        store(reinterpret_cast<unsigned*>(first + to), load<4>(shared_at<unsigned>(slab + from)));
+        store(reinterpret_cast<unsigned*>(to), load<4>(shared_at<unsigned>(slab + from)));
       }
     });
   }
@@ -130,9 +124,9 @@ class Stage {
 
   void fetch_mask(const Arguments& in, const TileIndex& tile) const {
     if constexpr (kBias) {
-      const T* const bias = static_cast<const T*>(in.mask.tiles) + tile.in_mask(in) * kSide * kSide;
-      for_own_chunks<kSide>(kSide, kSide, [&](unsigned to, long long from, bool /*exists*/) {
-        fetch_chunk(slab(kSlabs) + to, bias + from);
+      T* const bias = static_cast<T*>(in.mask.tiles) + tile.in_mask(in) * kSide * kSide;
+      for_own_chunks<kSide>(bias, kSide, 0, kSide, [&](unsigned to, T* from, bool /*exists*/) {
+        fetch_chunk(slab(kSlabs) + to, from);
       });
     } else {
       fetch_bits(small(), static_cast<const unsigned*>(in.mask.tiles), tile.in_mask(in), 0);
