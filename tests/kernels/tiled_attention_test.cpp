@@ -65,9 +65,18 @@ TEST_P(TiledAttentionKernels, HalfPrecisionInPlaceOfMath) {
 TEST_P(TiledAttentionKernels, BooleanMasks) {
   const std::string query = "bf16[2,4,1024,128]:[524288,128,512,1]";
   expect_valid({text_of(query, "bf16[2,4,1024,128]", "bool[2,1,1024,1024] gradients=3 stock=3"),
-                text_of(query, "bf16[2,2,520,128]", "bool[4,1024,520] gradients=3 stock=3"),
+                text_of(query, "bf16[2,2,520,128]", "bool[1,4,1024,520] gradients=3 stock=3"),
                 text_of(query, "bf16[2,4,333,128]", "bool[2,1,1,333] gradients=3 stock=2"),
                 text_of("bf16[1,2,99,128]", "bf16[1,2,2500,128]", "bool[99,2500] stock=2")});
+}
+
+TEST_P(TiledAttentionKernels, WideHeads) {
+  if (kernels::target_of(device()).capability != 90) {
+    GTEST_SKIP() << "needs Hopper's shared memory";
+  }
+  const std::string query = "bf16[2,4,300,256]";
+  expect_valid({text_of(query, "bf16[2,2,520,256]", "bool[2,1,300,520] gradients=3 stock=3"),
+                text_of(query, "bf16[2,1,100,256]", "bf16[300,100] dropout=1 gradients=3")});
 }
 
 TEST_P(TiledAttentionKernels, AdditiveMasks) {
@@ -101,7 +110,7 @@ TEST(TiledAttention, NeedsItsSharedMemory) {
   EXPECT_TRUE(is_offered("bf16[2,2,33,64]", "bf16[33,33] gradients=4", 89));
   EXPECT_FALSE(is_offered("bf16[2,2,33,128]", "bf16[33,33] gradients=4", 89));
   EXPECT_TRUE(is_offered("bf16[2,2,33,128]", "bf16[33,33] gradients=4", 80));
-  EXPECT_FALSE(is_offered("bf16[2,2,33,256]", "bool[33,33]"));
+  EXPECT_FALSE(is_offered("bf16[2,2,33,256]", "bf16[33,33] gradients=4"));
 }
 
 TEST(TiledAttention, CompilesForBothInstructions) {

@@ -22,6 +22,8 @@ struct Footprint {
   static constexpr int kSmallBytes = 2048;
 
   constexpr int panels() const { return (width + kSide - 1) / kSide; }
+  /// The blocks that share the columns of a tile of keys: wider gradients do not fit the registers.
+  constexpr int key_parts() const { return panels() > 2 ? 2 : 1; }
   constexpr int slab() const { return panels() * kPanelBytes; }
   constexpr int stage(int slabs) const {
     return (slabs * slab()) + (has_bias ? kPanelBytes : 0) + kSmallBytes;
@@ -71,7 +73,8 @@ struct Arguments {
   Strided of_query;
   Strided of_key;
   Strided of_value;
-  Strided of_bias;  // with a stride of 0 where it is a sum
+  Strided of_bias;    // with a stride of 0 where it is a sum
+  Strided copies[3];  // of query, key and value, if the forward pass is to make them
   PackedMask mask;
   unsigned* kept;      // dropout's bits, for each tile of each head
   float* unrounded;    // the result, in the order of the threads' registers

@@ -6,7 +6,8 @@
 
 namespace tiled {
 
-using Gradient = WeightedSums<!kIsBFloat16<T>>;
+template <int kColumns>
+using Gradient = WeightedSums<!kIsBFloat16<T>, kColumns>;
 using Notes = Pack<float, 4>;
 
 // Turns query · key into the weights after dropout, and incoming · value into
@@ -69,7 +70,7 @@ inline void make_notes(const Arguments& in, const TileIndex& own, unsigned incom
   }
 }
 
-extern "C" __global__ void __launch_bounds__(kThreads, kPanels == 1 ? 3 : 2)
+extern "C" __global__ void __launch_bounds__(kThreads, kResidentBlocks)
     differentiate_queries(const __grid_constant__ Arguments in) {
   using Way = AlongKeys<2>;
   const TileIndex own = Way::own_tile(in);
@@ -91,7 +92,7 @@ extern "C" __global__ void __launch_bounds__(kThreads, kPanels == 1 ? 3 : 2)
   make_notes(in, own, incoming, results, notes);
   __syncthreads();
 
-  Gradient gradient;
+  Gradient<kWidth> gradient;
 #pragma unroll 1
   for (int step = 0; step < way.live.count; ++step) {
     const Way::Step stage(step);
@@ -113,11 +114,15 @@ extern "C" __global__ void __launch_bounds__(kThreads, kPanels == 1 ? 3 : 2)
 
 #ifdef ENTRY_differentiate_keys
 // Of 64 keys and their values, over all heads of their group.
-extern "C" __global__ void __launch_bounds__(kThreads, kPanels == 1 ? 3 : 2)
+extern "C" __global__ void __launch_bounds__(kThreads, kResidentBlocks)
     differentiate_keys(const __grid_constant__ Arguments in) {
   using Step = Stage<2, 2, true>;
   const int batch = blockIdx.z;
-  const int own = blockIdx.x;
+  constexpr int kParts = kFootprint.key_parts();
+  constexpr int kColumns = kWidth / kParts;
+  const int own = blockIdx.x / kParts;
+  const int first_column = blockIdx.x % kParts * kColumns;
+  const unsigned first_panel = first_column / kSide * kPanelBytes;
   const auto head_of = [&](const Strided& tensor) {
     return Head(tensor, batch, blockIdx.y, in.keys);
   };
@@ -126,8 +131,8 @@ extern "C" __global__ void __launch_bounds__(kThreads, kPanels == 1 ? 3 : 2)
   head_of(in.key).fetch(own, keys);
   head_of(in.value).fetch(own, values);
 
-  Gradient of_keys;
-  Gradient of_values;
+  Gradient<kColumns> of_keys;
+  Gradient<kColumns> of_values;
 #pragma unroll 1
   for (int head = blockIdx.y * in.group; head < (blockIdx.y + 1) * in.group; ++head) {
     const LiveTiles live(in.mask.kinds + TileIndex{batch, head, 0, own}.in_mask(in),
@@ -160,11 +165,11 @@ extern "C" __global__ void __launch_bounds__(kThreads, kPanels == 1 ? 3 : 2)
       fetch(step + 1);
       differentiate(in, stage, live.is_mixed(step), weights, slopes,
                     [&](int i) { return stage.notes_of(column_of_sum(i)); });
-      of_values.add(weights, stage.slab(1));
+      of_values.add(weights, stage.slab(1) + first_panel);
       if constexpr (kPrecise) {
         of_values.await();  // the parts of both would not fit into the registers
       }
-      of_keys.add(slopes, stage.slab(0));
+      of_keys.add(slopes, stage.slab(0) + first_panel);
       of_values.await();
       of_keys.await();
       await_fetches();
@@ -172,8 +177,8 @@ extern "C" __global__ void __launch_bounds__(kThreads, kPanels == 1 ? 3 : 2)
   }
   of_keys.finish(in.scale);
   of_values.finish(1);
-  head_of(in.of_key).put(own, of_keys.sums, keys);
-  head_of(in.of_value).put(own, of_values.sums, values);
+  head_of(in.of_key).from(first_column).put<kColumns>(own, of_keys.sums, keys);
+  head_of(in.of_value).from(first_column).put<kColumns>(own, of_values.sums, values);
 }
 #endif
 

@@ -34,7 +34,20 @@ struct RunningSoftmax {
   float totals[2] = {};  // of the thread's own columns
 };
 
-extern "C" __global__ void __launch_bounds__(kThreads, kPanels == 1 ? 3 : 2)
+// The blocks of a head, or of a group's first head, share its tiles.
+inline void copy_operand(const Arguments& in, const TileIndex& own, const Strided& operand,
+                         const Strided& copy, int group, int tokens) {
+  if (copy.data != nullptr && own.head % group == 0) {
+    const Head from(operand, own.batch, own.head / group, tokens);
+    const Head to(copy, own.batch, own.head / group, tokens);
+#pragma unroll 1
+    for (int tile = own.queries; tile * kSide < tokens; tile += in.query_tiles) {
+      from.copy(tile, to);
+    }
+  }
+}
+
+extern "C" __global__ void __launch_bounds__(kThreads, kResidentBlocks)
     attend_tiles(const __grid_constant__ Arguments in) {
   using Way = AlongKeys<1>;
   const TileIndex own = Way::own_tile(in);
@@ -42,6 +55,11 @@ extern "C" __global__ void __launch_bounds__(kThreads, kPanels == 1 ? 3 : 2)
   Head(in.query, own.batch, own.head, in.queries).fetch(own.queries, queries);
   const Way way(in);
   way.fetch(0);
+  if constexpr (kPrecise) {
+    copy_operand(in, own, in.query, in.copies[0], 1, in.queries);
+    copy_operand(in, own, in.key, in.copies[1], in.group, in.keys);
+    copy_operand(in, own, in.value, in.copies[2], in.group, in.keys);
+  }
 
   RunningSoftmax softmax;
   WeightedSums<false> result;

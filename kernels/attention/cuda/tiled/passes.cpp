@@ -36,16 +36,10 @@ at::Tensor contiguous_copy(const at::Tensor& tensor) {
   return tensor.clone(at::MemoryFormat::Contiguous);
 }
 
-/// `tensor`, or a copy if the kernels cannot read its rows or if one is asked for.
-at::Tensor with_readable_rows(const at::Tensor& tensor, bool must_copy = false) {
-  if (const TensorSpec spec = TensorSpec::of(tensor);
-      !Attention::has_aligned_rows(spec) || spec.is_huge()) {
-    return contiguous_copy(tensor);
-  }
-  if (!must_copy) {
-    return tensor;
-  }
-  return tensor.is_non_overlapping_and_dense() ? tensor.clone() : contiguous_copy(tensor);
+/// `tensor`, or a copy if the kernels cannot read its rows.
+at::Tensor with_readable_rows(const at::Tensor& tensor) {
+  const TensorSpec spec = TensorSpec::of(tensor);
+  return Attention::has_aligned_rows(spec) && !spec.is_huge() ? tensor : contiguous_copy(tensor);
 }
 
 /// A trial's outputs are views, and autograd would tie their history to their base.
@@ -148,7 +142,7 @@ Passes::Forward Passes::forward(const Call& call, Memory& memory, bool trains) c
   std::vector<at::Tensor>& saved = out.saved;
   saved.resize(kSavedCount);
   for (const Saved operand : {kQuery, kKey, kValue}) {
-    saved[operand] = with_readable_rows(*call.inputs[operand], is_private);
+    saved[operand] = with_readable_rows(*call.inputs[operand]);
   }
   c10::DimVector packed{batch, heads, query_tiles, key_tiles};
   for (int dim = 0; dim < 3; ++dim) {
@@ -170,6 +164,12 @@ Passes::Forward Passes::forward(const Call& call, Memory& memory, bool trains) c
   const double rate = dropout_rate(call.scalars);
   Arguments in = arguments_of(variant, saved, {call.scalars[Attention::kScale], rate});
   in.result = strided(out.result);
+  for (const Saved operand : {kQuery, kKey, kValue}) {
+    if (is_private && saved[operand].is_same(*call.inputs[operand])) {
+      saved[operand] = dense(query.scalar_type(), call.inputs[operand]->sizes());
+      in.copies[operand] = strided(saved[operand]);
+    }
+  }
   launch(variant, Variant::kPack, device, dim3(packed[2], packed[1], packed[0]), in,
          strided(*call.inputs[Attention::kMask], mask_strides));
   if (variant.drops_out != 0) {
@@ -209,7 +209,8 @@ std::vector<at::Tensor> Passes::backward(std::vector<at::Tensor> saved, const at
   in.of_value = strided(gradients[kValue]);
   in.row_notes = static_cast<float*>(notes.get());
   launch(variant, Variant::kQueries, device, dim3(in.query_tiles, in.heads, in.batch), in);
-  launch(variant, Variant::kKeys, device, dim3(in.key_tiles, in.heads / in.group, in.batch), in);
+  launch(variant, Variant::kKeys, device,
+         dim3(in.key_tiles * variant.footprint().key_parts(), in.heads / in.group, in.batch), in);
   if (trains_bias) {
     at::Tensor& of_bias = gradients[Attention::kMask];
     of_bias = memory.output(TensorSpec::contiguous(incoming.scalar_type(), own_mask_sizes()));

@@ -10,7 +10,7 @@
 namespace tiled {
 
 constexpr Footprint kFootprint{kWidth, kBias};
-constexpr int kPanels = kFootprint.panels();
+constexpr int kResidentBlocks = kWidth <= 64 ? 3 : (kWidth <= 128 ? 2 : 1);
 constexpr unsigned kPanelBytes = Footprint::kPanelBytes;
 constexpr unsigned kSlabBytes = kFootprint.slab();
 constexpr int kOwn = kSide * kSide / kThreads;
@@ -144,8 +144,10 @@ inline void await_tile(Tile& sums) {
 
 // For each of 64 rows, a weighted sum of the rows of slabs. If kPrecise, a weight is split into two
 // numbers of T. If kRescales, each row's weights are first brought to the top of fp16's range.
-template <bool kRescales>
+template <bool kRescales, int kColumns = kWidth>
 class WeightedSums {
+  static constexpr int kPanels = Footprint{kColumns}.panels();
+
  public:
   // Starts to add weights × slab.
   void add(Tile& weights, unsigned slab) {
@@ -155,7 +157,10 @@ class WeightedSums {
     Fragment parts[kParts][kSide / 16];
     split(weights, parts);
     if constexpr (kWgmma) {
-      pin(sums[kPanels - 1]);
+#pragma unroll
+      for (int panel = 1; panel < kPanels; ++panel) {
+        pin(sums[panel]);
+      }
       begin_products(sums[0]);
     }
 #pragma unroll
@@ -225,7 +230,7 @@ class WeightedSums {
       }
     } else {
 #pragma unroll
-      for (int column = 0; column < kSide && panel * kSide + column < kWidth; column += 16) {
+      for (int column = 0; column < kSide && panel * kSide + column < kColumns; column += 16) {
         const Fragment rows = load_matrices<true>(slab + panel * kPanelBytes, term + lane() % 16,
                                                   column + lane() / 16 * 8);
 #pragma unroll

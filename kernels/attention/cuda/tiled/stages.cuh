@@ -48,6 +48,12 @@ struct Head {
         column(tensor.column),
         tokens(tokens) {}
 
+  Head from(int first_column) const {
+    Head rest = *this;
+    rest.data += 1LL * first_column * column;
+    return rest;
+  }
+
   // The rows must be dense and aligned.
   void fetch(int tile, unsigned slab) const {
     for_own_chunks<kWidth>(data, row, tile * kSide, tokens, [&](unsigned to, T* from, bool exists) {
@@ -56,12 +62,13 @@ struct Head {
   }
 
   // By way of `slab`, so that whole sectors are written.
-  void put(int tile, const Tile (&sums)[kPanels], unsigned slab) const {
+  template <int kColumns = kWidth>
+  void put(int tile, const auto& sums, unsigned slab) const {
     if (column != 1) {
       T* const first = data + 1LL * tile * kSide * row;
       const int rows = tokens - tile * kSide;
 #pragma unroll
-      for (int i = 0; i < kWidth / 2; ++i) {
+      for (int i = 0; i < kColumns / 2; ++i) {
         if (row_of_sum(i) < rows) {
           first[1LL * row_of_sum(i) * row + 1LL * column_of_sum(i) * column] =
               from_float<T>(sums[i / kOwn][i % kOwn]);
@@ -71,17 +78,38 @@ struct Head {
     }
     __syncthreads();
 #pragma unroll
-    for (int i = 0; i < kWidth / 2; i += 2) {
+    for (int i = 0; i < kColumns / 2; i += 2) {
       const unsigned offset = offset_in_panel(row_of_sum(i), column_of_sum(i % kOwn));
       write<2>(shared_at<T>(slab + i / kOwn * kPanelBytes + offset),
                [&](int j) { return sums[i / kOwn][i % kOwn + j]; });
     }
     __syncthreads();
-    for_own_chunks<kWidth>(data, row, tile * kSide, tokens, [&](unsigned from, T* to, bool exists) {
-      if (exists) {
-        store(reinterpret_cast<unsigned*>(to), load<4>(shared_at<unsigned>(slab + from)));
+    for_own_chunks<kColumns>(
+        data, row, tile * kSide, tokens, [&](unsigned from, T* to, bool exists) {
+          if (exists) {
+            store(reinterpret_cast<unsigned*>(to), load<4>(shared_at<unsigned>(slab + from)));
+          }
+        });
+  }
+
+  // The rows of both must be dense and aligned.
+  void copy(int tile, const Head& to) const {
+    constexpr int kChunks = kWidth / 8;
+    constexpr int kTurns = (kSide * kChunks + kThreads - 1) / kThreads;
+    const auto for_each_chunk = [&](const Head& head, auto move) {
+#pragma unroll
+      for (int turn = 0; turn < kTurns; ++turn) {
+        const int chunk = turn * kThreads + threadIdx.x;
+        const int token = tile * kSide + chunk / kChunks;
+        if (chunk < kSide * kChunks && token < tokens) {
+          move(turn, reinterpret_cast<unsigned*>(head.data + 1LL * token * head.row +
+                                                 chunk % kChunks * 8));
+        }
       }
-    });
+    };
+    Pack<unsigned, 4> chunks[kTurns];
+    for_each_chunk(*this, [&](int turn, unsigned* address) { chunks[turn] = load<4>(address); });
+    for_each_chunk(to, [&](int turn, unsigned* address) { store(address, chunks[turn]); });
   }
 
   T* data;

@@ -106,9 +106,9 @@ class TiledPlan final : public Plan {
 };
 
 bool has_suitable_sizes(const Attention& attention) {
-  constexpr std::int64_t kWidest = 128;
   constexpr std::int64_t kMostBlocks = 65535;
-  return attention.width == attention.value_width && attention.width <= kWidest &&
+  return attention.width == attention.value_width &&
+         (attention.width <= 128 || attention.width == 256) &&
          attention.width % Attention::kChunk == 0 &&
          std::max(attention.batch, attention.heads) <= kMostBlocks &&
          std::max(attention.queries, attention.keys) <=

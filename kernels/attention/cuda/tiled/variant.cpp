@@ -67,9 +67,8 @@ int Variant::shared_bytes(Entry entry) const {
   if (entry < kAttend) {
     return 0;
   }
-  const ::tiled::Footprint footprint{static_cast<int>(width), has_bias != 0};
-  return wgmma::kTileAlignment +
-         (entry == kBias ? footprint.bytes(0, 4) : footprint.bytes(entry == kAttend ? 1 : 2, 2));
+  return wgmma::kTileAlignment + (entry == kBias ? footprint().bytes(0, 4)
+                                                 : footprint().bytes(entry == kAttend ? 1 : 2, 2));
 }
 
 const Kernel& Variant::kernel(Entry entry, c10::Device device) const {

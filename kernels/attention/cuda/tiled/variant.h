@@ -18,6 +18,7 @@ struct Variant {
   /// Those that a case runs.
   static std::vector<Entry> entries_of(const Attention& attention);
 
+  ::tiled::Footprint footprint() const { return {static_cast<int>(width), has_bias != 0}; }
   KernelSource source(Entry entry) const;
   /// The dynamic shared memory of a launch.
   int shared_bytes(Entry entry) const;
