@@ -41,6 +41,7 @@ class Implementation {
     bool deterministic = true;  // gives the same bits on every run
     bool compiles = false;      // has kernels that are worth compiling ahead of a trial
     bool anchors = false;       // has kernels that chains can form around
+    bool skips_work = false;    // its time depends on the data, as on a mask's empty blocks
   };
 
   explicit Implementation(Traits traits) : traits_(std::move(traits)) {}

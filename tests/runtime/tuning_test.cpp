@@ -186,6 +186,24 @@ TEST_F(Tuning, AWinnerThatLosesInTheJobIsDemoted) {
   EXPECT_EQ(cache.records().at(0).findings.at(1).device_us, 1.5 * kStockUs);
 }
 
+TEST_F(Tuning, AWinnerThatSkipsWorkIsComparedWithStockOnTheJobsData) {
+  const auto job_thread = std::this_thread::get_id();
+  const auto restore = c10::make_scope_exit([] { scripted_slowdown = 1; });
+  const auto body = [&](const Call& call, Memory& memory) {
+    const bool is_live = std::this_thread::get_id() == job_thread;
+    if (is_live) {
+      scripted_slowdown = 0.3;  // as if live readings lacked a backward pass
+    }
+    return taking(is_live ? 1.5 : 0.5, right)(call, memory);
+  };
+  const Implementation::Traits traits{.name = "skips", .device = c10::kCPU, .skips_work = true};
+  registry.add(op, std::make_shared<Planted>(traits, body));
+  Job job = start({.budget_percent = 100, .first_review_us = 1});
+  job.train(step(job), [&] { return job.counters().demoted.get() > 0; });
+  job.train_until_idle(step(job));
+  EXPECT_EQ(winner(), "stock");
+}
+
 TEST_F(Tuning, TheModelLearnsFromLiveTimings) {
   const auto job_thread = std::this_thread::get_id();
   plant("flatters", [&](const Call& call, Memory& memory) {

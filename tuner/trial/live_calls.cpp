@@ -99,7 +99,13 @@ LiveReadings time_live(CaseState& state, TrialContext& context) {
   const double patience_us = state.activity.patience_us(context.clock().coarse_now_us());
   LiveTimer timer(state, context);
   const Timing ours = timer.measure(*winner.plan, patience_us);
-  if (ours.cost_us() < winner.stock_us && !state.c.op->stock_searches(state.c)) {
+  // A trial may have timed a backward pass too, and a live reading never does. Where the job's data
+  // can undo the lead, it is plain only if it holds against the least that a forward pass takes.
+  constexpr double kLeastForwardShare = 0.25;
+  const Implementation* const implementation = winner.candidate.implementation;
+  const bool skips_work = implementation != nullptr && implementation->traits().skips_work;
+  if (ours.cost_us() < winner.stock_us * (skips_work ? kLeastForwardShare : 1) &&
+      !state.c.op->stock_searches(state.c)) {
     return {ours.cost_us()};
   }
   const auto stock = std::make_shared<StockPlan>(*state.c.op);

@@ -141,7 +141,7 @@ bool fits(const Attention& attention, const Target& gpu) {
 /// `wgmma`: whether it multiplies with Hopper's instruction, or with that of all GPUs.
 class Tiled final : public JitImplementation {
  public:
-  Tiled() : JitImplementation(__FILE__, {.name = "tiled", .compiles = true}) {}
+  Tiled() : JitImplementation(__FILE__, {.name = "tiled", .compiles = true, .skips_work = true}) {}
 
   // A user who has switched a backend off is choosing among torch's own.
   bool supports(const Case& c) const override {
