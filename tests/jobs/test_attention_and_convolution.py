@@ -90,6 +90,11 @@ def test_our_own_attention_behaves_like_stock(gpu_job, situations):
     assert stats["troubles"] == 0
 
 
+def test_attention_with_dropout_is_tuned_without_a_trace_in_the_generator(gpu_job):
+    stats, stderr = gpu_job("tiled_attention.py", "tune")
+    assert (stats["troubles"], stderr) == (0, "")
+
+
 def test_a_users_kernel_for_a_product_wins(job, device):
     ours = {"cpu": "eigen", "cuda": "cublaslt"}[device]
     stats, _ = job("overridden_product.py", SIMMER_FORCE=f"mm={ours}")

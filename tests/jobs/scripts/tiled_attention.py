@@ -4,7 +4,7 @@ import sys
 
 import torch
 import torch.nn.functional as F
-from common import DEVICE, report
+from common import DEVICE, repeat, report
 from torch.utils.checkpoint import checkpoint
 
 import simmer
@@ -149,7 +149,23 @@ def check(situation):
         assert error < 0.01, (situation.__name__, index, error)
 
 
+def tune():
+    """Trials run beside the job, which must draw what it would have drawn alone."""
+    tensors = with_bias(1024)
+    generator = torch.cuda.default_generators[0]
+    advances = set()
+
+    def step():
+        before = generator.get_offset()
+        dropped(*tensors).sum().backward()
+        torch.cuda.synchronize()
+        advances.add(generator.get_offset() - before)
+
+    repeat(step, until=lambda _: "Tiled" in dropped(*tensors).grad_fn.name())
+    assert len(advances) == 1, advances
+
+
 if __name__ == "__main__":
     for name in sys.argv[2:]:
-        check(globals()[name])
+        tune() if name == "tune" else check(globals()[name])
     report()
