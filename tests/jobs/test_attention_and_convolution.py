@@ -75,7 +75,7 @@ def test_dropout_draws_stocks_masks(gpu_job):
     "situations",
     [
         ("dropout", "checkpoints", "captured", "inference"),
-        ("changed_in_place", "second_derivatives", "batched_gradients"),
+        ("changed_in_place", "second_derivatives", "batched_gradients", "shared_bias"),
         (
             "packed_documents",
             "hidden_rows",

@@ -53,6 +53,16 @@ def hidden_rows():
     return results_of(attend, [*operands(512, 128), mask])
 
 
+def shared_bias():
+    """No layer keeps a copy of it."""
+    tensors = operands(1024)
+    bias = torch.randn(1, 4, 1024, 1024, device=DEVICE, dtype=torch.bfloat16)
+    before = torch.cuda.memory_allocated()
+    result = attend(*tensors, bias)
+    assert torch.cuda.memory_allocated() - before < bias.nbytes / 2
+    return [result, *torch.autograd.grad(result, tensors, torch.randn_like(result))]
+
+
 def checkpoints():
     found = []
     for reentrant in (True, False):
@@ -67,7 +77,7 @@ def checkpoints():
 
 def offloading():
     with torch.autograd.graph.save_on_cpu(pin_memory=True):
-        return [*results_of(dropped, with_bias()), *packed_documents()]
+        return [*results_of(dropped, with_bias()), *packed_documents(), *shared_bias()]
 
 
 def changed_in_place():
@@ -104,9 +114,12 @@ def no_second_derivative_of_a_fused_backend():
 
 def batched_gradients():
     tensors = with_bias()
-    result = dropped(*tensors)
-    incoming = torch.randn(2, *result.shape, device=DEVICE, dtype=result.dtype)
-    return torch.autograd.grad(result, tensors, incoming, is_grads_batched=True)
+    plain = operands(512, 128)
+    found = []
+    for leaves, result in (tensors, dropped(*tensors)), (plain, attend(*plain, documents())):
+        incoming = torch.randn(2, *result.shape, device=DEVICE, dtype=result.dtype)
+        found += torch.autograd.grad(result, leaves, incoming, is_grads_batched=True)
+    return found
 
 
 def captured():

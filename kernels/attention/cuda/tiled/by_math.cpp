@@ -33,12 +33,16 @@ at::Tensor flags_of(const at::Tensor& words) {
 }
 
 /// With the sizes of the call's mask.
-at::Tensor additive_mask(const Passes& passes, const at::Tensor& tiles, at::ScalarType dtype) {
+at::Tensor additive_mask(const Passes& passes, const std::vector<at::Tensor>& saved) {
+  if (saved[kBias].defined()) {
+    return saved[kBias];
+  }
+  const at::Tensor& tiles = saved[kMaskTiles];
   const bool has_bias = passes.variant.has_bias != 0;
   const std::int64_t rows = passes.mask_strides[2] == 0 ? 1 : passes.mask_sizes[2];
   at::Tensor mask = untiled(has_bias ? tiles : flags_of(tiles), rows, passes.mask_sizes[3]);
   if (!has_bias) {
-    mask = at::full(mask.sizes(), -kInfinity, tiles.options().dtype(dtype)).masked_fill_(mask, 0);
+    mask = at::full(mask.sizes(), -kInfinity, saved[kQuery].options()).masked_fill_(mask, 0);
   }
   return mask.expand(passes.mask_sizes).reshape(passes.own_mask_sizes());
 }
@@ -52,8 +56,7 @@ std::vector<at::Tensor> gradients_by_math(const Passes& passes,
   Operands operands;
   operands.attributes = {0};
   operands.scalars = {scalars.scale};
-  operands.inputs = {saved[kQuery], saved[kKey], saved[kValue],
-                     additive_mask(passes, saved[kMaskTiles], saved[kQuery].scalar_type())};
+  operands.inputs = {saved[kQuery], saved[kKey], saved[kValue], additive_mask(passes, saved)};
   // The saved copies take over the history of the job's tensors.
   for (std::size_t i = 0; i < is_wanted.size(); ++i) {
     at::Tensor& input = operands.inputs[i];

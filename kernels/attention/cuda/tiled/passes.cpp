@@ -21,6 +21,15 @@ Passes::Four four_of(c10::IntArrayRef values) {
   return {values[0], values[1], values[2], values[3]};
 }
 
+/// For four dimensions, with 0 for those of one element.
+Passes::Four broadcast_strides(c10::IntArrayRef sizes, c10::IntArrayRef strides) {
+  Passes::Four all{};
+  for (std::size_t dim = 0; dim < sizes.size(); ++dim) {
+    all.at(dim + all.size() - sizes.size()) = sizes[dim] == 1 ? 0 : strides[dim];
+  }
+  return all;
+}
+
 void* address_of(const at::Tensor& tensor) {
   return tensor.defined() ? const_cast<void*>(tensor.const_data_ptr()) : nullptr;
 }
@@ -108,19 +117,43 @@ void launch(const Variant& variant, Variant::Entry entry, c10::Device device, di
               arguments...);
 }
 
+void add_room_for_mask(const Passes& passes, std::vector<at::Tensor>& saved, Memory& memory) {
+  c10::DimVector sizes{passes.mask_sizes[0], passes.mask_sizes[1],
+                       ceil_div(passes.mask_sizes[2], kSide),
+                       ceil_div(passes.mask_sizes[3], kSide)};
+  for (int dim = 0; dim < 3; ++dim) {
+    sizes[dim] = passes.mask_strides.at(dim) == 0 ? 1 : sizes[dim];
+  }
+  saved[kMaskKinds] = new_tensor(memory, TensorSpec::contiguous(at::kByte, sizes));
+  const bool has_bias = passes.variant.has_bias != 0;
+  sizes.push_back(has_bias ? kSide * kSide : ::tiled::kWordsOfBits);
+  saved[kMaskTiles] = new_tensor(
+      memory, TensorSpec::contiguous(has_bias ? saved[kQuery].scalar_type() : at::kInt, sizes));
+}
+
+void pack_mask(const Variant& variant, const Arguments& in, const at::Tensor& mask) {
+  launch(variant, Variant::kPack, mask.device(),
+         dim3(in.mask.query_tiles, in.mask.heads, in.mask.batch), in,
+         strided(mask, broadcast_strides(mask.sizes(), mask.strides())));
+}
+
 }  // namespace
 
 Passes Passes::of(const Attention& attention, const Variant& variant) {
   const TensorSpec& mask = attention.inputs[Attention::kMask];
+  const bool stock_saves_mask = attention.stock == Attention::Backend::cudnn_attention ||
+                                (attention.stock == Attention::Backend::efficient_attention &&
+                                 Attention::has_aligned_rows(mask));
   Passes passes{.variant = variant,
                 .result_strides = four_of(attention.result_strides()),
-                .mask_dims = mask.dim()};
+                .mask_dims = mask.dim(),
+                .mask_strides = broadcast_strides(mask.sizes, mask.strides),
+                .saves_bias = variant.has_bias != 0 && stock_saves_mask};
   for (int i = 0; i < std::ssize(passes.gradient_strides); ++i) {
     passes.gradient_strides.at(i) = four_of(attention.gradient_strides(attention.stock, i));
   }
   for (int dim = 0; dim < 4; ++dim) {
-    const std::int64_t size = passes.mask_sizes.at(dim) = attention.mask_size(dim);
-    passes.mask_strides.at(dim) = size == 1 ? 0 : mask.strides[dim + mask.dim() - 4];
+    passes.mask_sizes.at(dim) = attention.mask_size(dim);
   }
   return passes;
 }
@@ -144,13 +177,7 @@ Passes::Forward Passes::forward(const Call& call, Memory& memory, bool trains) c
   for (const Saved operand : {kQuery, kKey, kValue}) {
     saved[operand] = with_readable_rows(*call.inputs[operand]);
   }
-  c10::DimVector packed{batch, heads, query_tiles, key_tiles};
-  for (int dim = 0; dim < 3; ++dim) {
-    packed[dim] = mask_strides.at(dim) == 0 ? 1 : packed[dim];
-  }
-  saved[kMaskKinds] = dense(at::kByte, packed);
-  packed.push_back(variant.has_bias != 0 ? kSide * kSide : ::tiled::kWordsOfBits);
-  saved[kMaskTiles] = dense(variant.has_bias != 0 ? query.scalar_type() : at::kInt, packed);
+  add_room_for_mask(*this, saved, memory);
   if (variant.drops_out != 0) {
     saved[kKept] = dense(at::kInt, {batch, heads, query_tiles, key_tiles, ::tiled::kWordsOfBits});
   }
@@ -170,13 +197,16 @@ Passes::Forward Passes::forward(const Call& call, Memory& memory, bool trains) c
       in.copies[operand] = strided(saved[operand]);
     }
   }
-  launch(variant, Variant::kPack, device, dim3(packed[2], packed[1], packed[0]), in,
-         strided(*call.inputs[Attention::kMask], mask_strides));
+  pack_mask(variant, in, *call.inputs[Attention::kMask]);
   if (variant.drops_out != 0) {
     launch(variant, Variant::kDraw, device, dim3(query_tiles * key_tiles, heads, batch), in,
            draw_for(device, batch * heads * in.queries * in.keys, rate));
   }
   launch(variant, Variant::kAttend, device, dim3(query_tiles, heads, batch), in);
+  if (saves_bias != 0) {
+    saved[kBias] = *call.inputs[Attention::kMask];
+    saved[kMaskTiles] = saved[kMaskKinds] = at::Tensor();
+  }
   return out;
 }
 
@@ -188,7 +218,7 @@ std::vector<at::Tensor> Passes::backward(std::vector<at::Tensor> saved, const at
     at::Tensor& tensor = saved[i];
     if (i <= kValue || (i == kResult && variant.stands_in_for_math == 0)) {
       tensor = with_readable_rows(tensor);
-    } else if (tensor.defined() &&
+    } else if (i != kBias && tensor.defined() &&
                (!tensor.is_contiguous() || alignment_of(first_byte(tensor)) != kFullAlignment)) {
       tensor = contiguous_copy(tensor);
     }
@@ -200,8 +230,14 @@ std::vector<at::Tensor> Passes::backward(std::vector<at::Tensor> saved, const at
     gradients[operand] = memory.output(spec_like(saved[operand], gradient_strides.at(operand)));
   }
   const c10::DataPtr notes = memory.scratch(2 * std::int64_t(saved[kNormalizers].nbytes()));
+  if (saves_bias != 0) {
+    add_room_for_mask(*this, saved, memory);
+  }
 
   Arguments in = arguments_of(variant, saved, scalars);
+  if (saves_bias != 0) {
+    pack_mask(variant, in, saved[kBias]);
+  }
   in.result = strided(saved[kResult]);
   in.incoming = strided(readable);
   in.of_query = strided(gradients[kQuery]);
@@ -214,11 +250,7 @@ std::vector<at::Tensor> Passes::backward(std::vector<at::Tensor> saved, const at
   if (trains_bias) {
     at::Tensor& of_bias = gradients[Attention::kMask];
     of_bias = memory.output(TensorSpec::contiguous(incoming.scalar_type(), own_mask_sizes()));
-    Four strides{};
-    for (std::int64_t dim = 3, stride = 1; dim >= 0; stride *= mask_sizes.at(dim--)) {
-      strides.at(dim) = mask_sizes.at(dim) == 1 ? 0 : stride;
-    }
-    in.of_bias = strided(of_bias, strides);
+    in.of_bias = strided(of_bias, broadcast_strides(of_bias.sizes(), of_bias.strides()));
     launch(variant, Variant::kBias, device,
            dim3(ceil_div(mask_sizes[2], kSide) * in.key_tiles, mask_sizes[1], mask_sizes[0]), in);
   }

@@ -13,6 +13,7 @@ enum Saved : std::uint8_t {
   kQuery,
   kKey,
   kValue,
+  kBias,       // the call's own, in place of the next two
   kMaskTiles,  // [batch, heads, tiles of queries, tiles of keys, ...], with 1 where it is broadcast
   kMaskKinds,
   kKept,    // undefined without dropout
@@ -54,6 +55,8 @@ struct Passes {
   Four mask_sizes;
   std::int64_t mask_dims;
   Four mask_strides;  // 0 where it is broadcast
+  /// As stock does here. Layers often share one bias, and its tiles would be kept for each.
+  std::int64_t saves_bias;
 };
 
 }  // namespace simmer::kernels::tiled
