@@ -114,13 +114,12 @@ at::Tensor outside_documents(const at::Tensor& mask, at::Generator& random) {
   return key.lt(first).logical_or_(key.gt(last));
 }
 
-/// The first probe is also timed. Its mask has empty blocks, as most have that vary with the query,
-/// unless it is a learned bias.
+/// The first probe is also timed, so it has empty blocks where the job's mask probably has.
 void generate_mask(const Attention& attention, const std::string& kind, const at::Tensor& mask,
                    at::Generator& random) {
   const bool is_bias = mask.is_floating_point();
   const double hidden = is_bias ? lowest_of(attention.dtype) : 0;
-  const bool is_plain = kind == kNormal && attention.gradients <= Attention::kMask;
+  const bool is_plain = kind == kNormal && attention.may_have_empty_blocks();
   if (mask.size(-2) > 1 &&
       (is_plain || kind == kDocuments || kind == kHiddenRow || kind == kLowestRow)) {
     is_bias && !is_plain ? mask.normal_(0, 1, random) : mask.fill_(is_bias ? 0 : 1);
@@ -341,7 +340,7 @@ class AttentionOp final : public Op {
     if (attention.inputs[Attention::kMask].dtype == attention.dtype) {
       probes.push_back({kLowestRow});
     }
-    if (attention.gradients > Attention::kMask) {
+    if (attention.mask_size(Attention::kTokens) > 1 && !attention.may_have_empty_blocks()) {
       probes.push_back({kDocuments});
     }
     probes.push_back({kExtremeScores});

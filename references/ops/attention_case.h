@@ -58,6 +58,11 @@ struct Attention {
   bool allows(Backend backend) const { return (disabled >> static_cast<int>(backend) & 1) == 0; }
   bool is_masked() const { return inputs[kMask].defined(); }
   bool is_grouped() const { return heads != key_heads; }
+  /// Whether the mask is of a kind that usually hides whole blocks, unlike a bias of positions.
+  bool may_have_empty_blocks() const {
+    return mask_size(kTokens) > 1 && gradients <= kMask &&
+           (inputs[kMask].dtype == at::kBool || mask_size(kHeads) == 1);
+  }
   /// The mask's size along a dimension of [batch, heads, queries, keys].
   std::int64_t mask_size(int dim) const;
   /// That of stock's backend in this torch.

@@ -13,14 +13,14 @@ def gpu_job(job, device):
 
 def test_attention_behaves_like_stock(gpu_job):
     stock, _ = gpu_job("attention.py", SIMMER_MODE="off")
-    for backend in ("cudnn", "flash", "efficient", "math"):
+    for backend in ("cudnn", "flash", "efficient", "math", "tiled"):
         force = f"scaled_dot_product_attention={backend}"
         ours, stderr = gpu_job("attention.py", SIMMER_FORCE=force, SIMMER_MODE="frozen")
         assert ours["outcomes"] == stock["outcomes"]
         assert (ours["troubles"], stderr) == (0, "")
         assert ours["replaced_calls"] > 0
         assert not ours["replaced_against_the_flags"]
-        assert ours["replaced_in_inference"] or backend in ("cudnn", "flash")
+        assert ours["replaced_in_inference"] or backend in ("cudnn", "flash", "tiled")
 
 
 def forced(gpu_job, situation, backend, prefers_cudnn=True):

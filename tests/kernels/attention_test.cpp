@@ -271,9 +271,9 @@ TEST_P(AttentionOp, ATrialOfDropoutKnowsItsMaskAndLeavesTheGenerator) {
   EXPECT_TRUE(generator.get_state().equal(before));
 }
 
-TEST_P(AttentionOp, TheTimedMaskHasEmptyBlocksUnlessItIsLearned) {
+TEST_P(AttentionOp, TheTimedMaskHasEmptyBlocksUnlessItIsABiasOfPositions) {
   const auto hidden_share = [](const std::string& rest) {
-    const Case c = Case::parse(kAttention, device(), thrice("f32[2,1,256,2] ") + rest);
+    const Case c = Case::parse(kAttention, device(), thrice("f32[2,2,256,2] ") + rest);
     double share = 0;
     in_trial([&](auto& context) {
       const at::Tensor mask =
@@ -286,6 +286,7 @@ TEST_P(AttentionOp, TheTimedMaskHasEmptyBlocksUnlessItIsLearned) {
   EXPECT_GE(hidden_share("bool[2,1,256,256] gradients=3"), 0.375);
   EXPECT_GE(hidden_share("f32[256,256] gradients=3"), 0.375);
   EXPECT_EQ(hidden_share("f32[256,256] gradients=4"), 0);
+  EXPECT_EQ(hidden_share("f32[2,256,256] gradients=3"), 0);
 }
 
 TEST_P(AttentionOp, TrialsHaveScoresBeyondTheRangeOfExp) {

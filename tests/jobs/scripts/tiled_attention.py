@@ -117,7 +117,9 @@ def batched_gradients():
     plain = operands(512, 128)
     found = []
     for leaves, result in (tensors, dropped(*tensors)), (plain, attend(*plain, documents())):
-        incoming = torch.randn(2, *result.shape, device=DEVICE, dtype=result.dtype)
+        # Stock's cuDNN is right only for the layout of the first gradient that it gets.
+        incoming = result.new_empty_strided((2, *result.shape), (result.numel(), *result.stride()))
+        incoming.normal_()
         found += torch.autograd.grad(result, leaves, incoming, is_grads_batched=True)
     return found
 

@@ -174,9 +174,8 @@ class Tiled final : public JitImplementation {
   Features features(const Case& c, const Configuration& configuration) const override {
     const Attention attention(c);
     const bool trains_bias = attention.gradients > Attention::kMask;
-    const bool may_skip_tiles = attention.mask_size(Attention::kTokens) > 1 && !trains_bias;
     return {static_cast<float>(configuration.get("wgmma")), static_cast<float>(attention.dropout),
-            static_cast<float>(trains_bias), static_cast<float>(may_skip_tiles)};
+            static_cast<float>(trains_bias), static_cast<float>(attention.may_have_empty_blocks())};
   }
 };
 
