@@ -135,7 +135,8 @@ std::int64_t Attention::mask_size(int dim) const {
 double Attention::hidden_score() const { return hidden_score(stock, TORCH_VERSION_MINOR); }
 
 c10::DimVector Attention::result_strides() const {
-  c10::DimVector sizes{batch, heads, queries, value_width};
+  c10::DimVector sizes = inputs[kQuery].sizes;
+  sizes.back() = value_width;
   if (stock == Backend::flash_attention && width % kChunk != 0) {
     sizes.back() = whole_chunks(width);  // stock returns a slice of the padded result
     return c10::contiguous_strides(sizes);
