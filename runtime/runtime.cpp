@@ -238,4 +238,10 @@ bool is_job_thread() { return this_router != nullptr || thread_is_ending; }
   return router != nullptr && router->serve(op, call, outputs);
 }
 
+bool serve_represented(const Case& representative, double scale, const Call& call,
+                       Outputs& outputs) {
+  CallRouter* const router = this_router != nullptr ? this_router : start_serving_this_thread();
+  return router != nullptr && router->serve_represented(representative, scale, call, outputs);
+}
+
 }  // namespace simmer::runtime

@@ -21,5 +21,8 @@ std::string stats();
 bool wants(c10::DispatchKey backend);
 /// False if stock must serve the call.
 bool serve(const Op& op, const Call& call, Outputs& outputs);
+/// The same for a call on whole lists, for which another case stands.
+bool serve_represented(const Case& representative, double scale, const Call& call,
+                       Outputs& outputs);
 
 }  // namespace simmer::runtime

@@ -105,4 +105,23 @@ bool CaseKey::build(const Op& op, const Call& call, std::int64_t variant) {
   return true;
 }
 
+void CaseKey::build(const Case& representative, std::int64_t variant) {
+  size_ = 0;
+  const auto append = [&](std::initializer_list<std::int64_t> more) {
+    for (const std::int64_t word : more) {
+      words_.at(size_++) = word;
+    }
+  };
+  const c10::Device device = representative.device;
+  append({0, static_cast<std::int64_t>(device.type()), device.index(), variant});
+  for (const std::int64_t attribute : representative.attributes) {
+    append({attribute});
+  }
+  for (const TensorSpec& input : representative.inputs) {
+    append({static_cast<std::int64_t>(input.dtype), input.numel()});
+  }
+  append({reinterpret_cast<std::intptr_t>(representative.op)});
+  hash_ = CaseHash(*representative.op, {.attributes = words()}, variant).value();
+}
+
 }  // namespace simmer

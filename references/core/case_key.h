@@ -9,6 +9,7 @@
 namespace simmer {
 
 class Op;
+struct Case;
 
 /// A call's case as a row of integers, built without allocating.
 class CaseKey {
@@ -17,6 +18,8 @@ class CaseKey {
   /// dense memory, or on another device than the first, or with a destination that partly overlaps
   /// another operand. `variant` tells apart calls that are otherwise the same.
   bool build(const Op& op, const Call& call, std::int64_t variant);
+  /// For a representative, which has few operands. No call has its key.
+  void build(const Case& representative, std::int64_t variant);
 
   std::span<const std::int64_t> words() const { return {words_.data(), size_}; }
   /// The call's CaseHash.

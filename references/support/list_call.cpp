@@ -6,6 +6,7 @@
 #include <map>
 
 #include "references/core/overload.h"
+#include "references/support/whole_lists.h"
 
 namespace simmer {
 namespace {
@@ -30,50 +31,19 @@ bool is_plain_number(const at::Scalar& scalar) {
 }
 
 bool is_uniform(const ListCall& call) {
-  const at::TensorList first = call.lists.front();
-  const auto is_alike = [&](const Tensor& tensor, const Tensor& model) {
-    return tensor.defined() && tensor.dtype() == first[0].dtype() &&
-           tensor.device() == first[0].device() && tensor.is_non_overlapping_and_dense() &&
-           tensor.sizes() == model.sizes() && tensor.strides() == model.strides() &&
-           !tensor.is_inference();
+  const auto has_versions = [](at::TensorList list) {
+    return std::ranges::none_of(list, &Tensor::is_inference);
   };
-  return std::ranges::all_of(
-             call.lists,
-             [&](at::TensorList list) { return std::ranges::equal(list, first, is_alike); }) &&
+  return whole_lists::are_alike(call.lists) && std::ranges::all_of(call.lists, has_versions) &&
          std::ranges::all_of(call.scalars, is_plain_number);
 }
 
-/// Whether a tensor that the op writes shares memory with any other.
 bool has_overlap(const ListCall& call) {
-  struct Extent {
-    std::uintptr_t begin;
-    std::uintptr_t end;
-    bool is_written;
-  };
-  std::vector<Extent> extents;
-  const auto add = [&](const Tensor& tensor, bool is_written) {
-    const auto begin = reinterpret_cast<std::uintptr_t>(tensor.const_data_ptr());
-    extents.push_back({begin, begin + tensor.nbytes(), is_written});
-  };
-  for (const at::TensorList& list : call.lists) {
-    for (const Tensor& tensor : list) {
-      add(tensor, &list == &call.lists.front() && call.writes);
-    }
-  }
+  std::vector<const Tensor*> tensors = whole_lists::addresses_of(call.lists);
   if (call.factor != nullptr) {
-    add(*call.factor, false);
+    tensors.push_back(call.factor);
   }
-  std::ranges::sort(extents, {}, &Extent::begin);
-  std::uintptr_t end_of_any = 0;
-  std::uintptr_t end_of_written = 0;
-  for (const auto& [begin, end, is_written] : extents) {
-    if (begin < (is_written ? end_of_any : end_of_written)) {
-      return true;
-    }
-    end_of_any = std::max(end_of_any, end);
-    end_of_written = is_written ? std::max(end_of_written, end) : end_of_written;
-  }
-  return false;
+  return whole_lists::has_overlap(tensors, call.writes ? call.lists.front().size() : 0);
 }
 
 bool serve_batch(const Op& op, const ListCall& call, const ListCall::Places& places,

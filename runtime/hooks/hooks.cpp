@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "references/core/registry.h"
+#include "references/support/whole_lists.h"
 #include "runtime/hooks/chains.h"
 #include "runtime/runtime.h"
 
@@ -51,6 +52,7 @@ void add_hook(const std::string& op, const c10::KernelFunction& kernel, bool is_
 void install_hooks() {
   const char* const small_calls = std::getenv("SIMMER_TEST_SMALL_CALLS");
   router = {wants, serve, small_calls != nullptr && std::string_view(small_calls) == "1"};
+  whole_lists::route = serve_represented;
   for (const Op* op : Registry::built_in().ops()) {
     for (const auto& overload : op->declaration().overloads) {
       if (const c10::KernelFunction kernel = overload->hook(*op); kernel.isValid()) {

@@ -42,9 +42,34 @@ bool CallRouter::serve_with_key(const Op& op, const Call& call, tuner::Demands d
   if (key.build(op, call, demands.bits())) {
     state = memo_.find(key);
     if (state == nullptr) [[unlikely]] {
-      state = admit(key, op, call, demands);
+      state = admit(key, op, [&] { return Case::of(op, call); }, demands);
     }
   }
+  return serve_case(state, call, outputs);
+}
+
+bool CallRouter::serve_represented(const Case& representative, double scale, const Call& call,
+                                   Outputs& outputs) {
+  if (Scope::is_in_use() && !Scope::applicable().empty()) {
+    return count_forced(false);
+  }
+  if (newcomer_) {
+    time_first_call();
+  }
+  const tuner::Demands demands = demands_of(call);
+  CaseKey key;
+  key.build(representative, demands.bits());
+  tuner::CaseState* state = memo_.find(key);
+  if (state == nullptr) {
+    state = admit(key, *representative.op, [&] { return representative; }, demands);
+  }
+  if (state != nullptr) {
+    state->scale.store(scale, std::memory_order_relaxed);
+  }
+  return serve_case(state, call, outputs);
+}
+
+bool CallRouter::serve_case(tuner::CaseState* state, const Call& call, Outputs& outputs) {
   if (state == nullptr) [[unlikely]] {
     counts_->served_by(tuner::Evidence::kNone).add_alone();
     return false;
@@ -63,9 +88,10 @@ bool CallRouter::serve_with_key(const Op& op, const Call& call, tuner::Demands d
 }
 
 [[gnu::cold]] tuner::CaseState* CallRouter::admit(const CaseKey& key, const Op& op,
-                                                  const Call& call, tuner::Demands demands) try {
+                                                  c10::function_ref<Case()> make_case,
+                                                  tuner::Demands demands) try {
   auto entry = shared_memo_.find_or_admit(
-      key, [&] { return tuner_.admit(Case::of(op, call), demands); }, Checkpoints::is_repeating());
+      key, [&] { return tuner_.admit(make_case(), demands); }, Checkpoints::is_repeating());
   tuner::CaseState* const state = entry->state.get();
   memo_.remember(std::move(entry));
   if (state->activity.calls.get() == 0) {
@@ -131,10 +157,12 @@ bool CallRouter::run(tuner::CaseState& state, const tuner::ChoiceHistory::Entry&
     launch();
   }
 
+  const auto saved_ns = static_cast<std::int64_t>(static_cast<double>(entry.choice.saving_ns) *
+                                                  state.scale.load(std::memory_order_relaxed));
   counts_->replaced.add_alone();
-  counts_->saved_ns.add_alone(entry.choice.saving_ns);
+  counts_->saved_ns.add_alone(saved_ns);
   state.replaced_calls.add_alone();
-  state.saved_ns.add_alone(entry.choice.saving_ns);
+  state.saved_ns.add_alone(saved_ns);
   if (state.activity.calls.get() == 1) [[unlikely]] {
     newcomer_left_stock_ = true;
     tuner_.count_spared_setup(state, entry.choice.setup_saving_ns);

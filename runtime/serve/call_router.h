@@ -29,8 +29,7 @@ class CallRouter {
         return count_forced(forced == Forced::kServed);
       }
     }
-    const tuner::Demands demands{context_.deterministicAlgorithms(),
-                                 Ranks::are_several() && Ranks::may_share(call)};
+    const tuner::Demands demands = demands_of(call);
     tuner::CaseState* const state = memo_.guess(CaseHash(op, call, demands.bits()).value());
     if (state != nullptr && !newcomer_ && !state->retired.load(std::memory_order_relaxed) &&
         !tuner::Tuner::needs_callback(*state)) {
@@ -44,9 +43,19 @@ class CallRouter {
     return serve_with_key(op, call, demands, outputs);
   }
 
+  /// The same for a call that is too long to be a case, and `scale` times as much work as the case
+  /// that stands for it.
+  bool serve_represented(const Case& representative, double scale, const Call& call,
+                         Outputs& outputs);
+
  private:
+  tuner::Demands demands_of(const Call& call) const {
+    return {context_.deterministicAlgorithms(), Ranks::are_several() && Ranks::may_share(call)};
+  }
+
   bool serve_with_key(const Op& op, const Call& call, tuner::Demands demands, Outputs& outputs);
-  tuner::CaseState* admit(const CaseKey& key, const Op& op, const Call& call,
+  bool serve_case(tuner::CaseState* state, const Call& call, Outputs& outputs);
+  tuner::CaseState* admit(const CaseKey& key, const Op& op, c10::function_ref<Case()> make_case,
                           tuner::Demands demands);
   bool count_forced(bool is_replaced);
   void time_first_call();
