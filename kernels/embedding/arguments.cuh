@@ -12,5 +12,5 @@ struct EmbeddingArguments {
   int rows;
   int columns;
   int padding_row;
-  int rows_per_block;
+  int rows_per_thread;
 };

@@ -2,6 +2,7 @@
 //
 // The sorted places form runs of kRun. Those with a single index are added up beforehand, side by
 // side, so that a frequent index does not hold up the kernel that writes the rows.
+// Variant: T, kWidth, kRun, and kAccumulates if the sums are added to what the gradient holds.
 
 #include "kernels/cuda/words.cuh"
 #include "kernels/embedding/arguments.cuh"
@@ -9,6 +10,7 @@
 using Sums = Pack<float, kWidth>;
 
 inline int own_column() { return (blockIdx.y * blockDim.x + threadIdx.x) * kWidth; }
+inline int own_team() { return blockIdx.x * blockDim.y + threadIdx.y; }
 
 // Adds the elements at address_of(first) to address_of(end - 1).
 template <typename Term, typename Totals, typename AddressOf>
@@ -53,7 +55,7 @@ extern "C" __global__ void embedding_find_starts(EmbeddingArguments arguments) {
 }
 
 extern "C" __global__ void embedding_add_runs(EmbeddingArguments arguments) {
-  const int first = blockIdx.x * kRun;
+  const int first = own_team() * kRun;
   if (first + kRun > arguments.starts[arguments.rows]) {
     return;  // indices out of range have left these places empty
   }
@@ -64,7 +66,7 @@ extern "C" __global__ void embedding_add_runs(EmbeddingArguments arguments) {
   }
   Sums sums{};
   add_tokens(sums, arguments, first, first + kRun);
-  store(arguments.run_sums + static_cast<long long>(blockIdx.x) * arguments.columns + own_column(),
+  store(arguments.run_sums + static_cast<long long>(own_team()) * arguments.columns + own_column(),
         sums);
 }
 
@@ -73,11 +75,17 @@ extern "C" __global__ void embedding_write_rows(EmbeddingArguments arguments) {
     return;
   }
   const long long columns = arguments.columns;
-  const int first_row = blockIdx.x * arguments.rows_per_block;
-  for (int row = first_row; row < min(first_row + arguments.rows_per_block, arguments.rows);
+  const int first_row = own_team() * arguments.rows_per_thread;
+  for (int row = first_row; row < min(first_row + arguments.rows_per_thread, arguments.rows);
        ++row) {
     const int first = arguments.starts[row];
     const int end = row == arguments.padding_row ? first : arguments.starts[row + 1];
+    T* const result = static_cast<T*>(arguments.gradient) + row * columns + own_column();
+    if (kAccumulates && first == end) {
+      continue;
+    }
+    Words<T, kWidth> before;
+    before.read_or_zeros(result, kAccumulates);
     const int first_run = (first + kRun - 1) / kRun;
     const int end_run = max(first_run, end / kRun);
     Sums sums{};
@@ -92,7 +100,6 @@ extern "C" __global__ void embedding_write_rows(EmbeddingArguments arguments) {
         sums[i] = static_cast<float>(sums[i] + of_runs[i]);
       }
     }
-    write<kWidth>(static_cast<T*>(arguments.gradient) + row * columns + own_column(),
-                  [&](int i) { return sums[i]; });
+    write<kWidth>(result, [&](int i) { return kAccumulates ? before[i] + sums[i] : sums[i]; });
   }
 }

@@ -164,5 +164,6 @@ for line in lines:
         *("grouped_mm", "scaled_mm"),
         "scaled_dot_product_attention",
         "chain",
+        "fused_adam",
     }
     assert left.count("chain") == cases.count(" anchor=")

@@ -18,6 +18,7 @@ FOREACH = ("add", "add_list", "mul", "mul_by_tensor", "div", "lerp", "addcmul", 
         ("pooling.py", ("max_pool2d_backward", "avg_pool2d_backward"), "gather"),
         ("upsampling.py", ("upsample_nearest2d", "upsample_nearest2d_backward"), "nearest"),
         ("foreach.py", [f"foreach_{name}" for name in FOREACH], "batched"),
+        ("whole_lists.py", ("fused_adam", "foreach_norm"), "lists"),
     ],
 )
 def test_every_call_gives_stocks_bits_strides_and_errors(job, script, ops, implementation):

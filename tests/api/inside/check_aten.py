@@ -97,20 +97,20 @@ def test_numbers_lists_and_several_results_arrive_as_they_are():
 
 
 def test_indices_need_a_constraint():
-    def by_indexing(x, dim, index):
-        return x[index].clone()
+    def by_indexing(x, index):
+        return x.flatten()[index]
 
     x, index = randn(40, 8), torch.tensor([3, 0, 39, 3], device=DEVICE)
-    simmer.implementation("index_select")(by_indexing)
-    outcome = outcomes("index_select", torch.index_select, x, 0, index)["by_indexing"]
+    simmer.implementation("take")(by_indexing)
+    outcome = outcomes("take", torch.take, x, index)["by_indexing"]
     assert outcome.verdict == "unsupported"
     assert "`constrain`" in outcome.reason
 
-    def in_range(x, dim, index):
-        index.remainder_(x.size(dim))
+    def in_range(x, index):
+        index.remainder_(x.numel())
 
-    simmer.implementation("index_select", constrain=in_range)(by_indexing)
-    assert verdicts("index_select", torch.index_select, x, 0, index) == {"by_indexing": "passed"}
+    simmer.implementation("take", constrain=in_range)(by_indexing)
+    assert verdicts("take", torch.take, x, index) == {"by_indexing": "passed"}
 
 
 def test_an_op_that_asserts_on_its_values_is_not_given_generated_ones():

@@ -28,7 +28,8 @@ LAPS = 15
 LEAD_IN_CYCLES = 2_000_000
 #: For these torch.compile calls stock's kernels, or needs a whole optimizer step to gain.
 PRODUCTS = "matmul", "grouped_mm", "scaled_mm"
-FAMILIES_LEFT_TO_STOCK = *PRODUCTS, "convolution", "attention", "foreach"
+LISTS = "foreach", "foreach_norm", "fused_adam"
+FAMILIES_LEFT_TO_STOCK = *PRODUCTS, *LISTS, "convolution", "attention"
 
 
 def launcher(
