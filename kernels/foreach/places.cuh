@@ -4,7 +4,8 @@
 // of the grid's blocks.
 template <typename Place>
 struct Places {
-  static constexpr int kMost = 76;  // what fits into the 4 KiB that every driver takes
+  // With a kernel's other arguments, these fit into the 4 KiB that every driver takes.
+  static constexpr int kMost = 3960 / (sizeof(Place) + sizeof(unsigned));
 
   // The place that a block works on.
   int of_block(unsigned block) const {

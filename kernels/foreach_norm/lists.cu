@@ -1,5 +1,5 @@
 // The Euclidean norms of a list's tensors, added in stock's order. Stock launches 320 blocks at a
-// time, with one load in flight for each thread. Variant: T, kUnroll.
+// time, with one load in flight for each thread. Variant: T.
 
 #include "kernels/foreach/places.cuh"
 
@@ -30,7 +30,7 @@ constexpr int kChunk = NormArguments::kChunk;
 // Each thread has kLanes sums, and they take their terms kSize neighbours at a time.
 template <int kSize>
 void add_squares(float (&sums)[kLanes], const T* chunk, int length) {
-  constexpr int kLoads = kSize == 1 ? 2 * kLanes : kUnroll;
+  constexpr int kLoads = 2 * kLanes;
   for (int first = threadIdx.x * kSize; first < length; first += kLoads * kThreads * kSize) {
     Words<T, kSize> terms[kLoads];
 #pragma unroll
@@ -81,14 +81,13 @@ extern "C" __global__ void __launch_bounds__(kThreads)
 
 #else
 
-#include <algorithm>
-#include <vector>
-
 #include "kernels/common/integer_math.h"
 #include "kernels/cuda/jit.h"
 
 namespace simmer::kernels::norm {
 namespace {
+
+static_assert(sizeof(NormArguments) <= 4096);
 
 Outputs launch(const Call& call, Memory& memory, const Kernels& kernels) {
   constexpr auto kMostPlaces = Places<NormArguments::Place>::kMost;
@@ -120,22 +119,8 @@ class Lists final : public JitImplementation {
 
   bool supports(const Case& /*c*/) const override { return true; }
 
-  std::vector<Configuration> configurations(const Case& /*c*/) const override {
-    return {{{"unroll", 8}}, {{"unroll", 4}}, {{"unroll", 16}}};
-  }
-
-  Features features(const Case& /*c*/, const Configuration& configuration) const override {
-    return {log2_parameter(configuration, "unroll") - 3};
-  }
-
-  Program program(const Case& c, const Configuration& configuration) const override {
-    if (std::ranges::count(configurations(c), configuration) == 0) {
-      return {};
-    }
-    const std::string prelude = Prelude()
-                                    .type("T", c.inputs[0].dtype)
-                                    .constant("kUnroll", configuration.get("unroll"))
-                                    .text();
+  Program program(const Case& c, const Configuration& /*configuration*/) const override {
+    const std::string prelude = Prelude().type("T", c.inputs[0].dtype).text();
     const SourceFile file = embedded(__FILE__);
     return launching({{"norm_chunks", prelude, file}, {"norm_totals", prelude, file}}, &launch);
   }

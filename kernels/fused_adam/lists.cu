@@ -1,6 +1,6 @@
 // A step of Adam or AdamW on whole lists, with stock's bits. Stock launches 320 long blocks at a
 // time, which leaves much of a large GPU idle. Here the blocks are short and a launch has many.
-// Variant: T, kWidth, kThreads, kUnroll, kMaximizes, kUnscales.
+// Variant: T, kWidth, kThreads, kMaximizes, kUnscales.
 
 #include "kernels/foreach/places.cuh"
 
@@ -26,7 +26,7 @@ struct AdamArguments {
 
 #include "kernels/cuda/words.cuh"
 
-constexpr int kPerBlock = kThreads * kUnroll * kWidth;
+constexpr int kPerBlock = kThreads * kWidth;
 
 // What all elements of a tensor have in common.
 struct Factors {
@@ -87,15 +87,12 @@ extern "C" __global__ void __launch_bounds__(kThreads)
   }
   const int packed = addresses % 16 == 0 ? length / kWidth * kWidth : 0;
 
-  Words<T, kWidth> packs[kUnroll][4];
+  const int own_pack = threadIdx.x * kWidth;
+  Words<T, kWidth> packs[4];
 #pragma unroll
-  for (int k = 0; k < kUnroll; ++k) {
-    const int own = (k * kThreads + threadIdx.x) * kWidth;
-#pragma unroll
-    for (int list = 0; list < 4; ++list) {
-      packs[k][list].read_or_zeros(static_cast<const T*>(place.tensors[list]) + first + own,
-                                   own < packed);
-    }
+  for (int list = 0; list < 4; ++list) {
+    packs[list].read_or_zeros(static_cast<const T*>(place.tensors[list]) + first + own_pack,
+                              own_pack < packed);
   }
   // The powers take as long as several elements do, so one thread finds them while the loads run.
   __shared__ Factors shared;
@@ -107,11 +104,8 @@ extern "C" __global__ void __launch_bounds__(kThreads)
   if (factors.is_skipped) {
     return;
   }
-#pragma unroll
-  for (int k = 0; k < kUnroll; ++k) {
-    if (const int own = (k * kThreads + threadIdx.x) * kWidth; own < packed) {
-      update(arguments, factors, place.tensors, first + own, packs[k]);
-    }
+  if (own_pack < packed) {
+    update(arguments, factors, place.tensors, first + own_pack, packs);
   }
   for (int own = packed + threadIdx.x; own < length; own += kThreads) {
     Words<T, 1> elements[4];
@@ -182,15 +176,11 @@ class Lists final : public JitImplementation {
   bool supports(const Case& /*c*/) const override { return true; }
 
   std::vector<Configuration> configurations(const Case& /*c*/) const override {
-    return {{{"threads", 256}, {"unroll", 2}},
-            {{"threads", 256}, {"unroll", 1}},
-            {{"threads", 128}, {"unroll", 2}},
-            {{"threads", 512}, {"unroll", 1}},
-            {{"threads", 128}, {"unroll", 1}}};
+    return {{{"threads", 256}}, {{"threads", 512}}};
   }
 
   Features features(const Case& /*c*/, const Configuration& configuration) const override {
-    return {log2_parameter(configuration, "threads") - 8, log2_parameter(configuration, "unroll")};
+    return {log2_parameter(configuration, "threads") - 8};
   }
 
   Program program(const Case& c, const Configuration& configuration) const override {
@@ -198,19 +188,17 @@ class Lists final : public JitImplementation {
       return {};
     }
     const int threads = configuration.get("threads");
-    const int unroll = configuration.get("unroll");
     const int width = kFullAlignment / c.inputs[0].element_size();
     const bool unscales = c.inputs[int{AdamCall::kLists} + AdamCall::kGradientScale].defined();
     Prelude prelude;
     prelude.type("T", c.inputs[0].dtype)
         .constant("kWidth", width)
         .constant("kThreads", threads)
-        .constant("kUnroll", unroll)
         .constant("kMaximizes", c.attributes[AdamCall::kMaximizes])
         .constant("kUnscales", int{unscales});
     return launching({{"fused_adam", prelude.text(), embedded(__FILE__)}},
                      [=](const Call& call, Memory& /*memory*/, const Kernels& kernels) {
-                       launch(kernels[0], call, threads, std::int64_t{threads} * unroll * width);
+                       launch(kernels[0], call, threads, std::int64_t{threads} * width);
                        return Outputs();
                      });
   }

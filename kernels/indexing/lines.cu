@@ -1,12 +1,13 @@
-// scatter_add along the last dimension. A block holds a few lines of the table in shared memory, in
-// fp32, so that it reads and writes each element once and its atomic sums stay on the chip.
-// Variant: T, Index, kWraps, kWidth, kTableWidth, kThreads, kIsTransposed.
+// scatter_add along the last dimension. A block keeps the sums for a few lines of the table in
+// shared memory, in fp32, so that it reads and writes each element once and its atomics stay on the
+// chip. A thread takes kLines by kWidth values at a time, from each of kBatches batches that share
+// their indices. Variant: those, T, Index, kWraps, kTableWidth, kThreads, kLinesAreAdjacent.
 
 struct LinesArguments {
   struct Strides {
     int batch;
     int line;
-    int element;
+    int column;
   };
 
   void* table;
@@ -14,6 +15,7 @@ struct LinesArguments {
   const void* values;
   Strides index_strides;
   Strides value_strides;
+  int batches;
   int lines;  // of a batch
   int rows;   // the elements of a line in the table
   int count;  // and in the values
@@ -26,90 +28,151 @@ struct LinesArguments {
 #include "kernels/cuda/words.cuh"
 #include "kernels/indexing/rows.cuh"
 
+using Sums = Pack<float, kBatches>;
+
 // The gaps spread the places of neighbouring threads over the banks.
-inline int place_of(unsigned row) { return row + row / kWarp; }
+inline unsigned place_of(unsigned row) { return row + row / (kWarp / kBatches); }
+
+// Shared memory adds floats in a loop of exchanges anyway, and one exchange can move several.
+inline void add_atomically(Sums* sums, const Sums& terms) {
+  if constexpr (kBatches == 1) {
+    atomicAdd(sums->elements, terms[0]);
+  } else {
+    auto* const pairs = reinterpret_cast<unsigned long long*>(sums);
+#pragma unroll
+    for (int pair = 0; pair < kBatches / 2; ++pair) {
+      unsigned long long found = pairs[pair];
+      unsigned long long expected;
+      do {
+        expected = found;
+        const float low = __uint_as_float(expected) + terms[2 * pair];
+        const float high = __uint_as_float(expected >> 32) + terms[2 * pair + 1];
+        found = atomicCAS(pairs + pair, expected,
+                          1ULL * __float_as_uint(high) << 32 | __float_as_uint(low));
+      } while (found != expected);
+    }
+  }
+}
+
+// The values of one thread in one batch, as they lie in memory.
+class Tile {
+ public:
+  // Only the first `lines` exist. The others repeat the last of those.
+  void read(const T* first, const LinesArguments::Strides& strides, int lines) {
+#pragma unroll
+    for (int run = 0; run < kRuns; ++run) {
+      runs_[run].read(
+          first + (kLinesAreAdjacent ? run * strides.column : min(run, lines - 1) * strides.line));
+    }
+  }
+
+  float at(int line, int column) const {
+    return kLinesAreAdjacent ? runs_[column][line] : runs_[line][column];
+  }
+
+ private:
+  static constexpr int kRuns = kLinesAreAdjacent ? kWidth : kLines;
+  Words<T, kLines * kWidth / kRuns> runs_[kRuns];
+};
+
+// Adds the tile that begins at a line and a column, and has up to `lines` lines.
+inline void add_tile(const LinesArguments& arguments, Sums* sums, int line, int column, int lines) {
+  const auto offset = [&](const LinesArguments::Strides& strides, int batch) {
+    return min(blockIdx.y * kBatches + batch, arguments.batches - 1) * strides.batch +
+           line * strides.line + column * strides.column;
+  };
+  Pack<Index, kWidth> indices[kLines];
+#pragma unroll
+  for (int k = 0; k < kLines; ++k) {
+    indices[k] = load<kWidth>(
+        static_cast<const Index*>(arguments.indices) +
+        (offset(arguments.index_strides, 0) + min(k, lines - 1) * arguments.index_strides.line));
+  }
+  Tile tiles[kBatches];
+#pragma unroll
+  for (int batch = 0; batch < kBatches; ++batch) {
+    tiles[batch].read(
+        static_cast<const T*>(arguments.values) + offset(arguments.value_strides, batch),
+        arguments.value_strides, lines);
+  }
+  RowFinder row_at(arguments.rows);
+  int rows[kLines][kWidth];
+#pragma unroll
+  for (int i = 0; i < kLines * kWidth; ++i) {
+    rows[i / kWidth][i % kWidth] = row_at(indices[i / kWidth][i % kWidth]);
+  }
+  row_at.check();
+
+#pragma unroll
+  for (int k = 0; k < kLines; ++k) {
+    // Neighbours with one index are added up first. Relative positions in buckets have many.
+    Sums terms;
+#pragma unroll
+    for (int i = 0; i < kWidth; ++i) {
+      const bool continues = i > 0 && rows[k][i] == rows[k][max(i - 1, 0)];
+#pragma unroll
+      for (int batch = 0; batch < kBatches; ++batch) {
+        terms[batch] = continues ? terms[batch] + tiles[batch].at(k, i) : tiles[batch].at(k, i);
+      }
+      if (k < lines && (i + 1 == kWidth || rows[k][(i + 1) % kWidth] != rows[k][i])) {
+        add_atomically(sums + k * arguments.pitch + place_of(rows[k][i]), terms);
+      }
+    }
+  }
+}
 
 extern "C" __global__ void __launch_bounds__(kThreads)
     indexing_lines(const __grid_constant__ LinesArguments arguments) {
-  extern __shared__ float sums[];
+  extern __shared__ float4 shared[];
+  Sums* const sums = reinterpret_cast<Sums*>(shared);
   const int first_line = blockIdx.x * arguments.lines_per_block;
-  const int lines = min(arguments.lines_per_block, arguments.lines - first_line);
+  const unsigned lines = min(arguments.lines_per_block, arguments.lines - first_line);
   const unsigned rows = arguments.rows;
-  T* const table =
-      static_cast<T*>(arguments.table) + (blockIdx.y * arguments.lines + first_line) * rows;
-  const auto in_sums = [&](int element, int i) -> float& {
-    return sums[element / rows * arguments.pitch + place_of(element % rows) + i];
+  const int batches = min(kBatches, arguments.batches - blockIdx.y * kBatches);
+  const auto table_of = [&](int batch) {
+    return static_cast<T*>(arguments.table) +
+           ((blockIdx.y * kBatches + batch) * arguments.lines + first_line) * rows;
   };
-#pragma unroll 4
-  for (int element = threadIdx.x * kTableWidth; element < lines * rows;
-       element += kThreads * kTableWidth) {
-    Words<T, kTableWidth> pack;
-    pack.read(table + element);
+  for (int batch = 0; batch < batches; ++batch) {
+    constexpr int kPerCacheLine = 128 / sizeof(T);
+    for (int i = threadIdx.x * kPerCacheLine; i < lines * rows; i += kThreads * kPerCacheLine) {
+      asm volatile("prefetch.global.L2 [%0];" ::"l"(table_of(batch) + i));
+    }
+  }
+  // Adding -0 changes nothing, not even a zero's sign.
+  for (int i = threadIdx.x; 4 * i < lines * arguments.pitch * kBatches; i += kThreads) {
+    shared[i] = {-0.0F, -0.0F, -0.0F, -0.0F};
+  }
+  __syncthreads();
+
+  const unsigned across = arguments.count / kWidth;
+  const unsigned down = (lines + kLines - 1) / kLines;
+  for (unsigned tile = threadIdx.x; tile < across * down; tile += kThreads) {
+    const int line = (kLinesAreAdjacent ? tile % down : tile / across) * kLines;
+    const int column = (kLinesAreAdjacent ? tile / down : tile % across) * kWidth;
+    add_tile(arguments, sums + line * arguments.pitch, first_line + line, column, lines - line);
+  }
+  __syncthreads();
+
+  for (unsigned first = threadIdx.x * kTableWidth; first < lines * rows;
+       first += kThreads * kTableWidth) {
+    Words<T, kTableWidth> before[kBatches];
+#pragma unroll
+    for (int batch = 0; batch < kBatches; ++batch) {
+      before[batch].read_or_zeros(table_of(batch) + first, batch < batches);
+    }
+    Sums own[kTableWidth];
 #pragma unroll
     for (int i = 0; i < kTableWidth; ++i) {
-      in_sums(element, i) = pack[i];
+      own[i] = sums[first / rows * arguments.pitch + place_of(first % rows) + i];
     }
-  }
-  __syncthreads();
-
-  constexpr int kInFlight = 4;
-  const unsigned packs = arguments.count / kWidth;
-  for (unsigned first = threadIdx.x; first < lines * packs; first += kInFlight * kThreads) {
-    Pack<Index, kWidth> indices[kInFlight];
-    Pack<T, kWidth> values[kInFlight];
-    int own_lines[kInFlight];
 #pragma unroll
-    for (int k = 0; k < kInFlight; ++k) {
-      const unsigned own = min(first + k * kThreads, lines * packs - 1);
-      own_lines[k] = kIsTransposed ? own % lines : own / packs;
-      const int column = (kIsTransposed ? own / lines : own % packs) * kWidth;
-      const auto offset = [&](const LinesArguments::Strides& strides) {
-        return blockIdx.y * strides.batch + (first_line + own_lines[k]) * strides.line +
-               column * strides.element;
-      };
-      indices[k] = load<kWidth>(static_cast<const Index*>(arguments.indices) +
-                                offset(arguments.index_strides));
-      const T* const value =
-          static_cast<const T*>(arguments.values) + offset(arguments.value_strides);
-      if constexpr (kIsTransposed) {
-#pragma unroll
-        for (int i = 0; i < kWidth; ++i) {
-          values[k][i] = value[i * arguments.value_strides.element];
-        }
-      } else {
-        values[k] = load<kWidth>(value);
+    for (int batch = 0; batch < kBatches; ++batch) {
+      if (batch < batches) {
+        write<kTableWidth>(table_of(batch) + first,
+                           [&](int i) { return before[batch][i] + own[i][batch]; });
       }
     }
-    RowFinder row_at(rows);
-    int own_rows[kInFlight][kWidth];
-#pragma unroll
-    for (int i = 0; i < kInFlight * kWidth; ++i) {
-      own_rows[i / kWidth][i % kWidth] = row_at(indices[i / kWidth][i % kWidth]);
-    }
-    row_at.check();
-#pragma unroll
-    for (int k = 0; k < kInFlight; ++k) {
-      if (first + k * kThreads >= lines * packs) {
-        break;
-      }
-      // Neighbours with one index are added up first, as relative positions in buckets have.
-      float sum = to_float(values[k][0]);
-#pragma unroll
-      for (int i = 0; i < kWidth; ++i) {
-        const int next = i + 1 < kWidth ? i + 1 : i;
-        const bool ends = next == i || own_rows[k][next] != own_rows[k][i];
-        if (ends) {
-          atomicAdd(&sums[own_lines[k] * arguments.pitch + place_of(own_rows[k][i])], sum);
-        }
-        sum = ends ? to_float(values[k][next]) : sum + to_float(values[k][next]);
-      }
-    }
-  }
-  __syncthreads();
-
-  for (int element = threadIdx.x * kTableWidth; element < lines * rows;
-       element += kThreads * kTableWidth) {
-    write<kTableWidth>(table + element, [&](int i) { return in_sums(element, i); });
   }
 }
 
@@ -117,7 +180,6 @@ extern "C" __global__ void __launch_bounds__(kThreads)
 
 #include <algorithm>
 #include <array>
-#include <numeric>
 #include <optional>
 
 #include "kernels/common/integer_math.h"
@@ -130,23 +192,92 @@ namespace {
 
 /// Floats that a block holds at most: what every GPU gives without being asked.
 constexpr std::int64_t kMostSums = 12288;
+constexpr int kTileLines = 4;
 
-/// The pitch of a line in shared memory. Lines that are read side by side get different banks, also
-/// where their indices rise or fall by one.
-std::int64_t pitch_of(std::int64_t rows) { return round_up(rows + (rows / 32), 4) + 2; }
-
-/// The batches, lines and elements of a case that has this form.
-std::optional<std::array<Indexing::Dim, 3> > lines_of(const Indexing& problem) {
-  constexpr std::int64_t kMostBatches = 65535;
-  const auto& dims = problem.dims;
-  if (problem.inner != 1 || dims.size() < 2 || dims.size() > 3 || dims.back().table != 0 ||
-      (dims.size() == 3 && dims[0].size > kMostBatches)) {
-    return std::nullopt;
+/// A case as batches of lines.
+struct LineShape {
+  static std::optional<LineShape> of(const Indexing& problem) {
+    constexpr std::int64_t kMostBatches = 65535;
+    const auto& dims = problem.dims;
+    if (problem.inner != 1 || dims.size() < 2 || dims.size() > 3 || dims.back().table != 0 ||
+        (dims.size() == 3 && dims[0].size > kMostBatches)) {
+      return std::nullopt;
+    }
+    return LineShape{dims.size() == 3 ? dims[0] : Indexing::Dim(), dims.end()[-2], dims.back(),
+                     problem.rows};
   }
-  return std::array{dims.size() == 3 ? dims[0] : Indexing::Dim(), dims.end()[-2], dims.back()};
+
+  /// Of a line in shared memory. Lines that are read side by side get different banks.
+  std::int64_t pitch(std::int64_t batches) const {
+    return round_up(rows + (rows * batches / 32), 4) + 2;
+  }
+  std::int64_t most_lines(std::int64_t batches) const {
+    return kMostSums / (pitch(batches) * batches);
+  }
+
+  LinesArguments::Strides strides(std::int64_t Indexing::Dim::* operand) const {
+    return {static_cast<int>(batch.*operand), static_cast<int>(line.*operand),
+            static_cast<int>(column.*operand)};
+  }
+
+  Indexing::Dim batch;
+  Indexing::Dim line;
+  Indexing::Dim column;
+  std::int64_t rows;
+};
+
+/// Whether a thread can read the values of kTileLines lines as one pack.
+bool has_adjacent_lines(const Indexing& problem, const LineShape& shape) {
+  return shape.line.values == 1 && problem.values.alignment == kFullAlignment &&
+         (shape.line.size | shape.column.values | shape.batch.values) % kTileLines == 0;
 }
 
-/// `threads`: of a block. `sums`: about how many elements of the table it holds.
+Program program_of(const Indexing& problem, const LineShape& shape, int threads, int batches) {
+  const std::int64_t most_lines = shape.most_lines(batches);
+  const int tile_lines = most_lines >= kTileLines ? kTileLines : 1;
+  const bool is_adjacent = tile_lines > 1 && has_adjacent_lines(problem, shape);
+  const std::array packed{problem.indices, is_adjacent ? TensorSpec() : problem.values};
+  const int width = shape.column.indices == 1 && (is_adjacent || shape.column.values == 1)
+                        ? common_pack_width(at::kFloat, problem.count, packed)
+                        : 1;
+  // About a tile for each thread.
+  const std::int64_t lines_per_block =
+      tile_lines * std::clamp<std::int64_t>(std::int64_t{threads} * width / problem.count, 1,
+                                            most_lines / tile_lines);
+  const LinesArguments blank{.index_strides = shape.strides(&Indexing::Dim::indices),
+                             .value_strides = shape.strides(&Indexing::Dim::values),
+                             .batches = static_cast<int>(shape.batch.size),
+                             .lines = static_cast<int>(shape.line.size),
+                             .rows = static_cast<int>(problem.rows),
+                             .count = static_cast<int>(problem.count),
+                             .lines_per_block = static_cast<int>(lines_per_block),
+                             .pitch = static_cast<int>(shape.pitch(batches))};
+  const Geometry geometry{
+      dim3(ceil_div(shape.line.size, lines_per_block), ceil_div(shape.batch.size, batches)),
+      dim3(threads),
+      static_cast<unsigned>(round_up(lines_per_block * blank.pitch * batches, 4) * sizeof(float))};
+  Prelude prelude = prelude_of(problem);
+  prelude.type("T", problem.table.dtype)
+      .constant("kBatches", batches)
+      .constant("kLines", tile_lines)
+      .constant("kWidth", width)
+      .constant("kTableWidth",
+                common_pack_width(problem.table.dtype, problem.rows, {&problem.table, 1}))
+      .constant("kThreads", threads)
+      .constant("kLinesAreAdjacent", int{is_adjacent});
+  return launching({{"indexing_lines", prelude.text(), embedded(__FILE__)}},
+                   [=](const Call& call, Memory& memory, const Kernels& kernels) {
+                     Outputs outputs;
+                     LinesArguments arguments = blank;
+                     arguments.table = written_table(call, memory, outputs);
+                     arguments.indices = call.inputs[Indexing::kIndices]->const_data_ptr();
+                     arguments.values = call.inputs[Indexing::kValues]->const_data_ptr();
+                     kernels[0].launch(geometry, arguments);
+                     return outputs;
+                   });
+}
+
+/// `threads` and `batches`: of a block.
 class Lines final : public JitImplementation {
  public:
   Lines()
@@ -155,67 +286,35 @@ class Lines final : public JitImplementation {
   /// With few values, most of the table would be moved for nothing.
   bool supports(const Case& c) const override {
     const Indexing problem(c);
-    return lines_of(problem) && pitch_of(problem.rows) <= kMostSums &&
-           problem.count * 8 >= problem.rows;
+    const auto shape = LineShape::of(problem);
+    return shape && shape->most_lines(1) > 0 && problem.count * 8 >= problem.rows;
   }
 
-  std::vector<Configuration> configurations(const Case& /*c*/) const override {
-    return {{{"threads", 256}, {"sums", 8192}},
-            {{"threads", 512}, {"sums", 8192}},
-            {{"threads", 256}, {"sums", 4096}},
-            {{"threads", 128}, {"sums", 2048}}};
+  std::vector<Configuration> configurations(const Case& c) const override {
+    const auto shape = LineShape::of(Indexing(c));
+    std::vector<Configuration> found;
+    for (const int batches : {2, 4, 1}) {
+      if (shape && (batches == 1 || (shape->batch.indices == 0 && shape->batch.size >= batches &&
+                                     shape->most_lines(batches) >= kTileLines))) {
+        for (const int threads : {128, 256, 512}) {
+          found.push_back({{"threads", threads}, {"batches", batches}});
+        }
+      }
+    }
+    return found;
   }
 
   Features features(const Case& /*c*/, const Configuration& configuration) const override {
-    return {log2_parameter(configuration, "threads") - 8,
-            log2_parameter(configuration, "sums") - 13};
+    return {log2_parameter(configuration, "threads") - 8, log2_parameter(configuration, "batches")};
   }
 
   Program program(const Case& c, const Configuration& configuration) const override {
     const Indexing problem(c);
-    const auto dims = lines_of(problem);
-    if (!dims || std::ranges::count(configurations(c), configuration) == 0) {
+    const auto shape = LineShape::of(problem);
+    if (!shape || std::ranges::count(configurations(c), configuration) == 0) {
       return {};
     }
-    const auto [batch, line, element] = *dims;
-    const bool is_transposed = element.values != 1;
-    const std::array packed{problem.indices, is_transposed ? TensorSpec() : problem.values};
-    const int width =
-        element.indices == 1 ? common_pack_width(at::kFloat, problem.count, packed) : 1;
-    const std::int64_t pitch = pitch_of(problem.rows);
-    const std::int64_t lines_per_block = std::clamp<std::int64_t>(
-        configuration.get("sums") / std::max(problem.rows, problem.count), 1, kMostSums / pitch);
-    const auto strides = [&dims](std::int64_t Indexing::Dim::* of) {
-      const auto at = [&](int dim) { return static_cast<int>((*dims)[dim].*of); };
-      return LinesArguments::Strides{at(0), at(1), at(2)};
-    };
-    const LinesArguments blank{.index_strides = strides(&Indexing::Dim::indices),
-                               .value_strides = strides(&Indexing::Dim::values),
-                               .lines = static_cast<int>(line.size),
-                               .rows = static_cast<int>(problem.rows),
-                               .count = static_cast<int>(problem.count),
-                               .lines_per_block = static_cast<int>(lines_per_block),
-                               .pitch = static_cast<int>(pitch)};
-    const Geometry geometry{dim3(ceil_div(line.size, lines_per_block), batch.size),
-                            dim3(configuration.get("threads")),
-                            static_cast<unsigned>(lines_per_block * pitch * sizeof(float))};
-    Prelude prelude = prelude_of(problem);
-    prelude.type("T", problem.table.dtype)
-        .constant("kWidth", width)
-        .constant("kTableWidth",
-                  common_pack_width(problem.table.dtype, problem.rows, {&problem.table, 1}))
-        .constant("kThreads", configuration.get("threads"))
-        .constant("kIsTransposed", int{is_transposed});
-    return launching({{"indexing_lines", prelude.text(), embedded(__FILE__)}},
-                     [=](const Call& call, Memory& memory, const Kernels& kernels) {
-                       Outputs outputs;
-                       LinesArguments arguments = blank;
-                       arguments.table = written_table(call, memory, outputs);
-                       arguments.indices = call.inputs[Indexing::kIndices]->const_data_ptr();
-                       arguments.values = call.inputs[Indexing::kValues]->const_data_ptr();
-                       kernels[0].launch(geometry, arguments);
-                       return outputs;
-                     });
+    return program_of(problem, *shape, configuration.get("threads"), configuration.get("batches"));
   }
 };
 

@@ -5,7 +5,9 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
+#include <limits>
 #include <numeric>
 #include <optional>
 
@@ -71,7 +73,9 @@ class IndexingOp : public Op {
         dtype_name(problem.indices.dtype), rows::is_like_new(problem.values) ? "" : "view ",
         problem.action == Action::kAdd ? "adding " : "");
     for (const Indexing::Dim& dim : problem.dims) {
-      text += dim.indices == 0 ? 's' : dim.table == 0 ? 'i' : 'e';  // shared, indexed, or each own
+      // Whether its steps share an index, pick a row, or each have an index of their own.
+      text += dim.indices == 0 ? 's' : dim.table == 0 ? 'r' : 'o';
+      text += dim.values == 1 ? "1" : "";
     }
     return text + (c.destinations.empty() ? "" : " in place");
   }
@@ -195,7 +199,8 @@ class Gathering final : public IndexingOp {
                 at::Generator& random) const override {
     Operands table;
     table.inputs = {memory_of(operands.inputs[kTable])};
-    fill_for_exact_probe(probe == 0 ? 0 : 2, table, random);
+    constexpr int kAnyBits = 2;
+    fill_for_exact_probe(probe == 0 ? 0 : kAnyBits, table, random);
     draw_indices(Indexing(c), probe == 0 ? Spread::kEven : Spread::kSkewed,
                  operands.inputs[kIndices], random);
   }
@@ -335,7 +340,7 @@ using Indices = role::Input<kIndices>;
 using Values = role::Input<kValues>;
 
 Declaration gathering(const char* name, Overloads overloads, const char* typical,
-                      const char* opinfo) {
+                      const char* example, const char* opinfo) {
   return {.name = name,
           .family = "gathering",
           .inputs = 2,
@@ -344,11 +349,12 @@ Declaration gathering(const char* name, Overloads overloads, const char* typical
           .fewest_elements = 1,
           .probes = {{"normal data"}, {"arbitrary bits on skewed indices"}},
           .typical = typical,
+          .example = example,
           .opinfo = {opinfo}};
 }
 
 Declaration scattering(const char* name, Overloads overloads, const char* typical,
-                       std::vector<std::string> attributes = {"dim"}) {
+                       const char* example, std::vector<std::string> attributes = {"dim"}) {
   return {.name = name,
           .family = "scattering",
           .inputs = 3,
@@ -356,39 +362,41 @@ Declaration scattering(const char* name, Overloads overloads, const char* typica
           .overloads = std::move(overloads),
           .fewest_elements = 1,
           .typical = typical,
+          .example = example,
           .opinfo = {name}};
 }
 
 const std::array kIndexingOps{
     &declare<Gathering>(
         gathering("index_select", {hook<aten::index_select, Table, TableDim, Indices>()},
-                  "[k,n] i64[m]", "index_select"),
+                  "[k,n] i64[m]", "[k,n] 0 i64[m]", "index_select"),
         Form::kVector),
     &declare<Gathering>(gathering("index", {hook<aten::index_Tensor, Table, Subscripts>()},
-                                  "[k,n] i64[m]", "__getitem__"),
+                                  "[k,n] i64[m]", "", "__getitem__"),
                         Form::kSubscript),
     &declare<Gathering>(
         gathering("gather", {hook<aten::gather, Table, TableDim, Indices, role::Only<false>>()},
-                  "[m,k] i64[m,n] dim=1", "gather"),
+                  "[m,k] i64[m,n] dim=1", "[m,k] 1 i64[m,n]", "gather"),
         Form::kElements),
     &declare<Scattering>(
         scattering(
             "index_add",
             {hook<aten::index_add, Table, TableDim, Indices, Values, Unscaled>(),
              hook<aten::index_add_, role::InPlace<kTable>, TableDim, Indices, Values, Unscaled>()},
-            "[k,n] i64[m] [m,n] -> #0"),
+            "[k,n] i64[m] [m,n] -> #0", "[k,n] 0 i64[m] [m,n]"),
         Form::kVector),
     &declare<Scattering>(
         scattering("index_put",
                    {hook<aten::_index_put_impl_, role::InPlace<kTable>, Subscripts, Values,
                          role::Flag<kAccumulates>, role::Flag<kUnchecked>>()},
-                   "[k,n] i64[m] [m,n] -> #0 accumulates=1", {"dim", "accumulates", "unchecked"}),
+                   "[k,n] i64[m] [m,n] -> #0 accumulates=1", "",
+                   {"dim", "accumulates", "unchecked"}),
         Form::kSubscript),
     &declare<Scattering>(
         scattering("scatter_add",
                    {hook<aten::scatter_add, Table, TableDim, Indices, Values>(),
                     hook<aten::scatter_add_, role::InPlace<kTable>, TableDim, Indices, Values>()},
-                   "[m,k] i64[m,n] [m,n] -> #0 dim=1"),
+                   "[m,k] i64[m,n] [m,n] -> #0 dim=1", "[m,k] 1 i64[m,n] [m,n]"),
         Form::kElements)};
 
 const IndexingOp& op_of(const Case& c) { return static_cast<const IndexingOp&>(*c.op); }

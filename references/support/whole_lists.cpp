@@ -43,7 +43,7 @@ Size Size::representative() const {
   constexpr std::int64_t kSmall = 1 << 21;
   constexpr std::int64_t kLarge = 1 << 25;
   constexpr std::int64_t kFew = 8;
-  constexpr std::int64_t kMany = 96;  // more than one launch takes
+  constexpr std::int64_t kMany = 144;  // more than one launch takes
   return {elements < kLarge / 4 ? kSmall : kLarge, tensors <= 4 * kFew ? kFew : kMany};
 }
 

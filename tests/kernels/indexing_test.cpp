@@ -2,7 +2,11 @@
 
 #include "references/ops/indexing.h"
 
+#include <ATen/ops/empty.h>
+#include <c10/util/ScopeExit.h>
+
 #include "helpers.h"
+#include "references/core/overload.h"
 #include "tuner/validation/shadow.h"
 
 namespace simmer::test::indexing {
@@ -32,7 +36,7 @@ const Lines kRowScatters{
     {"index_add", "f32[301,64] i64[4099] f32[4099,64] -> #0"},
     {"index_add", "bf16[37,1032] i32[1031]:[2] bf16[1031,1032]"},
     {"index_add", "f16[5,90,6] i64[301] f16[5,301,6] -> #0 dim=1"},
-    {"index_add", "f32[300,3] i64[131073] f32[131073,3] -> #0"},
+    {"index_add", "f32[300,1] i64[131073] f32[131073,1] -> #0"},
     {"index_add", "bf16[90,12] i64[301] bf16[301,12]:[0,1] -> #0"},
     {"scatter_add", "f32[301,6]@8 i64[2001,6]:[1,0] f32[2001,6]:[8,1] -> #0"},
     {"index_put", "f32[169,3] i64[49,49] f32[49,49,3]:[49,1,2401] -> #0 accumulates=1"},
@@ -42,7 +46,8 @@ const Lines kRowScatters{
 
 const Lines kLineScatters{
     {"scatter_add", "bf16[5,70,128] i64[5,70,128]:[0,128,1] bf16[5,70,128] -> #0 dim=2"},
-    {"scatter_add", "f16[5,70,36] i64[5,70,64]:[0,64,1] f16[5,70,64]:[4480,1,70] -> #0 dim=2"},
+    {"scatter_add", "f16[5,68,36] i64[5,68,64]:[0,64,1] f16[5,68,64]:[4352,1,68] -> #0 dim=2"},
+    {"scatter_add", "f32[3,7,20] i64[3,7,12] f32[3,7,12]:[84,1,7] -> #0 dim=2"},
     {"scatter_add", "f32[301,33] i32[301,17] f32[301,17] dim=1"},
     {"scatter_add", "f32[9,11901] i64[9,1502]:[1,9] f32[9,1502]@4 -> #0 dim=1"}};
 
@@ -50,7 +55,7 @@ class IndexingKernels : public KernelTest {};
 
 TEST_P(IndexingKernels, Gathers) { expect_served(cases_of(kGathers, device()), 4); }
 TEST_P(IndexingKernels, ScattersOfRows) { expect_served(cases_of(kRowScatters, device()), 2); }
-TEST_P(IndexingKernels, ScattersAlongLines) { expect_served(cases_of(kLineScatters, device()), 4); }
+TEST_P(IndexingKernels, ScattersAlongLines) { expect_served(cases_of(kLineScatters, device()), 9); }
 
 TEST_P(IndexingKernels, OffsetsOfNearly31Bits) {
   expect_served(cases_of({{"index_select", "u8[524287,4096] i64[4099]"}}, device()), 1);
@@ -136,6 +141,26 @@ TEST(IndexingOps, LeaveInvalidAndUnusualCallsToStock) {
   expect_refused(op_named("index_put"),
                  {"f32[8,4] i64[9] f32[9,4] -> #0", "f32[8,4] i64[2] f32[4] -> #0",
                   "f32[8,4] i64[2] f32[2,4]"});
+}
+
+TEST(IndexingOps, UnderDeterminismAdmitNoScatterThatCouldUseAtomics) {
+  const at::Tensor table = at::empty({64, 512}, at::kFloat);
+  const at::Tensor indices = at::empty({1 << 18}, at::kLong);
+  const auto admits = [&](const char* name) {
+    BoundCall call(op_named(name), c10::DispatchKey::CUDA);
+    call.set_input(Indexing::kTable, table);
+    call.set_input(Indexing::kIndices, indices);
+    return op_named(name).admit(call);
+  };
+  const auto restore =
+      c10::make_scope_exit([] { at::globalContext().setDeterministicAlgorithms(false, false); });
+  for (const bool is_deterministic : {false, true}) {
+    at::globalContext().setDeterministicAlgorithms(is_deterministic, false);
+    EXPECT_TRUE(admits("gather"));
+    for (const char* name : {"index_add", "index_put", "scatter_add"}) {
+      EXPECT_EQ(admits(name), !is_deterministic) << name;
+    }
+  }
 }
 
 #ifndef SIMMER_CPU_ONLY

@@ -44,8 +44,8 @@ TEST_P(WholeListKernels, AdamWithEachOption) {
 }
 
 TEST_P(WholeListKernels, Norms) {
-  expect_served({norm("f32[30000001] tensors=96"), norm("bf16[80000000] tensors=8"),
-                 norm("f16[200000]@2 tensors=152")},
+  expect_served({norm("f32[30000001] tensors=144"), norm("bf16[80000000] tensors=8"),
+                 norm("f16[200000]@2 tensors=282")},
                 3);
 }
 

@@ -103,8 +103,9 @@ TEST(StoredTexts, AreWhatTheHooksMakeOfATensCalls) {
   const at::AutoDispatchBelowAutograd below_autograd;
   std::set<const Op*> checked;
   for (auto [line, c] : stored_cases(c10::kCPU)) {
-    // The former have hooks of their own.
-    if (c.op->declaration().records_graph || !c.op->settings_hold(c)) {
+    // The first have hooks of their own, and the second are not the calls that they stand for.
+    if (c.op->declaration().records_graph || c.op->declaration().is_representative ||
+        !c.op->settings_hold(c)) {
       continue;
     }
     c.exact = false;

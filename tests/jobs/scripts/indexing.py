@@ -34,17 +34,6 @@ def put(rows, accumulate):
     return table.add_(table._version)
 
 
-def deterministic(call):
-    def run():
-        torch.use_deterministic_algorithms(True)
-        try:
-            return call()
-        finally:
-            torch.use_deterministic_algorithms(False)
-
-    return run
-
-
 def relative_positions(scores):
     return scores.gather(-1, indices(64, 96, 96).expand(40, 96, 96))
 
@@ -81,6 +70,5 @@ PASSED_ON = {
     "floating indices": lambda: data(500, 64).index_select(0, data(9000)),
     "scaled rows": lambda: add_rows(alpha=2),
     "rows that do not fit": lambda: data(500, 64).index_add(0, indices(500, 9000), data(9000, 65)),
-    "deterministic rows": deterministic(add_rows),
 }
 report_calls(SERVED, PASSED_ON)

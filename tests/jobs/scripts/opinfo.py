@@ -74,6 +74,10 @@ def enlarged(tensor):
     return tensor.new_empty([*tensor.shape[:-2], *sides]).uniform_(-9, 9)
 
 
+def wider(tensor):
+    return converted(tensor, lambda x: torch.cat([torch.atleast_1d(x)] * 8, -1))
+
+
 def adapted(name, first, *rest, **named):
     """Further arguments, for implementations that claim none of the samples as they are."""
     if name.endswith("group_norm") and first.dim() > 2:
@@ -88,6 +92,13 @@ def adapted(name, first, *rest, **named):
         yield "plain divisor", (first, *rest[:5]), named
     elif name in PRODUCTS and first.is_cuda and first.dtype == torch.float32:
         yield "large", converted((first, *rest), enlarged), named
+    elif name == "index_add" and first.dim() == 2:
+        yield "wide, unscaled", (wider(first), 0, rest[1], wider(rest[2])), {}
+    elif name == "index_put":
+        yield "wide", (wider(first), rest[0], wider(rest[1])), named
+    elif name == "scatter_add" and first.dim() == 2 and rest[0] == 0:
+        expanded = rest[1][:, :1].expand(-1, wider(rest[2]).size(1))
+        yield "whole rows", (wider(first), 0, expanded, wider(rest[2])), named
 
 
 @dataclass
