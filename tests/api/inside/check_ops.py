@@ -183,12 +183,12 @@ def test_a_reference_that_reads_bits_keeps_its_dtypes(floats, integers):
 
 
 def test_integers_need_a_constraint():
-    def take(table: Tensor, index: Tensor, *, mode: str = "none", limit: int | None = None):
+    def pick(table: Tensor, index: Tensor, *, mode: str = "none", limit: int | None = None):
         return table[index]
 
     arguments = randn(9, 64), torch.zeros(40, dtype=torch.long, device=DEVICE)
     for constrain in None, lambda table, index, mode, limit: index.remainder_(len(table)):
-        op = simmer.op(constrain=constrain)(take)
+        op = simmer.op(constrain=constrain)(pick)
         simmer.implementation(op, name="selects")(lambda t, i, *rest: t.index_select(0, i))
         simmer.implementation(op, name="first")(lambda t, i, *rest: t[i * 0])
         found = outcomes(op, *arguments)
