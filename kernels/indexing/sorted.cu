@@ -47,14 +47,15 @@ class SortedRows final : public JitImplementation {
  public:
   SortedRows() : JitImplementation(__FILE__, {.name = "sorted", .compiles = true}) {}
 
-  /// It visits every row of the table, and so leaves a few indices into a huge one to stock.
+  /// It visits every row of the table, and so leaves a few indices into a huge one to stock. It
+  /// takes the memory for a copy of the values only where stock does too, which is for a subscript.
   bool supports(const Case& c) const override {
     constexpr std::int64_t kMostExtent = 1 << 30;
     constexpr std::int64_t kMostWidth = 1 << 20;
     const Indexing problem(c);
     return problem.action == Indexing::Action::kAdd && problem.outer == 1 &&
-           problem.shares_indices && problem.inner <= kMostWidth &&
-           std::max(problem.rows, problem.count) <= kMostExtent &&
+           problem.shares_indices && (problem.values.is_contiguous() || problem.wraps) &&
+           problem.inner <= kMostWidth && std::max(problem.rows, problem.count) <= kMostExtent &&
            problem.rows <= problem.count * 1024;
   }
 

@@ -148,14 +148,18 @@ class FusedAdam final : public Op {
 
 /// The arguments of one of the job's calls.
 struct Step {
-  void set_rate(double rate) { scalars[kRate] = rate; }
-  void set_rate(const Tensor& rate) {
+  /// Each returns false if only stock can judge the rate.
+  bool take_rate(double rate) {
+    scalars[kRate] = rate;
+    return true;
+  }
+  bool take_rate(const Tensor& rate) {
     if (rate.defined() && rate.is_floating_point() && rate.numel() == 1 &&
         whole_lists::is_plain(rate, rate.scalar_type(), c10::kCPU)) {
-      scalars[kRate] = rate.item<double>();
-    } else {
-      options[kRateTensor] = rate;
+      return take_rate(rate.item<double>());
     }
+    options[kRateTensor] = rate;
+    return rate.defined();
   }
 
   /// False if stock must take the step.
@@ -271,8 +275,7 @@ class AdamOverload final : public detail::AtenOverloadBase {
                       {Tensor(), scale.value_or(Tensor()), found_infinity.value_or(Tensor())},
                       {int{kIsDecoupled}, int{maximizes}},
                       {0, beta1, beta2, decay, epsilon}};
-            step.set_rate(rate);
-            if (step.serve(op)) {
+            if (step.take_rate(rate) && step.serve(op)) {
               return;
             }
           }
