@@ -70,9 +70,7 @@ extern "C" __global__ void embedding_add_runs(EmbeddingArguments arguments) {
         sums);
 }
 
-// The rare sums of runs would otherwise take the registers that keep more rows in flight.
-extern "C" __global__ void __launch_bounds__(256, 4)
-    embedding_write_rows(EmbeddingArguments arguments) {
+extern "C" __global__ void embedding_write_rows(EmbeddingArguments arguments) {
   if (own_column() >= arguments.columns) {
     return;
   }

@@ -28,29 +28,26 @@ struct LinesArguments {
 #include "kernels/cuda/words.cuh"
 #include "kernels/indexing/rows.cuh"
 
+static_assert(kBatches <= 2);
 using Sums = Pack<float, kBatches>;
 
 // The gaps spread the places of neighbouring threads over the banks.
 inline unsigned place_of(unsigned row) { return row + row / (kWarp / kBatches); }
 
-// Shared memory adds floats in a loop of exchanges anyway, and one exchange can move several.
+// Shared memory adds floats in a loop of exchanges anyway, and one exchange can move two.
 inline void add_atomically(Sums* sums, const Sums& terms) {
   if constexpr (kBatches == 1) {
     atomicAdd(sums->elements, terms[0]);
   } else {
-    auto* const pairs = reinterpret_cast<unsigned long long*>(sums);
-#pragma unroll
-    for (int pair = 0; pair < kBatches / 2; ++pair) {
-      unsigned long long found = pairs[pair];
-      unsigned long long expected;
-      do {
-        expected = found;
-        const float low = __uint_as_float(expected) + terms[2 * pair];
-        const float high = __uint_as_float(expected >> 32) + terms[2 * pair + 1];
-        found = atomicCAS(pairs + pair, expected,
-                          1ULL * __float_as_uint(high) << 32 | __float_as_uint(low));
-      } while (found != expected);
-    }
+    auto* const pair = reinterpret_cast<unsigned long long*>(sums);
+    unsigned long long found = *pair;
+    unsigned long long expected;
+    do {
+      expected = found;
+      const float low = __uint_as_float(expected) + terms[0];
+      const float high = __uint_as_float(expected >> 32) + terms[kBatches - 1];
+      found = atomicCAS(pair, expected, 1ULL * __float_as_uint(high) << 32 | __float_as_uint(low));
+    } while (found != expected);
   }
 }
 
@@ -293,10 +290,10 @@ class Lines final : public JitImplementation {
   std::vector<Configuration> configurations(const Case& c) const override {
     const auto shape = LineShape::of(Indexing(c));
     std::vector<Configuration> found;
-    for (const int batches : {2, 4, 1}) {
+    for (const int batches : {2, 1}) {
       if (shape && (batches == 1 || (shape->batch.indices == 0 && shape->batch.size >= batches &&
                                      shape->most_lines(batches) >= kTileLines))) {
-        for (const int threads : {128, 256, 512}) {
+        for (const int threads : {128, 256}) {
           found.push_back({{"threads", threads}, {"batches", batches}});
         }
       }

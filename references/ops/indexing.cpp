@@ -121,7 +121,7 @@ class IndexingOp : public Op {
   }
 
  protected:
-  enum class Spread : std::uint8_t { kEven, kSkewed, kAscending, kDistinct };
+  enum class Spread : std::uint8_t { kEven, kSkewed, kAscending, kDistinct, kBanded };
 
   static void draw_indices(const Indexing& problem, Spread spread, const Tensor& indices,
                            at::Generator& random) {
@@ -138,6 +138,9 @@ class IndexingOp : public Op {
           at::arange(memory.numel(), drawn.options()).mul_(step).add_(drawn[0]).remainder_(rows);
     } else if (spread == Spread::kAscending) {
       drawn = at::arange(memory.numel(), drawn.options()).mul_(rows).div_(memory.numel(), "floor");
+    } else if (spread == Spread::kBanded) {
+      const Tensor column = at::arange(memory.numel(), drawn.options()).remainder_(problem.count);
+      drawn.remainder_(2).add_(column.mul_(rows).div_(problem.count, "floor")).remainder_(rows);
     } else if (spread == Spread::kSkewed) {
       // As in a graph with hubs, each halving of the range is equally likely.
       drawn.bitwise_right_shift_(
@@ -256,9 +259,7 @@ class Scattering final : public IndexingOp {
     const Indexing problem(c);
     const Tensor& table = operands.inputs[kTable];
     const Tensor values = memory_of(operands.inputs[kValues]);
-    constexpr std::array kSpreads{Spread::kEven, Spread::kSkewed, Spread::kAscending};
-    draw_indices(problem, problem.action == Action::kWrite ? Spread::kDistinct : kSpreads.at(probe),
-                 operands.inputs[kIndices], random);
+    draw_indices(problem, spread_of(problem, probe), operands.inputs[kIndices], random);
     if (probe == kSkewed) {
       // So few terms are not zero that bf16 holds every partial sum, in any order.
       constexpr double kMostTerms = 1024;
@@ -290,6 +291,20 @@ class Scattering final : public IndexingOp {
     return {{result_of(table.clone(), values),
              Indexing(c).action == Action::kAdd ? result_of(table.square(), values.square()).sqrt()
                                                 : Tensor()}};
+  }
+
+ private:
+  static Spread spread_of(const Indexing& problem, int probe) {
+    if (problem.action == Action::kWrite) {
+      return Spread::kDistinct;
+    }
+    // Trials time the first probe. A matrix of indices that batches share holds positions, which
+    // are in order and so collide less than random ones.
+    const bool has_positions =
+        !problem.shares_indices && problem.inner == 1 && problem.dims.front().indices == 0;
+    return std::array{has_positions ? Spread::kBanded : Spread::kEven, Spread::kSkewed,
+                      Spread::kAscending}
+        .at(probe);
   }
 };
 

@@ -42,9 +42,11 @@ Size Size::of(at::TensorList list) {
 Size Size::representative() const {
   constexpr std::int64_t kSmall = 1 << 21;
   constexpr std::int64_t kLarge = 1 << 25;
-  constexpr std::int64_t kFew = 8;
+  constexpr std::int64_t kFew = 16;
   constexpr std::int64_t kMany = 144;  // more than one launch takes
-  return {elements < kLarge / 4 ? kSmall : kLarge, tensors <= 4 * kFew ? kFew : kMany};
+  // What Simmer saves depends on the tensors' mean size, so the representative keeps that roughly.
+  const std::int64_t own_elements = elements < kLarge / 4 ? kSmall : kLarge;
+  return {own_elements, tensors * own_elements <= 3 * kFew * elements ? kFew : kMany};
 }
 
 bool Size::can_be_cut() const { return tensors > 0 && elements / (2 * kPack) >= tensors; }

@@ -55,7 +55,7 @@ class IndexingKernels : public KernelTest {};
 
 TEST_P(IndexingKernels, Gathers) { expect_served(cases_of(kGathers, device()), 4); }
 TEST_P(IndexingKernels, ScattersOfRows) { expect_served(cases_of(kRowScatters, device()), 2); }
-TEST_P(IndexingKernels, ScattersAlongLines) { expect_served(cases_of(kLineScatters, device()), 9); }
+TEST_P(IndexingKernels, ScattersAlongLines) { expect_served(cases_of(kLineScatters, device()), 4); }
 
 TEST_P(IndexingKernels, OffsetsOfNearly31Bits) {
   expect_served(cases_of({{"index_select", "u8[524287,4096] i64[4099]"}}, device()), 1);
