@@ -11,6 +11,10 @@ REPOSITORY = Path(__file__).resolve().parent.parent
 JOB_NAMES = ("gpt2", "llama", "bert", "vit", "resnet", "varlen")
 TUNED_JOB_NAMES = ("nanogpt", "qwen3", "resnet-nhwc", "moe-bf16")
 OTHER_JOB_NAMES = ("t5", "moe", "gemma", "deberta", "whisper", "convnext", "swin", "efficientnet")
+FURTHER_JOB_NAMES = (
+    *("mamba2", "modernbert", "lora", "clip", "wav2vec2", "lstm"),
+    *("mobilenet", "maxvit", "segformer", "retinanet", "video", "unet"),
+)
 CARD_JOB_NAMES = (*JOB_NAMES, "overhead")
 OPTIMIZERS = ("adamw", "muon")
 COMMANDS = {
@@ -96,9 +100,9 @@ def add_job_options(parser: argparse.ArgumentParser, variants: tuple[str, ...]) 
     add = parser.add_argument
     add(
         "--jobs",
-        type=names_among(JOB_NAMES + TUNED_JOB_NAMES + OTHER_JOB_NAMES),
+        type=names_among(JOB_NAMES + TUNED_JOB_NAMES + OTHER_JOB_NAMES + FURTHER_JOB_NAMES),
         help=f"any of {','.join(JOB_NAMES)} (the default), {','.join(TUNED_JOB_NAMES)} "
-        f"and {','.join(OTHER_JOB_NAMES)}",
+        f"and {','.join(OTHER_JOB_NAMES + FURTHER_JOB_NAMES)}",
     )
     add(
         "--variants",

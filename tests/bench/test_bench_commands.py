@@ -11,7 +11,7 @@ from typing import Any
 import forks
 import pytest
 
-from bench.options import JOB_NAMES, OTHER_JOB_NAMES, REPOSITORY, TUNED_JOB_NAMES
+from bench.options import FURTHER_JOB_NAMES, JOB_NAMES, OTHER_JOB_NAMES, REPOSITORY, TUNED_JOB_NAMES
 from bench.pages import Card
 
 SIMMER = shutil.which("simmer")
@@ -36,7 +36,7 @@ def bench(folder: Path, *arguments: str, status: int = 0) -> list[dict[str, Any]
 
 @needs_models
 def test_every_job_repeats_its_losses_in_another_process(tmp_path: Path) -> None:
-    jobs = JOB_NAMES + TUNED_JOB_NAMES + OTHER_JOB_NAMES
+    jobs = JOB_NAMES + TUNED_JOB_NAMES + OTHER_JOB_NAMES + FURTHER_JOB_NAMES
     runs = bench(
         tmp_path, "deterministic", *TOY, "--variants=stock-again", f"--jobs={','.join(jobs)}"
     )
