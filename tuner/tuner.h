@@ -85,6 +85,9 @@ class Tuner {
   Clock clock() const { return clock_; }
   Counters& counters() { return counters_; }
   Totals totals() { return case_stats_.totals(queue_, devices_); }
+  StockReason why_stock(const CaseState& state) const {
+    return case_stats_.why_stock(state, queue_);
+  }
 
  private:
   DeviceState& use_device(c10::Device device);

@@ -93,6 +93,12 @@ StockReason CaseStats::why_stock(const CaseState& state, Situation situation) co
   return state.is_recurring() ? StockReason::kTooSmall : StockReason::kSeldom;
 }
 
+StockReason CaseStats::why_stock(const CaseState& state, const Queue& queue) const {
+  const std::vector<Queue::Item> items = queue.items(TaskKind::kTune);
+  const auto is_it = [&](const Queue::Item& item) { return item.get() == &state; };
+  return why_stock(state, Situation{.is_queued = std::ranges::any_of(items, is_it)});
+}
+
 void CaseStats::add(const CaseState& state, Situation situation, Totals& totals) const {
   const std::int64_t calls = state.activity.calls.get();
   if (calls == 0) {

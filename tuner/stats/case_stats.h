@@ -65,6 +65,8 @@ class CaseStats {
   void note_rejections(const cache::Record& record);
 
   Totals totals(const Queue& queue, Devices& devices) const;
+  /// For a case that stock serves.
+  StockReason why_stock(const CaseState& state, const Queue& queue) const;
 
  private:
   /// What the rest of the job says about a living case.
