@@ -10,6 +10,8 @@
 #include <sstream>
 #include <utility>
 
+#include "cache/control/profile_folder.h"
+
 namespace simmer::cache {
 namespace {
 
@@ -91,9 +93,10 @@ std::string_view nearest_option(const std::string& name) {
 }
 
 bool is_known_variable(std::string_view name) {
-  // The others are those of `simmer run`, of the build and of the tests.
+  // The others are those of `simmer run` and `simmer profile`, of the build and of the tests.
   return std::ranges::count(kOptions, name, &OptionSpec::name) > 0 || name == "SIMMER_AUTOLOAD" ||
-         name == "SIMMER_BUILD_DIR" || name.starts_with("SIMMER_TEST_");
+         name == profile_folder::kVariable || name == "SIMMER_BUILD_DIR" ||
+         name.starts_with("SIMMER_TEST_");
 }
 
 }  // namespace

@@ -26,4 +26,11 @@ bool is_job_thread();
 /// threads. The tuner must live as long as the process.
 void pause_while_profiling(tuner::Tuner& tuner);
 
+/// Counts those profiles.
+struct TorchProfiles {
+  std::atomic<std::int64_t> begun = 0;
+  std::atomic<int> open = 0;
+};
+TorchProfiles& torch_profiles();
+
 }  // namespace simmer::runtime

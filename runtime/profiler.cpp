@@ -15,7 +15,11 @@ using Session = std::unique_ptr<libkineto::IActivityProfilerSession>;
 
 class Pause final : public libkineto::IActivityProfilerSession {
  public:
-  explicit Pause(tuner::Tuner& tuner) : paused_(&tuner) { tuner.pause(); }
+  explicit Pause(tuner::Tuner& tuner) : paused_(&tuner) {
+    ++torch_profiles().begun;
+    ++torch_profiles().open;
+    tuner.pause();
+  }
   ~Pause() override { end(); }
   Pause(const Pause&) = delete;
   Pause& operator=(const Pause&) = delete;
@@ -33,6 +37,7 @@ class Pause final : public libkineto::IActivityProfilerSession {
  private:
   void end() {
     if (tuner::Tuner* const tuner = std::exchange(paused_, nullptr); tuner && !is_forked_child()) {
+      --torch_profiles().open;
       tuner->resume();
     }
   }
@@ -63,6 +68,11 @@ class PlugIn final : public libkineto::IActivityProfiler {
 };
 
 }  // namespace
+
+TorchProfiles& torch_profiles() {
+  static TorchProfiles counts;
+  return counts;
+}
 
 void pause_while_profiling(tuner::Tuner& tuner) {
   libkineto::api().registerProfilerFactory([&tuner] { return std::make_unique<PlugIn>(tuner); });

@@ -21,6 +21,8 @@
 #include "runtime/instance.h"
 #include "runtime/kernel_folder.h"
 #include "runtime/options.h"
+#include "runtime/profile/notes.h"
+#include "runtime/profile/profile.h"
 #include "runtime/serve/call_router.h"
 #include "runtime/serve/ranks.h"
 #include "runtime/summary.h"
@@ -99,6 +101,11 @@ void check_forced_names() {
   return this_router;
 }
 
+[[gnu::cold, gnu::noinline]] bool serve_and_note(CallRouter& router, const Op& op, const Call& call,
+                                                 Outputs& outputs) {
+  return profile::note_routed(op, call, [&] { return router.serve(op, call, outputs); });
+}
+
 void pass_every_call_on() {
   serves_cuda = false;
   serves_cpu = false;
@@ -159,6 +166,7 @@ void start_once() {
     note_ending_on_terminate();
     serves_cuda = runtime.options.serve_cuda;
     serves_cpu = runtime.options.serve_cpu;
+    profile::start_if_asked();
   }
   install_entries();
   load_plugins_from_environment();
@@ -177,6 +185,7 @@ void stop() {
     return;
   }
   std::call_once(runtime->stopped, [&] {
+    profile::stop();
     fusion::stop();
     const bool was_idle = runtime->tuner.is_idle();
     if (python::has_abandoned_worker()) {
@@ -235,6 +244,9 @@ bool is_job_thread() { return this_router != nullptr || thread_is_ending; }
 
 [[gnu::hot, gnu::flatten]] bool serve(const Op& op, const Call& call, Outputs& outputs) {
   CallRouter* const router = this_router != nullptr ? this_router : start_serving_this_thread();
+  if (profile::is_recording() && router != nullptr) [[unlikely]] {
+    return serve_and_note(*router, op, call, outputs);
+  }
   return router != nullptr && router->serve(op, call, outputs);
 }
 

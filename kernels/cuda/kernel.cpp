@@ -10,6 +10,7 @@
 #include <mutex>
 #include <string>
 
+#include "kernels/common/launch_observer.h"
 #include "kernels/cuda/driver.h"
 #include "kernels/cuda/kept_launches.h"
 #include "kernels/cuda/kernel_store.h"
@@ -64,6 +65,29 @@ class Code {
   std::atomic<CUkernel> kernel_ = nullptr;
 };
 
+/// The names of the loaded kernels, for the launch observer.
+class EntryNames {
+ public:
+  static EntryNames& all() {
+    static auto* const names = new EntryNames;
+    return *names;
+  }
+
+  void add(CUfunction function, const std::string& entry) {
+    const std::scoped_lock lock(mutex_);
+    names_.try_emplace(function, entry);
+  }
+
+  const std::string& of(CUfunction function) {
+    const std::scoped_lock lock(mutex_);
+    return names_[function];
+  }
+
+ private:
+  std::mutex mutex_;
+  std::map<CUfunction, std::string> names_;
+};
+
 }  // namespace
 
 Target target_of(c10::Device device) {
@@ -103,6 +127,7 @@ std::optional<Kernel> Kernel::load(const KernelSource& source, c10::Device devic
                                       source.most_shared_bytes),
                  "give a kernel its shared memory");
   }
+  EntryNames::all().add(function, source.entry);
   return Kernel(&driver, function, device.index());
 }
 
@@ -121,6 +146,9 @@ std::pair<CUcontext, CUstream> Kernel::current_stream(c10::Device device) {
 
 CUresult Kernel::launch_on(CUstream stream, const Geometry& geometry,
                            void** arguments) const noexcept {
+  if (const auto observer = launch_observer.load(std::memory_order_relaxed)) [[unlikely]] {
+    observer(EntryNames::all().of(function_));
+  }
   std::array<CUlaunchAttribute, 2> attributes{};
   unsigned count = 0;
   if (geometry.cluster > 1) {

@@ -33,9 +33,10 @@ int main(int argc, char** argv) {
   for (const auto& [name, summary] : simmer::command::kForwarded) {
     const simmer::cli::Subcommand added(name.c_str(), summary, simmer::command::forward_to_helper);
   }
-  // The doctor reports on the settings, and the other two start a job, which warns by itself.
+  // The doctor reports on the settings, and the others start a job, which warns by itself.
   const std::string_view name = argc > 1 ? argv[1] : "";
-  if (name != "doctor" && name != "run" && name != "try" && !simmer::cache::is_quiet()) {
+  if (name != "doctor" && name != "run" && name != "try" && name != "profile" &&
+      !simmer::cache::is_quiet()) {
     for (const std::string& complaint : simmer::cache::unknown_variables()) {
       simmer::cli::complain(complaint);
     }
