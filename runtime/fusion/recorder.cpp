@@ -8,6 +8,7 @@
 
 #include "runtime/fusion/anchor_memory.h"
 #include "runtime/fusion/exposure.h"
+#include "runtime/profile/notes.h"
 
 namespace simmer::fusion {
 
@@ -231,6 +232,9 @@ Recorder::Attempt Recorder::try_to_hold(Instruction& instruction, chain::Stream 
     server_ = next->server;
     plan_ = server_->plan;
     ++holds_;
+    if (profile::is_recording()) [[unlikely]] {
+      profile::note_held();
+    }
     run_thread_.store(&this_thread_, std::memory_order_relaxed);
     has_debt_.store(true, std::memory_order_release);
     // An optimizer's step is long, and the host has work of its own before its next launch.
@@ -332,7 +336,10 @@ void Recorder::end_own_run() {
 
 void Recorder::launch_held() noexcept {
   if (plan_ != nullptr) {
-    const int error = std::exchange(plan_, nullptr)->launch(run_.launch(), stream_);
+    const chain::Launch& launch = run_.launch();
+    const auto make = [&] { return std::exchange(plan_, nullptr)->launch(launch, stream_); };
+    const int error =
+        profile::is_recording() ? profile::note_chain(run_.program(), launch, make) : make();
     error_ = error_ != 0 ? error_ : error;
     has_debt_.store(error_ != 0, std::memory_order_release);
   }
