@@ -3,7 +3,7 @@
 // The argument of packs.cu, tiles.cu and table.cu, shared by host and device.
 struct PointwiseArguments {
   static constexpr int kOperands = 4;  // the result, then a, b and c
-  static constexpr int kMostRank = 5;
+  static constexpr int kMostRank = 6;
   static constexpr int kMostParts = 4;
 
   struct Dimension {

@@ -27,16 +27,39 @@ struct RowSumShape {
 
 // Where the sums go: as they are to `partial` if there is one, else divided to `result`.
 struct SumOutput {
+  static constexpr int kMostDims = 4;
+
+  struct Dimension {
+    unsigned size;
+    unsigned stride;
+  };
+
   float* partial;
   void* result;
   float divisor;
+  // The sums are counted in the order of the input's memory. Where the result has another, these
+  // are its dimensions in the input's, the innermost first.
+  int rank;
+  Dimension dims[kMostDims];
 
 #ifdef __CUDACC_RTC__
+  unsigned place(unsigned index) const {
+    unsigned offset = 0;
+#pragma unroll
+    for (int dim = 0; dim < kMostDims; ++dim) {
+      if (dim < rank) {
+        offset += index % dims[dim].size * dims[dim].stride;
+        index /= dims[dim].size;
+      }
+    }
+    return offset;
+  }
+
   void put(long long index, float sum) const {
     if (partial != nullptr) {
       partial[index] = sum;
     } else {
-      static_cast<Out*>(result)[index] = from_float<Out>(sum / divisor);
+      static_cast<Out*>(result)[rank == 0 ? index : place(index)] = from_float<Out>(sum / divisor);
     }
   }
 #endif

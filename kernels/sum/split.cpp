@@ -7,9 +7,7 @@
 
 #include "kernels/common/integer_math.h"
 #include "kernels/cuda/rows/tiling.h"
-#include "kernels/sum/shapes.cuh"
-#include "references/chain/row_sums.h"
-#include "references/ops/sum.h"
+#include "kernels/sum/common.h"
 
 namespace simmer::kernels::sum {
 namespace {
@@ -134,8 +132,9 @@ class SumPlan final : public Plan {
   Outputs run(const Call& call, Memory& memory) const override {
     const at::Tensor result = memory.output(problem_.result);
     const c10::DataPtr partial = second_ ? memory.scratch(partial_bytes_) : c10::DataPtr();
-    SumOutput output{static_cast<float*>(partial.get()), result.mutable_data_ptr(),
-                     problem_.is_mean ? static_cast<float>(problem_.terms()) : 1};
+    SumOutput output =
+        output_to(result, problem_, problem_.is_mean ? static_cast<float>(problem_.terms()) : 1);
+    output.partial = static_cast<float*>(partial.get());
     const void* const input = call.inputs[0]->const_data_ptr();
     if (problem_.is_along_rows) {
       kernels_[0].launch(geometry_, input, row_shape_, output);
@@ -191,21 +190,13 @@ class SumPlan final : public Plan {
   std::int64_t partial_bytes_ = 0;
 };
 
-/// Chains add up these rows with stock's bits, and bits may not depend on where a chain is cut.
-bool is_left_to_chains(const Case& c, const Reduction& problem) {
-  const TensorSpec& input = problem.input;
-  return c.attributes[Reduction::kDims] == std::int64_t{1} << (input.dim() - 1) &&
-         input.strides.back() == 1 && input.dtype == problem.result.dtype &&
-         chain::can_add_rows(problem.result.numel(), problem.terms());
-}
-
 class SplitSum final : public JitImplementation {
  public:
   SplitSum() : JitImplementation(__FILE__, {.name = "split", .compiles = true, .anchors = true}) {}
 
   bool supports(const Case& c) const override {
     const Reduction problem(c);
-    return !is_left_to_chains(c, problem) &&
+    return !needs_stocks_bits(c, problem) &&
            problem.result.numel() * ceil_div(problem.terms(), 16 * kLongestChain) <= kMostTeams;
   }
 

@@ -6,7 +6,6 @@
 #include <cmath>
 #include <limits>
 #include <numeric>
-#include <utility>
 
 #include "references/core/aten.h"
 #include "references/support/rows.h"
@@ -43,6 +42,27 @@ void fill_cancelling(const at::Tensor& input, c10::IntArrayRef dims, std::int64_
   input.select(dim, -1).sub_(1);
 }
 
+/// `order` has the input's dimensions of more than one element, the innermost first.
+auto places_of(const TensorSpec& input, std::int64_t reduced, c10::IntArrayRef order) {
+  c10::DimVector kept_sizes = input.sizes;
+  for (const std::int64_t dim : dims_of(reduced)) {
+    kept_sizes[dim] = 1;
+  }
+  const TensorSpec result = TensorSpec::contiguous(input.dtype, kept_sizes);
+  decltype(Reduction::places) places;
+  for (const std::int64_t dim : order) {
+    if (has_bit(reduced, dim)) {
+      continue;
+    }
+    if (!places.empty() && places.back().size * places.back().stride == result.strides[dim]) {
+      places.back().size *= result.sizes[dim];
+    } else {
+      places.push_back({result.sizes[dim], result.strides[dim]});
+    }
+  }
+  return places;
+}
+
 class SumOp final : public Op {
  public:
   enum Probes : std::uint8_t { kNormal, kCancelling, kNonFinite, kOneSign };
@@ -72,7 +92,8 @@ class SumOp final : public Op {
            std::to_string(problem.input.alignment) + alignment(outer.stride) +
            alignment(middle.stride) + alignment(inner.size) + (outer.size > 1 ? " stacked" : "") +
            (middle.stride == inner.size ? "" : " gaps") + (problem.is_long() ? " long" : "") +
-           (problem.input.span() > std::numeric_limits<std::int32_t>::max() ? " huge" : "");
+           (problem.input.span() > std::numeric_limits<std::int32_t>::max() ? " huge" : "") +
+           (problem.is_permuted() ? " permuted" : "");
   }
 
   Work work(const Case& c) const override {
@@ -178,11 +199,13 @@ const Op& kMean = declare_reduction<aten::mean_dim>("mean", "[16,m,n] (2)");
 
 Reduction::Reduction(const Case& c) : input(c.inputs[0]), is_mean(c.op->name() == "mean") {
   const auto is_reduced = [&](std::int64_t dim) { return has_bit(c.attributes[kDims], dim); };
-  c10::DimVector sizes;
+  c10::DimVector sizes = input.sizes;
   c10::DimVector order;
   for (int dim = input.dim() - 1; dim >= 0; --dim) {
-    if (!is_reduced(dim) || c.attributes[kKeepDim] != 0) {
-      sizes.insert(sizes.begin(), is_reduced(dim) ? 1 : input.sizes[dim]);
+    if (is_reduced(dim) && c.attributes[kKeepDim] != 0) {
+      sizes[dim] = 1;
+    } else if (is_reduced(dim)) {
+      sizes.erase(sizes.begin() + dim);
     }
     if (input.sizes[dim] > 1) {
       order.push_back(dim);
@@ -197,7 +220,6 @@ Reduction::Reduction(const Case& c) : input(c.inputs[0]), is_mean(c.op->name() =
   }
   is_along_rows = is_reduced(order[0]);
   int slot = 2;
-  std::int64_t last_kept = input.dim();
   for (const std::int64_t dim : order) {
     const Extent extent{input.sizes[dim], input.strides[dim]};
     const auto joins = [&](int index) {
@@ -208,14 +230,15 @@ Reduction::Reduction(const Case& c) : input(c.inputs[0]), is_mean(c.op->name() =
     while (slot >= 0 && !joins(slot)) {
       --slot;
     }
-    // The result is contiguous, so the kept dimensions must lie in its order.
-    if (slot < 0 || (!is_reduced(dim) && std::exchange(last_kept, dim) < dim)) {
+    if (slot < 0) {
       return;
     }
     Extent& run = extents[slot];
     run = {run.size * extent.size, run.size == 1 ? extent.stride : run.stride};
   }
-  is_regular = extents[2].size <= rows::kMostColumns;
+  places = places_of(input, c.attributes[kDims], order);
+  is_regular = extents[2].size <= rows::kMostColumns && places.size() <= kMostPlaces &&
+               !(is_permuted() && result.is_huge());
 }
 
 bool Reduction::is_long() const {

@@ -22,12 +22,13 @@ struct Sample {
 };
 
 /// They reach every implementation that has parameters.
-constexpr std::array<Sample, 17> kSamples{{
+constexpr std::array<Sample, 18> kSamples{{
     {"mm", "f16[33,1100] f16[1100,1001]"},
     {"addmm", "f32[64,64] f32[64,67] f32[67] beta=1"},
     {"copy", "bf16[4099] -> f32[4099]"},
     {"copy", "f32[200,136]:[1,200] -> bf16[200,136]"},
     {"sum", "bf16[4099,1024] dims=1"},
+    {"sum", "f32[4099,64] dims=2"},
     {"softmax", "bf16[33,9001]"},
     {"cross_entropy_loss", "bf16[33,30522] i64[33] none reduction=1 grad=1"},
     {"embedding_backward", "f32[64,32] i64[64] rows=100 padding=-1"},
@@ -105,7 +106,7 @@ TEST(EditedRecords, OurGpuKernelsRefuseWildValues) {
   if (reached == 0) {
     GTEST_SKIP() << "this build has no GPU kernels";
   }
-  EXPECT_EQ(reached, 14);
+  EXPECT_EQ(reached, 15);
 }
 
 /// With each word left out, doubled or undefined, and with each number replaced.

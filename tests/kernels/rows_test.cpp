@@ -176,6 +176,26 @@ TEST_P(SumKernels, Views) {
                                  "f32[4,1000,9,9]:[81000,1,9000,1000] dims=13"});
 }
 
+TEST_P(SumKernels, KeptDimensionsInAnotherOrderThanTheResults) {
+  expect_right(
+      op_named("sum"),
+      {"f32[2,3,4]:[1,2,6] dims=4", "f32[2,3,8,5,40]:[4800,1600,1,320,8] dims=16 keepdim=1",
+       "bf16[3,5,7,24]:[24,504,72,1] dims=4", "bf16[5,3,1000]:[1,5,15] dims=4",
+       "f32[3,5,9000]:[9000,27000,1] dims=4", "f16[3,5,7,9]:[63,189,1,7] dims=12"});
+  expect_right(op_named("mean"), {"f32[3,5,7,9,11]:[11,33,1485,165,1] dims=16"});
+}
+
+TEST_P(SumKernels, ShortRowsHaveStocksBits) {
+  NEEDS_GPU();
+  for (const char* sizes : {"[16,32]", "[1003,40]", "[70001,64]", "[17,120]", "[333,128]",
+                            "[333,136]", "[2051,256]", "[99,504]", "[300,96]:[104,1]"}) {
+    expect_right(op_named("sum"), {fmt::format("f32{} dims=2", sizes)}, 2);
+    expect_right(op_named("mean"), {fmt::format("bf16{} dims=2 keepdim=1", sizes)});
+  }
+  expect_right(op_named("sum"), {"f16[4,6,50,64]:[19200,64,384,1] dims=8"});
+  expect_right(op_named("mean"), {"f32[4,50,6,72] dims=8"});
+}
+
 TEST_P(SumKernels, Widening) {
   NEEDS_GPU();
   expect_right(op_named("sum"),
@@ -248,7 +268,7 @@ TEST(RowOps, LeaveInvalidAndUnusualCallsToStock) {
   expect_refused(op_named("sum"),
                  {"f32[8,15]", "f32[8,15] dims=4", "i64[8,15] dims=1", "f32[1,15] dims=1",
                   "f32[8,15]:[0,1] dims=1", "f32[8,15]:[30,2] dims=1", "f32[2,3,4,5] dims=5",
-                  "f32[2,3,4]:[1,2,6] dims=4"});
+                  "f32[2,2,2,2,2,2]:[1,2,4,8,16,32] dims=32"});
 }
 
 #ifndef SIMMER_CPU_ONLY
@@ -271,6 +291,9 @@ TEST(RowKernelSources, EveryPathCompiles) {
                   "threads=1024 chunks=4");
   for (const char* text : {"bf16[999,768] dims=1", "f16[9,33] dims=1", "f32[9,50257] dims=2"}) {
     expect_compiled("split", gpu_case(op_named("sum"), text), 80, "blocks=4");
+  }
+  for (const char* text : {"bf16[99,40] dims=2", "f32[99,136] dims=2"}) {
+    expect_compiled("short_rows", gpu_case(op_named("sum"), text), 80);
   }
   for (const char* text : {"bf16[8,64] i64[8] rows=9", "f32[8,33] i64[8] rows=9"}) {
     expect_compiled("sorted", gpu_case(op_named("embedding_backward"), text), 80, "counting=1");
