@@ -31,7 +31,7 @@ struct Entry {
   std::optional<Case> c;  // if the router could make one
 
   // Of a chain.
-  Work work;
+  std::optional<Work> work;
   std::int64_t elements = 0;
 
   /// The time of each kernel that it launched itself. On the CPU, its own time under no name.

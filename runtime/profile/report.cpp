@@ -69,7 +69,7 @@ bool records_graph(const Entry& entry) {
 /// Whether it only prepares or completes its caller's work, as a change of layout or a bias does.
 bool is_auxiliary(const Entry* part) {
   constexpr std::array kNames{"copy_", "_to_copy", "clone", "contiguous", "to",
-                              "fill_", "zero_",    "add_",  "sum"};
+                              "fill_", "zero_",    "add_",  "where",      "sum"};
   return std::ranges::count(kNames, short_name(*part)) > 0;
 }
 
@@ -306,7 +306,12 @@ OpRows rows_of(const Recording& recording, const Card& card, const runtime::Inst
   }
   Judge judge(simmer, owners);
   OpRows rows;
-  for (const auto& [owner, kernels] : times) {
+  for (const Entry& entry : recording.entries) {
+    const auto found = times.find(&entry);
+    if (found == times.end()) {
+      continue;
+    }
+    const auto& [owner, kernels] = *found;
     const std::string op =
         short_name(*owner) + (owners.has_backward(*owner) ? " and backward" : "");
     const bool is_op = owner->call || owner->kind == Kind::kChain;

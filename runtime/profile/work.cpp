@@ -112,7 +112,8 @@ class Named {
     const TensorSpec& query = call["query"].tensors.at(0);
     const c10::DimVector& values = call["value"].tensors.at(0).sizes;
     const std::int64_t width = query.sizes.back();
-    const auto scores = static_cast<double>(query.numel() / width * values[values.size() - 2]);
+    const std::int64_t queries = query.numel() / width;
+    const auto scores = static_cast<double>(queries * values[values.size() - 2]);
     const double forward = (call["is_causal"].flags.toBool() ? 1 : 2) * scores *
                            static_cast<double>(width + values.back());
     // The backward pass has five products to the forward pass's two.
@@ -166,7 +167,10 @@ std::optional<Work> AtenCall::work() const {
   return op.schema().name().starts_with("aten::") ? Named(*this).work() : std::nullopt;
 }
 
-Work work_of(const chain::Program& program, const chain::Launch& launch) {
+std::optional<Work> work_of(const chain::Program& program, const chain::Launch& launch) {
+  if (program.anchor && program.anchor->c.op->declaration().records_graph) {
+    return std::nullopt;
+  }
   double bytes = 0;
   for (int slot = 0; slot < std::ssize(launch.slots); ++slot) {
     const int writer = program.last_write(slot);
@@ -191,7 +195,7 @@ Work work_of(const chain::Program& program, const chain::Launch& launch) {
     bytes +=
         std::max(0.0, anchor->c.op->work(anchor->c).bytes - static_cast<double>(input + result));
   }
-  return {.bytes = bytes};
+  return Work{.bytes = bytes};
 }
 
 }  // namespace simmer::profile

@@ -30,7 +30,7 @@ struct AtenCall {
   std::vector<Value> results;
 };
 
-/// What the launch loads and stores.
-Work work_of(const chain::Program& program, const chain::Launch& launch);
+/// What the launch loads and stores. Empty if its anchor is only one pass of an op that has two.
+std::optional<Work> work_of(const chain::Program& program, const chain::Launch& launch);
 
 }  // namespace simmer::profile

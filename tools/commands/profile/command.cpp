@@ -148,8 +148,11 @@ int profile_job(const Request& request, const std::vector<std::string>& command)
     throw std::runtime_error("SIMMER_MODE is off, and a profile needs Simmer in the job");
   }
   std::ofstream file;
-  if (!request.output.empty() && !(file = std::ofstream(request.output))) {
-    throw std::system_error(errno, std::generic_category(), "cannot write " + request.output);
+  if (!request.output.empty()) {
+    file.open(request.output);
+    if (!file) {
+      throw std::system_error(errno, std::generic_category(), "cannot write " + request.output);
+    }
   }
   std::ostream& out = file.is_open() ? file : std::cout;
   const Folder folder;
