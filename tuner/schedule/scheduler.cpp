@@ -70,7 +70,9 @@ Scheduler::Bid Scheduler::bid_of_one_off(const Queue::Item& item, double stock_u
 Scheduler::Bid Scheduler::bid_of_recurring(const Queue::Item& item, double stock_us) const {
   const double share = stock_us * item->scale * item->activity.calls_per_us(clock_.coarse_now_us());
   const Candidate& serving = item->choices.newest().choice.candidate;
-  if (previews_ && !item->notes.was_previewed && serving.is_stock()) {
+  // The model has not seen what stock's own search finds.
+  if (previews_ && !item->notes.was_previewed && serving.is_stock() &&
+      !item->c.op->stock_searches(item->c)) {
     if (const double gain = optimistic_gain(*item, 0); gain > kLeastPreviewGain) {
       return {
           {TaskKind::kPreview, item}, trial_cost_us(stock_us, kValidationLaunches), gain * share};

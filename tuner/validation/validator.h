@@ -32,8 +32,8 @@ class Validator {
   std::optional<Breach> on_generated_data(const Plan& plan, bool exact);
   /// On operands that are not the op's probes.
   std::optional<Breach> on_data(const Plan& plan, bool exact, const Shadow& data);
-  /// Only if a call brings some within `patience_us`. Throws Interrupted if
-  /// the calls stop while a marginal failure is being repeated.
+  /// Passes if no call brings any within `patience_us`. Throws Interrupted if the calls stop while
+  /// a marginal failure is being repeated.
   Rejection on_the_jobs_data(const Plan& plan, bool exact, CaseState& state, double patience_us);
 
   /// Runs the plan once and checks only what it writes to, which makes it safe to time.
