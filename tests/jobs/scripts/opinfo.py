@@ -99,6 +99,8 @@ def adapted(name, first, *rest, **named):
     elif name == "scatter_add" and first.dim() == 2 and rest[0] == 0:
         expanded = rest[1][:, :1].expand(-1, wider(rest[2]).size(1))
         yield "whole rows", (wider(first), 0, expanded, wider(rest[2])), named
+    elif name in ("sum", "mean") and first.dim() == 2 and named.get("dim") == -1:
+        yield "short rows", (converted(first, lambda x: x.repeat(8, 8)), *rest), named
 
 
 @dataclass
