@@ -201,7 +201,11 @@ double add_kernel_times(const Events& ranges, Events kernels, Log& log) {
       entry = chains.front() != nullptr ? chains.front() : entry;
       chains.pop_front();
     }
-    (entry != nullptr ? *entry : log.entries.front()).us[name] += us_of(*kernel);
+    if (entry == nullptr || entry->kind == Entry::Kind::kNode) {
+      entry = &log.entries.emplace_back(
+          Entry{.kind = Entry::Kind::kKernel, .name = name, .caller = entry});
+    }
+    entry->us[name] += us_of(*kernel);
   }
   return busy_us(std::move(kernels));
 }
@@ -216,7 +220,7 @@ Recording recording_of(const std::vector<KinetoEvent>& events, c10::Device devic
       if (event.deviceIndex() == device.index()) {
         kernels.push_back(&event);
       }
-    } else if (type == CPU_OP && event.debugHandle() > 0) {
+    } else if (type == CPU_OP && event.debugHandle() >= 0) {
       ranges.push_back(&event);
     }
   }
@@ -299,7 +303,7 @@ void recording::start() {
   torch::autograd::profiler::enableProfiler(config, activities, {kOwnScope});
   {
     const std::scoped_lock logging(own.log.mutex);
-    own.log.entries.assign(1, {.kind = Entry::Kind::kOutside});
+    own.log.entries.clear();
     own.log.launches.clear();
   }
   own.own_profile = runtime::torch_profiles().begun.load();

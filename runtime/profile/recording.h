@@ -10,9 +10,10 @@
 
 namespace simmer::profile {
 
-/// A call of an op, a run of a backward pass's node, or a launch of a chain.
+/// A call of an op, a run of a backward pass's node, or a launch of a chain, or of a kernel
+/// outside any op.
 struct Entry {
-  enum class Kind : std::uint8_t { kOp, kNode, kChain, kOutside };
+  enum class Kind : std::uint8_t { kOp, kNode, kChain, kKernel };
 
   Kind kind = Kind::kOp;
   std::string name;
@@ -39,7 +40,7 @@ struct Entry {
 };
 
 struct Recording {
-  /// Callers come first. The first of all stands for whatever was launched outside the others.
+  /// Callers come first.
   std::deque<Entry> entries;
   double busy_us = 0;  // in which at least one kernel ran
 };

@@ -286,7 +286,7 @@ std::pair<std::string, std::string> case_key(const Entry& entry) {
   while (outermost->caller != nullptr) {
     outermost = outermost->caller;
   }
-  std::string within = outermost != &entry || !entry.call ? short_name(*outermost) : "";
+  std::string within = outermost != &entry ? short_name(*outermost) : "";
   if (entry.kind == Kind::kChain) {
     return {fmt::format("{} elements", entry.elements), ""};
   }
@@ -314,16 +314,10 @@ OpRows rows_of(const Recording& recording, const Card& card, const runtime::Inst
     const auto& [owner, kernels] = *found;
     const std::string op =
         short_name(*owner) + (owners.has_backward(*owner) ? " and backward" : "");
-    const bool is_op = owner->call || owner->kind == Kind::kChain;
-    const Verdict verdict = judge.on(*owner);
-    const auto key = case_key(*owner);
-    Sums sums = Sums::of(*owner, owners.work(*owner), card);
+    CaseRow& row = rows[{op, judge.on(*owner)}][case_key(*owner)];
+    row.sums.add(Sums::of(*owner, owners.work(*owner), card));
     for (const auto& [kernel, us] : kernels) {
-      // What no op launched, such as a compiled graph's kernel, goes by its own name.
-      CaseRow& row = rows[{is_op || kernel.empty() ? op : kernel, verdict}][key];
-      sums.us = us;
-      row.sums.add(sums);
-      sums = is_op ? Sums() : sums;
+      row.sums.us += us;
       if (!kernel.empty()) {
         row.kernels.insert(kernel);
       }

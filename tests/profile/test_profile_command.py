@@ -95,7 +95,7 @@ def test_a_graphs_kernels_go_by_their_names(profiled, gpu):
     report = profiled(gpu, "graphed", *AT_ONCE)
     (replayed,) = [op for op in report["ops"] if op["reason"] == "no op"]
     assert "flip" in replayed["op"]
-    assert replayed["roofline_ms"] is None
+    assert (replayed["calls"], replayed["roofline_ms"]) == (1, None)
 
 
 def test_it_says_what_the_user_has_ruled_out(profiled, shell, simmer):
