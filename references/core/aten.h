@@ -13,6 +13,7 @@
 #include <utility>
 #include <vector>
 
+#include "references/core/bypass.h"
 #include "references/core/overload.h"
 #include "references/core/overrides.h"
 #include "references/core/roles.h"
@@ -23,6 +24,10 @@ namespace aten = at::_ops;
 
 /// The attributes that an overload implies, and their values.
 using Implied = std::vector<std::pair<int, std::int64_t>>;
+
+/// Whether stock computes one of `aten` by calls of other ops that are not worth tuning.
+template <typename Stock>
+inline constexpr bool kHidesItsParts = false;
 
 namespace detail {
 
@@ -195,6 +200,10 @@ class HookedOverload<Stock, Result(Parameters...), Roles...> final
         if ((Roles::take(arguments, bound) && ...) && op_.admit(bound) &&
             !simmer::is_overridden<Stock>(backend) && router.serve(op_, bound.call(), outputs)) {
           return result_of(bound, outputs);
+        }
+        if constexpr (kHidesItsParts<Stock>) {
+          const Bypass bypass;
+          return Stock::redispatch(keys, std::forward<Parameters>(arguments)...);
         }
       }
       return Stock::redispatch(keys, std::forward<Parameters>(arguments)...);

@@ -14,6 +14,10 @@
 #include "references/support/product_probes.h"
 #include "references/support/transfer.h"
 
+/// Stock multiplies fp32 group by group, with new sizes in every step.
+template <>
+inline constexpr bool simmer::kHidesItsParts<simmer::aten::_grouped_mm> = true;
+
 namespace simmer::grouped_mm {
 namespace {
 

@@ -62,8 +62,18 @@ def scaled_products():
         yield pair
 
 
+def cases_while_stock_serves():
+    x, weights = torch.randn(ROWS, 64, device=DEVICE), torch.randn(GROUPS, 64, 64, device=DEVICE)
+    all_ends = torch.randint(1, ROWS, [5, GROUPS]).sort().values.to(DEVICE, torch.int32)
+    before = simmer.stats()["cases_seen"]
+    for ends in all_ends:
+        torch._grouped_mm(x, weights, offs=ends.clone())
+    return simmer.stats()["cases_seen"] - before
+
+
 torch.manual_seed(0)
 for ours, stock in scaled_products():
     torch.testing.assert_close(ours, stock, rtol=2e-2, atol=2e-2)
 served = {torch.float32: "sliced", torch.bfloat16: "persistent", torch.float16: "persistent"}
-report(epsilons={str(dtype): max(errors_in(dtype, name)) for dtype, name in served.items()})
+epsilons = {str(dtype): max(errors_in(dtype, name)) for dtype, name in served.items()}
+report(epsilons=epsilons, cases_on_stock=cases_while_stock_serves())
