@@ -233,6 +233,12 @@ def faults_of(call, ours, stock, rule):
             yield f"{call.title}: result {index} {fault}"
 
 
+def report_chains():
+    """A chain is counted once it has been launched and another op has come."""
+    torch.cuda.synchronize()
+    torch.empty(1, dtype=torch.long, device=DEVICE).abs_()
+
+
 def main():
     by_name = {op.full_name: op for op in op_db}
     ops = [by_name[name] for name in ENTRIES]
@@ -252,6 +258,8 @@ def main():
 
         def count(direction, entry=call.entry):
             nonlocal replaced
+            if IS_CHAINED:
+                report_chains()
             before, replaced = replaced, simmer.stats()[counter]
             if direction:
                 served[f"{entry} {direction}"] += replaced - before
