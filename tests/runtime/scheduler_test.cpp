@@ -53,7 +53,8 @@ TEST_F(Scheduling, WinningsPayForCasesThatRecurButNotForOneOffs) {
 }
 
 TEST_F(Scheduling, WinningsPayOnlyForTrialsThatSoonRepayThem) {
-  scheduler.note_cost({.kind = tuner::TaskKind::kTune, .is_slow_to_repay = true}, kSecond);
+  scheduler.note_cost({.kind = tuner::TaskKind::kTune, .expected_return = tuner::Return::kSlow},
+                      kSecond);
   const tuner::Budget rich{.percent = 5, .saved_us = 100 * kSecond, .spent_us = kSecond};
   const auto seldom = queue_case(true, 10);
   const auto frequent = queue_case(true, 1000);
@@ -66,6 +67,31 @@ TEST_F(Scheduling, WinningsPayOnlyForTrialsThatSoonRepayThem) {
   queue.add(tuner::TaskKind::kReview, frequent);
   EXPECT_EQ(next(rich), frequent);
   EXPECT_EQ(next({.percent = 5, .elapsed_us = 60 * kSecond, .spent_us = kSecond}), seldom);
+}
+
+TEST_F(Scheduling, RefinementsComeOneByOneHoweverMuchIsSavedUp) {
+  const tuner::Budget rich{.percent = 5, .elapsed_us = 1000 * kSecond, .saved_us = 100 * kSecond};
+  const auto queue_served = [&](std::int64_t calls) {
+    const auto state = queue_case(true, calls);
+    state->choices.publish({{registry.implementations(op).at(0)},
+                            std::make_shared<PlantedPlan>(taking(0.5, right)),
+                            tuner::Evidence::kPredicted});
+    return state;
+  };
+  const auto first = queue_served(20);
+  const auto second = queue_served(10);
+  time.advance(10 * kSecond);
+  const tuner::Task task = scheduler.next(rich).value_or(tuner::Task{});
+  EXPECT_EQ(task.state, first);
+  scheduler.note_cost(task, kSecond / 10);
+  time.advance(1.8 * kSecond);
+  EXPECT_EQ(next(rich), nullptr);
+
+  const auto on_stock = queue_case(true, 1);
+  time.advance(0.05 * kSecond);
+  EXPECT_EQ(next(rich), on_stock);
+  time.advance(0.1 * kSecond);
+  EXPECT_EQ(next(rich), second);
 }
 
 TEST_F(Scheduling, AClassThatHasFoundItsGainWaitsForTheOthers) {

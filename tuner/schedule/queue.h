@@ -26,6 +26,13 @@ enum class TaskKind : std::uint8_t {
   kPreview
 };
 
+/// How soon a task may repay its cost.
+enum class Return : std::uint8_t {
+  kQuick,
+  kSlow,
+  kRefinement  // slow, and the case has left stock already
+};
+
 struct Task {
   TaskKind kind;
   std::shared_ptr<CaseState> state;
@@ -33,8 +40,7 @@ struct Task {
   bool is_one_off = false;
   /// A caller waits for it, so the job makes no calls meanwhile and the budget does not apply.
   bool is_requested = false;
-  /// It will take long to repay its cost.
-  bool is_slow_to_repay = false;
+  Return expected_return = Return::kQuick;
 };
 
 /// The cases waiting for the worker, a bounded number for each kind of task. Thread-safe.

@@ -87,15 +87,23 @@ Scheduler::Bid Scheduler::bid_of_recurring(const Queue::Item& item, double stock
   return {Task{TaskKind::kTune, item}, trial_cost_us(stock_us, kTuningLaunches), gain * share};
 }
 
+/// Refinements come one by one, with nothing saved up, so that most of the job's steps meet none.
+bool Scheduler::has_paid_for_last_refinement(const Budget& budget) const {
+  const double share = std::max(budget.percent, 1.0) / 100;
+  return clock_.now_us() >= last_refinement_us_ + (last_refinement_cost_us_ * (1 - share) / share);
+}
+
 // Winnings are not spent on one-offs or on small gains. There is no end of those, so the job would
 // not see its gain.
 bool Scheduler::is_affordable(const Budget& budget, const Bid& bid) {
   const auto is_allowed = [&](bool applies, double spent_us) {
     return !applies || spent_us + bid.cost_us <= budget.allowance_us();
   };
+  const Return expected = bid.task.expected_return;
   const bool is_covered = bid.cost_us <= budget.balance_us();
   const bool affordable = is_covered && is_allowed(bid.task.is_one_off, spent_on_one_offs_us_) &&
-                          is_allowed(bid.task.is_slow_to_repay, spent_on_slow_returns_us_);
+                          is_allowed(expected == Return::kSlow, spent_on_slow_returns_us_) &&
+                          (expected != Return::kRefinement || has_paid_for_last_refinement(budget));
   short_of_balance_ = short_of_balance_ || !is_covered;
   short_of_budget_ = short_of_budget_ || !affordable;
   return affordable;
@@ -155,7 +163,9 @@ Scheduler::Ranking Scheduler::rank_for_tuning(const Budget& budget) {
     }
     // These come last: the job has moved on from them, or a chain serves their calls.
     const double share = recurs && item->activity.patience_us(latest_us) < 0 ? 0 : bid.share;
-    bid.task.is_slow_to_repay = recurs && share * kQuickReturnUs < bid.cost_us;
+    if (recurs && share * kQuickReturnUs < bid.cost_us) {
+      bid.task.expected_return = serving.plan ? Return::kRefinement : Return::kSlow;
+    }
     const double haste = bid.task.kind == TaskKind::kPreview ? kPreviewsPerTrial : 1;
     const double optimistic_return = haste * share / bid.cost_us;
     by_return.emplace(optimistic_return, std::move(bid));
@@ -177,7 +187,7 @@ std::optional<Task> Scheduler::to_tune(const Budget& budget,
   for (const auto& [optimistic_return, bid] : by_return) {
     const Task& task = bid.task;
     if ((is_saving_for_a_one_off && task.is_one_off) ||
-        (is_saving_for_a_slow_return && task.is_slow_to_repay)) {
+        (is_saving_for_a_slow_return && task.expected_return == Return::kSlow)) {
       continue;
     }
     if (is_affordable(budget, bid)) {
@@ -185,7 +195,8 @@ std::optional<Task> Scheduler::to_tune(const Budget& budget,
         return task;
       }
       best_that_waits = best_that_waits.value_or(task);
-    } else if (budget.percent > 0 && bid.cost_us < Budget::kCreditUs) {
+    } else if (budget.percent > 0 && bid.cost_us < Budget::kCreditUs &&
+               task.expected_return != Return::kRefinement) {
       if (!task.is_one_off && bid.cost_us > budget.balance_us()) {
         break;
       }
@@ -228,7 +239,11 @@ std::optional<Task> Scheduler::next(const Budget& budget,
 }
 
 void Scheduler::note_cost(const Task& task, double cost_us) {
-  spent_on_slow_returns_us_ += task.is_slow_to_repay ? cost_us : 0;
+  spent_on_slow_returns_us_ += task.expected_return == Return::kSlow ? cost_us : 0;
+  if (task.expected_return == Return::kRefinement) {
+    last_refinement_us_ = clock_.now_us();
+    last_refinement_cost_us_ = cost_us;
+  }
   if (task.is_one_off) {
     spent_on_one_offs_us_ += cost_us;
     spent_validating_one_offs_us_ += task.kind == TaskKind::kValidate ? cost_us : 0;

@@ -96,6 +96,7 @@ class Scheduler {
   std::optional<Task> to_review(const Budget& budget);
   std::optional<Task> if_validation_is_affordable(const Budget& budget, TaskKind kind,
                                                   const Queue::Item& item);
+  bool has_paid_for_last_refinement(const Budget& budget) const;
   bool is_affordable(const Budget& budget, const Bid& bid);
 
   Queue& queue_;
@@ -109,6 +110,8 @@ class Scheduler {
   int one_offs_in_a_row_ = 0;
   double spent_on_one_offs_us_ = 0;
   double spent_on_slow_returns_us_ = 0;
+  double last_refinement_us_ = 0;  // when it ended
+  double last_refinement_cost_us_ = 0;
   double spent_validating_one_offs_us_ = 0;
 };
 

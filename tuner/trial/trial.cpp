@@ -233,19 +233,22 @@ double Trial::take_error_to_limit() {
   return std::min(kBeyondCompare, validator_.take_error_to_limit());
 }
 
+const cache::Finding* Trial::preview_of(const Candidate& candidate) const {
+  return past_ && past_->is_preview && past_->winner == candidate
+             ? &std::ranges::find(past_->results, candidate, &Result::candidate)->finding
+             : nullptr;
+}
+
 bool Trial::passes(TrialEntry& entry) {
   if (entry.verdict == cache::Verdict::kTimed) {
-    const bool is_previewed = past_ && past_->is_preview && past_->winner == entry.candidate;
-    if (const Rejection rejection = validate(entry.candidate, *entry.plan, is_previewed)) {
+    const cache::Finding* const preview = preview_of(entry.candidate);
+    if (const Rejection rejection = validate(entry.candidate, *entry.plan, preview != nullptr)) {
       entry.reject(*rejection);
     } else {
       entry.verdict = cache::Verdict::kPassed;
     }
-    entry.error_to_limit = take_error_to_limit();
-    if (is_previewed) {
-      const auto earlier = std::ranges::find(past_->results, entry.candidate, &Result::candidate);
-      entry.error_to_limit = std::max(entry.error_to_limit, earlier->finding.error_to_limit);
-    }
+    entry.error_to_limit =
+        std::max(take_error_to_limit(), preview != nullptr ? preview->error_to_limit : 0);
   }
   return entry.verdict == cache::Verdict::kPassed;
 }

@@ -51,6 +51,8 @@ class Trial {
   void time_all();
   std::vector<TrialEntry*> finalists();
   Rejection validate(const Candidate& candidate, const Plan& plan, bool has_passed_probes = false);
+  /// Null unless the candidate has passed the probes in a preview.
+  const cache::Finding* preview_of(const Candidate& candidate) const;
   bool passes(TrialEntry& entry);
   void earn_trust();
   std::size_t pick_winner();
