@@ -4,6 +4,7 @@ from pathlib import Path
 
 import forks
 import pytest
+import torch
 from shell import Shell
 
 # Or torch.compile would try each of the CPU's instruction sets, in a process that imports torch.
@@ -25,6 +26,13 @@ def simmer() -> Path:
 @pytest.fixture(scope="session")
 def build(simmer: Path) -> Path:
     return simmer.parents[1]
+
+
+@pytest.fixture(params=["cpu", "cuda"])
+def device(request):
+    if request.param == "cuda" and not torch.cuda.is_available():
+        pytest.skip("needs a GPU")
+    return request.param
 
 
 @pytest.fixture

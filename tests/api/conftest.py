@@ -1,14 +1,6 @@
 import sys
 
 import pytest
-import torch
-
-
-@pytest.fixture(params=["cpu", "cuda"])
-def device(request):
-    if request.param == "cuda" and not torch.cuda.is_available():
-        pytest.skip("needs a GPU")
-    return request.param
 
 
 @pytest.fixture

@@ -2,13 +2,6 @@ import pytest
 import torch
 
 
-@pytest.fixture(params=["cpu", "cuda"])
-def device(request):
-    if request.param == "cuda" and not torch.cuda.is_available():
-        pytest.skip("needs a GPU")
-    return request.param
-
-
 @pytest.fixture
 def with_cuda_kernels():
     if torch.version.cuda is None:

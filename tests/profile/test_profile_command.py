@@ -15,13 +15,6 @@ JOB = Path(__file__).with_name("profiled.py")
 AT_ONCE = ("--warmup=0", "--steps=2")
 
 
-@pytest.fixture(params=["cpu", "cuda"])
-def device(request):
-    if request.param == "cuda" and not torch.cuda.is_available():
-        pytest.skip("needs a GPU")
-    return request.param
-
-
 @pytest.fixture
 def gpu():
     if not torch.cuda.is_available():
