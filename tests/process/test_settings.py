@@ -131,8 +131,10 @@ def test_a_list_of_cases_as_it_was_typed(shell, simmer, typed):
     assert listed_cases(shell, simmer, typed("\n".join(CASES) + "\n")) == CASES
 
 
-def test_a_list_of_cases_pasted_from_the_cache(shell, simmer):
+@pytest.mark.parametrize(("time", "shown"), [("device_us", "1.00x"), ("predicted_us", "untimed")])
+def test_a_list_of_cases_pasted_from_the_cache(shell, simmer, time, shown):
     winner = {"implementation": "padded", "configuration": "align=8 n=2", "verdict": "passed"}
+    winner[time] = 5
     common = {
         "gpu": {"name": "Xeon 8480 2x 56 cores", "capability": 0, "processors": 1},
         "torch": "2.11.0",
@@ -146,4 +148,5 @@ def test_a_list_of_cases_pasted_from_the_cache(shell, simmer):
     ]
     (shell.folder / "bundle").write_text(text_of(records))
     table = shell.run(simmer, "cache", "list", SIMMER_CACHE_PATH="bundle").stdout
+    assert table.count(shown) == len(CASES)
     assert sorted(listed_cases(shell, simmer, table.encode())) == sorted(CASES)

@@ -62,7 +62,8 @@ void drop_comment(Words& words) {
 /// may have several words, but no word of a case looks like a speed-up.
 void drop_other_columns(Words& words) {
   const auto speedup = std::ranges::find_if(words.rbegin(), words.rend(), [](const auto& word) {
-    return word.ends_with('x') && consists_of(word.substr(0, word.size() - 1), "0123456789.");
+    return word == "untimed" ||
+           (word.ends_with('x') && consists_of(word.substr(0, word.size() - 1), "0123456789."));
   });
   if (speedup == words.rbegin() || words.rend() - speedup < 2) {
     return;
