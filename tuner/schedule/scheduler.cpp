@@ -78,12 +78,12 @@ Scheduler::Bid Scheduler::bid_of_recurring(const Queue::Item& item, double stock
           {TaskKind::kPreview, item}, trial_cost_us(stock_us, kValidationLaunches), gain * share};
     }
   }
-  double gain = optimistic_gain(*item, 1);
-  if (!serving.is_stock()) {
+  const auto gain_of_refining = [&] {
     const double ratio =
         devices_.of(*item).predictor().optimistic_ratio(item->classified(), serving, 0);
-    gain = std::max(optimistic_gain(*item, 0) - (1 - ratio), kGainOfRefining * ratio);
-  }
+    return std::max(optimistic_gain(*item, 0) - (1 - ratio), kGainOfRefining * ratio);
+  };
+  const double gain = serving.is_stock() ? optimistic_gain(*item, 1) : gain_of_refining();
   return {Task{TaskKind::kTune, item}, trial_cost_us(stock_us, kTuningLaunches), gain * share};
 }
 
@@ -218,7 +218,7 @@ std::optional<Task> Scheduler::next(const Budget& budget,
   };
   short_of_budget_ = short_of_balance_ = false;
   if (const auto undecided = queue_.items(TaskKind::kDecide); !undecided.empty()) {
-    return take({TaskKind::kDecide, undecided.front(), !undecided.front()->is_recurring()});
+    return take({TaskKind::kDecide, undecided.front()});
   }
   const auto unvalidated = to_validate(budget);
   if (short_of_budget_) {
