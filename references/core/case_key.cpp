@@ -4,19 +4,14 @@
 
 #include "references/core/case.h"
 #include "references/core/case_hash.h"
+#include "references/core/plain_keys.h"
 
 namespace simmer {
 namespace {
 
-/// Keys that a plain tensor carries beside its backend.
-constexpr c10::DispatchKeySet kHarmlessKeys =
-    c10::autograd_dispatch_keyset_with_ADInplaceOrView | c10::autocast_dispatch_keyset;
-
-/// Negated, conjugate, named and zero tensors, and subclasses, each carry one key more.
 bool is_plain(const c10::TensorImpl& tensor) {
-  const c10::DispatchKeySet keys = tensor.key_set() - kHarmlessKeys;
-  return (keys == c10::DispatchKeySet(c10::DispatchKey::CUDA) ||
-          keys == c10::DispatchKeySet(c10::DispatchKey::CPU)) &&
+  return (are_plain(tensor.key_set(), c10::DispatchKey::CUDA) ||
+          are_plain(tensor.key_set(), c10::DispatchKey::CPU)) &&
          tensor.unsafe_storage() && tensor.unsafe_storage().data() != nullptr;
 }
 

@@ -14,6 +14,7 @@
 #include <vector>
 
 #include "references/core/operands.h"
+#include "references/core/plain_keys.h"
 
 namespace simmer {
 namespace {
@@ -204,10 +205,7 @@ Tensor AttentionArguments::attend(Backend backend) const {
 }
 
 bool is_plain_on_gpu(const Tensor& tensor) {
-  constexpr c10::DispatchKeySet kHarmless =
-      c10::autograd_dispatch_keyset_with_ADInplaceOrView | c10::autocast_dispatch_keyset;
-  return tensor.key_set() - kHarmless == c10::DispatchKeySet(c10::DispatchKey::CUDA) &&
-         !tensor._fw_grad(0).defined();
+  return are_plain(tensor.key_set(), c10::DispatchKey::CUDA) && !tensor._fw_grad(0).defined();
 }
 
 Tensor with_strides(const Tensor& tensor, c10::IntArrayRef strides) {

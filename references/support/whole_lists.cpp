@@ -4,6 +4,8 @@
 #include <array>
 #include <cmath>
 
+#include "references/core/plain_keys.h"
+
 namespace simmer::whole_lists {
 namespace {
 
@@ -57,12 +59,9 @@ Features Size::features() const {
 }
 
 bool is_plain(const at::Tensor& tensor, at::ScalarType dtype, c10::Device device) {
-  const c10::DispatchKeySet keys = tensor.key_set() -
-                                   c10::autograd_dispatch_keyset_with_ADInplaceOrView -
-                                   c10::autocast_dispatch_keyset;
-  return tensor.defined() &&
-         keys == c10::DispatchKeySet(device.is_cuda() ? c10::DispatchKey::CUDA
-                                                      : c10::DispatchKey::CPU) &&
+  const c10::DispatchKey backend =
+      device.is_cuda() ? c10::DispatchKey::CUDA : c10::DispatchKey::CPU;
+  return tensor.defined() && are_plain(tensor.key_set(), backend) &&
          tensor.scalar_type() == dtype && tensor.device() == device && tensor.has_storage() &&
          (tensor.numel() == 0 || tensor.storage().data() != nullptr);
 }

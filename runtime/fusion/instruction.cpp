@@ -9,6 +9,7 @@
 #include <numeric>
 
 #include "references/chain/row_sums.h"
+#include "references/core/plain_keys.h"
 #include "references/core/roles.h"
 #include "references/support/meta_query.h"
 #include "references/support/rows.h"
@@ -54,10 +55,7 @@ bool is_plain(const at::Tensor& tensor, c10::DispatchKey backend) {
     return false;
   }
   const c10::TensorImpl& impl = *tensor.unsafeGetTensorImpl();
-  const c10::DispatchKeySet keys = impl.key_set() -
-                                   c10::autograd_dispatch_keyset_with_ADInplaceOrView -
-                                   c10::autocast_dispatch_keyset;
-  return keys == c10::DispatchKeySet(backend) && impl.numel() > 0 && impl.unsafe_storage() &&
+  return are_plain(impl.key_set(), backend) && impl.numel() > 0 && impl.unsafe_storage() &&
          (impl.storage_offset() + span_of(impl.sizes(), impl.strides())) * impl.itemsize() <=
              impl.unsafe_storage().nbytes();
 }
