@@ -60,6 +60,8 @@ class Tuner {
   }
   /// Stock has taken over from an implementation that failed.
   void note_failure(const Case& c) { choice_logger_.note_failure(c); }
+  /// For ranks that have turned up since the start, with which it shares the budget.
+  void note_ranks(int ranks) { ranks_.note_ranks(ranks); }
 
   // For a caller that waits. These ignore the budget, and throw what the trial throws.
   /// Runs `body` on the worker, with a trial's stream and memory.

@@ -90,6 +90,12 @@ void stop() {
 
 void abandon() { parts = nullptr; }
 
+void renew(tuner::Tuner& tuner) {
+  if (parts != nullptr) {
+    delete parts.exchange(new Parts(tuner));
+  }
+}
+
 std::string obstacle() { return reason(); }
 
 std::vector<std::shared_ptr<tuner::CaseState>> states() {

@@ -24,6 +24,8 @@ bool start(tuner::Tuner& tuner, const tuner::Settings& settings);
 void stop();
 /// For a forked child, which has no GPU and may have inherited any lock.
 void abandon();
+/// For a forked child that is served, and has made its tuner anew.
+void renew(tuner::Tuner& tuner);
 
 /// Why ops go one by one; empty while they may be fused.
 std::string obstacle();

@@ -43,4 +43,6 @@ void ForkGate::close(Clock clock) {
 
 void ForkGate::open() { --forks; }
 
+void ForkGate::reset() { forks = 0; }
+
 }  // namespace simmer::tuner

@@ -31,6 +31,8 @@ class ForkGate {
   /// For pthread_atfork. Closing gives up after a while, since a file system may hang.
   static void close(Clock clock = {});
   static void open();
+  /// In the child, which has none of the threads that closed it.
+  static void reset();
 
  private:
   /// Returns where the thread was.

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <atomic>
 #include <cmath>
 #include <functional>
 #include <map>
@@ -37,6 +38,9 @@ class RankSchedule {
 
   explicit RankSchedule(int ranks) : ranks_(ranks) {}
 
+  /// From any thread: the job has at least that many.
+  void note_ranks(int ranks) { ranks_ = std::max(ranks_.load(), ranks); }
+
   /// What the job may have lost to a trial of each rank.
   double charge_us(double cost_us, double duration_us) const {
     return std::clamp(duration_us, cost_us, cost_us * ranks_);
@@ -55,7 +59,7 @@ class RankSchedule {
   }
 
  private:
-  int ranks_;
+  std::atomic<int> ranks_;
   double resume_us_ = 0;
 };
 
