@@ -28,6 +28,8 @@ enum class Option : std::uint8_t {
   kPython
 };
 
+enum class Value : std::uint8_t { kText, kPath, kPaths };
+
 struct OptionSpec {
   Option option;
   const char* name;
@@ -38,21 +40,65 @@ struct OptionSpec {
   const char* on = nullptr;
   /// What stands in for a bad value, where the default might be what the user meant to rule out.
   const char* fallback = nullptr;
+  Value value = Value::kText;
+  /// For its flag of `simmer run`.
+  const char* help = "";
+
+  constexpr bool is_switch() const { return on != nullptr && choices[2] == nullptr; }
 };
 
 inline constexpr auto kOptions = std::to_array<OptionSpec>({
-    {Option::kMode, "SIMMER_MODE", {"tune", "frozen", "off"}, "off", "tune", /*fallback=*/"off"},
-    {Option::kNumerics, "SIMMER_NUMERICS", {"close", "exact"}, {}, {}, /*fallback=*/"exact"},
-    {Option::kPredict, "SIMMER_PREDICT", {"0", "1"}, "0", "1", /*fallback=*/"0"},
-    {Option::kBudget, "SIMMER_BUDGET"},
-    {Option::kDevices, "SIMMER_DEVICES"},
-    {Option::kCacheDir, "SIMMER_CACHE_DIR"},
-    {Option::kCachePath, "SIMMER_CACHE_PATH"},
-    {Option::kCacheLimit, "SIMMER_CACHE_LIMIT"},
-    {Option::kForce, "SIMMER_FORCE"},
-    {Option::kPlugins, "SIMMER_PLUGINS"},
-    {Option::kLog, "SIMMER_LOG", {"quiet", "warn", "info", "debug"}, "quiet", "info"},
-    {Option::kStats, "SIMMER_STATS"},
+    {.option = Option::kMode,
+     .name = "SIMMER_MODE",
+     .choices = {"tune", "frozen", "off"},
+     .off = "off",
+     .on = "tune",
+     .fallback = "off",
+     .help = "Run trials, only follow the cache, or leave every call to stock"},
+    {.option = Option::kNumerics,
+     .name = "SIMMER_NUMERICS",
+     .choices = {"close", "exact"},
+     .fallback = "exact",
+     .help = "Allow whatever passes validation, or only stock's bits"},
+    {.option = Option::kPredict,
+     .name = "SIMMER_PREDICT",
+     .choices = {"0", "1"},
+     .off = "0",
+     .on = "1",
+     .fallback = "0",
+     .help = "Let predictions serve a case before its trial"},
+    {.option = Option::kBudget,
+     .name = "SIMMER_BUDGET",
+     .help = "The percent of the job's time that tuning may cost"},
+    {.option = Option::kDevices, .name = "SIMMER_DEVICES", .help = "cuda, cpu or cuda,cpu"},
+    {.option = Option::kCacheDir,
+     .name = "SIMMER_CACHE_DIR",
+     .value = Value::kPath,
+     .help = "The cache to write to"},
+    {.option = Option::kCachePath,
+     .name = "SIMMER_CACHE_PATH",
+     .value = Value::kPaths,
+     .help = "Caches or bundles that are only read"},
+    {.option = Option::kCacheLimit,
+     .name = "SIMMER_CACHE_LIMIT",
+     .help = "The cache's size, as in 512M"},
+    {.option = Option::kForce,
+     .name = "SIMMER_FORCE",
+     .help = "op=implementation,... that must serve"},
+    {.option = Option::kPlugins,
+     .name = "SIMMER_PLUGINS",
+     .value = Value::kPaths,
+     .help = "Files that add ops and implementations"},
+    {.option = Option::kLog,
+     .name = "SIMMER_LOG",
+     .choices = {"quiet", "warn", "info", "debug"},
+     .off = "quiet",
+     .on = "info",
+     .help = "What goes to stderr"},
+    {.option = Option::kStats,
+     .name = "SIMMER_STATS",
+     .value = Value::kPath,
+     .help = "A file for the counters; %p is the process id"},
     {Option::kPython, "SIMMER_PYTHON"},
 });
 
