@@ -135,6 +135,12 @@ std::filesystem::path typed_path(const char* value) {
   return with_home(with_variables(unquoted(value)));
 }
 
+std::filesystem::path anchored(const std::filesystem::path& path) {
+  std::error_code error;
+  const std::filesystem::path absolute = std::filesystem::absolute(path, error);
+  return error ? path : absolute;
+}
+
 std::vector<std::filesystem::path> typed_paths(const char* value) {
   std::vector<std::filesystem::path> paths;
   std::istringstream entries(with_variables(unquoted(value)));

@@ -23,6 +23,9 @@ std::string with_home(std::string_view path);
 /// The same, and with each `$NAME` or `${NAME}` that is set replaced by its value.
 std::filesystem::path typed_path(const char* value);
 
+/// Absolute if it can be made so, since the job may change its working folder before it is used.
+std::filesystem::path anchored(const std::filesystem::path& path);
+
 /// Of a list that colons part.
 std::vector<std::filesystem::path> typed_paths(const char* value);
 

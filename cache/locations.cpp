@@ -19,13 +19,6 @@ namespace fs = std::filesystem;
 
 constexpr double kLeastLimitBytes = 1024;
 
-/// The job may change its working folder before the cache is read or written.
-fs::path anchored(const fs::path& path) {
-  std::error_code error;
-  const fs::path absolute = fs::absolute(path, error);
-  return error ? path : absolute;
-}
-
 fs::path writable_location() {
   if (const fs::path chosen = typed_path(value_of(Option::kCacheDir)); !chosen.empty()) {
     const bool lacks_home =

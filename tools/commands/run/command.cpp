@@ -10,6 +10,7 @@
 #include "tools/cli/process.h"
 #include "tools/cli/subcommand.h"
 #include "tools/commands/installation.h"
+#include "tools/commands/run/settings.h"
 
 namespace simmer::command {
 namespace {
@@ -50,9 +51,15 @@ void enable_autoload(const fs::path& folder) {
 
 cli::Action define_run(CLI::App& command) {
   command.prefix_command();
+  add_setting_flags(command);
   command.footer("CMD is a Python program, torchrun, a LibTorch binary, or starts one of them.");
   return [&command](const cli::CommandLine& line) {
-    if (line.job.empty() || !command.remaining().empty()) {
+    const std::vector<std::string> strays = command.remaining();
+    if (!strays.empty() && strays.front().starts_with('-')) {
+      cli::complain("run has no option " + strays.front() + "; `simmer run --help` lists them");
+      return cli::kUsageError;
+    }
+    if (line.job.empty() || !strays.empty()) {
       cli::complain("run needs a command after '--', as in: simmer run -- python train.py");
       return cli::kUsageError;
     }
@@ -61,6 +68,7 @@ cli::Action define_run(CLI::App& command) {
       throw std::runtime_error("the loader cannot use " + folder.string() +
                                "; move Simmer to a path without ':' or ';'");
     }
+    anchor_paths();
     preload_shim(folder);
     enable_autoload(folder);
     // Somebody is watching, and wants to know whether it helped.
@@ -71,8 +79,8 @@ cli::Action define_run(CLI::App& command) {
   };
 }
 
-const cli::Subcommand kRun("run", "Run a job under Simmer: simmer run -- CMD...", define_run,
-                           {.takes_job = true});
+const cli::Subcommand kRun("run", "Run a job under Simmer: simmer run [OPTIONS] -- CMD...",
+                           define_run, {.takes_job = true});
 
 }  // namespace
 }  // namespace simmer::command
