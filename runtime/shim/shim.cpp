@@ -14,7 +14,9 @@
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
+#include <type_traits>
 
+#include "cache/counter_table.h"
 #include "cache/option_table.h"
 
 namespace {
@@ -119,6 +121,20 @@ void load_core() {
   started_core = core;
 }
 
+/// The counters of a process without the core, as flat JSON.
+Text inactive_stats() {
+  Text text{};
+  std::size_t size = 0;
+  simmer::cache::Readings().for_each([&]<typename Value>(const char* name, Value value) {
+    const char* const number = std::is_floating_point_v<Value> ? "0.0" : "0";
+    const char* const truth = value ? "true" : "false";
+    size += std::snprintf(&text[size], text.size() - size, "%c\"%s\": %s", size == 0 ? '{' : ',',
+                          name, std::is_same_v<Value, bool> ? truth : number);
+  });
+  text[size] = '}';
+  return text;
+}
+
 }  // namespace
 
 // The Python package calls these. All are safe from any thread, at any time.
@@ -138,13 +154,13 @@ extern "C" {
   }
 }
 
-/// The counters as JSON, in the manner of snprintf; an empty object if Simmer has not started.
+/// The counters as JSON, in the manner of snprintf.
 [[gnu::visibility("default")]] std::size_t simmer_stats(char* buffer, std::size_t size) {
   if (auto* stats =
           find_function<std::size_t(char*, std::size_t)>(started_core, "simmer_core_stats")) {
     return stats(buffer, size);
   }
-  return static_cast<std::size_t>(std::snprintf(buffer, size, "{}"));
+  return static_cast<std::size_t>(std::snprintf(buffer, size, "%s", inactive_stats().data()));
 }
 
 }  // extern "C"
