@@ -1,5 +1,6 @@
 #pragma once
 
+#include "runtime/forks.h"
 #include "runtime/options.h"
 #include "runtime/serve/memo.h"
 #include "tuner/tuner.h"
@@ -16,9 +17,16 @@ struct Instance {
   SharedMemo& memo;
 };
 
-/// Empty before the start, with SIMMER_MODE=off, and in a forked child.
+/// Empty before the start, with SIMMER_MODE=off, and where is_forked_child().
 std::optional<Instance> active_instance();
-bool is_forked_child();
+/// Why that is empty, as a clause.
+const char* why_inactive();
+/// For ranks that the environment did not tell of. Only the first prints and keeps a summary.
+void note_place(Place place);
+/// What Simmer has done for this process so far.
+std::string summary();
+/// As they were when Simmer loaded.
+const cache::Locations& cache_locations();
 /// Whether this thread has offered a call to serve(), which the tuner's threads never do.
 bool is_job_thread();
 

@@ -91,7 +91,7 @@ Expected set_option(Options& options, const cache::OptionSpec& spec, const char*
     case kLog:
       return set_choice(options.log_level, spec, words == "warning" ? "warn" : words);
     case kStats:
-      options.stats_path = cache::typed_path(typed);
+      options.stats_path = cache::anchored(cache::typed_path(typed));
       break;
     // The cache, the plug-in loader and the command read their own.
     case kCacheDir:
@@ -168,6 +168,10 @@ Options read_options(const Environment& environment, const Registry& registry, b
   }
   options.tuner.ranks = ranks_in(environment);
   return options;
+}
+
+Place place_in(const Environment& environment) {
+  return {is_later_rank(environment), ranks_in(environment)};
 }
 
 std::vector<std::string> Options::unknown_forced_names() const {

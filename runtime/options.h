@@ -29,6 +29,13 @@ using Environment = std::function<const char*(const char*)>;
 
 Options read_options(const Environment& environment, const Registry& registry, bool has_gpu);
 
+/// What a launcher has told this process.
+struct Place {
+  bool is_later_rank = false;  // one of several, and not the first
+  int ranks = 1;
+};
+Place place_in(const Environment& environment);
+
 /// Tells without starting CUDA, which would make it unusable in a forked child.
 bool machine_has_gpu();
 

@@ -1,12 +1,13 @@
 #include "runtime/runtime.h"
 
-#include <pthread.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <atomic>
 #include <cstdio>
 #include <cstdlib>
 #include <exception>
+#include <memory>
 #include <mutex>
 
 #include "cache/environment.h"
@@ -19,6 +20,7 @@
 #include "runtime/hooks/chains.h"
 #include "runtime/hooks/hooks.h"
 #include "runtime/instance.h"
+#include "runtime/job_files.h"
 #include "runtime/kernel_folder.h"
 #include "runtime/options.h"
 #include "runtime/profile/notes.h"
@@ -26,34 +28,51 @@
 #include "runtime/serve/call_router.h"
 #include "runtime/serve/ranks.h"
 #include "runtime/summary.h"
-#include "tuner/device/fork_gate.h"
 
 namespace simmer::runtime {
 namespace {
 
-cache::Locations locations_for(tuner::Mode mode) {
-  const cache::Locations locations = cache::locations_from_environment();
-  return mode == tuner::Mode::kFrozen ? cache::frozen(locations) : locations;
-}
-
 struct Runtime {
-  explicit Runtime(Options given)
-      : options(std::move(given)),
-        tuner(options.tuner, Registry::built_in(), locations_for(options.tuner.mode),
-              tuner::make_processor) {}
+  explicit Runtime(Options given) : options(std::move(given)) {
+    make_tuner();
+    make_files();
+  }
+
+  /// Both keep their addresses when a forked child makes them anew, so references stay valid.
+  void make_tuner() {
+    tuner.emplace(options.tuner, Registry::built_in(),
+                  is_frozen() ? cache::frozen(locations) : locations, tuner::make_processor);
+  }
+  void make_files() {
+    files.emplace(options.stats_path, is_frozen() ? "" : locations.writable,
+                  JobFiles::Source{stats, summary, [this] { return is_job(); }});
+  }
+
+  bool is_frozen() const { return options.tuner.mode == tuner::Mode::kFrozen; }
+  bool is_job() { return tuner->counters().cases_seen.get() > 0; }
 
   const Options options;
-  const pid_t process = getpid();
-  const std::filesystem::file_time_type started = std::filesystem::file_time_type::clock::now();
-  tuner::Tuner tuner;
+  const cache::Locations locations = cache::locations_from_environment();
+  std::optional<tuner::Tuner> tuner;
+  std::optional<JobFiles> files;
   SharedMemo memo;
+  std::once_flag begun;
   std::once_flag stopped;
 };
 
+/// Whether a backend's calls are served.
+enum class Service : std::uint8_t { kNo, kYes, kOnceBegun };
+
 /// Never destroyed: hooks may run in other threads and in static destructors.
 std::atomic<Runtime*> instance = nullptr;
-std::atomic<bool> serves_cuda = false;
-std::atomic<bool> serves_cpu = false;
+std::atomic<Service> cuda_service = Service::kNo;
+std::atomic<Service> cpu_service = Service::kNo;
+
+void set_services(Service service) {
+  const Options& options = instance.load()->options;
+  cuda_service = options.serve_cuda ? service : Service::kNo;
+  cpu_service = options.serve_cpu ? service : Service::kNo;
+}
 
 thread_local CallRouter* this_router = nullptr;
 thread_local bool thread_is_ending = false;
@@ -96,7 +115,7 @@ void check_forced_names() {
   if (!thread_is_ending) {
     check_forced_names();
     guard_this_thread();
-    this_router = new CallRouter(instance.load()->tuner, instance.load()->memo);
+    this_router = new CallRouter(*instance.load()->tuner, instance.load()->memo);
   }
   return this_router;
 }
@@ -107,9 +126,49 @@ void check_forced_names() {
 }
 
 void pass_every_call_on() {
-  serves_cuda = false;
-  serves_cpu = false;
+  set_services(Service::kNo);
   fusion::abandon();
+}
+
+/// A served child is a job of its own: its budget, its files and the crashes that it heeds all date
+/// from the fork. A frozen tuner has none of these, and keeps the bundle that it has read.
+void go_on_in_child(bool is_served) {
+  Runtime& runtime = *instance;
+  if (!is_served) {
+    pass_every_call_on();
+    return;
+  }
+  if (!runtime.is_frozen()) {
+    runtime.make_tuner();
+    fusion::renew(*runtime.tuner);
+  }
+  runtime.make_files();
+}
+
+bool is_all_disabled() {
+  const Scope::Chain chain = Scope::applicable();
+  return !chain.empty() &&
+         std::ranges::all_of(chain, [](auto& scope) { return scope->is_disabled; });
+}
+
+/// For the calls up to the first that Simmer takes. Returns whether it takes this one.
+[[gnu::cold, gnu::noinline]] bool begin() {
+  const ForkGuard guard;
+  if (Scope::is_in_use() && !is_forked_child() && is_all_disabled()) {
+    return false;
+  }
+  std::call_once(instance.load()->begun, [] {
+    end_freshness();
+    if (is_forked_child()) {
+      pass_every_call_on();
+      return;
+    }
+    // Again, since a worker gets its variables only after it has started.
+    note_place(place_in(std::getenv));
+    instance.load()->files->start();
+    set_services(Service::kYes);
+  });
+  return !is_forked_child();
 }
 
 /// A node that went on without its bundle would choose differently from the others.
@@ -127,13 +186,22 @@ void exit_unless_bundle_is_whole(tuner::Tuner& tuner) {
 void note_ending_on_terminate() {
   static const std::terminate_handler before = std::set_terminate([] {
     if (!is_forked_child()) {
-      instance.load()->tuner.note_ending();
+      instance.load()->tuner->note_ending();
     }
     before();
   });
 }
 
+cache::Readings readings() {
+  const ForkGuard guard;
+  const auto active = active_instance();
+  return active ? readings_of(active->tuner.counters(), active->tuner.is_idle(),
+                              fusion::obstacle().empty())
+                : cache::Readings();
+}
+
 void start_once() {
+  const ForkGuard guard;
   Options options = read_options(std::getenv, Registry::built_in(), machine_has_gpu());
   log::set_level(options.log_level);
   for (const std::string& complaint : options.complaints) {
@@ -151,21 +219,19 @@ void start_once() {
         "absolute path");
   }
   Runtime& runtime = *(instance = new Runtime(std::move(options)));
-  exit_unless_bundle_is_whole(runtime.tuner);
+  exit_unless_bundle_is_whole(*runtime.tuner);
   guard_this_thread();
   std::atexit(stop);  // for exit() from a thread that has never called an op
-  // A child has no worker, and may have inherited any of its locks.
-  pthread_atfork([] { tuner::ForkGate::close(); }, tuner::ForkGate::open, pass_every_call_on);
+  watch_forks(go_on_in_child);
   if (runtime.options.tuner.mode != tuner::Mode::kOff) {
-    if (runtime.options.serve_cuda && fusion::start(runtime.tuner, runtime.options.tuner)) {
+    if (runtime.options.serve_cuda && fusion::start(*runtime.tuner, runtime.options.tuner)) {
       install_chain_hooks(runtime.options.tuner);
     }
     install_hooks();
     Ranks::note_group(runtime.options.tuner.ranks);
-    pause_while_profiling(runtime.tuner);
+    pause_while_profiling(*runtime.tuner);
     note_ending_on_terminate();
-    serves_cuda = runtime.options.serve_cuda;
-    serves_cpu = runtime.options.serve_cpu;
+    set_services(Service::kOnceBegun);
     profile::start_if_asked();
   }
   install_entries();
@@ -181,50 +247,82 @@ void start() {
 
 void stop() {
   Runtime* const runtime = instance;
-  if (runtime == nullptr || is_forked_child()) {
+  // Most children are no job, and have nothing to stop or to tell.
+  if (runtime == nullptr || is_forked_child() || (is_inherited() && is_fresh())) {
     return;
   }
+  end_freshness();
   std::call_once(runtime->stopped, [&] {
     profile::stop();
     fusion::stop();
-    const bool was_idle = runtime->tuner.is_idle();
+    const bool was_idle = runtime->tuner->is_idle();
     if (python::has_abandoned_worker()) {
-      runtime->tuner.stop(0);
+      runtime->tuner->stop(0);
     } else {
-      runtime->tuner.stop();
+      runtime->tuner->stop();
     }
     check_forced_names();
-    const tuner::Counters& counters = runtime->tuner.counters();
-    // A launcher such as torchrun calls no op, and must not overwrite its job's file.
-    const bool is_job = counters.cases_seen.get() > 0;
-    if (is_job && log::enabled(log::Level::kInfo)) {
-      log::info(summary_of(counters, runtime->tuner.totals(), fusion::obstacle()));
+    const std::string text = runtime->is_job() ? summary() : "";
+    if (!text.empty()) {
+      log::info(text);
     }
-    if (!runtime->options.stats_path.empty()) {
-      write_stats(runtime->options.stats_path,
-                  stats_json(counters, was_idle, fusion::obstacle().empty()),
-                  is_job ? std::nullopt : std::optional(runtime->started));
-    }
+    cache::Readings last = readings();
+    last.tuning_idle = was_idle;
+    runtime->files->finish(stats_json(last), text);
   });
 }
 
-std::string stats() {
-  Runtime* const runtime = instance;
-  if (runtime == nullptr || is_forked_child()) {
-    return "{}";
-  }
-  return stats_json(runtime->tuner.counters(), runtime->tuner.is_idle(),
-                    fusion::obstacle().empty());
-}
+std::string stats() { return stats_json(readings()); }
 
-bool is_forked_child() { return instance != nullptr && instance.load()->process != getpid(); }
+std::string summary() {
+  const auto active = active_instance();
+  if (!active) {
+    return std::string("Simmer is not active: ") + why_inactive();
+  }
+  return summary_of(active->tuner.counters(), active->tuner.totals(), fusion::obstacle());
+}
 
 std::optional<Instance> active_instance() {
   Runtime* const runtime = instance;
   if (runtime == nullptr || is_forked_child() || runtime->options.tuner.mode == tuner::Mode::kOff) {
     return std::nullopt;
   }
-  return Instance{runtime->options, runtime->tuner, runtime->memo};
+  return Instance{runtime->options, *runtime->tuner, runtime->memo};
+}
+
+const char* why_inactive() {
+  if (instance.load()->options.tuner.mode == tuner::Mode::kOff) {
+    return "SIMMER_MODE is off";
+  }
+  return is_data_worker() ? "a DataLoader's worker runs on stock"
+                          : "a forked child runs on stock if Simmer had served its parent";
+}
+
+const cache::Locations& cache_locations() { return instance.load()->locations; }
+
+void note_place(Place place) {
+  Runtime& runtime = *instance;
+  if (runtime.options.tuner.mode == tuner::Mode::kOff) {
+    return;
+  }
+  if (is_forked_child()) {
+    static std::atomic<bool> has_warned = false;
+    // Not log::warn, whose lock may be inherited.
+    if (log::enabled(log::Level::kWarn) && !is_data_worker() && !has_warned.exchange(true)) {
+      log::error(
+          "this worker runs without Simmer, which had served its parent before the fork; start it "
+          "with `spawn`, or put the parent's ops under `simmer.disabled()`");
+    }
+    return;
+  }
+  if (place.is_later_rank) {
+    runtime.files->keep_no_summary();
+    if (runtime.options.log_level == log::Level::kInfo) {
+      log::set_level(log::Level::kWarn);
+    }
+  }
+  Ranks::note_group(place.ranks);
+  runtime.tuner->note_ranks(place.ranks);
 }
 
 std::vector<std::shared_ptr<tuner::CaseState>> Instance::states() const {
@@ -236,10 +334,12 @@ std::vector<std::shared_ptr<tuner::CaseState>> Instance::states() const {
 bool is_job_thread() { return this_router != nullptr || thread_is_ending; }
 
 [[gnu::hot]] bool wants(c10::DispatchKey backend) {
-  const bool is_served =
-      (backend == c10::DispatchKey::CUDA && serves_cuda.load(std::memory_order_acquire)) ||
-      (backend == c10::DispatchKey::CPU && serves_cpu.load(std::memory_order_acquire));
-  return is_served && !Bypass::active();
+  if (backend != c10::DispatchKey::CUDA && backend != c10::DispatchKey::CPU) {
+    return false;
+  }
+  const Service service = (backend == c10::DispatchKey::CUDA ? cuda_service : cpu_service)
+                              .load(std::memory_order_acquire);
+  return service != Service::kNo && !Bypass::active() && (service == Service::kYes || begin());
 }
 
 [[gnu::hot, gnu::flatten]] bool serve(const Op& op, const Call& call, Outputs& outputs) {

@@ -14,7 +14,7 @@ namespace simmer::runtime {
 void start();
 /// Stops the tuner and writes the statistics, once. Also runs by itself when the process exits.
 void stop();
-/// The counters as JSON; an empty object in a forked child.
+/// The counters as JSON, all of them also where Simmer is not active.
 std::string stats();
 
 /// Whether a call that would go next to this backend should be offered to serve().

@@ -1,20 +1,14 @@
 #include "runtime/summary.h"
 
-#include <c10/util/StringUtil.h>
 #include <fmt/format.h>
 #include <fmt/ranges.h>
-#include <unistd.h>
 
 #include <algorithm>
-#include <cerrno>
 #include <cmath>
-#include <filesystem>
-#include <fstream>
 #include <nlohmann/json.hpp>
 #include <numeric>
 #include <ranges>
 #include <string_view>
-#include <system_error>
 #include <vector>
 
 #include "cache/text.h"
@@ -176,48 +170,35 @@ std::string summary_of(const tuner::Counters& counters, const Totals& totals,
   return fmt::format("{}", fmt::join(lines, "\n"));
 }
 
-std::string stats_json(const tuner::Counters& counters, bool tuning_idle, bool may_fuse) {
+cache::Readings readings_of(const tuner::Counters& counters, bool tuning_idle, bool may_fuse) {
   auto calls = counters.calls();
-  const std::int64_t by_default = calls.served_by(tuner::Evidence::kNone);
-  const std::int64_t predicted = calls.served_by(tuner::Evidence::kPredicted);
-  const std::int64_t measured = calls.served_by(tuner::Evidence::kMeasured);
-  const nlohmann::ordered_json stats{
-      {"calls", by_default + predicted + measured},
-      {"served", {{"default", by_default}, {"predicted", predicted}, {"measured", measured}}},
-      {"replaced_calls", calls.replaced},
-      {"fused_calls", counters.fused_calls.get()},
-      {"unvalidated_calls", calls.unvalidated},
-      {"cases_seen", counters.cases_seen.get()},
-      {"cases_tuned", counters.cases_tuned.get()},
-      {"cases_from_cache", counters.cases_from_cache.get()},
-      {"trials", counters.trials.get()},
-      {"reviews", counters.reviews.get()},
-      {"demoted", counters.demoted.get()},
-      {"rejected", counters.rejected.get()},
-      {"troubles", counters.troubles.get()},
-      {"estimated_seconds_saved", seconds(calls.saved_ns)},
-      {"tuning_seconds", seconds(counters.spent_ns.get())},
-      {"tuning_idle", tuning_idle},
-      {"may_fuse", may_fuse}};
-  return stats.dump(2);
+  return {.active = true,
+          .served_default = calls.served_by(tuner::Evidence::kNone),
+          .served_predicted = calls.served_by(tuner::Evidence::kPredicted),
+          .served_measured = calls.served_by(tuner::Evidence::kMeasured),
+          .replaced_calls = calls.replaced,
+          .fused_calls = counters.fused_calls.get(),
+          .unvalidated_calls = calls.unvalidated,
+          .cases_seen = counters.cases_seen.get(),
+          .cases_tuned = counters.cases_tuned.get(),
+          .cases_from_cache = counters.cases_from_cache.get(),
+          .trials = counters.trials.get(),
+          .reviews = counters.reviews.get(),
+          .demoted = counters.demoted.get(),
+          .rejected = counters.rejected.get(),
+          .troubles = counters.troubles.get(),
+          .estimated_seconds_saved = seconds(calls.saved_ns),
+          .tuning_seconds = seconds(counters.spent_ns.get()),
+          .tuning_idle = tuning_idle,
+          .may_fuse = may_fuse};
 }
 
-void write_stats(std::string path, const std::string& json,
-                 std::optional<std::filesystem::file_time_type> unless_written_since) {
-  c10::ReplaceAll(path, "%p", std::to_string(getpid()));
-  std::error_code reported_below;
-  if (unless_written_since &&
-      std::filesystem::last_write_time(path, reported_below) >= *unless_written_since) {
-    return;
-  }
-  std::filesystem::create_directories(std::filesystem::path(path).parent_path(), reported_below);
-  std::ofstream file(path);
-  file << json << '\n';
-  file.close();
-  if (!file) {
-    log::warn("cannot write SIMMER_STATS to " + path + ": " +
-              std::generic_category().message(errno));
-  }
+std::string stats_json(const cache::Readings& readings) {
+  nlohmann::ordered_json stats;
+  readings.for_each([&](const char* name, auto value) {
+    stats[nlohmann::ordered_json::json_pointer(std::string("/") + name)] = value;
+  });
+  return stats.dump(2);
 }
 
 }  // namespace simmer::runtime

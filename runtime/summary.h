@@ -1,9 +1,8 @@
 #pragma once
 
-#include <filesystem>
-#include <optional>
 #include <string>
 
+#include "cache/counter_table.h"
 #include "tuner/stats/case_stats.h"
 #include "tuner/stats/counters.h"
 
@@ -13,10 +12,7 @@ namespace simmer::runtime {
 std::string summary_of(const tuner::Counters& counters, const tuner::Totals& totals,
                        const std::string& fusion_obstacle = {});
 
-std::string stats_json(const tuner::Counters& counters, bool tuning_idle, bool may_fuse);
-
-/// `%p` in the path stands for the process id. Failure costs a warning.
-void write_stats(std::string path, const std::string& json,
-                 std::optional<std::filesystem::file_time_type> unless_written_since);
+cache::Readings readings_of(const tuner::Counters& counters, bool tuning_idle, bool may_fuse);
+std::string stats_json(const cache::Readings& readings);
 
 }  // namespace simmer::runtime

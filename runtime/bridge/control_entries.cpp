@@ -1,9 +1,17 @@
 // The core's side of simmer/control.h and of the Python package's controls.
 
+#include <c10/util/StringUtil.h>
+
 #include <algorithm>
 #include <array>
+#include <chrono>
 #include <nlohmann/json.hpp>
 
+#include "cache/control/summary_log.h"
+#include "cache/io/deadline.h"
+#include "cache/option_table.h"
+#include "cache/text.h"
+#include "references/support/blocked_signals.h"
 #include "runtime/bridge/entries.h"
 #include "runtime/bridge/examination.h"
 #include "runtime/custom/added_implementation.h"
@@ -11,16 +19,15 @@
 #include "runtime/custom/defined_op.h"
 #include "runtime/instance.h"
 #include "runtime/runtime.h"
-#include "runtime/serve/ranks.h"
 #include "runtime/serve/scope.h"
+#include "tuner/stats/log.h"
 
 namespace simmer::runtime {
 namespace {
 
 Instance required_instance(const std::string& action) {
   const auto instance = active_instance();
-  TORCH_CHECK(instance, "simmer: cannot ", action, ": ",
-              is_forked_child() ? "a forked child runs on stock" : "SIMMER_MODE is off");
+  TORCH_CHECK(instance, "simmer: cannot ", action, ": ", why_inactive());
   return *instance;
 }
 
@@ -63,13 +70,22 @@ c10::IValue force(Values in) {
   for (const auto& choice : in[0].toGenericDict()) {
     const std::string& name = choice.value().toStringRef();
     if (is_forked_child()) {
-      TORCH_CHECK(name == tuner::kStock, "simmer: a forked child runs on stock, not on ", name);
+      TORCH_CHECK(name == tuner::kStock, "simmer: cannot force ", name, ": ", why_inactive());
       continue;
     }
     const Op& op = op_for(choice.key().toStringRef());
     scope->forced[&op] = name == tuner::kStock ? nullptr : &forceable(op, name);
   }
   return is_forked_child() ? kNoScope : Scope::open(std::move(scope));
+}
+
+c10::IValue disable(Values /*in*/) {
+  if (is_forked_child()) {
+    return kNoScope;
+  }
+  auto scope = std::make_shared<Scope>();
+  scope->is_disabled = true;
+  return Scope::open(std::move(scope));
 }
 
 c10::IValue record(Values /*in*/) {
@@ -151,30 +167,60 @@ c10::IValue counter(Values in) {
   const std::string& name = in[0].toStringRef();
   const nlohmann::json all = nlohmann::json::parse(stats()).flatten();
   const auto found = all.find("/" + name);
-  if (is_forked_child()) {
-    return 0.0;
-  }
   TORCH_CHECK_VALUE(found != all.end() && (found->is_number() || found->is_boolean()),
                     "there is no counter '", name, "'");
   return found->is_number() ? found->get<double>() : static_cast<double>(found->get<bool>());
 }
 
-c10::IValue note_group(Values in) {
-  if (active_instance()) {
-    Ranks::note_group(static_cast<int>(in[0].toInt()));
-  }
+c10::IValue note_rank(Values in) {
+  note_place({.is_later_rank = in[0].toInt() > 0, .ranks = static_cast<int>(in[1].toInt())});
   return {};
+}
+
+/// Process ids come round again.
+const std::int64_t kLoadedMs =
+    std::chrono::system_clock::now().time_since_epoch() / std::chrono::milliseconds(1);
+
+/// A launcher calls no op itself, and what its user wants to see is the summary of its workers.
+c10::IValue own_or_workers_summary(Values /*in*/) {
+  const auto instance = active_instance();
+  const std::filesystem::path& folder = cache_locations().writable;
+  if (instance && instance->tuner.counters().cases_seen.get() == 0 && !folder.empty()) {
+    const auto self = cache::SavedSummary::of_this_process();
+    try {
+      const BlockedSignals blocked;
+      for (const auto& saved : cache::SummaryLog(*cache::with_deadline(), folder).load()) {
+        if (saved.parent == self.process && saved.host == self.host && saved.started >= kLoadedMs) {
+          return "process " + std::to_string(saved.process) + ", which this one started:\n" +
+                 saved.text;
+        }
+      }
+    } catch (const std::system_error& error) {
+      log::warn(cache::unusable_text(folder, cache::cause_of(error)));
+    }
+  }
+  return summary();
+}
+
+c10::IValue cache_variables(Values /*in*/) {
+  const cache::Locations& locations = cache_locations();
+  const std::vector<std::string> read_only(locations.read_only.begin(), locations.read_only.end());
+  return row_of({{cache::spec_of(cache::Option::kCacheDir).name, locations.writable.string()},
+                 {cache::spec_of(cache::Option::kCachePath).name, c10::Join(":", read_only)}});
 }
 
 const std::array kEntries{
     Entry("force(Dict(str, str) implementation_by_op) -> int", force),
+    Entry("disable() -> int", disable),
     Entry("record() -> int", record),
     Entry("close(int scope) -> ()", close),
     Entry("examine(int scope, bool timed, str op, str implementation) -> Dict(str, Any)[]",
           examine_recorded),
     Entry("implementations(str op) -> Dict(str, Any)[]", implementations),
     Entry("settle(float seconds) -> bool", settle),
-    Entry("note_group(int ranks) -> ()", note_group),
+    Entry("note_rank(int rank, int ranks) -> ()", note_rank),
+    Entry("summary() -> str", own_or_workers_summary),
+    Entry("cache_variables() -> Dict(str, Any)", cache_variables),
     Entry("counter(str name) -> float", counter)};
 
 }  // namespace

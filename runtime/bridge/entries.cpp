@@ -4,6 +4,8 @@
 
 #include <vector>
 
+#include "runtime/forks.h"
+
 namespace simmer::runtime {
 namespace {
 
@@ -19,6 +21,7 @@ class BoxedEntry final : public c10::OperatorKernel {
   explicit BoxedEntry(EntryFunction function) : function_(function) {}
 
   void operator()(const c10::OperatorHandle& op, c10::DispatchKeySet /*keys*/, c10::Stack* stack) {
+    const ForkGuard guard;
     const std::size_t count = op.schema().arguments().size();
     c10::IValue result = function_(torch::jit::last(*stack, count));
     torch::jit::drop(*stack, count);

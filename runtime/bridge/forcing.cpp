@@ -22,6 +22,9 @@ std::optional<const Implementation*> forced_in(const Scope::Chain& chain, const 
     if (const auto found = scope->forced.find(&op); found != scope->forced.end()) {
       return found->second;
     }
+    if (scope->is_disabled) {
+      return nullptr;
+    }
   }
   return std::nullopt;
 }
@@ -109,6 +112,7 @@ Forced serve_in_scope(const Op& op, const Call& call, Outputs& outputs) {
 
 void refuse_if_forced(const Op& op, const std::string& why) {
   if (Scope::is_in_use() && !is_forked_child()) {
+    const ForkGuard guard;
     if (const Implementation* const forced = forced_in(Scope::applicable(), op).value_or(nullptr)) {
       refuse(*forced, op.name(), why);
     }

@@ -103,7 +103,10 @@ class Passes {
   }
 
  private:
-  Passes() { ThreadDirectory<OwnNodes>::instance().add(thread_, nodes_); }
+  Passes() {
+    const ForkGuard guard;
+    ThreadDirectory<OwnNodes>::instance().add(thread_, nodes_);
+  }
 
   static std::uint64_t last_node() {
     return std::max<std::uint64_t>(at::sequence_number::peek(), 1) - 1;

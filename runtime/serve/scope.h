@@ -32,6 +32,7 @@ struct Scope {
   static Chain applicable();
 
   std::map<const Op*, const Implementation*> forced;  // null is stock
+  bool is_disabled = false;                           // stock serves every op
   std::shared_ptr<Recorder> recorder;
 
   std::int64_t number = 0;

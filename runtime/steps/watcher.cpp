@@ -22,6 +22,7 @@ struct Watcher {
     if (runtime::is_forked_child()) {
       return;  // it may have inherited the locks
     }
+    const runtime::ForkGuard guard;
     std::unique_lock finding(finder_mutex);
     const std::optional<Boundary> boundary = event(finder);
     // The listener may take long, and other threads must not wait for it.
