@@ -4,6 +4,7 @@ import contextlib
 import json
 import math
 import time
+from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -41,20 +42,65 @@ class Outcome:
     host_us: float
 
 
+class _Counters(dict[str, Any]):
+    """Flat, and still gives the groups that the file of SIMMER_STATS has, such as "served"."""
+
+    def __missing__(self, group: str) -> dict[str, Any]:
+        prefix = f"{group}/"
+        members = {name[len(prefix) :]: self[name] for name in self if name.startswith(prefix)}
+        if not members:
+            raise KeyError(group)
+        return members
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A checkpoint that holds it must load without Simmer, and with `weights_only`."""
+        return OrderedDict(self).__reduce__()
+
+
 def stats() -> dict[str, Any]:
-    """Return this process's counters, or an empty dict if Simmer could not start."""
-    counters: dict[str, Any] = json.loads(_core.shim.stats_json())
+    """Return this process's counters: numbers and truths, under the same keys in every process."""
+    counters = _Counters()
+    for name, value in json.loads(_core.shim.stats_json()).items():
+        if isinstance(value, dict):
+            counters.update((f"{name}/{member}", count) for member, count in value.items())
+        else:
+            counters[name] = value
     return counters
+
+
+def name_of(op: Any, caller: str) -> str:
+    """Of an op that is given as such or by name. Empty for None."""
+    name = getattr(op, "name", op)
+    if not isinstance(name, str | None):
+        raise TypeError(f"{caller}: got {type(op).__name__}; expected an op or its name")
+    return name or ""
 
 
 def implementations(op: Any = None) -> list[ImplementationInfo]:
     """List those of one op, given as such or by name, or of all ops. Stock is not listed."""
     if not _core.is_present:
         return []
-    name = getattr(op, "name", op)
-    if not isinstance(name, str | None):
-        raise TypeError(f"implementations: got {type(op).__name__}; expected an op or its name")
-    return [ImplementationInfo(**row) for row in _core.call("implementations", name or "")]
+    rows = _core.call("implementations", name_of(op, "implementations"))
+    return [ImplementationInfo(**row) for row in rows]
+
+
+@contextlib.contextmanager
+def _scope(entry: str, *arguments: Any) -> Iterator[int]:
+    scope = _core.call(entry, *arguments)
+    try:
+        yield scope
+    finally:
+        _core.call("close", scope)
+
+
+@contextlib.contextmanager
+def disabled() -> Iterator[None]:
+    """Leave this thread's calls, and their backward passes, to stock.
+
+    It nests with `force`, of which the innermost wins, and also works as a decorator.
+    """
+    with _scope("disable") if _core.is_present else contextlib.nullcontext():
+        yield
 
 
 @contextlib.contextmanager
@@ -72,23 +118,17 @@ def force(**implementation_by_op: str) -> Iterator[None]:
     if not _core.is_present and set(implementation_by_op.values()) <= {"stock"}:
         yield
         return
-    scope = _core.call("force", implementation_by_op)
-    try:
+    with _scope("force", implementation_by_op):
         yield
-    finally:
-        _core.call("close", scope)
 
 
 def examine(
     calls: Callable[[], object], timed: bool, op: str = "", implementation: str = ""
 ) -> list[Outcome]:
     """An empty name stands for all."""
-    scope = _core.call("record")
-    try:
+    with _scope("record") as scope:
         calls()
         return [Outcome(**row) for row in _core.call("examine", scope, timed, op, implementation)]
-    finally:
-        _core.call("close", scope)
 
 
 def validate(function: Callable[..., object], /, *args: Any, **kwargs: Any) -> list[Outcome]:
