@@ -3,13 +3,12 @@
 The SIMMER_* environment variables are read at that moment.
 """
 
-import atexit
-
-from simmer import _backends, _callbacks, _core, _plugins, _ranks, ops
+from simmer import _backends, _exit, _plugins, _ranks, ops
 from simmer._control import (
     ImplementationInfo,
     Outcome,
     benchmark,
+    disabled,
     force,
     implementations,
     stats,
@@ -19,13 +18,19 @@ from simmer._control import (
 from simmer._custom import CustomOp, implementation, op
 from simmer._fuse import FuseReport, fuse
 from simmer._plugins import load_plugin
+from simmer._reports import Report, explain, report, summary
+from simmer._version import __version__
 
 __all__ = [
     "CustomOp",
     "FuseReport",
     "ImplementationInfo",
     "Outcome",
+    "Report",
+    "__version__",
     "benchmark",
+    "disabled",
+    "explain",
     "force",
     "fuse",
     "implementation",
@@ -33,19 +38,14 @@ __all__ = [
     "load_plugin",
     "op",
     "ops",
+    "report",
     "stats",
+    "summary",
     "validate",
     "wait_until_idle",
 ]
 
-
-# The core's own exit handler would run only after Python has finalised.
-@atexit.register
-def _stop() -> None:
-    _callbacks.close()
-    _core.shim.stop()
-
-
-_ranks.follow_process_groups()
+_exit.stop_at_exit()
+_ranks.follow()
 _backends.load()
 _plugins.load_from_environment()
