@@ -58,7 +58,7 @@ def start_simmer(setup: Setup) -> ModuleType | None:
     os.environ["SIMMER_DEVICES"] = setup.device
     os.environ["SIMMER_NUMERICS"] = "exact" if setup.variant.exact else "close"
     simmer = import_module("simmer")
-    if not simmer.stats():
+    if not simmer.stats()["active"]:
         raise BenchError("Simmer did not start")
     return simmer
 

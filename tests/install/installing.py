@@ -46,7 +46,7 @@ def assert_tunes_a_job(shell, *launcher):
     assert result.stderr == ""
     counters = json.loads(result.stdout)
     assert counters["cases_tuned"] > 0
-    assert counters["served"]["measured"] > 0
+    assert counters["served/measured"] > 0
 
 
 def other_python():

@@ -106,7 +106,7 @@ def test_changing_lengths_leave_cudnn(gpu_job):
     if "Cudnn" not in stats["first"]:
         pytest.skip("stock does not pick cuDNN on this GPU")
     assert "Cudnn" not in stats["last"]
-    assert (stats["served"]["predicted"] > 0, stderr) == (True, "")
+    assert (stats["served/predicted"] > 0, stderr) == (True, "")
 
 
 def test_convolutions_return_and_raise_what_stock_does(gpu_job):

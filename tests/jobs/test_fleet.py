@@ -50,7 +50,7 @@ def test_a_wholly_stale_bundle_warns_once(bundle, job, shell, edit, cause):
     (warning,) = [line for line in stderr.splitlines() if "simmer" in line]
     assert "no record in" in warning
     assert cause in warning
-    assert stats["served"]["measured"] == stats["cases_from_cache"] == 0
+    assert stats["served/measured"] == stats["cases_from_cache"] == 0
 
 
 def test_verify_names_each_bad_line_and_fails_only_on_damage(bundle, shell, simmer):

@@ -20,8 +20,8 @@ def test_a_job_is_tuned_once_and_the_next_run_needs_no_trial(job, shell, simmer)
     cold, stderr = job("train.py", fresh=True)
     assert stderr == ""
     assert cold["cases_tuned"] > 0
-    assert cold["served"]["measured"] > 0
-    assert cold["calls"] == sum(cold["served"].values())
+    assert cold["served/measured"] > 0
+    assert cold["calls"] == sum(count for name, count in cold.items() if name.startswith("served/"))
     assert cold["generator_untouched"]
     listed = json.loads(shell.run(simmer, "cache", "list", "--json").stdout)
     assert len(listed) == cold["cases_tuned"]
@@ -91,8 +91,8 @@ def test_frozen_runs_repeat_their_bits(job, shell, simmer, kind):
     assert first["digest"] == second["digest"]
     assert first["replaced_calls"] == second["replaced_calls"] > 0
     # Stored choices serve from the first call, however long the cache takes to load.
-    assert first["served"]["measured"] == second["served"]["measured"] > 0
-    assert first["served"]["measured"] % 10 == 0
+    assert first["served/measured"] == second["served/measured"] > 0
+    assert first["served/measured"] % 10 == 0
 
 
 def test_what_a_deterministic_run_tunes_does_not_change_its_bits(job, device):

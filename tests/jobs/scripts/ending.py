@@ -41,7 +41,7 @@ match sys.argv[2]:
     case "fork":
         if os.fork() == 0:
             right = torch.mm(torch.ones(8, 16), torch.ones(16, 4)).sum() == 512
-            status = 0 if right and simmer.stats() == {} else 1
+            status = 0 if right and not simmer.stats()["active"] else 1
             # A child cannot run CUDA's exit handlers.
             (os._exit if DEVICE == "cuda" else sys.exit)(status)
         sys.exit(os.waitstatus_to_exitcode(os.wait()[1]))
