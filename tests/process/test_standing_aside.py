@@ -44,11 +44,20 @@ def test_the_same_version_with_another_cuda(shell, build):
     assert expected in warning(torch, build / "lib/libolder_cuda.so")
 
 
-def test_a_core_that_does_not_load(shell, moved):
+def test_a_core_that_does_not_load(shell, simmer, moved):
     (moved / "lib/libsimmer_core.so").write_text("damaged")
-    job = f"import torch, simmer; {PYTHON_PRODUCT}; assert simmer.stats() == {{}}"
+    job = f"""
+import json, torch, simmer
+with simmer.disabled():
+    {PYTHON_PRODUCT}
+assert "not active" in simmer.summary()
+print(json.dumps(simmer.stats()))
+"""
     result = shell.run(moved / "bin/simmer", "run", "--", sys.executable, "-c", job)
-    assert result.stdout == PRODUCT_OUTPUT
+    product, stats = result.stdout.splitlines(keepends=True)
+    assert product == PRODUCT_OUTPUT
+    switched_off = shell.fork(simmer, "run", "--mode=off", "--", sys.executable, "-c", job)
+    assert stats == switched_off.stdout.splitlines(keepends=True)[1]
     (warning,) = result.stderr.splitlines()
     assert warning.startswith("simmer: ")
     assert "libsimmer_core.so" in warning
