@@ -81,6 +81,12 @@ struct PeriodicFile::Shared : std::enable_shared_from_this<Shared> {
 
 PeriodicFile::PeriodicFile() : shared_(std::make_shared<Shared>()) {}
 
+PeriodicFile::~PeriodicFile() {
+  const std::scoped_lock lock(shared_->mutex);
+  shared_->is_finished = true;
+  shared_->changed.notify_all();
+}
+
 void PeriodicFile::start(Compose compose, Pace pace) {
   const std::scoped_lock lock(shared_->mutex);
   if (!shared_->is_finished) {

@@ -24,7 +24,8 @@ class PeriodicFile {
   };
 
   PeriodicFile();
-  ~PeriodicFile() { finish(nullptr, 0); }
+  /// Composes nothing more, and waits for no write.
+  ~PeriodicFile();
   PeriodicFile(const PeriodicFile&) = delete;
   PeriodicFile& operator=(const PeriodicFile&) = delete;
 

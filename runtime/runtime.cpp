@@ -33,28 +33,25 @@ namespace simmer::runtime {
 namespace {
 
 struct Runtime {
-  explicit Runtime(Options given) : options(std::move(given)) {
-    make_tuner();
-    make_files();
-  }
+  explicit Runtime(Options given) : options(std::move(given)) {}
 
-  /// Both keep their addresses when a forked child makes them anew, so references stay valid.
-  void make_tuner() {
-    tuner.emplace(options.tuner, Registry::built_in(),
-                  is_frozen() ? cache::frozen(locations) : locations, tuner::make_processor);
+  tuner::Tuner make_tuner() const {
+    return {options.tuner, Registry::built_in(), is_frozen() ? cache::frozen(locations) : locations,
+            tuner::make_processor};
   }
-  void make_files() {
-    files.emplace(options.stats_path, is_frozen() ? "" : locations.writable,
-                  JobFiles::Source{stats, summary, [this] { return is_job(); }});
+  JobFiles make_files() {
+    return {options.stats_path, is_frozen() ? "" : locations.writable, {stats, summary, [this] {
+                                                                          return is_job();
+                                                                        }}};
   }
 
   bool is_frozen() const { return options.tuner.mode == tuner::Mode::kFrozen; }
-  bool is_job() { return tuner->counters().cases_seen.get() > 0; }
+  bool is_job() { return tuner.counters().cases_seen.get() > 0; }
 
   const Options options;
   const cache::Locations locations = cache::locations_from_environment();
-  std::optional<tuner::Tuner> tuner;
-  std::optional<JobFiles> files;
+  tuner::Tuner tuner = make_tuner();
+  JobFiles files = make_files();
   SharedMemo memo;
   std::once_flag begun;
   std::once_flag stopped;
@@ -115,7 +112,7 @@ void check_forced_names() {
   if (!thread_is_ending) {
     check_forced_names();
     guard_this_thread();
-    this_router = new CallRouter(*instance.load()->tuner, instance.load()->memo);
+    this_router = new CallRouter(instance.load()->tuner, instance.load()->memo);
   }
   return this_router;
 }
@@ -131,7 +128,8 @@ void pass_every_call_on() {
 }
 
 /// A served child is a job of its own: its budget, its files and the crashes that it heeds all date
-/// from the fork. A frozen tuner has none of these, and keeps the bundle that it has read.
+/// from the fork. A frozen tuner has none of these, and keeps the bundle that it has read. The
+/// parts are made anew in place, so that references to them stay valid.
 void go_on_in_child(bool is_served) {
   Runtime& runtime = *instance;
   if (!is_served) {
@@ -139,10 +137,12 @@ void go_on_in_child(bool is_served) {
     return;
   }
   if (!runtime.is_frozen()) {
-    runtime.make_tuner();
-    fusion::renew(*runtime.tuner);
+    std::destroy_at(&runtime.tuner);
+    new (&runtime.tuner) tuner::Tuner(runtime.make_tuner());
+    fusion::renew(runtime.tuner);
   }
-  runtime.make_files();
+  std::destroy_at(&runtime.files);
+  new (&runtime.files) JobFiles(runtime.make_files());
 }
 
 bool is_all_disabled() {
@@ -165,7 +165,7 @@ bool is_all_disabled() {
     }
     // Again, since a worker gets its variables only after it has started.
     note_place(place_in(std::getenv));
-    instance.load()->files->start();
+    instance.load()->files.start();
     set_services(Service::kYes);
   });
   return !is_forked_child();
@@ -186,7 +186,7 @@ void exit_unless_bundle_is_whole(tuner::Tuner& tuner) {
 void note_ending_on_terminate() {
   static const std::terminate_handler before = std::set_terminate([] {
     if (!is_forked_child()) {
-      instance.load()->tuner->note_ending();
+      instance.load()->tuner.note_ending();
     }
     before();
   });
@@ -219,17 +219,17 @@ void start_once() {
         "absolute path");
   }
   Runtime& runtime = *(instance = new Runtime(std::move(options)));
-  exit_unless_bundle_is_whole(*runtime.tuner);
+  exit_unless_bundle_is_whole(runtime.tuner);
   guard_this_thread();
   std::atexit(stop);  // for exit() from a thread that has never called an op
   watch_forks(go_on_in_child);
   if (runtime.options.tuner.mode != tuner::Mode::kOff) {
-    if (runtime.options.serve_cuda && fusion::start(*runtime.tuner, runtime.options.tuner)) {
+    if (runtime.options.serve_cuda && fusion::start(runtime.tuner, runtime.options.tuner)) {
       install_chain_hooks(runtime.options.tuner);
     }
     install_hooks();
     Ranks::note_group(runtime.options.tuner.ranks);
-    pause_while_profiling(*runtime.tuner);
+    pause_while_profiling(runtime.tuner);
     note_ending_on_terminate();
     set_services(Service::kOnceBegun);
     profile::start_if_asked();
@@ -255,11 +255,11 @@ void stop() {
   std::call_once(runtime->stopped, [&] {
     profile::stop();
     fusion::stop();
-    const bool was_idle = runtime->tuner->is_idle();
+    const bool was_idle = runtime->tuner.is_idle();
     if (python::has_abandoned_worker()) {
-      runtime->tuner->stop(0);
+      runtime->tuner.stop(0);
     } else {
-      runtime->tuner->stop();
+      runtime->tuner.stop();
     }
     check_forced_names();
     const std::string text = runtime->is_job() ? summary() : "";
@@ -268,7 +268,7 @@ void stop() {
     }
     cache::Readings last = readings();
     last.tuning_idle = was_idle;
-    runtime->files->finish(stats_json(last), text);
+    runtime->files.finish(stats_json(last), text);
   });
 }
 
@@ -287,7 +287,7 @@ std::optional<Instance> active_instance() {
   if (runtime == nullptr || is_forked_child() || runtime->options.tuner.mode == tuner::Mode::kOff) {
     return std::nullopt;
   }
-  return Instance{runtime->options, *runtime->tuner, runtime->memo};
+  return Instance{runtime->options, runtime->tuner, runtime->memo};
 }
 
 const char* why_inactive() {
@@ -316,13 +316,13 @@ void note_place(Place place) {
     return;
   }
   if (place.is_later_rank) {
-    runtime.files->keep_no_summary();
+    runtime.files.keep_no_summary();
     if (runtime.options.log_level == log::Level::kInfo) {
       log::set_level(log::Level::kWarn);
     }
   }
   Ranks::note_group(place.ranks);
-  runtime.tuner->note_ranks(place.ranks);
+  runtime.tuner.note_ranks(place.ranks);
 }
 
 std::vector<std::shared_ptr<tuner::CaseState>> Instance::states() const {

@@ -52,7 +52,7 @@ class _Counters(dict[str, Any]):
             raise KeyError(group)
         return members
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> str | tuple[Any, ...]:
         """A checkpoint that holds it must load without Simmer, and with `weights_only`."""
         return OrderedDict(self).__reduce__()
 
