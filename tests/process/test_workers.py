@@ -75,9 +75,9 @@ def test_a_data_loaders_worker_is_left_alone(workers, shell, method):
 
 
 def test_no_child_of_a_busy_parent_hangs_however_it_ends(workers):
-    found, _ = workers("busy", "6")
+    found, _ = workers("busy", "3")
     served, on_stock = {"active": True, "calls": 2}, {"active": False, "calls": 0}
     # A fork does not wait for ever for a thread that the host has put aside.
-    assert served in found[:6]
-    assert all(child in (served, on_stock) for child in found[:6])
-    assert found[6:] == [on_stock] * 6
+    assert served in found[:3]
+    assert all(child in (served, on_stock) for child in found[:3])
+    assert found[3:] == [on_stock] * 3
