@@ -33,12 +33,24 @@ void Worker::wake() {
   if (running_ || stopping_) {
     return;
   }
+  if (starter_.valid()) {
+    starter_.get();
+  }
   const BlockedSignals blocked;
+  starter_ = std::async(std::launch::async, [this] { enqueue(); });
+  running_ = true;
+}
+
+void Worker::enqueue() try {
   if (!arena_) {
     arena_ = std::make_unique<Arena>();
   }
   arena_->arena.enqueue([this] { run(); });
-  running_ = true;
+} catch (const std::exception&) {
+  const std::scoped_lock lock(mutex_);
+  running_ = false;
+  changed_.notify_all();
+  throw;  // to the next wake()
 }
 
 bool Worker::is_asleep() const {
@@ -50,7 +62,11 @@ bool Worker::stop(double timeout_us) {
   std::unique_lock lock(mutex_);
   stopping_ = true;
   changed_.notify_all();
-  return clock_.wait(changed_, lock, timeout_us, [&] { return !running_; });
+  const bool has_stopped = clock_.wait(changed_, lock, timeout_us, [&] { return !running_; });
+  if (has_stopped) {
+    starter_ = {};  // joins it, before TBB's static destructors
+  }
+  return has_stopped;
 }
 
 void Worker::run() {

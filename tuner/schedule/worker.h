@@ -4,6 +4,7 @@
 #include <condition_variable>
 #include <cstdint>
 #include <functional>
+#include <future>
 #include <memory>
 #include <mutex>
 
@@ -30,6 +31,7 @@ class Worker {
  private:
   struct Arena;
 
+  void enqueue();
   void run();
 
   std::function<Next()> step_;
@@ -40,6 +42,9 @@ class Worker {
   bool running_ = false;
   bool woken_ = false;
   std::atomic<bool> stopping_ = false;
+  /// A thread that has called TBB takes TBB's locks when it exits the process. In a forked child
+  /// they may be held for ever, so this thread makes the call in place of the job's.
+  std::future<void> starter_;
 };
 
 }  // namespace simmer::tuner

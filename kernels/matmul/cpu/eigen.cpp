@@ -6,10 +6,10 @@
 #include <ATen/Parallel.h>
 #include <fmt/format.h>
 #include <tbb/parallel_for.h>
-#include <tbb/task_arena.h>
 
 #include <Eigen/Core>
 #include <algorithm>
+#include <future>
 #include <type_traits>
 #include <utility>
 
@@ -119,10 +119,11 @@ class EigenPlan final : public Plan {
     }
     const std::int64_t height = ceil_div(rows, threads_);
     const BlockedSignals blocked;
-    tbb::this_task_arena::isolate([&] {
+    // Had the job's thread called TBB, its forked children could hang in TBB's destructors.
+    std::async(std::launch::async, [&] {
       tbb::parallel_for(std::int64_t{0}, rows, height,
                         [&](std::int64_t first) { body(first, std::min(height, rows - first)); });
-    });
+    }).get();
   }
 
   Product product_;
