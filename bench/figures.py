@@ -25,18 +25,6 @@ def step_reaching_gain(
     return None
 
 
-def estimate_error(estimated_gain_ms: float, stock_ms: float, ms: float) -> float | None:
-    """How far Simmer's estimate of its gain is off, as a share of the measured gain."""
-    gain = stock_ms - ms
-    return (estimated_gain_ms - gain) / abs(gain) if abs(gain) >= MINIMUM_GAIN * stock_ms else None
-
-
-def describe_estimate(estimated_gain_ms: float, stock_ms: float, ms: float) -> str:
-    text = f"gain a step: estimated {estimated_gain_ms:.1f} ms, measured {stock_ms - ms:.1f} ms"
-    error = estimate_error(estimated_gain_ms, stock_ms, ms)
-    return text if error is None else f"{text}, {error:+.0%}"
-
-
 @dataclass(frozen=True)
 class Lag:
     ms: float

@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from bench.chart import TITLES, draw, speeds_of
-from bench.figures import estimate_error
 from bench.options import JOB_NAMES, REPOSITORY
 from bench.report import Json
 
@@ -39,11 +38,9 @@ def lag(run: Json) -> str:
     return f"{run['figures']['worst_lag']['ms'] / 1000:.2f} s"
 
 
-def estimate(run: Json) -> str:
-    error = estimate_error(
-        *(run["figures"][key] for key in ("estimated_gain_ms", "stock_ms", "ms"))
-    )
-    return "-" if error is None else f"{error:+.0%}"
+def own_measurement(run: Json) -> str:
+    own = run["figures"].get("own_ratio")
+    return f"{own:.2f}×" if own else "-"
 
 
 class Card:
@@ -88,7 +85,7 @@ class Card:
                     "steps to 90% of the gain, cold": ("cold", arrival),
                     "steps to 90% of the gain, warm": ("warm", arrival),
                     "worst lag, cold": ("cold", lag),
-                    "error of the estimate, cold": ("cold", estimate),
+                    "Simmer's own figure, cold": ("cold", own_measurement),
                 }
             ),
         ]

@@ -26,9 +26,6 @@ class Run:
         self.counters: Json = {}
         self.peak_bytes: int | None = None
         self.graph_breaks: int | None = None
-        # What Simmer's counters say of a measured step.
-        self.estimated_saving_ms = 0.0
-        self.tuning_ms = 0.0
         self.kernel_ms: dict[str, float] = {}
         self.cache: list[Json] = []
         self.error: str | None = None
@@ -55,17 +52,19 @@ class Run:
         return self._keep(self._call(Trainer.train, steps, most_seconds))
 
     def measure(self, steps: int, most_seconds: float = math.inf) -> list[float]:
-        """Train, and note the peak memory of these steps and Simmer's account of them."""
-        before = self.counters
+        """Train, and note the peak memory of these steps."""
         step_ms = self.train(steps, most_seconds)
-        if self.counters and step_ms:
-            self.estimated_saving_ms, self.tuning_ms = (
-                1000 * (self.counters[name] - before.get(name, 0)) / len(step_ms)
-                for name in ("estimated_seconds_saved", "tuning_seconds")
-            )
         self.peak_bytes = self._call(Trainer.peak_bytes)
         self.graph_breaks = self._call(Trainer.graph_breaks)
         return step_ms
+
+    def measure_undisturbed(self, steps: int) -> list[float]:
+        """The same, and again for as long as one of Simmer's own samples falls among the steps."""
+        while True:
+            before = self.counters.get("sampled_steps")
+            step_ms = self.measure(steps)
+            if self.counters.get("sampled_steps") == before:
+                return step_ms
 
     def finish_tuning(self) -> None:
         """In a cold variant, train on until the tuner is idle or a cap is reached."""

@@ -27,7 +27,7 @@ class Variant:
 
     @property
     def keeps_the_model(self) -> bool:
-        """Only then is Simmer's estimate of its gain one of the whole gain over stock."""
+        """Only then is the gain that Simmer measures the whole gain over stock."""
         return not (self.fused or self.compiled or self.liger)
 
     def cache_folder(self, caches: Path, job: str) -> Path | None:

@@ -50,6 +50,8 @@ struct Record {
   double speedup = 1;             // of the winner over stock
   std::int64_t time = 0;          // of the trial, in milliseconds since 1970
   double calls_per_second = 0;    // in the job that made the record; 0 if unknown
+  /// If that job's shapes kept changing: how often it called each case of the class. Else 0.
+  double calls_per_case = 0;
   // So that a reader needs neither the op nor the GPU to judge a time. 0 if unknown.
   double flops = 0;
   double bytes = 0;

@@ -82,6 +82,8 @@ Expected set_option(Options& options, const cache::OptionSpec& spec, const char*
       return set_choice(options.tuner.exact, spec, words);
     case kPredict:
       return set_choice(options.tuner.predict, spec, words);
+    case kMeasure:
+      return set_choice(options.tuner.measure, spec, words);
     case kBudget:
       return set_budget(options, words);
     case kDevices:

@@ -25,6 +25,7 @@
 #include "runtime/profile/profile.h"
 #include "runtime/serve/call_router.h"
 #include "runtime/serve/ranks.h"
+#include "runtime/steps/watcher.h"
 #include "runtime/summary.h"
 #include "tuner/device/fork_gate.h"
 
@@ -166,6 +167,7 @@ void start_once() {
     note_ending_on_terminate();
     serves_cuda = runtime.options.serve_cuda;
     serves_cpu = runtime.options.serve_cpu;
+    steps::watch_optimizers();
     profile::start_if_asked();
   }
   install_entries();

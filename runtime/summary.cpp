@@ -7,7 +7,6 @@
 
 #include <algorithm>
 #include <cerrno>
-#include <cmath>
 #include <filesystem>
 #include <fstream>
 #include <nlohmann/json.hpp>
@@ -69,6 +68,36 @@ std::string_view text_of(StockReason reason) {
   return "the trial failed";
 }
 
+std::string_view text_of(tuner::WhyUnmeasured why) {
+  switch (why) {
+    case tuner::WhyUnmeasured::kTooShort:
+      return "the run was too short, or its ranks have no optimizer to count steps by";
+    case tuner::WhyUnmeasured::kOff:
+      return "SIMMER_MEASURE is off, or SIMMER_FORCE names an implementation";
+    case tuner::WhyUnmeasured::kWouldChangeBits:
+      return "steps on stock would change a frozen job's bits";
+    case tuner::WhyUnmeasured::kStepsDiffer:
+      return "the steps differ in size, so none can stand for another";
+    case tuner::WhyUnmeasured::kNoMemory:
+      return "stock's steps might not fit into the GPU's memory";
+    case tuner::WhyUnmeasured::kNoSteps:
+      break;
+  }
+  return "Simmer found no steps with a matrix product or a convolution";
+}
+
+std::string gain_line(const tuner::Measurement& measurement) {
+  if (!measurement.gain) {
+    return fmt::format("the gain was not measured: {}", text_of(measurement.why_not));
+  }
+  const tuner::Gain& gain = *measurement.gain;
+  return fmt::format(
+      "measured {:.2f}x (+/- {:.2f}) stock's speed, {} into the run: {} a step instead of {}{}",
+      gain.speedup(), gain.uncertainty, log::duration(measurement.age_us),
+      log::duration(gain.step_us), log::duration(gain.stock_step_us),
+      gain.is_loss ? "; so Simmer stood aside" : "");
+}
+
 std::int64_t sum_of(const Amounts& amounts) {
   const auto values = amounts | std::views::values;
   return std::accumulate(values.begin(), values.end(), std::int64_t{0});
@@ -115,12 +144,6 @@ void add_savings(Lines& lines, const Totals& totals) {
     lines.push_back(
         fmt::format("  {:>8}  {}", log::duration_ns(sum_of(saved_ns)), leading_names(saved_ns)));
   }
-  if (const double us = totals.host_saved_us; std::abs(us) >= tuner::kMillisecond) {
-    lines.push_back(
-        fmt::format("launches took the host an estimated {} {}, which counts only where the GPU "
-                    "waits for the host",
-                    log::duration(std::abs(us)), us > 0 ? "less" : "more"));
-  }
 }
 
 void add_rejections(Lines& lines, std::int64_t count, const Totals& totals) {
@@ -148,6 +171,7 @@ std::string summary_of(const tuner::Counters& counters, const Totals& totals,
   if (!counters.has_left_stock()) {
     lines.push_back("stock served every call in a run of " + length);
   } else {
+    lines.push_back(gain_line(counters.measurement()));
     lines.push_back(
         fmt::format("saved an estimated {}{} in a run of {}:", log::duration_ns(calls.saved_ns),
                     totals.uses_gpu ? " of the GPU's time" : "", length));
@@ -181,7 +205,12 @@ std::string stats_json(const tuner::Counters& counters, bool tuning_idle, bool m
   const std::int64_t by_default = calls.served_by(tuner::Evidence::kNone);
   const std::int64_t predicted = calls.served_by(tuner::Evidence::kPredicted);
   const std::int64_t measured = calls.served_by(tuner::Evidence::kMeasured);
+  const std::optional<tuner::Gain> gain = counters.measurement().gain;
   const nlohmann::ordered_json stats{
+      {"measured_speedup", gain ? gain->speedup() : 0},
+      {"measured_speedup_uncertainty", gain ? gain->uncertainty : 0},
+      {"measurements", counters.measurements.get()},
+      {"sampled_steps", counters.sampled_steps.get()},
       {"calls", by_default + predicted + measured},
       {"served", {{"default", by_default}, {"predicted", predicted}, {"measured", measured}}},
       {"replaced_calls", calls.replaced},

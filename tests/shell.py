@@ -35,6 +35,8 @@ class Shell:
         } | {
             "SIMMER_CACHE_DIR": str(self.cache),
             "SIMMER_DEVICES": "cpu",
+            # Whether a job comes to a sample, and what that finds, depends on the host's speed.
+            "SIMMER_MEASURE": "0",
             "SIMMER_STATS": str(folder / "stats-%p.json"),
             # A CPU's records are for one number of threads, which the host must not choose.
             "OMP_NUM_THREADS": "1",

@@ -12,6 +12,7 @@ struct Settings {
   Mode mode = Mode::kTune;
   bool exact = false;
   bool predict = true;
+  bool measure = true;
   double budget_percent = 5;
   /// The processes that train in step, and share the budget.
   int ranks = 1;

@@ -95,8 +95,7 @@ std::shared_ptr<CaseState> Tuner::admit(Case c, Demands demands) {
     state->choices.publish({});
     return state;
   }
-  state->class_activity->cases.add();
-  state->class_activity->arrivals.tick(now);
+  state->class_activity->note_arrival(now, optimizer_steps_.get());
   if (!state->c.op->declaration().is_representative) {
     loop_.note_new_case(now);
   }
@@ -143,12 +142,16 @@ void Tuner::watch(CaseState& state) {
   if (!state.pending) {
     return;
   }
+  if (state.trusted_at.load(std::memory_order_relaxed) >= 0) {
+    publisher_.watch_unqueued(state, ticks);
+  }
   if (is_young) {
     state.class_activity->arrivals.calls.add_alone();
     queue_.last_young_call_us.store(now, std::memory_order_relaxed);
   }
   if (ticks == state.recurring_ticks) {
     queue_.add_untuned(state.shared_from_this());  // now with its rate of calls
+    meter_.note_recurring(state, now);
   }
   // Again now and then, in case it was not worth a trial or its trial was interrupted.
   if (ticks >= state.recurring_ticks && (std::has_single_bit(static_cast<std::uint64_t>(ticks)) ||
@@ -171,6 +174,7 @@ void Tuner::on_call(CaseState& state, const Call& call) try {
 
 bool Tuner::allows(const CaseState& state, const Candidate& candidate, Epoch epoch) {
   if (orders_.claim_poll()) {
+    meter_.consider(!is_idle());
     wake();
   }
   const bool is_allowed = orders_.allows(*state.c.op, candidate, epoch);
@@ -222,7 +226,7 @@ void Tuner::run_now(c10::Device device, const TuningLoop::Work& body) {
   });
 }
 
-cache::Record Tuner::tune_now(const Case& c) {
+cache::Record Tuner::tune_now(const Case& c, double calls_per_case) {
   if (!c.op->accepts(c)) {
     throw std::invalid_argument(c.op->name() + " does not accept the case " + c.text());
   }
@@ -233,6 +237,7 @@ cache::Record Tuner::tune_now(const Case& c) {
     const auto state =
         std::make_shared<CaseState>(c, device.slot(), now, CaseRules{},
                                     std::make_shared<ClassActivity>(c.op->class_of(c), now));
+    state->notes.calls_per_case = calls_per_case;
     state->choices.publish({});
     record =
         runner_.start({.kind = TaskKind::kTune, .state = state, .is_requested = true}, context);
@@ -278,6 +283,16 @@ bool Tuner::settle(const std::vector<std::shared_ptr<CaseState>>& states, double
   return false;  // the tuner has stopped
 }
 
+void Tuner::pause() {
+  meter_.pause();
+  loop_.pause();
+}
+
+void Tuner::resume() {
+  meter_.resume();
+  loop_.resume();
+}
+
 void Tuner::note_ending() {
   const bool has_failed = std::ranges::any_of(
       devices_.all(), [](DeviceState* device) { return device->processor().has_failed(); });
@@ -286,6 +301,7 @@ void Tuner::note_ending() {
 
 void Tuner::stop(double patience_us) {
   note_ending();
+  meter_.pause();
   loop_.stop(patience_us);
 }
 

@@ -52,6 +52,11 @@ class Tuner {
   void on_call(CaseState& state, const Call& call);
   /// Before a call that would leave stock: whether the operator's orders let it.
   bool allows(const CaseState& state, const Candidate& candidate, Epoch epoch);
+  /// Before an optimizer's step.
+  void on_optimizer(bool has_ranks) {
+    optimizer_steps_.add();
+    meter_.on_optimizer(has_ranks, !is_idle());
+  }
   /// Runs a choice's first call, so that later runs can tell if it has killed the process.
   void watch_first_call(const CaseState& state, const Choice& choice, Processor::Body launch);
   /// As the publisher's.
@@ -65,14 +70,15 @@ class Tuner {
   /// Runs `body` on the worker, with a trial's stream and memory.
   void run_now(c10::Device device, const TuningLoop::Work& body);
   /// Tunes the case on generated data and stores its record. Its settings must hold.
-  cache::Record tune_now(const Case& c);
+  /// `calls_per_case` is that of the record which named the case.
+  cache::Record tune_now(const Case& c, double calls_per_case = 0);
   /// Tunes those of the job's cases that are pending. False if the deadline passed first.
   bool settle(const std::vector<std::shared_ptr<CaseState>>& states, double deadline_us);
 
   /// For a profiler: returns once the tuner's threads have left the devices, and keeps them away
   /// until as many resume()s. Only requests of a waiting caller still run.
-  void pause() { loop_.pause(); }
-  void resume() { loop_.resume(); }
+  void pause();
+  void resume();
 
   /// Notes for later runs how this one has ended. stop() does so too.
   void note_ending();
@@ -84,7 +90,8 @@ class Tuner {
 
   Clock clock() const { return clock_; }
   Counters& counters() { return counters_; }
-  Totals totals() { return case_stats_.totals(queue_, devices_); }
+  GainMeter& meter() { return meter_; }
+  Totals totals() { return case_stats_.totals(queue_); }
   StockReason why_stock(const CaseState& state) const {
     return case_stats_.why_stock(state, queue_);
   }
@@ -106,6 +113,7 @@ class Tuner {
   /// The job is frozen, and names what it reads.
   const bool has_bundle_;
   std::atomic<bool> cache_is_overdue_ = false;
+  Counter optimizer_steps_;
 
   Counters counters_;
   CaseStats case_stats_{settings_, clock_};  // before all that holds a case
@@ -115,12 +123,13 @@ class Tuner {
   ChoiceLogger choice_logger_;
   OrderWatcher orders_;
   Queue queue_{[this] { wake(); }};
+  GainMeter meter_{settings_, counters_, choice_logger_, clock_, [this] { wake(); }};
   RankSchedule ranks_{settings_.ranks};
   Chooser chooser_{settings_, registry_, crash_guard_};
   Publisher publisher_{settings_, chooser_, devices_, queue_, counters_, choice_logger_, clock_};
   TrialRunner runner_{registry_, ranks_, devices_, storage_, publisher_, counters_, case_stats_};
   TuningLoop loop_{{settings_, registry_, counters_, devices_, storage_, orders_, choice_logger_,
-                    crash_guard_, queue_, ranks_, publisher_, runner_},
+                    crash_guard_, queue_, meter_, ranks_, publisher_, runner_},
                    clock_};  // last, so that it stops first
 };
 

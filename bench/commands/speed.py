@@ -6,7 +6,7 @@ from itertools import islice
 from pathlib import Path
 from statistics import fmean, median
 
-from bench.figures import describe_estimate, step_reaching_gain, worst_lag
+from bench.figures import step_reaching_gain, worst_lag
 from bench.machine import prepare_machine
 from bench.options import Options
 from bench.report import Json, Report, Table
@@ -34,8 +34,8 @@ def fixed_shape_figures(
         stock_curve += [stock_ms] * (len(run.step_ms) - len(stock_curve))
         figures["worst_lag"] = asdict(worst_lag(run.step_ms, stock_curve))
         figures["step_at_90_percent"] = step_reaching_gain(run.step_ms, stock_ms, figures["ms"])
-    if run.counters and run.setup.variant.keeps_the_model:
-        figures["estimated_gain_ms"] = run.estimated_saving_ms
+    if run.counters.get("measured_speedup") and run.setup.variant.keeps_the_model:
+        figures["own_ratio"] = run.counters["measured_speedup"]
     return figures
 
 
@@ -48,9 +48,6 @@ def varlen_figures(run: Run, stock: Run) -> Json:
         figures |= {"stock_ms": fmean(stock_ms[1:]), "ratio": fmean(stock_ms[1:]) / figures["ms"]}
     if run.counters and stock_ms:
         figures["worst_lag"] = asdict(worst_lag(own_ms, stock_ms))
-    if run.counters and run.setup.variant.keeps_the_model:
-        # Unlike a median, a mean includes what tuning costs.
-        figures["estimated_gain_ms"] = run.estimated_saving_ms - run.tuning_ms
     return figures
 
 
@@ -70,12 +67,9 @@ def notes(run: Run, figures: Json) -> list[str]:
     if run.counters:
         state = "idle" if run.counters["tuning_idle"] else "STILL TUNING"
         timing.append(f"{state} after {len(run.step_ms)} steps")
-    lines = ["; ".join(timing)] if timing else []
-    if "estimated_gain_ms" in figures and "stock_ms" in figures:
-        lines.append(
-            describe_estimate(figures["estimated_gain_ms"], figures["stock_ms"], figures["ms"])
-        )
-    return lines
+    if own := figures.get("own_ratio"):
+        timing.append(f"Simmer measured {own:.2f}x")
+    return ["; ".join(timing)] if timing else []
 
 
 def print_kernels(run: Run) -> None:
@@ -117,7 +111,7 @@ class Comparison:
                     run.train(WARM_UP_STEPS)
                     run.finish_tuning()
                     run.settle()
-                    measured = run.measure(self._options.steps)
+                    measured = run.measure_undisturbed(self._options.steps)
                     run.profile_if_asked()
                 stock.settle()
                 blocks.append(stock.train(block_steps))

@@ -26,7 +26,7 @@ std::string line_of(const Change& change) {
   const auto time = std::chrono::floor<std::chrono::milliseconds>(change.time);
   nlohmann::ordered_json line{{"time", fmt::format("{:%FT%TZ}", time)}};
   if (change.op.empty()) {
-    line["orders"] = change.reason;
+    line[change.topic] = change.reason;
   } else {
     line["op"] = change.op;
     line["case"] = change.case_text;

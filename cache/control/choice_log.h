@@ -10,13 +10,15 @@
 
 namespace simmer::cache {
 
-/// From `time` on, the implementation serves the case. An operator's orders have only a `reason`.
+/// From `time` on, the implementation serves the case. What holds for all ops has only a
+/// `reason`, and its `topic`.
 struct Change {
   std::chrono::system_clock::time_point time;
   std::string op;
   std::string case_text;
   std::string implementation;
   std::string reason;
+  const char* topic = "orders";
 };
 
 /// One process's changes of choice, as JSON lines in the cache's `choices` folder. Not thread-safe.

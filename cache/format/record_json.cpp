@@ -79,6 +79,7 @@ Fields fields_of(Record& record) {
           {"class", &record.class_text, kRequired},
           {"time", &record.time, kRequired},
           {"calls_per_second", &record.calls_per_second},
+          {"calls_per_case", &record.calls_per_case},
           {"flops", &record.flops},
           {"bytes", &record.bytes},
           {"floor_us", &record.floor_us},
@@ -347,7 +348,7 @@ void round_readings(Record& record) {
     };
     (std::from_chars(text.data(), end_of(readings), readings), ...);
   };
-  round(record.speedup, record.calls_per_second, record.floor_us);
+  round(record.speedup, record.calls_per_second, record.calls_per_case, record.floor_us);
   for (Finding& finding : record.findings) {
     round(finding.device_us, finding.host_us, finding.setup_us, finding.predicted_us,
           finding.error_to_limit);

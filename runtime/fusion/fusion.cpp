@@ -15,7 +15,8 @@ namespace simmer::fusion {
 namespace {
 
 struct Parts final : chain::Host {
-  explicit Parts(tuner::Tuner& tuner) : recorder(*gpus, tuner, [this] { watch_held(); }) {}
+  explicit Parts(tuner::Tuner& tuner)
+      : stock(tuner.meter().stock_switch()), recorder(*gpus, tuner, [this] { watch_held(); }) {}
 
   void watch_held() try { ticker.wake(); } catch (const std::system_error& error) {
     log::warn("ops go one by one, for lack of a thread: " + log::summary(error));
@@ -31,6 +32,8 @@ struct Parts final : chain::Host {
     return recorder.serve(anchor, call, memory, keep);
   }
 
+  /// Chains are exact, so they follow it at once, whatever their epoch.
+  const tuner::StockSwitch& stock;
   const std::unique_ptr<Device> gpus = make_gpus();
   Recorder recorder;
   Ticker ticker{[this] { return recorder.on_tick(); }};
@@ -98,8 +101,9 @@ std::vector<std::shared_ptr<tuner::CaseState>> states() {
 }
 
 bool wants() {
+  const Parts* const own = parts.load(std::memory_order_acquire);
   // A scope forces or records single ops.
-  return parts.load(std::memory_order_relaxed) != nullptr && !Recorder::is_serving() &&
+  return own != nullptr && !own->stock.is_on() && !Recorder::is_serving() &&
          (!runtime::Scope::is_in_use() || runtime::Scope::applicable().empty());
 }
 

@@ -235,6 +235,7 @@ void start_if_asked() {
     return;
   }
   try {
+    simmer->tuner.meter().pause();  // a sample would only put the profile off
     const auto session = std::make_shared<Session>(nlohmann::json::parse(task), *simmer);
     steps::watch([session](steps::Boundary boundary) { return session->on(boundary); });
   } catch (const nlohmann::json::exception&) {

@@ -82,7 +82,12 @@ bool CallRouter::serve_case(tuner::CaseState* state, const Call& call, Outputs& 
   const tuner::Epoch epoch = epochs_->epoch();
   const tuner::ChoiceHistory::Entry& entry = state->choices.at(epoch);
   counts_->served_by(entry.choice.evidence).add_alone();
+  tuner::GainMeter& meter = tuner_.meter();
+  if (meter.is_sampling()) [[unlikely]] {
+    meter.on_call(*state, epoch);
+  }
   return entry.choice.plan && tuner_.allows(*state, entry.choice.candidate, epoch) &&
+         !meter.stock_switch().was_on(epoch) &&
          (!entry.withdrawn.load(std::memory_order_relaxed) || checkpoints_.needs(entry, call)) &&
          run(*state, entry, call, outputs);
 }

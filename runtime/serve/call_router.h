@@ -32,7 +32,7 @@ class CallRouter {
     const tuner::Demands demands = demands_of(call);
     tuner::CaseState* const state = memo_.guess(CaseHash(op, call, demands.bits()).value());
     if (state != nullptr && !newcomer_ && !state->retired.load(std::memory_order_relaxed) &&
-        !tuner::Tuner::needs_callback(*state)) {
+        !tuner::Tuner::needs_callback(*state) && !tuner_.meter().is_sampling()) {
       const auto* const entry = epochs_->choose_quickly(state->choices);
       if (entry != nullptr && !entry->choice.plan) {
         state->activity.calls.add_alone();

@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "runtime/instance.h"
+#include "runtime/serve/ranks.h"
 
 namespace simmer::steps {
 namespace {
@@ -79,13 +80,17 @@ void end_op(const at::RecordFunction& call, at::ObserverContext* /*context*/) {
   open_ops -= is_op(call) ? 1 : 0;
 }
 
+bool is_optimizer_step(const at::RecordFunction& range) {
+  return std::string_view(range.name()).starts_with("Optimizer.step#");
+}
+
 Context begin_range(const at::RecordFunction& range) {
   if (range.scope() == RecordScope::BACKWARD_FUNCTION) {
     watcher().tell([&](StepFinder& finder) {
       finder.on_backward(range.forwardThreadId());
       return std::optional<Boundary>();
     });
-  } else if (std::string_view(range.name()).starts_with("Optimizer.step#")) {
+  } else if (is_optimizer_step(range)) {
     watcher().tell([](StepFinder& finder) { return finder.on_optimizer(); });
   }
   return nullptr;
@@ -100,6 +105,16 @@ void watch(Listener listener) {
   watcher().on_ranges =
       at::addGlobalCallback(at::RecordFunctionCallback(begin_range)
                                 .scopes({RecordScope::BACKWARD_FUNCTION, RecordScope::USER_SCOPE}));
+}
+
+void watch_optimizers() {
+  const auto tell_tuner = [](const at::RecordFunction& range) {
+    if (const auto simmer = is_optimizer_step(range) ? runtime::active_instance() : std::nullopt) {
+      simmer->tuner.on_optimizer(runtime::Ranks::are_several());
+    }
+    return Context();
+  };
+  at::addGlobalCallback(at::RecordFunctionCallback(tell_tuner).scopes({RecordScope::USER_SCOPE}));
 }
 
 }  // namespace simmer::steps

@@ -2,7 +2,7 @@
 
 #include <functional>
 
-#include "runtime/steps/step_finder.h"
+#include "tuner/gain/step_finder.h"
 
 namespace simmer::steps {
 
@@ -11,5 +11,8 @@ using Listener = std::function<bool(Boundary)>;
 
 /// Once in a process. Until it has found an optimizer, each of the job's ops pays for a callback.
 void watch(Listener listener);
+
+/// Once in a process: tells the tuner of each step of an optimizer. Ops pay nothing for it.
+void watch_optimizers();
 
 }  // namespace simmer::steps

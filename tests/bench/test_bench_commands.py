@@ -151,12 +151,6 @@ def test_a_fused_model_learns_like_stock(tmp_path: Path) -> None:
 
 @needs_models
 @needs_simmer
-def test_the_estimate_is_judged_only_where_it_covers_the_whole_gain(tmp_path: Path) -> None:
-    runs = bench(tmp_path, *TOY, "--jobs=gpt2", "--variants=cold,fuse")
-    judged = [run["variant"] for run in runs if "estimated_gain_ms" in run["figures"]]
-    assert judged == ["cold"]
-
-
 @needs_models
 def test_a_failed_run_loses_no_other(tmp_path: Path) -> None:
     not_a_folder = tmp_path / "file"

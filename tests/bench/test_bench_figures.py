@@ -1,17 +1,19 @@
 """The benchmarks' statistics, on made-up step times and losses."""
 
 import math
+from types import SimpleNamespace
 
 import pytest
 
+from bench.commands.speed import fixed_shape_figures
 from bench.figures import (
     Deviation,
     Lag,
-    describe_estimate,
     deviation,
     step_reaching_gain,
     worst_lag,
 )
+from bench.variants import VARIANTS
 
 
 def test_gain_arrives_with_the_first_step_that_shows_nine_tenths_of_it() -> None:
@@ -31,12 +33,6 @@ def test_a_slow_first_step_is_not_credited_with_its_neighbours_speed() -> None:
 @pytest.mark.parametrize("final_ms", [99.5, 100, 110])
 def test_no_gain_has_no_arrival(final_ms: float) -> None:
     assert step_reaching_gain([final_ms] * 20, stock_ms=100, final_ms=final_ms) is None
-
-
-def test_an_estimate_is_judged_by_the_measured_gain() -> None:
-    assert describe_estimate(22, stock_ms=100, ms=80).endswith("22.0 ms, measured 20.0 ms, +10%")
-    assert describe_estimate(15, stock_ms=100, ms=80).endswith("-25%")
-    assert describe_estimate(1, stock_ms=100, ms=100).endswith("measured 0.0 ms")
 
 
 def test_lag_adds_up_and_is_won_back() -> None:
@@ -66,3 +62,10 @@ def test_one_bit_is_a_deviation() -> None:
 
 def test_nan_never_passes() -> None:
     assert deviation([1, math.nan], [1, math.nan]) == Deviation(math.inf, math.inf, first_step=2)
+
+
+@pytest.mark.parametrize(("variant", "own_ratio"), [("cold", 1.3), ("fuse", None)])
+def test_simmers_figure_is_shown_only_where_it_covers_the_whole_gain(variant, own_ratio) -> None:
+    setup = SimpleNamespace(variant=VARIANTS[variant])
+    run = SimpleNamespace(setup=setup, step_ms=[80.0] * 3, counters={"measured_speedup": 1.3})
+    assert fixed_shape_figures(run, run.step_ms, [100.0], [100.0]).get("own_ratio") == own_ratio

@@ -23,6 +23,115 @@ TEST_F(ChangingShapes, AQuickSetUpBeatsAQuickKernel) {
   EXPECT_EQ(job.counters().calls().replaced, replaced);
 }
 
+class SlowSetUp : public Tuning {
+ protected:
+  SlowSetUp() {
+    op.has_slow_setup = true;
+    plant("ready", taking(1.05, right));
+  }
+
+  void train_on_new_sizes(std::int64_t steps) {
+    Job job = start();
+    for (std::int64_t size = 2000; size < 2000 + steps; ++size) {
+      job.take_step(step(job, size));
+      job.time.advance(100 * tuner::kMillisecond);
+      job.tuner().on_optimizer(false);
+    }
+  }
+
+  bool leaves_stock(Job& job, std::int64_t size) {
+    const std::int64_t before = job.counters().calls().replaced;
+    job.take_step(step(job, size));
+    return job.counters().calls().replaced > before;
+  }
+};
+
+TEST_F(SlowSetUp, AFrozenJobIsSparedItFromItsFirstCall) {
+  train_on_new_sizes(300);
+  const auto records = cache.records();
+  const auto one_off = std::ranges::max_element(records, {}, &cache::Record::calls_per_case);
+  ASSERT_EQ(one_off->winner, "stock");
+  Job job = start({.mode = tuner::Mode::kFrozen});
+  EXPECT_TRUE(leaves_stock(job, 5000));
+  EXPECT_TRUE(leaves_stock(job, Case::parse(op, c10::kCPU, one_off->case_text).inputs[0].numel()));
+}
+
+TEST_F(SlowSetUp, AWarmJobIsSparedItUntilAShapeRecurs) {
+  train_on_new_sizes(300);
+  Job job = start();
+  leaves_stock(job, 4999);  // while the cache loads
+  EXPECT_TRUE(leaves_stock(job, 5000));
+  job.train_until_idle(step(job, 5000));
+  EXPECT_FALSE(leaves_stock(job, 5000));
+}
+
+TEST_F(SlowSetUp, ASlowFirstStepIsNotTakenForChangingShapes) {
+  {
+    Job job = start();
+    for (std::int64_t size = 2000; size < 2040; ++size) {
+      job.take_step(step(job, size));
+      job.time.advance(100 * tuner::kMillisecond);
+    }
+  }
+  ASSERT_GT(cache.records().size(), 1);
+  Job job = start({.mode = tuner::Mode::kFrozen});
+  EXPECT_FALSE(leaves_stock(job, 5000));
+}
+
+/// More new shapes in each step than the worker can validate.
+class Stream : public Tuning {
+ protected:
+  void train_on_new_sizes(Job& job, int steps) {
+    for (int i = 0; i < steps; ++i) {
+      job.take_step([&] {
+        for (int call = 0; call < 20; ++call) {
+          step(job, size += 2)();
+        }
+      });
+      job.time.advance(50 * tuner::kMillisecond);
+      job.tuner().on_optimizer(false);
+    }
+  }
+
+  std::int64_t size = 1000;
+};
+
+TEST_F(Stream, APredictionThatIsNotQueuedStillEndsWithItsClassesTrust) {
+  std::atomic<bool> is_broken = false;
+  const auto job_thread = std::this_thread::get_id();
+  plant("quick", taking(0.5, [&](const at::Tensor& x) {
+          return is_broken && std::this_thread::get_id() != job_thread ? x.mul(3) : right(x);
+        }));
+  Job job = start();
+  train_on_new_sizes(job, 20);
+  job.tuner().pause();
+  train_on_new_sizes(job, 3);
+  const auto cases = job.cases();
+  const auto is_unqueued = [](const auto& state) { return state->trusted_at >= 0; };
+  ASSERT_GE(std::ranges::count_if(cases, is_unqueued), 40);
+  const std::int64_t unqueued_size = size;
+
+  is_broken = true;
+  job.tuner().resume();
+  job.train([&] { step(job, size += 2)(); }, [&] { return job.counters().rejected.get() > 0; });
+  const std::int64_t before = job.counters().calls().replaced;
+  step(job, unqueued_size)();
+  EXPECT_EQ(job.counters().calls().replaced, before);
+}
+
+TEST_F(Stream, APredictionThatIsNotQueuedIsValidatedIfItComesBack) {
+  plant("quick", taking(0.5, right));
+  Job job = start();
+  train_on_new_sizes(job, 20);
+  job.tuner().pause();
+  train_on_new_sizes(job, 3);
+  const auto state = job.cases().back();
+  ASSERT_GE(state->trusted_at, 0);
+  job.tuner().resume();
+  job.train(step(job, size), [&] { return state->choices.newest().validated.load(); });
+  EXPECT_FALSE(state->is_recurring());
+}
+
 TEST_F(ChangingShapes, TheClassWithTheSlowSetUpIsTunedBeforeMostOthers) {
   constexpr std::int64_t kClasses = 30;
   op.classes = kClasses;

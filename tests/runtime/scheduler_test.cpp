@@ -94,6 +94,37 @@ TEST_F(Scheduling, RefinementsComeOneByOneHoweverMuchIsSavedUp) {
   EXPECT_EQ(next(rich), second);
 }
 
+TEST_F(Scheduling, OneOffsLeaveTheNextModelTheCreditOfAFreshProcess) {
+  const tuner::Budget one_second_left{
+      .percent = 5, .elapsed_us = 100 * kSecond, .spent_us = 5 * kSecond};
+  queue_case(false, 10000);
+  EXPECT_EQ(next(one_second_left), nullptr);
+  const auto recurring = queue_case(true);
+  EXPECT_EQ(next(one_second_left), recurring);
+}
+
+TEST_F(Scheduling, AnEarlierPhaseHoldsUpNothing) {
+  const auto one_off = queue_case(false, 10000);
+  one_off->class_activity->arrival_steps.add(100);
+  queue.add(tuner::TaskKind::kValidate, one_off);
+  const auto earlier = queue_case(true, 10000);
+  time.advance(10 * kSecond);
+  const auto current = queue_case(true);
+  EXPECT_EQ(next(), current);
+  EXPECT_EQ(scheduler.take_upcoming().size(), 1);
+  EXPECT_GE(one_off->trusted_at, 0);
+  EXPECT_EQ(next(), earlier);
+  EXPECT_TRUE(queue.is_empty());
+}
+
+TEST_F(Scheduling, APredictionOfASlowFirstStepStaysQueuedForValidation) {
+  const auto young = queue_case(false);
+  queue.add(tuner::TaskKind::kValidate, young);
+  time.advance(10 * kSecond);
+  queue_case(true);
+  EXPECT_EQ(next(), young);
+}
+
 TEST_F(Scheduling, AClassThatHasFoundItsGainWaitsForTheOthers) {
   const auto served = queue_case(false, 200);
   served->class_activity->trials.add();

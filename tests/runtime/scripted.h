@@ -26,16 +26,20 @@ inline constexpr double kSetupUs = 2 * kStockUs;
 inline thread_local double scripted_setup_us = kSetupUs;
 /// How far this thread's stream lags behind it.
 inline thread_local double scripted_backlog_us = 0;
+inline thread_local bool scripted_room_to_double = true;
 
 class Doubling final : public Op {
  public:
-  Doubling() : Op({.name = "doubling"}) {}
+  explicit Doubling(bool records_graph = false)
+      : Op({.name = "doubling", .records_graph = records_graph}) {}
 
   bool accepts(const Case& c) const override { return c.inputs.size() == 1; }
   std::string class_of(const Case& c) const override {
     return std::to_string(c.inputs[0].numel() % classes);
   }
-  Work work(const Case& /*c*/) const override { return {}; }
+  Work work(const Case& c) const override {
+    return {.flops = flops_per_element * static_cast<double>(c.inputs[0].numel())};
+  }
   Outputs stock(const Call& call) const override {
     const std::int64_t size = call.inputs[0]->numel();
     if (has_slow_setup && size % classes == 0 && is_new_to_this_thread(size)) {
@@ -55,6 +59,7 @@ class Doubling final : public Op {
   std::vector<Axis> axes(const Case& c) const override { return {{c.inputs[0].numel(), {0}, {0}}}; }
 
   std::int64_t classes = 1;
+  double flops_per_element = 0;
   bool has_slow_setup = false;  // in class 0
 
  private:
@@ -86,6 +91,7 @@ class ScriptedCpu final : public tuner::Processor {
   double floor_us(const Work& /*work*/) const override { return kStockUs / 4; }
   double host_share() const override { return 0; }
   bool has_failed() const override { return scripted_device_failure; }
+  bool has_room_to_double() const override { return scripted_room_to_double; }
   std::unique_ptr<tuner::Event> make_event() const override { return std::make_unique<Tick>(); }
   at::Generator make_generator(std::uint64_t seed) const override {
     return real_->make_generator(seed);

@@ -93,7 +93,7 @@ TEST_F(Summary, CountsCasesThatTheMemoHasDropped) {
 TEST(SummaryText, StaysShortWithManyOps) {
   tuner::Counters counters;
   counters.lend_call_counts()->replaced.add();
-  tuner::Totals totals{.uses_gpu = true, .host_saved_us = -2500};
+  tuner::Totals totals{.uses_gpu = true};
   for (int i = 10; i < 50; ++i) {
     const std::string name = "op" + std::to_string(i);
     totals.ops[name] = {2, 1, {{"ours", i * 1'000'000}}};
@@ -103,7 +103,6 @@ TEST(SummaryText, StaysShortWithManyOps) {
   EXPECT_THAT(text, HasSubstr("of the GPU's time"));
   EXPECT_THAT(text, HasSubstr(":\n     49 ms  op49  1 of 2 calls by ours\n"));
   EXPECT_THAT(text, HasSubstr("\n    816 ms  op41, op40, op39 and 29 more\n"));
-  EXPECT_THAT(text, HasSubstr("launches took the host an estimated 2.5 ms more"));
   EXPECT_LT(std::ranges::count(text, '\n'), 20);
 }
 

@@ -63,9 +63,25 @@ struct ClassActivity {
                     static_cast<double>(arrivals.calls.get()) / static_cast<double>(cases.get()));
   }
 
+  /// A slow first step, a last batch and an evaluation bring new shapes too, so later runs are told
+  /// only of a class that has had them in more steps than that.
+  bool keeps_changing() const {
+    constexpr std::int64_t kTicksWithoutOptimizer = 64;
+    return arrival_steps.get() >= 6 ||
+           (last_arrival_step == 0 && arrivals.ticks.get() >= kTicksWithoutOptimizer);
+  }
+  /// `step` counts the steps of the job's optimizers.
+  void note_arrival(double now, std::int64_t step) {
+    cases.add();
+    arrivals.tick(now);
+    arrival_steps.add(last_arrival_step.exchange(step) != step ? 1 : 0);
+  }
+
   const std::string class_text;
   Activity arrivals;  // ticks with new cases, and counts the calls of those that are young
   Counter cases;
+  Counter arrival_steps;
+  std::atomic<std::int64_t> last_arrival_step = 0;
   Counter explored;  // cases queued for the class's sake
   Counter trials;    // since the class began to change
   Counter gains;     // those of them that found something clearly better than stock

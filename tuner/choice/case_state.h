@@ -125,6 +125,8 @@ struct WorkerNotes {
   bool was_timed_live = false;
   /// The host time of stock's first launch in any trial, after which its set-up is cached.
   double first_stock_us = 0;
+  /// For a case that is none of this job's: what the job that met it has recorded.
+  double calls_per_case = 0;
 };
 
 /// One case in this process: what serves it, and what the tuner wants from it.
@@ -148,6 +150,11 @@ struct CaseState : std::enable_shared_from_this<CaseState>, CallState {
   const std::shared_ptr<ClassActivity> class_activity;
   /// For a representative case: how many times as large the job's calls are.
   std::atomic<double> scale = 1;
+  /// For the gain's meter; negative until it has asked.
+  mutable std::atomic<double> landmark_flops = -1;
+  /// For a prediction that serves with no validation queued: the publisher's count of rejections at
+  /// which it was last known to be trusted. Else negative.
+  std::atomic<std::int64_t> trusted_at = -1;
   std::atomic<Obstacle> obstacle = Obstacle::kNone;
   /// Which of its kernels are being compiled ahead or have been, and which have been.
   std::atomic<KernelSet> precompiling = KernelSet::kNone;

@@ -4,10 +4,23 @@
 #include <utility>
 
 namespace simmer::tuner {
+namespace {
+
+std::mutex& epoch_mutex() {
+  static std::mutex mutex;
+  return mutex;
+}
+
+}  // namespace
+
+void ChoiceHistory::start_epoch(c10::function_ref<void(Epoch)> define) {
+  const std::scoped_lock lock(epoch_mutex());
+  define(latest_epoch() + 1);
+  latest_epoch_.fetch_add(1, std::memory_order_release);
+}
 
 void ChoiceHistory::publish(Choice choice) {
-  static std::mutex epoch_mutex;
-  const std::scoped_lock lock(epoch_mutex);
+  const std::scoped_lock lock(epoch_mutex());
   auto entry = std::make_unique<Entry>();
   entry->validated = choice.validated;
   entry->choice = std::move(choice);

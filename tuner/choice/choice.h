@@ -1,5 +1,7 @@
 #pragma once
 
+#include <c10/util/FunctionRef.h>
+
 #include <atomic>
 #include <cstdint>
 #include <memory>
@@ -53,6 +55,8 @@ class ChoiceHistory {
   };
 
   static Epoch latest_epoch() { return latest_epoch_.load(std::memory_order_acquire); }
+  /// No thread can name the new epoch before `define` has returned.
+  static void start_epoch(c10::function_ref<void(Epoch)> define);
 
   /// The first choice holds in every epoch up to the second; each later one starts a new epoch.
   void publish(Choice choice);

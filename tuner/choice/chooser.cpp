@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <limits>
 
 #include "tuner/stats/log.h"
 #include "tuner/validation/shadow.h"
@@ -45,13 +44,16 @@ std::shared_ptr<const Plan> prepare_warm(const CaseState& state, const Candidate
   return plan;
 }
 
-/// How many calls a new case of the class is likely to get.
-double expected_calls(const CaseState& state) {
-  const ClassActivity& activity = *state.class_activity;
-  if (state.rules.repeatable || !activity.is_changing()) {
-    return std::numeric_limits<double>::infinity();
+/// How many calls a new case of the class is likely to get. A frozen job goes by its cache alone,
+/// so that its bits do not depend on the shapes that came before.
+double expected_calls(const CaseState& state, const Predictor& predictor) {
+  if (state.is_recurring()) {
+    return kInfinity;
   }
-  return activity.calls_per_case();
+  const ClassActivity& activity = *state.class_activity;
+  return !state.rules.repeatable && activity.is_changing()
+             ? activity.calls_per_case()
+             : predictor.calls_per_case(state.classified());
 }
 
 /// How long the job's device would stand idle for a set-up of stock's that a trial has timed.
@@ -95,7 +97,14 @@ Decision Chooser::decide(const CaseState& state, const RecordIndex& records,
   if (eligible.empty()) {
     return {.is_final = true};
   }
-  if (auto decision = recorded(state, records, state.c, eligible, wait)) {
+  const auto past = records.find(state.c);
+  if (past && past->is_spoilt_by_setup && settings_.predict && !state.is_recurring()) {
+    if (Decision decision = predicted(state, predictor, eligible, wait);
+        decision.choice.plan || decision.may_improve_with_wait) {
+      return decision;
+    }
+  }
+  if (auto decision = recorded(state, past, eligible, wait)) {
     return *decision;
   }
   return settings_.predict ? predicted(state, predictor, eligible, wait) : Decision{};
@@ -124,7 +133,7 @@ std::optional<Decision> Chooser::borrowed(const CaseState& state, const RecordIn
   }
   const Case close = inexact_twin(state.c);
   const bool takes_any = state.rules.borrowing == Borrowing::kAnyWinner;
-  auto decision = recorded(state, records, close,
+  auto decision = recorded(state, records.find(close),
                            takes_any ? registry_.implementations(close) : eligible, wait);
   if (!decision || !(decision->choice.plan || decision->may_improve_with_wait)) {
     return std::nullopt;
@@ -133,10 +142,9 @@ std::optional<Decision> Chooser::borrowed(const CaseState& state, const RecordIn
   return decision;
 }
 
-std::optional<Decision> Chooser::recorded(const CaseState& state, const RecordIndex& records,
-                                          const Case& c, const Implementations& eligible,
-                                          Wait wait) const {
-  const auto past = records.find(c);
+std::optional<Decision> Chooser::recorded(const CaseState& state,
+                                          const std::optional<ResolvedRecord>& past,
+                                          const Implementations& eligible, Wait wait) const {
   if (!past) {
     return std::nullopt;
   }
@@ -156,8 +164,8 @@ std::optional<Decision> Chooser::recorded(const CaseState& state, const RecordIn
     return decision;
   }
   if (state.rules.repeatable) {
-    const std::string cause =
-        "the stored winner " + past->winner.name() + " of " + c.op->name() + " cannot run here";
+    const std::string cause = "the stored winner " + past->winner.name() + " of " +
+                              state.c.op->name() + " cannot run here";
     if (state.rules.follows_bundle) {
       throw Unrepeatable(cause);
     }
@@ -169,7 +177,7 @@ std::optional<Decision> Chooser::recorded(const CaseState& state, const RecordIn
 Decision Chooser::predicted(const CaseState& state, const Predictor& predictor,
                             const Implementations& eligible, Wait wait) const {
   const Classified subject = state.classified();
-  const double calls = expected_calls(state);
+  const double calls = expected_calls(state, predictor);
   for (const auto& [candidate, saving_us, setup_saving_us] : predictor.picks(subject, calls)) {
     if (!may_serve(state, candidate, eligible)) {
       continue;

@@ -55,8 +55,9 @@ class Chooser {
   Decision forced(const CaseState& state, const Implementations& eligible) const;
   std::optional<Decision> borrowed(const CaseState& state, const RecordIndex& records,
                                    const Implementations& eligible, Wait wait) const;
-  std::optional<Decision> recorded(const CaseState& state, const RecordIndex& records,
-                                   const Case& c, const Implementations& eligible, Wait wait) const;
+  std::optional<Decision> recorded(const CaseState& state,
+                                   const std::optional<ResolvedRecord>& past,
+                                   const Implementations& eligible, Wait wait) const;
   Decision predicted(const CaseState& state, const Predictor& predictor,
                      const Implementations& eligible, Wait wait) const;
 

@@ -17,9 +17,7 @@ OrderWatcher::OrderWatcher(const cache::Locations& locations, cache::FileSystem&
     : clock_(clock),
       cache_(locations.writable.empty() ? locations.frozen : locations.writable),
       files_(files),
-      logger_(logger) {
-  epochs_.publish({});
-}
+      logger_(logger) {}
 
 bool OrderWatcher::allows(const Op& op, const Candidate& candidate, Epoch epoch) {
   if (!has_been_asked_.load(std::memory_order_relaxed)) {
@@ -71,10 +69,11 @@ void OrderWatcher::obey(cache::Orders orders) {
     return;
   }
   const std::string text = orders.text();
-  // Those that a job finds at its start hold for all of it.
-  const Epoch since = has_been_asked_ ? ChoiceHistory::latest_epoch() + 1 : 0;
-  newest_ = versions_.emplace_back(new Version{std::move(orders), since, older}).get();
-  epochs_.publish({});
+  ChoiceHistory::start_epoch([&](Epoch epoch) {
+    // Those that a job finds at its start hold for all of it.
+    const Epoch since = has_been_asked_ ? epoch : 0;
+    newest_ = versions_.emplace_back(new Version{std::move(orders), since, older}).get();
+  });
   log::warn("by the orders in " + cache_.string() + ", Simmer is now " + text);
   logger_.note_orders(text);
 }

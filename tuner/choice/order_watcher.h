@@ -45,7 +45,6 @@ class OrderWatcher {
   cache::FileSystem& files_;
   ChoiceLogger& logger_;
   std::vector<std::unique_ptr<const Version>> versions_;
-  ChoiceHistory epochs_;  // only starts them
   bool could_read_ = false;
   double read_due_us_ = 0;
 };

@@ -5,8 +5,15 @@
 #include "tuner/stats/log.h"
 
 namespace simmer::tuner {
+namespace {
+
+/// The calls of one slow step may span fewer.
+constexpr std::int64_t kTicksOfReturn = 4;
+
+}  // namespace
 
 void Publisher::decide(const std::shared_ptr<CaseState>& state, Wait wait) {
+  const std::int64_t rejections = rejections_;
   Decision decision;
   try {
     DeviceState& device = devices_.of(*state);
@@ -38,7 +45,33 @@ void Publisher::decide(const std::shared_ptr<CaseState>& state, Wait wait) {
   if (decision.may_improve_with_wait) {
     queue_.add(TaskKind::kDecide, state);
   } else if (needs_validation) {
-    queue_.add(TaskKind::kValidate, state);
+    // The budget pays for only a sample of one-offs, so the others need no entry.
+    constexpr std::size_t kMostWaitingOneOffs = 16;
+    if (state->class_activity->keeps_changing() && state->activity.ticks.get() < kTicksOfReturn &&
+        queue_.size(TaskKind::kValidate) >= kMostWaitingOneOffs) {
+      state->trusted_at = rejections;
+    } else {
+      queue_.add(TaskKind::kValidate, state);
+    }
+  }
+}
+
+void Publisher::watch_unqueued(CaseState& state, std::int64_t ticks) {
+  const std::int64_t rejections = rejections_;
+  if (ticks >= kTicksOfReturn) {
+    queue_.add(TaskKind::kValidate, state.shared_from_this());
+  }
+  if (state.trusted_at.exchange(ticks >= kTicksOfReturn ? -1 : rejections) != rejections_) {
+    withdraw_if_untrusted(state);
+  }
+}
+
+void Publisher::withdraw_if_untrusted(CaseState& state) {
+  const ChoiceHistory::Entry& serving = state.choices.newest();
+  if (!serving.validated &&
+      !devices_.of(state).predictor().trusts(state.classified(), serving.choice.candidate)) {
+    withdraw(state, serving.choice.candidate);
+    publish(state, {});
   }
 }
 
@@ -55,13 +88,9 @@ void Publisher::publish(CaseState& state, Choice choice) {
 }
 
 void Publisher::withdraw_untrusted() {
+  ++rejections_;
   for (const auto& state : queue_.items(TaskKind::kValidate)) {
-    const ChoiceHistory::Entry& serving = state->choices.newest();
-    if (!serving.validated &&
-        !devices_.of(*state).predictor().trusts(state->classified(), serving.choice.candidate)) {
-      withdraw(*state, serving.choice.candidate);
-      publish(*state, {});
-    }
+    withdraw_if_untrusted(*state);
   }
   for (const auto& state : queue_.items(TaskKind::kTune)) {
     const Choice& serving = state->choices.newest().choice;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <memory>
 
@@ -29,6 +30,9 @@ class Publisher {
   void publish(CaseState& state, Choice choice);
   /// Returns to stock each untuned case that a prediction serves whose class has lost trust.
   void withdraw_untrusted();
+  /// Before a call of a prediction that was left out of the queue. Queues it if it has come back,
+  /// and returns it to stock if its class has lost trust meanwhile.
+  void watch_unqueued(CaseState& state, std::int64_t ticks);
   /// Rejects the candidate in every epoch of the case.
   void withdraw(const CaseState& state, const Candidate& candidate) const {
     state.choices.withdraw(candidate, clock_.coarse_now_us());
@@ -39,6 +43,8 @@ class Publisher {
   }
 
  private:
+  void withdraw_if_untrusted(CaseState& state);
+
   const Settings& settings_;
   const Chooser& chooser_;
   Devices& devices_;
@@ -46,6 +52,7 @@ class Publisher {
   Counters& counters_;
   ChoiceLogger& logger_;
   const Clock clock_;
+  std::atomic<std::int64_t> rejections_ = 0;
 };
 
 }  // namespace simmer::tuner

@@ -46,6 +46,8 @@ class Processor {
   virtual bool is_capturing() const { return false; }
   /// Whether a kernel's fault has killed the device for this process. A failed assertion is none.
   virtual bool has_failed() const { return false; }
+  /// Whether the job could take as much memory again as it has ever held.
+  virtual bool has_room_to_double() const { return true; }
   virtual void copy(void* to, const void* from, std::int64_t bytes) const = 0;
   /// Occupies the stream, so that the host can get ahead of it.
   virtual void stall(double /*us*/) const {}

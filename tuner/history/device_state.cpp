@@ -50,19 +50,23 @@ cache::Record DeviceState::learn(const CaseState& state, std::vector<cache::Find
   record.bytes = work.bytes;
   record.floor_us = processor_->floor_us(work);
   cache::round_readings(record);
-  predictor_.learn(state.classified(), records_.add(*state.c.op, record, false).results);
+  predictor_.learn(state.classified(), records_.add(*state.c.op, record, false).results,
+                   record.calls_per_case);
   return record;
 }
 
 cache::Record DeviceState::untuned_record(const CaseState& state, const Case& c) const {
   const auto since_1970 = std::chrono::system_clock::now().time_since_epoch();
+  const bool is_one_off = state.class_activity->keeps_changing() && !state.is_recurring();
   return {.gpu = processor_->identity(),
           .torch = TORCH_VERSION,
           .op = c.op->name(),
           .case_text = c.text(),
           .class_text = state.class_activity->class_text,
           .time = std::chrono::duration_cast<std::chrono::milliseconds>(since_1970).count(),
-          .calls_per_second = state.activity.calls_per_us(clock_.coarse_now_us()) * kSecond};
+          .calls_per_second = state.activity.calls_per_us(clock_.coarse_now_us()) * kSecond,
+          .calls_per_case =
+              is_one_off ? state.class_activity->calls_per_case() : state.notes.calls_per_case};
 }
 
 std::shared_ptr<ClassActivity> DeviceState::activity_of(const Case& c, double now) {

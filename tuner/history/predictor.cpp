@@ -76,12 +76,14 @@ const Predictor::Class* Predictor::find(const Classified& subject) const {
   return found == classes_.end() ? nullptr : &found->second;
 }
 
-void Predictor::learn(const Classified& subject, const std::vector<Result>& results) {
+void Predictor::learn(const Classified& subject, const std::vector<Result>& results,
+                      double calls_per_case) {
   const auto observations = CostQuery(subject, processor_).observations(results);
   const std::scoped_lock lock(mutex_);
   model_.observe(observations);
   Class& known = classes_[class_key(subject)];
   known.is_timed = known.is_timed || !observations.empty();
+  known.calls_per_case = calls_per_case >= 1 ? calls_per_case : known.calls_per_case;
   for (const auto& [candidate, finding] : results) {
     if (finding.verdict == cache::Verdict::kRejected) {
       known.failed.insert(candidate.implementation);
@@ -134,6 +136,12 @@ bool Predictor::knows(const Classified& subject) const {
   const std::scoped_lock lock(mutex_);
   const Class* const known = find(subject);
   return known != nullptr && known->is_timed;
+}
+
+double Predictor::calls_per_case(const Classified& subject) const {
+  const std::scoped_lock lock(mutex_);
+  const Class* const known = find(subject);
+  return known != nullptr ? known->calls_per_case : kInfinity;
 }
 
 bool Predictor::has_failed(const Classified& subject, const Implementation& implementation) const {

@@ -29,7 +29,9 @@ class Predictor {
   /// A prior gives speeds, never trust.
   Predictor(const Processor& processor, std::shared_ptr<const model::Prior> prior);
 
-  void learn(const Classified& subject, const std::vector<Result>& results);
+  /// `calls_per_case` is as in a record.
+  void learn(const Classified& subject, const std::vector<Result>& results,
+             double calls_per_case = 0);
   /// Takes in timings from another GPU or version: only how the candidates compare with stock.
   /// Gives no trust.
   void advise(const Classified& subject, const std::vector<Result>& results);
@@ -43,6 +45,8 @@ class Predictor {
                           double deviations) const;
   /// Whether any case of the class has been timed.
   bool knows(const Classified& subject) const;
+  /// How often a job with changing shapes called each case of the class; infinite if none has.
+  double calls_per_case(const Classified& subject) const;
   bool has_failed(const Classified& subject, const Implementation& implementation) const;
   bool trusts(const Classified& subject, const Candidate& candidate) const;
   /// The trusted candidates that are confidently faster than stock over `calls` calls, set-up
@@ -64,6 +68,7 @@ class Predictor {
   };
   struct Class {
     bool is_timed = false;
+    double calls_per_case = kInfinity;
     std::vector<Trusted> trusted;
     std::set<const Implementation*> failed;
     std::map<const Implementation*, std::vector<double>> recent_setups_us;

@@ -83,7 +83,8 @@ std::optional<Candidate> RecordIndex::candidate_of(const Op& op,
 }
 
 ResolvedRecord RecordIndex::resolve(const Op& op, const cache::Record& record) const {
-  ResolvedRecord resolved{.is_preview = cache::is_preview(record)};
+  ResolvedRecord resolved{.is_preview = cache::is_preview(record),
+                          .calls_per_case = record.calls_per_case};
   for (const cache::Finding& finding : record.findings) {
     const auto candidate = candidate_of(op, finding);
     if (!candidate) {
@@ -92,7 +93,12 @@ ResolvedRecord RecordIndex::resolve(const Op& op, const cache::Record& record) c
     resolved.results.push_back({*candidate, finding});
     if (cache::candidate_name(finding) == record.winner &&
         finding.verdict == cache::Verdict::kPassed) {
+      constexpr double kMostSetupShare = 0.1;
       resolved.winner = *candidate;
+      resolved.is_spoilt_by_setup =
+          record.calls_per_case > 0 &&
+          finding.setup_us >
+              kMostSetupShare * record.calls_per_case * cost_of(finding.device_us, finding.host_us);
       resolved.stock_us = plausible(cost_of(finding.device_us, finding.host_us) * record.speedup);
       const auto stock =
           std::ranges::find(record.findings, kStock, &cache::Finding::implementation);

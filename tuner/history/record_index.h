@@ -24,6 +24,9 @@ struct ResolvedRecord {
   double stock_us = 0;
   bool is_stored = false;  // by an earlier run
   bool is_preview = false;
+  double calls_per_case = 0;
+  /// The case was a one-off, and its few calls do not repay the winner's set-up.
+  bool is_spoilt_by_setup = false;
 
   /// Whether each of them has been considered, so that a new trial would add nothing.
   bool covers(const std::vector<const Implementation*>& implementations) const;

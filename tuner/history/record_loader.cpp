@@ -142,8 +142,9 @@ void RecordLoader::train(std::uint64_t revision, const std::atomic<bool>& stoppi
     const RecordIndex::Name& name = names[rank];
     if (const Op* const op = changed_op(name.op)) {
       with_case(*op, name.case_text, [&](const Classified& subject) {
-        const auto results = index_.find(*op, name.case_text).value_or(ResolvedRecord{}).results;
-        predictor_.learn(subject, rank < kMostTimedCases ? results : untimed(results));
+        const auto past = index_.find(*op, name.case_text).value_or(ResolvedRecord{});
+        predictor_.learn(subject, rank < kMostTimedCases ? past.results : untimed(past.results),
+                         past.calls_per_case);
       });
     }
   }

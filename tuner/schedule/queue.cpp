@@ -33,6 +33,11 @@ bool Queue::is_empty() const {
   return std::ranges::all_of(items_, [](const auto& items) { return items.empty(); });
 }
 
+std::size_t Queue::size(TaskKind kind) const {
+  const std::scoped_lock lock(mutex_);
+  return items_.at(static_cast<std::size_t>(kind)).size();
+}
+
 std::vector<Queue::Item> Queue::items(TaskKind kind) const {
   const std::scoped_lock lock(mutex_);
   return items_.at(static_cast<std::size_t>(kind));

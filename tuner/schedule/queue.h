@@ -58,6 +58,7 @@ class Queue {
   void add(TaskKind kind, Item item);
   void remove(TaskKind kind, const Item& item);
   bool is_empty() const;
+  std::size_t size(TaskKind kind) const;
   std::vector<Item> items(TaskKind kind) const;
 
   /// Untuned cases on their way into the cache, where `simmer warm` finds them.

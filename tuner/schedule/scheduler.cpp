@@ -33,7 +33,42 @@ double trial_cost_us(double stock_us, double launches) {
   return (10 * kMillisecond) + (launches * stock_us);
 }
 
+/// The job no longer calls the case, nor brings others like a one-off; or a chain serves its calls.
+bool has_moved_on(const CaseState& state, double latest_call_us) {
+  return state.activity.patience_us(latest_call_us) < 0 &&
+         (state.is_recurring() || state.class_activity->arrivals.patience_us(latest_call_us) < 0);
+}
+
 }  // namespace
+
+double Scheduler::latest_call_us() const {
+  double latest_us = queue_.last_young_call_us;
+  for (const Queue::Item& item : queue_.items(TaskKind::kTune)) {
+    latest_us = std::max(latest_us, item->activity.last_tick_us());
+  }
+  return latest_us;
+}
+
+/// Drops the one-offs of an earlier phase. Its other cases wait until this phase has none.
+std::vector<Queue::Item> Scheduler::of_this_phase(TaskKind kind) {
+  const double latest_us = latest_call_us();
+  std::vector<Queue::Item> current;
+  std::vector<Queue::Item> earlier;
+  for (Queue::Item& item : queue_.items(kind)) {
+    const bool may_yet_recur = !item->is_recurring() && !item->class_activity->keeps_changing();
+    if (may_yet_recur || !has_moved_on(*item, latest_us)) {
+      current.push_back(std::move(item));
+    } else if (item->is_recurring()) {
+      earlier.push_back(std::move(item));
+    } else {
+      if (kind == TaskKind::kValidate) {
+        item->trusted_at = 0;  // so it is queued again if it comes back
+      }
+      queue_.remove(kind, item);
+    }
+  }
+  return current.empty() ? earlier : current;
+}
 
 double Scheduler::stock_us(const CaseState& state) const {
   return devices_.of(state).predictor().stock_us(state.classified());
@@ -97,7 +132,9 @@ bool Scheduler::has_paid_for_last_refinement(const Budget& budget) const {
 // not see its gain.
 bool Scheduler::is_affordable(const Budget& budget, const Bid& bid) {
   const auto is_allowed = [&](bool applies, double spent_us) {
-    return !applies || spent_us + bid.cost_us <= budget.allowance_us();
+    const double limit_us =
+        std::min(budget.allowance_us() - spent_us, budget.balance_us() - budget.reserve_us());
+    return !applies || bid.cost_us <= limit_us;
   };
   const Return expected = bid.task.expected_return;
   const bool is_covered = bid.cost_us <= budget.balance_us();
@@ -117,7 +154,7 @@ std::optional<Task> Scheduler::if_validation_is_affordable(const Budget& budget,
 }
 
 std::optional<Task> Scheduler::to_validate(const Budget& budget) {
-  const auto items = queue_.items(TaskKind::kValidate);
+  const auto items = of_this_phase(TaskKind::kValidate);
   const auto urgency = [](const Queue::Item& item) {
     return std::pair(item->is_recurring(), item->activity.last_tick_us());
   };
@@ -137,15 +174,14 @@ std::optional<Task> Scheduler::to_review(const Budget& budget) {
 }
 
 Scheduler::Ranking Scheduler::rank_for_tuning(const Budget& budget) {
-  const std::vector<Queue::Item> items = queue_.items(TaskKind::kTune);
+  const std::vector<Queue::Item> items = of_this_phase(TaskKind::kTune);
   std::vector<double> own_us;
   std::map<const ClassActivity*, double> usual_us;  // stock's mean time on the cases of each class
   std::map<const ClassActivity*, double> counts;
-  double latest_us = 0;
+  const double latest_us = latest_call_us();
   for (const Queue::Item& item : items) {
     double& mean = usual_us[item->class_activity.get()];
     mean += (own_us.emplace_back(stock_us(*item)) - mean) / ++counts[item->class_activity.get()];
-    latest_us = std::max(latest_us, item->activity.last_tick_us());
   }
   Ranking by_return;
   for (std::size_t i = 0; i < items.size(); ++i) {
@@ -161,8 +197,7 @@ Scheduler::Ranking Scheduler::rank_for_tuning(const Budget& budget) {
       queue_.remove(TaskKind::kTune, item);
       continue;
     }
-    // These come last: the job has moved on from them, or a chain serves their calls.
-    const double share = recurs && item->activity.patience_us(latest_us) < 0 ? 0 : bid.share;
+    const double share = recurs && has_moved_on(*item, latest_us) ? 0 : bid.share;
     if (recurs && share * kQuickReturnUs < bid.cost_us) {
       bid.task.expected_return = serving.plan ? Return::kRefinement : Return::kSlow;
     }
@@ -175,7 +210,10 @@ Scheduler::Ranking Scheduler::rank_for_tuning(const Budget& budget) {
 
 std::optional<Task> Scheduler::to_tune(const Budget& budget,
                                        const std::function<bool(const Task&)>& must_wait) {
-  const Ranking by_return = rank_for_tuning(budget);
+  Ranking by_return = rank_for_tuning(budget);
+  if (by_return.empty()) {
+    by_return = rank_for_tuning(budget);  // those of earlier phases, if this one's were dropped
+  }
   upcoming_.clear();
   for (auto it = by_return.begin(); it != by_return.end() && upcoming_.size() < kLookAhead; ++it) {
     upcoming_.push_back(it->second.task);

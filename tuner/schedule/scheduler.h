@@ -26,6 +26,9 @@ struct Budget {
 
   double allowance_us() const { return kCreditUs + (elapsed_us * percent / 100); }
   double balance_us() const { return allowance_us() + saved_us - spent_us; }
+  /// What trials with a slow return leave of the allowance. It builds up to the credit that a fresh
+  /// process has, for when the job turns to another model.
+  double reserve_us() const { return std::min(kCreditUs, (allowance_us() - kCreditUs) / 2); }
 };
 
 /// Shares one budget among synchronous ranks, which wait for the slowest, with no messages between
@@ -84,6 +87,9 @@ class Scheduler {
   };
   using Ranking = std::multimap<double, Bid, std::greater<>>;
 
+  /// Of the cases that are still to be tuned.
+  double latest_call_us() const;
+  std::vector<Queue::Item> of_this_phase(TaskKind kind);
   double stock_us(const CaseState& state) const;
   double optimistic_gain(const CaseState& state, double deviations) const;
   Bid bid_of_one_off(const Queue::Item& item, double stock_us, double usual_us) const;

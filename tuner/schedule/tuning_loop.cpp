@@ -72,7 +72,11 @@ Worker::Next TuningLoop::step() try {
     poll(*device);
   }
   const bool has_open_calls = parts_.crash_guard.collect();
-  const bool is_off = parts_.orders.is_off();
+  if (parts_.meter.poll()) {
+    rest();
+    return Worker::Next::kLater;
+  }
+  const bool is_off = parts_.orders.is_off() || parts_.meter.stands_aside();
   const auto task = is_off ? std::nullopt : next_task();
   if (!task) {
     show_progress();
@@ -139,8 +143,9 @@ std::optional<Task> TuningLoop::next_task() {
   const bool awaits_ranks = parts_.ranks.is_paused(time_of_day_us);
   Budget budget{.percent = parts_.settings.budget_percent,
                 .elapsed_us = clock_.now_us() - started_us_,
-                .saved_us = static_cast<double>(parts_.counters.calls().saved_ns) / 1e3,
+                .saved_us = parts_.meter.winnings_us(),
                 .spent_us = static_cast<double>(parts_.counters.spent_ns.get()) / 1e3};
+  parts_.meter.note_winnings_spent(budget.spent_us - budget.allowance_us());
   if (awaits_ranks) {
     budget.spent_us += budget.balance_us();
   }

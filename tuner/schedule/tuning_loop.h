@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "tuner/choice/order_watcher.h"
+#include "tuner/gain/gain_meter.h"
 #include "tuner/schedule/precompiler.h"
 #include "tuner/schedule/scheduler.h"
 #include "tuner/stats/counters.h"
@@ -28,6 +29,7 @@ class TuningLoop {
     ChoiceLogger& choice_logger;
     ServingCrashGuard& crash_guard;
     Queue& queue;
+    GainMeter& meter;
     RankSchedule& ranks;
     Publisher& publisher;
     TrialRunner& runner;

@@ -14,20 +14,6 @@ std::string last_replacement(const CaseState& state) {
   return entry->choice.candidate.implementation_name();
 }
 
-double host_saved_us(const CaseState& state, const RecordIndex& records) {
-  const std::int64_t calls = state.replaced_calls.get();
-  const auto past = calls > 0 && !state.c.device.is_cpu() ? records.find(state.c) : std::nullopt;
-  if (!past) {
-    return 0;
-  }
-  const auto host_us = [&](const Candidate& candidate) {
-    const auto found = std::ranges::find(past->results, candidate, &Result::candidate);
-    return found == past->results.end() ? 0 : found->finding.host_us;
-  };
-  const double stock_us = host_us({});
-  return stock_us > 0 ? static_cast<double>(calls) * (stock_us - host_us(past->winner)) : 0;
-}
-
 }  // namespace
 
 std::shared_ptr<CaseState> CaseStats::track(std::unique_ptr<CaseState> state) {
@@ -122,7 +108,7 @@ void CaseStats::add(const CaseState& state, Situation situation, Totals& totals)
   }
 }
 
-Totals CaseStats::totals(const Queue& queue, Devices& devices) const {
+Totals CaseStats::totals(const Queue& queue) const {
   // Held beyond the lock, because letting go of a state may close it.
   const std::vector<Queue::Item> items = queue.items(TaskKind::kTune);
   std::unordered_set<const CaseState*> queued;
@@ -141,7 +127,6 @@ Totals CaseStats::totals(const Queue& queue, Devices& devices) const {
     const bool has_twin =
         state->rules.is_exact_for_ranks && inexact.contains(title_of(inexact_twin(state->c)));
     add(*state, {queued.contains(state), has_twin}, totals);
-    totals.host_saved_us += host_saved_us(*state, devices.of(*state).records());
   }
   totals.elapsed_us = clock_.now_us() - started_us_;
   return totals;

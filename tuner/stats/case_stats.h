@@ -9,7 +9,6 @@
 #include <utility>
 
 #include "cache/record.h"
-#include "tuner/history/device_state.h"
 #include "tuner/schedule/queue.h"
 #include "tuner/settings.h"
 
@@ -49,8 +48,6 @@ struct Totals {
   /// The first reason for each op and implementation.
   std::map<std::pair<std::string, std::string>, std::string> rejections;
   bool uses_gpu = false;
-  /// By launches on a GPU, where a trial has timed them.
-  double host_saved_us = 0;
   double elapsed_us = 0;
 };
 
@@ -64,7 +61,7 @@ class CaseStats {
   std::shared_ptr<CaseState> track(std::unique_ptr<CaseState> state);
   void note_rejections(const cache::Record& record);
 
-  Totals totals(const Queue& queue, Devices& devices) const;
+  Totals totals(const Queue& queue) const;
   /// For a case that stock serves.
   StockReason why_stock(const CaseState& state, const Queue& queue) const;
 

@@ -24,6 +24,9 @@ class ChoiceLogger {
   /// Logs that stock has taken over from an implementation that failed.
   void note_failure(const Case& c) { note(c, {}, "failure"); }
   void note_orders(const std::string& text) { add({.reason = text}); }
+  void note_sample(bool is_on_stock) {
+    add({.reason = is_on_stock ? "stock serves" : "Simmer serves", .topic = "sample"});
+  }
 
   /// On the worker. Never throws for the files.
   void flush();

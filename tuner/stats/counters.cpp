@@ -38,6 +38,22 @@ void Counters::report_trouble(const std::string& message) {
   log::warn(message);
 }
 
+void Counters::note_gain(const Gain& gain, double age_us) {
+  const std::scoped_lock lock(mutex_);
+  measurement_ = {gain, age_us};
+  measurements.add();
+}
+
+void Counters::note_unmeasured(WhyUnmeasured why) {
+  const std::scoped_lock lock(mutex_);
+  measurement_.why_not = why;
+}
+
+Measurement Counters::measurement() const {
+  const std::scoped_lock lock(mutex_);
+  return measurement_;
+}
+
 bool Progress::Limiter::admits(std::int64_t tuned, double now) {
   constexpr double kLongestGapUs = 600 * kSecond;
   if (tuned == last_tuned || now < next_us) {

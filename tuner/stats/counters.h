@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "tuner/device/clock.h"
+#include "tuner/gain/gain.h"
 
 namespace simmer::tuner {
 
@@ -41,7 +42,7 @@ struct CallCounts {
   Number saved_ns{};
 };
 
-/// docs/settings.md says what each means. Thread-safe.
+/// docs/reports.md says what each means. Thread-safe.
 class Counters {
  public:
   /// For one thread to count its calls in, for as long as it holds them.
@@ -51,11 +52,17 @@ class Counters {
   /// Counts it, and warns.
   void report_trouble(const std::string& message);
 
+  void note_gain(const Gain& gain, double age_us);
+  void note_unmeasured(WhyUnmeasured why);
+  Measurement measurement() const;
+
   Counter spared_setup_ns;  // calls() adds it to the time saved
   Counter spent_ns;
   Counter fused_calls;
   Counter trials;
   Counter reviews;
+  Counter measurements;
+  Counter sampled_steps;
   Counter demoted;
   Counter cases_seen;
   Counter cases_tuned;
@@ -66,6 +73,7 @@ class Counters {
  private:
   mutable std::mutex mutex_;
   std::vector<std::shared_ptr<CallCounts<Counter>>> call_counts_;
+  Measurement measurement_;
 };
 
 /// Tells a watching user how tuning goes: only when there is news, and ever more seldom. For the

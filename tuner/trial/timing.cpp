@@ -18,6 +18,12 @@ void Timing::add(double device_us, double host_us) {
   host_us_.push_back(host_us);
 }
 
+void Timing::add(const Timing& other) {
+  for (std::size_t i = 0; i < other.count(); ++i) {
+    add(other.device_us_[i], other.host_us_[i]);
+  }
+}
+
 double Timing::least_cost_us() const {
   return empty() ? 0 : cost_of(std::ranges::min(device_us_), std::ranges::min(host_us_));
 }

@@ -19,6 +19,7 @@ class Timing {
   static constexpr double kLeastGain = 0.02;
 
   void add(double device_us, double host_us);
+  void add(const Timing& other);
 
   bool empty() const { return device_us_.empty(); }
   std::size_t count() const { return device_us_.size(); }
@@ -31,10 +32,10 @@ class Timing {
 
   /// Whether this is faster than `other` by more than the noise of both.
   bool beats(const Timing& other) const;
-
- private:
+  /// Of cost_us().
   double standard_error() const;
 
+ private:
   std::vector<double> device_us_;
   std::vector<double> host_us_;
 };

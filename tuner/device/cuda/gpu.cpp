@@ -2,11 +2,13 @@
 #include <ATen/cuda/CUDAContextLight.h>
 #include <ATen/cuda/CUDAGeneratorImpl.h>
 #include <ATen/cuda/Sleep.h>
+#include <c10/cuda/CUDACachingAllocator.h>
 #include <c10/cuda/CUDAGraphsC10Utils.h>
 #include <c10/cuda/CUDAGuard.h>
 
 #include <algorithm>
 #include <array>
+#include <utility>
 
 #include "tuner/device/cuda/trial_pool.h"
 #include "tuner/device/processor.h"
@@ -120,6 +122,15 @@ class Gpu final : public Processor {
                                  cudaErrorInvalidAddressSpace, cudaErrorHardwareStackError,
                                  cudaErrorLaunchFailure};
     return std::ranges::count(kFaults, status) > 0;
+  }
+
+  bool has_room_to_double() const override {
+    bool has_room = false;
+    with_device([&] {
+      const auto stats = c10::cuda::CUDACachingAllocator::getDeviceStats(index_);
+      has_room = std::cmp_greater(unused_bytes(index_, 0), stats.reserved_bytes[0].peak);
+    });
+    return has_room;
   }
 
   void copy(void* to, const void* from, std::int64_t bytes) const override {

@@ -57,7 +57,19 @@ void install_switch() {
   c10::cuda::CUDACachingAllocator::allocator.store(installed);
 }
 
-/// What the job may still take: less than is free if it has limited its share of the GPU.
+bool supports_memory_pools(c10::DeviceIndex device) {
+  int is_supported = 0;
+  C10_CUDA_CHECK(cudaDeviceGetAttribute(&is_supported, cudaDevAttrMemoryPoolsSupported, device));
+  return is_supported != 0;
+}
+
+void* allocate_plainly(std::size_t bytes) {
+  void* data = nullptr;
+  return cudaMalloc(&data, bytes) == cudaSuccess ? data : nullptr;
+}
+
+}  // namespace
+
 std::size_t unused_bytes(c10::DeviceIndex device, std::size_t held_by_trials) {
   std::size_t free = 0;
   std::size_t total = 0;
@@ -71,19 +83,6 @@ std::size_t unused_bytes(c10::DeviceIndex device, std::size_t held_by_trials) {
   }
   return static_cast<std::size_t>(std::max(unused, 0.0));
 }
-
-bool supports_memory_pools(c10::DeviceIndex device) {
-  int is_supported = 0;
-  C10_CUDA_CHECK(cudaDeviceGetAttribute(&is_supported, cudaDevAttrMemoryPoolsSupported, device));
-  return is_supported != 0;
-}
-
-void* allocate_plainly(std::size_t bytes) {
-  void* data = nullptr;
-  return cudaMalloc(&data, bytes) == cudaSuccess ? data : nullptr;
-}
-
-}  // namespace
 
 TrialPool& TrialPool::of(c10::DeviceIndex device) {
   static auto* const pools = [] {

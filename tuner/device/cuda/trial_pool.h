@@ -12,6 +12,9 @@
 
 namespace simmer::tuner {
 
+/// What the job may still take: less than is free if it has limited its share of the GPU.
+std::size_t unused_bytes(c10::DeviceIndex device, std::size_t held_by_trials);
+
 /// The stream and the memory of one GPU's trials.
 ///
 /// In torch's caching allocator, trial memory would raise the job's peak and stay reserved. So

@@ -36,6 +36,8 @@ std::optional<std::string> value_in_effect(const cache::OptionSpec& spec,
       return word(options.tuner.exact);
     case kPredict:
       return word(options.tuner.predict);
+    case kMeasure:
+      return word(options.tuner.measure);
     case kBudget:
       return c10::str(options.tuner.budget_percent);
     case kDevices:

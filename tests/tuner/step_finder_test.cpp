@@ -1,4 +1,4 @@
-#include "runtime/steps/step_finder.h"
+#include "tuner/gain/step_finder.h"
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>

@@ -1,4 +1,4 @@
-#include "runtime/steps/step_finder.h"
+#include "tuner/gain/step_finder.h"
 
 #include <span>
 #include <utility>
