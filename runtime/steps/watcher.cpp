@@ -23,6 +23,7 @@ struct Watcher {
     if (runtime::is_forked_child()) {
       return;  // it may have inherited the locks
     }
+    const runtime::ForkGuard guard;
     std::unique_lock finding(finder_mutex);
     const std::optional<Boundary> boundary = event(finder);
     // The listener may take long, and other threads must not wait for it.
@@ -109,7 +110,9 @@ void watch(Listener listener) {
 
 void watch_optimizers() {
   const auto tell_tuner = [](const at::RecordFunction& range) {
-    if (const auto simmer = is_optimizer_step(range) ? runtime::active_instance() : std::nullopt) {
+    // A fresh process must start no thread, since its children are served.
+    const bool counts = is_optimizer_step(range) && !runtime::is_fresh();
+    if (const auto simmer = counts ? runtime::active_instance() : std::nullopt) {
       simmer->tuner.on_optimizer(runtime::Ranks::are_several());
     }
     return Context();
