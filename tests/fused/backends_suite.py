@@ -4,7 +4,6 @@ import os
 
 import pytest
 import torch
-from linear_attention_suite import arguments
 
 import simmer
 from simmer import ops
@@ -35,13 +34,3 @@ def test_liger(op):
     rest = {"swiglu": [other], "geglu": [other, "tanh"], "add_rms_norm": [other, row]}
     found = failures("liger", getattr(ops, op), x, *rest.get(op, [row]))
     assert found == {op: "", f"{op}_backward": ""}
-
-
-@pytest.mark.parametrize("op", ["gla", "gated_delta_rule"])
-def test_flash_linear_attention(op, monkeypatch):
-    # The package would compile every one of its configurations, which takes many minutes.
-    monkeypatch.setattr("triton.runtime.Autotuner.prune_configs", lambda self, _: self.configs[:1])
-    found = failures("fla", getattr(ops, op), *arguments(op, 70, 32, 32, DTYPE))
-    if "on Hopper GPUs produces incorrect results" in found[op]:
-        pytest.skip("the package refuses this backward pass under this version of Triton")
-    assert found == {op: ""}

@@ -72,7 +72,7 @@ def test_bad_arguments_are_named(op):
     q, k, v, g, *rest = arguments(op, 4)
     with pytest.raises(ValueError, match=rf"simmer::{op}: expected g to have the sizes \[2, 4, 3"):
         getattr(ops, op)(q, k, v, g[:1], *rest)
-    with pytest.raises(ValueError, match=r"expected q and v to be \[batch, steps"):
+    with pytest.raises(ValueError, match=r"expected q to have the sizes \[b, t, h, dk\]"):
         getattr(ops, op)(q[0], k, v, g, *rest)
 
 

@@ -2,13 +2,12 @@
 
 import importlib.util
 import os
-import sys
 from pathlib import Path
-from xml.etree import ElementTree
 
 import pytest
 import torch
 from shell import TORCH
+from suites import run_pytest
 
 FOLDER = Path(__file__).parent
 PASSES = ("swiglu", "geglu", "bias_gelu", "rope", "add_rms_norm")
@@ -18,19 +17,6 @@ OUR_KERNELS = {
     + ",".join(f"{op}=fused,{op}_backward=fused" for op in PASSES),
 }
 NEEDS_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-
-
-def run_pytest(shell, launcher, arguments, settings):
-    """Returns the process's result, and the reason of each test that was skipped."""
-    report = shell.folder / "report.xml"
-    command = sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "--junitxml", report
-    result = shell.fork(*launcher, *command, *arguments, **settings)
-    cases = list(ElementTree.parse(report).iter("testcase"))
-    skips = [
-        (case.get("name"), skip.get("message")) for case in cases for skip in case.iter("skipped")
-    ]
-    assert len(skips) < len(cases), f"every test was skipped: {skips}"
-    return result, dict(skips)
 
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=NEEDS_GPU)])

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from simmer import _core
+from simmer import _catalogue, _core
 
 # Short, so that Ctrl-C gets through between two trials.
 _SETTLING_STEP_S = 0.2
@@ -54,7 +54,10 @@ def implementations(op: Any = None) -> list[ImplementationInfo]:
     name = getattr(op, "name", op)
     if not isinstance(name, str | None):
         raise TypeError(f"implementations: got {type(op).__name__}; expected an op or its name")
-    return [ImplementationInfo(**row) for row in _core.call("implementations", name or "")]
+    for each in [] if name else _catalogue.families():
+        _catalogue.load(each)
+    rows = _core.call("implementations", _catalogue.resolve(name) if name else "")
+    return [ImplementationInfo(**row) for row in rows]
 
 
 @contextlib.contextmanager
@@ -72,7 +75,8 @@ def force(**implementation_by_op: str) -> Iterator[None]:
     if not _core.is_present and set(implementation_by_op.values()) <= {"stock"}:
         yield
         return
-    scope = _core.call("force", implementation_by_op)
+    choices = {_catalogue.resolve(op): name for op, name in implementation_by_op.items()}
+    scope = _core.call("force", choices)
     try:
         yield
     finally:

@@ -7,7 +7,7 @@ from typing import Any, Generic, TypeVar, cast, overload
 
 import torch
 
-from simmer import _core, _requirement
+from simmer import _catalogue, _core, _requirement
 from simmer._callbacks import number_of
 from simmer._control import force
 from simmer._fingerprint import fingerprint
@@ -60,18 +60,29 @@ class CustomOp(Generic[Result]):
         count = len(self._interface.parameters)
         self._positional = taking_positionally(reference, count, f"{name}: the reference")
         self._constrain = constrain and taking_positionally(constrain, count, f"{name}: constrain")
+        self._example = example
+        self._sources: tuple[Any, ...] = (reference, constrain)
         self._handle: int | None = None
+        self._define()
+
+    def _define(self) -> None:
         if _core.is_present:
             self._call = torch.ops._simmer.call.default
             functions = (self._stock, self._truth, self._constrain and self._make_valid)
             self._handle = _core.call(
                 "define",
-                self._interface.schema(),
+                self._interface.schema(self.name),
                 *map(number_of, functions),
-                example,
-                fingerprint(reference, constrain),
+                self._example,
+                fingerprint(*self._sources),
             )
-        defined[name] = self
+        earlier = defined.get(self.name)
+        defined[self.name] = self
+        if earlier is not None:
+            earlier._give_way()
+
+    def _give_way(self) -> None:
+        """Another op has taken this one's name."""
 
     def __call__(self, *args: Any, implementation: str | None = None, **kwargs: Any) -> Result:
         """With `implementation`, that one serves this call or raises an error."""
@@ -103,7 +114,7 @@ class CustomOp(Generic[Result]):
         if count != (self._interface.results if self._interface.returns_tuple else None):
             raise TypeError(
                 f"{self.name}: the reference returned {type(result).__name__}; expected what its "
-                f"return annotation says: {self._interface.schema()}"
+                f"return annotation says: {self._interface.schema(self.name)}"
             )
         return cast(Result, result)
 
@@ -155,7 +166,7 @@ def _name_of(op: object) -> str:
         return str(op).replace(".", "::", 1)
     if not isinstance(op, str | CustomOp):
         raise TypeError(f"implementation: got {type(op).__name__}; expected an op or its name")
-    return op if isinstance(op, str) else op.name
+    return _catalogue.resolve(op) if isinstance(op, str) else op.name
 
 
 def implementation(

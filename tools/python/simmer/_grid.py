@@ -2,6 +2,7 @@
 
 An example has a word for each argument: `[m,2*n,64]` is a floating tensor, `i64[m]` one of a fixed
 dtype, `(n)` a list of integers; `none`, `true`, `false`, numbers and other words are themselves.
+A word in single quotes is a string, as in `'none'`.
 """
 
 import dataclasses
@@ -19,6 +20,8 @@ DTYPES = {
     "f64": torch.float64,
     "i64": torch.int64,
     "i32": torch.int32,
+    "i8": torch.int8,
+    "u8": torch.uint8,
     "bool": torch.bool,
 }
 _AWKWARD = (1, 2, 3, 7, 17, 33, 128, 257, 1025, 4097)
@@ -100,7 +103,7 @@ class Point:
                 return kind(word)
             except ValueError:
                 pass
-        return word
+        return word.strip("'")
 
 
 def _letters(example: str) -> list[str]:

@@ -81,12 +81,12 @@ class Interface:
             )
         self.results = len(results)
 
-    def schema(self) -> str:
+    def schema(self, name: str) -> str:
         parameters = ", ".join(
             f"{_TYPE_NAMES[each.kind]}{'?' * each.is_optional} {each.name}"
             for each in self.parameters
         )
-        return f"{self._op}({parameters}) -> ({', '.join(['Tensor'] * self.results)})"
+        return f"{name}({parameters}) -> ({', '.join(['Tensor'] * self.results)})"
 
     def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
         """All arguments, in order and of the declared types."""

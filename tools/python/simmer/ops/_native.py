@@ -1,9 +1,4 @@
-"""Fused ops, served by whichever implementation is validated and fastest.
-
-Each is differentiable, follows autocast, and works under torch.compile. A bad argument raises a
-TypeError, a ValueError or an IndexError that names it. With `implementation`, that one serves both
-passes of the call or raises an error. docs/ops/fused.md defines the ops.
-"""
+"""The ops that the core defines, for C++ too. docs/ops/fused.md describes them."""
 
 from typing import Any, Literal, cast
 
@@ -12,15 +7,12 @@ from torch import Tensor
 
 from simmer import _core, _plain
 from simmer._control import force, implementations
-from simmer._linear_attention import gated_delta_rule, gla
 
 __all__ = [
     "add_rms_norm",
     "bias_gelu",
     "cross_entropy",
-    "gated_delta_rule",
     "geglu",
-    "gla",
     "linear_cross_entropy",
     "rms_norm",
     "rope",

@@ -1,0 +1,82 @@
+"""Each backend against its op's reference, on the CPU under TRITON_INTERPRET=1.
+
+This needs the packages, and minutes. docs/ops/catalogue.md has the command.
+"""
+
+import ast
+import contextlib
+import copy
+import importlib
+import os
+
+import pytest
+import torch
+from comparing import (
+    arguments,
+    as_tuple,
+    assert_near,
+    cotangent_for,
+    gradients_of,
+    in_double,
+    leaves_of,
+    with_gradients,
+)
+from every_op_suite import each_backend, skip_without
+
+TOLERANCES = {"f32": 2e-3, "f16": 2e-2}  # the interpreter has no arithmetic in bf16
+
+
+def with_a_tensor_index(transformer, loop):
+    """As in compiled code. The interpreter makes a tensor of whatever is assigned."""
+    if "static_range" not in ast.unparse(loop.iter) and isinstance(loop.target, ast.Name):
+        loop.body[:0] = ast.parse(f"{loop.target.id} = {loop.target.id}").body
+    return transformer.generic_visit(loop)
+
+
+@pytest.fixture(autouse=True)
+def _interpreter(monkeypatch):
+    if os.environ.get("TRITON_INTERPRET") != "1":
+        pytest.skip("needs TRITON_INTERPRET=1")
+    monkeypatch.setattr("triton.runtime.Autotuner.prune_configs", lambda self, _: self.configs[:1])
+    monkeypatch.setattr("triton.runtime.Autotuner._bench", lambda *_, **__: [1.0] * 3)
+    # It takes int() of arrays with one element, which NumPy 2.4 refuses.
+    interpreter = importlib.import_module("triton.runtime.interpreter")
+    patch = interpreter._patch_lang_tensor
+
+    def patch_index_too(tensor, scope):
+        patch(tensor, scope)
+        scope.set_attr(tensor, "__index__", lambda self: int(self.handle.data.item()))
+
+    monkeypatch.setattr(interpreter, "_patch_lang_tensor", patch_index_too)
+    monkeypatch.setattr(interpreter.ASTTransformer, "visit_For", with_a_tensor_index, raising=False)
+    monkeypatch.setattr(torch.cpu, "device", lambda _: contextlib.nullcontext(), raising=False)
+
+
+def assert_harmless_and_right(op, backend, values, tolerance):
+    if not backend.backward:
+        values = [each.detach() if torch.is_tensor(each) else each for each in values]
+    expected = with_gradients(op._truth, in_double(values))
+    before = copy.deepcopy(values)
+    results = as_tuple(backend(*values))
+    assert [each.dtype for each in results] == [each.dtype for each in as_tuple(op(*values))]
+    cotangents = [cotangent_for(each) for each in leaves_of(results)]
+    for _ in range(2):  # as with retain_graph
+        assert_near([*results, *gradients_of(results, values, cotangents)], expected, tolerance)
+    before += [cotangent_for(each) for each in cotangents]
+    for one, other in zip([*values, *cotangents], before, strict=True):
+        assert not torch.is_tensor(one) or torch.equal(one, other), "it wrote to a tensor of ours"
+
+
+@each_backend
+def test_the_kernel_computes_the_reference(op, backend):
+    skip_without(backend)
+    if backend.kernel.package.name not in ("fla", "liger"):
+        pytest.skip("its kernels are not Triton's")
+    compared = 0
+    for case in range(len(op.cases)):
+        for dtype, tolerance in TOLERANCES.items():
+            if backend.supports(*(values := arguments(op, case, dtype))):
+                assert_harmless_and_right(op, backend, values, tolerance)
+                compared += 1
+                break
+    assert compared

@@ -1,0 +1,111 @@
+"""The packages that have kernels, and whether an installed version can be called as expected."""
+
+import ast
+import functools
+import importlib
+import importlib.util
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from simmer import _requirement
+
+
+@dataclass(frozen=True)
+class Package:
+    #: That of its implementations.
+    name: str
+    distribution: str
+    module: str
+    #: A newer one is tried too, since validation guards it.
+    tested: str
+    deterministic: bool = True
+
+    @functools.cached_property
+    def installed(self) -> tuple[str, str]:
+        """The version, and why it will not do, which is empty if it will."""
+        return _requirement.check(f"{self.distribution}>={self.tested}")
+
+
+LIGER = Package("liger", "liger-kernel", "liger_kernel", "0.8.7")
+# These choose their tiles by timing them, or sum with atomics.
+FLA = Package("fla", "fla-core", "fla", "0.6.2", deterministic=False)
+QUACK = Package("quack", "quack-kernels", "quack", "0.6.5", deterministic=False)
+FLASH_ATTN = Package("flash_attn", "flash-attn", "flash_attn", "2.8.3", deterministic=False)
+
+
+@functools.lru_cache(maxsize=8)
+def _statements_of(file: Path) -> list[ast.stmt]:
+    return ast.parse(file.read_bytes()).body
+
+
+def _function_in(statements: list[ast.stmt], name: str) -> tuple[ast.FunctionDef | None, int]:
+    """For an autograd function, its forward pass and the one parameter that is the context."""
+    for each in reversed(statements):
+        if isinstance(each, ast.FunctionDef) and each.name == name:
+            return each, 0
+        if isinstance(each, ast.ClassDef) and each.name == name:
+            has_context = _function_in(each.body, "setup_context")[0] is None
+            return _function_in(each.body, "forward")[0], int(has_context)
+    return None, 0
+
+
+class Kernel:
+    """A package's function or autograd function, as in `ops.norm:forward(x, weight, eps=)`.
+
+    The signature has the parameters that Simmer passes, with `=` for those that it passes by name.
+    """
+
+    def __init__(self, package: Package, signature: str) -> None:
+        match = re.fullmatch(r"([\w.]+):(\w+)\((.*)\)", signature)
+        if match is None:
+            raise ValueError(f"'{signature}' is not as in 'module:function(x, eps=)'")
+        self.package = package
+        self._module, self._name = match[1], match[2]
+        self._parameters = match[3].replace(",", " ").split()
+
+    def load(self) -> Any:
+        """Imports the package, which may take seconds."""
+        module = importlib.import_module(f"{self.package.module}.{self._module}")
+        found = getattr(module, self._name)
+        return getattr(found, "apply", found)
+
+    def obstacle(self) -> str:
+        """Why it cannot be called; empty if it can."""
+        version, why = self.package.installed
+        return why or ("" if version == self.package.tested else self.change())
+
+    def change(self) -> str:
+        """How the installed source differs from the signature. Imports nothing."""
+        title = f"{self.package.distribution} {self.package.installed[0]}"
+        path = f"{self.package.module}.{self._module}.{self._name}"
+        try:
+            spec = importlib.util.find_spec(self.package.module)
+            folders = (spec and spec.submodule_search_locations) or ()
+            stems = [Path(folder, *self._module.split(".")) for folder in folders]
+            files = [f for stem in stems for f in (stem.with_suffix(".py"), stem / "__init__.py")]
+            statements = _statements_of(next(filter(Path.is_file, files)))
+        except (StopIteration, ImportError, OSError, SyntaxError, ValueError):
+            statements = []
+        function, skipped = _function_in(statements, self._name)
+        if function is None:
+            return f"{title} does not define {path}"
+        found = function.args
+        positional = [each.arg for each in (*found.posonlyargs, *found.args)][skipped:]
+        keywords = dict(
+            zip((each.arg for each in found.kwonlyargs), found.kw_defaults, strict=True)
+        )
+        needed = positional[: len(positional) - len(found.defaults)]
+        needed += [name for name, default in keywords.items() if default is None]
+        by_place = [each for each in self._parameters if not each.endswith("=")]
+        passed = {each.removesuffix("=") for each in self._parameters}
+        if positional[: len(by_place)] == by_place and (
+            set(needed) <= passed <= {*positional, *keywords}
+        ):
+            return ""
+        return (
+            f"the signature of {path} has changed: in {title} it takes "
+            f"({', '.join([*positional, *keywords])}), and Simmer passes "
+            f"({', '.join(self._parameters)})"
+        )

@@ -1,0 +1,1 @@
+"""Products, embeddings and MLPs."""
