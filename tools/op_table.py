@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import simmer
+from simmer._custom import defined
 
 PAGE = Path(__file__).resolve().parents[1] / "docs/ops.md"
 TABLE = re.compile(r"(?<=<!-- table -->\n).*?(?=<!-- end of table -->)", re.DOTALL)
@@ -24,7 +25,8 @@ def cell(implementations: list[simmer.ImplementationInfo]) -> str:
 
 def table() -> str:
     by_op = collections.defaultdict(list)
-    for each in simmer.implementations():
+    known = simmer.implementations()
+    for each in (each for each in known if each.op not in defined):  # the catalogue has its own
         by_op[each.op.removesuffix("_backward")].append(each)
     rows = collections.defaultdict(list)
     for op, known in sorted(by_op.items()):
