@@ -100,9 +100,11 @@ def add_job_options(parser: argparse.ArgumentParser, variants: tuple[str, ...]) 
     add = parser.add_argument
     add(
         "--jobs",
-        type=names_among(JOB_NAMES + TUNED_JOB_NAMES + OTHER_JOB_NAMES + FURTHER_JOB_NAMES),
+        type=names_among(
+            (*JOB_NAMES, *TUNED_JOB_NAMES, *OTHER_JOB_NAMES, *FURTHER_JOB_NAMES, "catalogue")
+        ),
         help=f"any of {','.join(JOB_NAMES)} (the default), {','.join(TUNED_JOB_NAMES)} "
-        f"and {','.join(OTHER_JOB_NAMES + FURTHER_JOB_NAMES)}",
+        f"and {','.join(OTHER_JOB_NAMES + FURTHER_JOB_NAMES)},catalogue",
     )
     add(
         "--variants",

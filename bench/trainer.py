@@ -13,6 +13,7 @@ from typing import Any
 import torch
 from torch.profiler import ProfilerActivity, profile
 
+from bench.catalogue_job import catalogue
 from bench.further_jobs import FURTHER_JOBS
 from bench.jobs import JOBS, Batch, Forward, disable_dropout
 from bench.other_jobs import OTHER_JOBS
@@ -107,7 +108,8 @@ class Trainer:
 
         torch.manual_seed(0)
         with torch.device(setup.device):
-            self._job = (JOBS | TUNED_JOBS | OTHER_JOBS | FURTHER_JOBS)[setup.job](setup.tiny)
+            jobs = JOBS | TUNED_JOBS | OTHER_JOBS | FURTHER_JOBS | {"catalogue": catalogue}
+            self._job = jobs[setup.job](setup.tiny)
         recipe = self._job.recipe
         if recipe.tf32:
             torch.set_float32_matmul_precision("high")
