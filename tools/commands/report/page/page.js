@@ -103,7 +103,9 @@ function showCharts(name, cases, colourOf) {
 }
 
 function showCases(cases, weightOf, colourOf) {
+  const left = (one) => weightOf(one) * one.leftUs;
   const cost = (one) => weightOf(one) * one.winnerUs;
+  const sorted = cases.toSorted((a, b) => left(b) - left(a) || cost(b) - cost(a));
   const winner = (one) => {
     const swatch = element("i", "");
     swatch.style.background = colourOf(one.winner);
@@ -111,7 +113,7 @@ function showCases(cases, weightOf, colourOf) {
   };
   const hasSeveralGpus = cases.some((one) => one.gpu !== cases[0].gpu);
   byId("cases").replaceChildren(
-    table(cases.toSorted((a, b) => cost(b) - cost(a)).slice(0, MOST_CASE_ROWS), [
+    table(sorted.slice(0, MOST_CASE_ROWS), [
       ["Case", "code", (one) => one.text],
       ...(hasSeveralGpus ? [["GPU", "name", (one) => one.gpu]] : []),
       ["Winner", "name", winner],
@@ -120,6 +122,7 @@ function showCases(cases, weightOf, colourOf) {
       ["At the ceiling", "figure", (one) => duration(one.floorUs)],
       ["Speed", "figure", (one) => speedUp(one.stockUs, one.winnerUs)],
       ["Calls a second", "figure", (one) => (one.rate > 0 ? digits(one.rate) : "–")],
+      ["Left to win", "figure", (one) => duration(left(one))],
     ]),
   );
 }
