@@ -38,6 +38,7 @@ else()
   set_tests_properties(model_evaluation PROPERTIES SKIP_REGULAR_EXPRESSION SKIPPED)
 endif()
 
+add_subdirectory(catalogue)
 add_subdirectory(commands)
 add_subdirectory(gate)
 add_subdirectory(process)
