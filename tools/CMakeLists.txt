@@ -1,4 +1,4 @@
-add_library(simmer_cli STATIC cli/process.cpp cli/subcommand.cpp)
+add_library(simmer_cli STATIC cli/process.cpp cli/python.cpp cli/subcommand.cpp)
 target_include_directories(simmer_cli PUBLIC ${PROJECT_SOURCE_DIR})
 target_compile_definitions(simmer_cli PUBLIC SIMMER_VERSION="${PROJECT_VERSION}")
 target_link_libraries(simmer_cli

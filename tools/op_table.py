@@ -37,19 +37,22 @@ def table() -> str:
     return "\n".join(lines) + "\n"
 
 
+def rewrite(page: Path, tables: str, only_checks: bool, script: str) -> None:
+    old = page.read_text()
+    new, count = TABLE.subn(lambda _: tables, old)
+    if count != 1:
+        sys.exit(f"{page} has lost the comments around its table")
+    if not only_checks:
+        page.write_text(new)
+    elif new != old:
+        changes = difflib.unified_diff(old.splitlines(), new.splitlines(), lineterm="", n=0)
+        sys.exit("\n".join([*changes, f"Run: tools/dev exec python {script}"]))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--check", action="store_true", help="only fail if it is out of date")
-    checks = parser.parse_args().check
-    old = PAGE.read_text()
-    new, count = TABLE.subn(lambda _: table(), old)
-    if count != 1:
-        sys.exit(f"{PAGE} has lost the comments around its table")
-    if not checks:
-        PAGE.write_text(new)
-    elif new != old:
-        changes = difflib.unified_diff(old.splitlines(), new.splitlines(), lineterm="", n=0)
-        sys.exit("\n".join([*changes, "Run: tools/dev exec python tools/op_table.py"]))
+    rewrite(PAGE, table(), parser.parse_args().check, "tools/op_table.py")
 
 
 if __name__ == "__main__":

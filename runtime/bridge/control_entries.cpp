@@ -94,22 +94,8 @@ c10::IValue examine_recorded(Values in) {
   const std::string& only_op = in[2].toStringRef();
   c10::impl::GenericList rows = no_rows();
   for (const auto& sample : Scope::find(in[0].toInt())->recorder->take()) {
-    const Case& c = sample->c;
-    if (!only_op.empty() && c.op->name() != only_op) {
-      continue;
-    }
-    for (const auto& [contender, objection] :
-         examine(tuner, *sample, in[1].toBool(), in[3].toStringRef())) {
-      const char* const verdict =
-          contender.verdict == cache::Verdict::kPassed ? "passed" : "failed";
-      rows.push_back(row_of({{"op", c.op->name()},
-                             {"case", c.text()},
-                             {"implementation", contender.candidate.implementation_name()},
-                             {"configuration", contender.candidate.configuration.text()},
-                             {"verdict", objection.empty() ? verdict : "unsupported"},
-                             {"reason", objection.empty() ? contender.reason : objection},
-                             {"device_us", contender.timing.device_us()},
-                             {"host_us", contender.timing.host_us()}}));
+    if (only_op.empty() || sample->c.op->name() == only_op) {
+      rows.append(examine(tuner, *sample, {in[4].toBool(), in[1].toBool(), in[3].toStringRef()}));
     }
   }
   return rows;
@@ -170,7 +156,8 @@ const std::array kEntries{
     Entry("force(Dict(str, str) implementation_by_op) -> int", force),
     Entry("record() -> int", record),
     Entry("close(int scope) -> ()", close),
-    Entry("examine(int scope, bool timed, str op, str implementation) -> Dict(str, Any)[]",
+    Entry("examine(int scope, bool timed, str op, str implementation, bool validated) "
+          "-> Dict(str, Any)[]",
           examine_recorded),
     Entry("implementations(str op) -> Dict(str, Any)[]", implementations),
     Entry("settle(float seconds) -> bool", settle),

@@ -76,7 +76,7 @@ c10::IValue implement(Values in) {
                                       in[8].toStringRef(), in[9].toStringRef()});
   Registry::built_in().add(op, implementation);
   // One that cannot run is no reason to look at more calls.
-  if (implementation->definition().unavailable.empty()) {
+  if (implementation->definition().unavailable.empty() && in[10].toBool()) {
     extend(op);
   }
   if (const auto instance = active_instance()) {
@@ -129,7 +129,8 @@ const std::array kCustomEntries{
           "str fingerprint) -> int",
           define),
     Entry("implement(str op, str name, Any function, Any supports, str device, bool backward, "
-          "bool exact, bool deterministic, str fingerprint, str unavailable) -> ()",
+          "bool exact, bool deterministic, str fingerprint, str unavailable, "
+          "bool extends=True) -> ()",
           implement),
     Entry("constrain(str op, Any function) -> ()", constrain),
     Entry("describe(str op, bool must_be_open=True) -> Dict(str, Any)", describe),

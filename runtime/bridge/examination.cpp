@@ -5,8 +5,10 @@
 #include <c10/core/impl/VirtualGuardImpl.h>
 
 #include <algorithm>
+#include <optional>
 #include <random>
 
+#include "runtime/bridge/entries.h"
 #include "runtime/custom/added_implementation.h"
 #include "tuner/trial/timer.h"
 #include "tuner/validation/validator.h"
@@ -15,6 +17,11 @@ namespace simmer::runtime {
 namespace {
 
 constexpr int kLaps = 7;
+
+struct Examined {
+  tuner::TrialEntry contender;
+  std::string objection;  // why it was not tried
+};
 
 std::vector<Examined> enlist(const Case& c, const tuner::DeviceState& site,
                              const std::string& only) {
@@ -42,7 +49,8 @@ std::vector<Examined> enlist(const Case& c, const tuner::DeviceState& site,
   return all;
 }
 
-void validate(Examined& examined, const Sample& sample, tuner::Validator& validator) {
+void validate(Examined& examined, const Sample& sample,
+              std::optional<tuner::Validator>& validator) {
   tuner::TrialEntry& contender = examined.contender;
   const auto& [implementation, configuration] = contender.candidate;
   if (const auto failure = tuner::rejection_from(
@@ -50,11 +58,13 @@ void validate(Examined& examined, const Sample& sample, tuner::Validator& valida
     contender.reject(*failure);
   } else if (!contender.plan) {
     examined.objection = "its default configuration does not suit the case";
+  } else if (!validator) {
+    contender.verdict = cache::Verdict::kPassed;
   } else if (const auto breach =
-                 validator.on_generated_data(*contender.plan, implementation->traits().exact)) {
+                 validator->on_generated_data(*contender.plan, implementation->traits().exact)) {
     contender.reject(breach->inequality);
   } else if (const auto live =
-                 validator.on_data(*contender.plan, implementation->traits().exact, sample.data)) {
+                 validator->on_data(*contender.plan, implementation->traits().exact, sample.data)) {
     contender.reject("on the given data: " + live->inequality);
   } else {
     contender.verdict = cache::Verdict::kPassed;
@@ -112,8 +122,7 @@ std::vector<std::unique_ptr<Sample>> Recorder::take() {
   return std::exchange(samples_, {});
 }
 
-std::vector<Examined> examine(tuner::Tuner& tuner, const Sample& sample, bool timed,
-                              const std::string& only) {
+c10::impl::GenericList examine(tuner::Tuner& tuner, const Sample& sample, const Examination& what) {
   const Case& c = sample.c;
   TORCH_CHECK(c.op->settings_hold(c), "simmer: cannot examine ", c.op->name(),
               ": torch's settings have changed since the call, or anomaly detection is on");
@@ -121,22 +130,40 @@ std::vector<Examined> examine(tuner::Tuner& tuner, const Sample& sample, bool ti
     sample.stream.synchronize();
   }
   std::vector<Examined> all;
+  double floor_us = 0;
   tuner.run_now(c.device, [&](tuner::DeviceState& site, tuner::TrialContext& context) {
-    all = enlist(c, site, only);
-    tuner::Validator validator(c, context, std::random_device{}());
+    all = enlist(c, site, what.only);
+    floor_us = site.processor().floor_us(c.op->work(c));
+    std::optional<tuner::Validator> validator;
+    if (what.validates) {
+      validator.emplace(c, context, std::random_device{}());
+    }
     for (Examined& examined : all) {
       if (examined.objection.empty()) {
         validate(examined, sample, validator);
       }
     }
-    if (timed && c.op->accepts(c)) {
+    if (what.times && c.op->accepts(c)) {
       all.insert(all.begin(), {{.plan = std::make_shared<tuner::StockPlan>(*c.op),
                                 .verdict = cache::Verdict::kPassed}});
       time(all, sample, site, context);
     }
     context.finish();  // the sample's memory goes back to the job
   });
-  return all;
+  c10::impl::GenericList rows = no_rows();
+  for (const auto& [contender, objection] : all) {
+    const char* const verdict = contender.verdict == cache::Verdict::kPassed ? "passed" : "failed";
+    rows.push_back(row_of({{"op", c.op->name()},
+                           {"case", c.text()},
+                           {"implementation", contender.candidate.implementation_name()},
+                           {"configuration", contender.candidate.configuration.text()},
+                           {"verdict", objection.empty() ? verdict : "unsupported"},
+                           {"reason", objection.empty() ? contender.reason : objection},
+                           {"device_us", contender.timing.device_us()},
+                           {"host_us", contender.timing.host_us()},
+                           {"floor_us", floor_us}}));
+  }
+  return rows;
 }
 
 }  // namespace simmer::runtime

@@ -34,15 +34,15 @@ class Recorder {
   bool has_ended_ = false;
 };
 
-struct Examined {
-  tuner::TrialEntry contender;
-  std::string objection;  // why it was not tried
+struct Examination {
+  bool validates = true;
+  bool times = false;
+  std::string only;  // an implementation; empty for all
 };
 
-/// Validates the op's implementations for the sample's device, or only the named one, each in its
-/// default and in its winning configuration. If `timed`, stock comes first and those that pass are
-/// timed. Waits for the worker; changes no choice and stores nothing.
-std::vector<Examined> examine(tuner::Tuner& tuner, const Sample& sample, bool timed,
-                              const std::string& only);
+/// Validates the op's implementations for the sample's device, each in its default and in its
+/// winning configuration, and gives a row for each. If it times those that pass, stock comes first.
+/// Waits for the worker; changes no choice and stores nothing.
+c10::impl::GenericList examine(tuner::Tuner& tuner, const Sample& sample, const Examination& what);
 
 }  // namespace simmer::runtime

@@ -1,14 +1,19 @@
-// Lets `simmer bench --compiled` trace any op's stock from Python. A line is "OP CASE".
+// Lets the commands' Python programs run a case by its line, which is "OP CASE".
 
 #include <ATen/Context.h>
 #include <ATen/ops/empty.h>
 
 #include <algorithm>
 
+#include "references/core/bypass.h"
 #include "references/core/text.h"
 #include "references/support/argument_check.h"
 #include "runtime/bridge/entries.h"
+#include "runtime/bridge/examination.h"
+#include "runtime/custom/case_settings.h"
+#include "runtime/custom/case_tuner.h"
 #include "runtime/custom/defined_op.h"
+#include "runtime/instance.h"
 
 namespace simmer::runtime {
 namespace {
@@ -30,10 +35,8 @@ Operands operands_of(const Case& c, c10::function_ref<at::Tensor(const TensorSpe
   return operands;
 }
 
-/// Those tensors with ordinary data, and the scalars.
-c10::IValue sample(Values in) {
-  const Case c = case_of_line(in[0], in[1].toDevice());
-  c10::List<std::optional<at::Tensor>> tensors;
+/// With ordinary data. `tensors` gets them in the order of operands_of().
+Operands generated(const Case& c, c10::List<std::optional<at::Tensor>>& tensors) {
   Operands operands = operands_of(c, [&](const TensorSpec& spec) {
     at::Tensor tensor;
     if (spec.defined()) {
@@ -48,6 +51,13 @@ c10::IValue sample(Values in) {
   at::Generator random =
       at::globalContext().defaultGenerator(c.device.is_meta() ? c10::kCPU : c.device);
   c.op->generate(c, 0, operands, random);
+  return operands;
+}
+
+c10::IValue sample(Values in) {
+  const Case c = case_of_line(in[0], in[1].toDevice());
+  c10::List<std::optional<at::Tensor>> tensors;
+  const Operands operands = generated(c, tensors);
   const auto gradients = gradient_attribute(*c.op);
   return row_of({{"tensors", tensors},
                  {"scalars", operands.scalars},
@@ -68,7 +78,40 @@ c10::IValue run_stock(Values in) {
   return results;
 }
 
+tuner::Tuner& required_tuner() {
+  const auto instance = active_instance();
+  TORCH_CHECK(instance, "Simmer is not running in this process");
+  return instance->tuner;
+}
+
+/// Leaves torch with the settings that the case names.
+c10::IValue examine_line(Values in) {
+  const Bypass bypass;
+  const Case c = parse_case(in[0].toStringRef(), in[1].toDevice());
+  apply_settings(c);
+  c10::List<std::optional<at::Tensor>> tensors;
+  Operands operands = generated(c, tensors);
+  const Sample operands_of_case(c, operands.call());
+  return examine(required_tuner(), operands_of_case,
+                 {in[4].toBool(), in[2].toBool(), in[3].toStringRef()});
+}
+
+/// A message as it is sent: its kind in one byte, and then its text.
+c10::IValue answer_warm(Values in) {
+  using Message = CaseTuner::Message;
+  const Bypass bypass;
+  const std::string& request = in[0].toStringRef();
+  const Message answer =
+      CaseTuner(required_tuner(), in[1].toDevice())
+          .answer({static_cast<Message::Kind>(request.at(0)), request.substr(1)});
+  return static_cast<char>(answer.kind) + answer.text;
+}
+
 const std::array kSampleEntries{
+    Entry("examine_line(str line, Device device, bool timed, str implementation, bool validated) "
+          "-> Dict(str, Any)[]",
+          examine_line),
+    Entry("warm(str request, Device device) -> str", answer_warm),
     Entry("sample(str line, Device device) -> Dict(str, Any)", sample),
     Entry("stock(str line, Tensor?[] tensors, float[] scalars) -> Tensor[]", run_stock)};
 

@@ -1,5 +1,6 @@
 #include "runtime/custom/defined_op.h"
 
+#include <ATen/Context.h>
 #include <ATen/TensorSubclassLikeUtils.h>
 #include <ATen/autocast_mode.h>
 #include <ATen/ops/arange.h>
@@ -335,6 +336,10 @@ std::string DefinedOp::objection(const Case& c) const {
 bool DefinedOp::settings_hold(const Case& c) const {
   return setting(c.attributes, kTf32) == uses_tf32(c.device.type()) &&
          !torch::autograd::AnomalyMode::is_enabled();
+}
+
+void DefinedOp::apply_settings(const Case& c) const {
+  at::globalContext().setAllowTF32CuBLAS(setting(c.attributes, kTf32) == 1);
 }
 
 std::string DefinedOp::class_of(const Case& c) const {

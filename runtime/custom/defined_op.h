@@ -52,6 +52,7 @@ class DefinedOp final : public Op {
 
   bool accepts(const Case& c) const override { return objection(c).empty(); }
   bool settings_hold(const Case& c) const override;
+  void apply_settings(const Case& c) const override;
   std::string class_of(const Case& c) const override;
   Work work(const Case& c) const override;
   Outputs exercise(const Call& call, Run run) const override;

@@ -75,6 +75,11 @@ print(simmer.stats()["cases_tuned"], "outer" in [i.name for i in simmer.implemen
     report = json.loads(shell.run(*command, SIMMER_PYTHON=sys.executable).stdout)
     assert (report["implementation"], report["passed"]) == ("outer", 2)
 
+    (shell.folder / "cases").write_text(shell.run(simmer, "cache", "list").stdout)
+    command = simmer, "bench", "--cases", "cases", "--list"
+    assert "outer" not in shell.run(*command).stdout
+    assert " outer" in shell.run(*command, SIMMER_PLUGINS="plugin.so").stdout
+
 
 @pytest.mark.skipif(importlib.util.find_spec("triton") is None, reason="Triton is not installed")
 def test_the_triton_example(python):

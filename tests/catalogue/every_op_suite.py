@@ -18,8 +18,10 @@ from comparing import (
 
 import simmer
 from simmer import _catalogue
+from simmer._backends._passes import added
 
-OPS = [_catalogue.load(name) for name in _catalogue.families()]
+# The core's own ops are plain functions here, and tests/fused has their tests.
+OPS = [op for op in map(_catalogue.load, _catalogue.families()) if isinstance(op, simmer.CustomOp)]
 BACKENDS = [(op, backend) for op in OPS for backend in op.backends]
 
 each_op = pytest.mark.parametrize("op", OPS, ids=lambda op: op.title)
@@ -121,6 +123,12 @@ def test_bad_arguments_are_named(op):
 def test_the_signature_is_the_packages(op, backend):
     skip_without(backend)
     assert backend.kernel.change() == ""
+
+
+@pytest.mark.parametrize("each", added, ids=lambda each: f"{each.op}-{each.kernel.package.name}")
+def test_the_signature_of_a_single_pass_is_the_packages(each):
+    skip_without(each)
+    assert each.kernel.change() == ""
 
 
 @each_backend

@@ -23,6 +23,8 @@ from comparing import (
 )
 from every_op_suite import each_backend, skip_without
 
+from simmer._backends._passes import added
+
 TOLERANCES = {"f32": 2e-3, "f16": 2e-2}  # the interpreter has no arithmetic in bf16
 
 
@@ -80,3 +82,60 @@ def test_the_kernel_computes_the_reference(op, backend):
                 compared += 1
                 break
     assert compared
+
+
+def passes_of_aten():
+    """Each op's arguments, and what ATen makes of them."""
+    aten = torch.ops.aten
+    torch.manual_seed(0)
+    (x, grad), (weight, bias) = torch.randn(2, 2, 3, 24), torch.randn(2, 24)
+    calls = {
+        "sigmoid": ([x], torch.sigmoid(x)),
+        "silu": ([x], aten.silu(x)),
+        "silu_backward": ([grad, x], aten.silu_backward(grad, x)),
+        "softmax": ([x, 2, False], y := x.softmax(-1)),
+        "softmax_backward": ([grad, y], aten._softmax_backward_data(grad, y, 2, x.dtype)),
+    }
+    forward = [x, [24], weight, bias, 0.1]
+    calls["layer_norm"] = forward, (normed := aten.native_layer_norm(*forward))
+    backward = [grad, x, [24], *normed[1:], weight, bias, [True] * 3]
+    calls["layer_norm_backward"] = backward, aten.native_layer_norm_backward(*backward)
+    rstd = (x.square().mean(-1, keepdim=True) + 0.1).rsqrt()
+    normed, pull_back = torch.func.vjp(lambda x, w: aten.rms_norm(x, [24], w, 0.1), x, weight)
+    calls["rms_norm"] = [x, [24], weight, 0.1], (normed, rstd)
+    calls["rms_norm_backward"] = [grad, x, [24], rstd, weight, [True] * 2], pull_back(grad)
+    x, grad, up = x[0], grad[0], x[1]
+    forward = [x, weight, bias, 3, 24, 1, 2, 0.1]
+    calls["group_norm"] = forward, (normed := aten.native_group_norm(*forward))
+    backward = [grad, x, *normed[1:], weight, 3, 24, 1, 2, [True] * 3]
+    calls["group_norm_backward"] = backward, aten.native_group_norm_backward(*backward)
+    for name, options, activation in [
+        ("swiglu", [], aten.silu),
+        ("geglu", [True], lambda gate: aten.gelu(gate, approximate="tanh")),
+    ]:
+        product, pull_back = torch.func.vjp(lambda gate, up, f=activation: f(gate) * up, x, up)
+        calls[name] = [x, up, *options], product
+        calls[f"{name}_backward"] = [x, up, grad, *options], pull_back(grad)
+    rstd = ((x + up).square().mean(-1, keepdim=True) + 0.1).rsqrt()
+    normed, pull_back = torch.func.vjp(lambda x, w: aten.rms_norm(x, [24], w, 0.1), x + up, weight)
+    calls["add_rms_norm"] = [x, weight, up, "float32", 0.1], (normed, x + up, rstd)
+    of_x, of_weight = pull_back(grad)
+    calls["add_rms_norm_backward"] = (
+        [x + up, weight, up, grad, rstd, None, True],
+        (of_x + up, of_weight),
+    )
+    return calls
+
+
+@pytest.mark.parametrize("each", added, ids=lambda each: f"{each.op}-{each.kernel.package.name}")
+def test_a_single_pass_is_atens(each):
+    skip_without(each)
+    if each.kernel.package.name not in ("fla", "liger"):
+        pytest.skip("its kernels are not Triton's")
+    values, expected = passes_of_aten()[each.op]
+    before = copy.deepcopy(values)
+    assert each.supports(*values)
+    found = [result for result in as_tuple(each(*values)) if result is not None]
+    torch.testing.assert_close(found, list(as_tuple(expected)), rtol=1e-4, atol=1e-4)
+    for one, other in zip(values, before, strict=True):
+        assert not torch.is_tensor(one) or torch.equal(one, other), "it wrote to a tensor of ours"

@@ -1,11 +1,15 @@
 """An op is loaded on first use, and its name yields to any other op's."""
 
+import importlib.util
 import sys
 import textwrap
+from pathlib import Path
 
 import pytest
+import torch
 from shell import TORCH
 
+ROOT = Path(__file__).parents[2]
 PRELUDE = """
 import pickle, sys, torch, simmer
 def loaded():
@@ -46,7 +50,7 @@ def test_no_op_is_loaded_until_a_compiled_function_asks_for_it(run):
         "from simmer.ops import *; gla, rms_norm",
         "simmer.force(gla='stock').__enter__()",
         "simmer.force(ops_gla='stock').__enter__()",
-        "assert [each.name for each in simmer.implementations('gla')] == ['fla']",
+        "assert 'fla' in [each.name for each in simmer.implementations('gla')]",
         "assert 'gla' in {each.op for each in simmer.implementations()}",
         "simmer.implementation('gla', name='mine')(lambda *arguments: None)",
         "pickle.loads(b'csimmer.ops.linear_attention.gla\\ngla\\n.')(*values)",
@@ -78,8 +82,65 @@ def test_a_users_op_keeps_its_name(run, first):
             return x + 2
         assert simmer.ops.gla.name == "ops_gla"
         assert [each.name for each in simmer.implementations("gla")] == ["mine"]
-        assert [each.name for each in simmer.implementations("ops_gla")] == ["fla"]
+        assert "fla" in [each.name for each in simmer.implementations("ops_gla")]
         with simmer.force(gla="mine"):
             assert torch.equal(gla(q), q + 2)
             assert simmer.ops.gla(*values)[0].shape == q.shape
     """)
+
+
+def install_liger(folder, version, source):
+    """A stand-in with one module, which must not be imported."""
+    (folder / "liger_kernel/ops").mkdir(parents=True)
+    (folder / "liger_kernel/__init__.py").write_text("raise SystemExit('it was imported')")
+    (folder / "liger_kernel/ops/softmax.py").write_text(source)
+    (folder / f"liger_kernel-{version}.dist-info").mkdir()
+    metadata = f"Metadata-Version: 2.1\nName: liger-kernel\nVersion: {version}\n"
+    (folder / f"liger_kernel-{version}.dist-info/METADATA").write_text(metadata)
+
+
+@pytest.mark.skipif(torch.version.cuda is None, reason="the backends need a torch with CUDA")
+@pytest.mark.parametrize(
+    ("version", "source", "reason"),
+    [
+        ("9.0", "def _softmax_forward(x, new=1): ...", ""),
+        ("9.0", "def _softmax_forward(x, new): ...", "it takes (x, new), and Simmer passes (x)"),
+        (
+            "9.0",
+            "def _softmax_forward(dim=0, x=None): ...",
+            "it takes (dim, x), and Simmer passes (x)",
+        ),
+        ("9.0", "def other(x): ...", "does not define liger_kernel.ops.softmax._softmax_forward"),
+        ("0.1", "def _softmax_forward(x): ...", "and 0.1 is installed"),
+    ],
+)
+def test_other_versions_of_a_package(run, shell, build, version, source, reason):
+    install_liger(shell.folder / "site", version, source)
+    script = f"""
+        liger = next(each for each in simmer.implementations("softmax") if each.name == "liger")
+        assert liger.unavailable.endswith({reason!r}), liger
+        assert bool(liger.unavailable) == {bool(reason)}, liger
+        # Unlike a user's implementation, it makes Simmer look at no more calls.
+        assert not simmer.benchmark(torch.softmax, torch.ones(512, 1024), -1)
+    """
+    run(script, PYTHONPATH=f"{shell.folder / 'site'}:{build / 'lib/simmer/python'}")
+
+
+def test_the_benchmarks_model_learns(run, build):
+    if not all(map(importlib.util.find_spec, ("timm", "transformers"))):
+        pytest.skip("the benchmarks need timm and transformers")
+    script = """
+        from bench.catalogue_job import catalogue
+        torch.manual_seed(0)
+        job = catalogue(tiny=True)
+        optimizer = torch.optim.AdamW(job.model.parameters(), lr=0.01)
+        losses = []
+        for _ in range(8):
+            losses.append(job.loss(job.model, job.batch(0, "cpu")))
+            optimizer.zero_grad()
+            losses[-1].backward()
+            optimizer.step()
+        assert all(each.grad is not None for each in job.model.parameters())
+        assert losses[-1] < losses[0] - 1, losses
+    """
+    run(script, PYTHONPATH=f"{ROOT}:{build / 'lib/simmer/python'}", SIMMER_MODE="off")

@@ -4,15 +4,48 @@
 
 #include <ATen/detail/CUDAHooksInterface.h>
 
+#include <algorithm>
 #include <cstdlib>
+#include <filesystem>
 #include <stdexcept>
 
+#include "cache/environment.h"
 #include "cache/store.h"
+#include "runtime/bridge/entries.h"
+#include "runtime/custom/plugins.h"
 #include "runtime/kernel_folder.h"
 #include "runtime/options.h"
 #include "tools/cli/subcommand.h"
+#include "tools/commands/bench/measurement.h"
 
 namespace simmer::helper {
+namespace {
+
+namespace fs = std::filesystem;
+
+std::vector<fs::path> plugins() {
+  return cache::typed_paths(cache::value_of(cache::Option::kPlugins));
+}
+
+/// As _catalogue.py finds them: a family is a folder, and an op a file in one.
+bool is_in_catalogue(std::string_view name) {
+  constexpr std::string_view kPrefix = "ops_";
+  name.remove_prefix(name.starts_with(kPrefix) ? kPrefix.size() : 0);
+  const fs::path here = cli::own_program().parent_path();
+  // A wheel has this program inside the package.
+  for (const fs::path& folder : {here / "python/simmer/ops", here / "../../../ops"}) {
+    std::error_code error;
+    for (const auto& family : fs::directory_iterator(folder, error)) {
+      if (family.path().filename() == name ||
+          fs::exists(family.path() / (std::string(name) + ".py"), error)) {
+        return true;
+      }
+    }
+  }
+  return name == "catalogue";
+}
+
+}  // namespace
 
 int gpu_count() { return at::detail::getCUDAHooks().deviceCount(); }
 
@@ -49,6 +82,26 @@ void follow_log_setting() {
 void keep_kernels() {
   kernels::KernelStore::in_use() =
       runtime::kernel_store_in(cache::locations_from_environment().writable, true);
+}
+
+void load_plugins() {
+  if (!plugins().empty()) {
+    runtime::install_entries();
+    runtime::load_plugins_from_environment();
+  }
+}
+
+bool needs_python(const std::string& name) {
+  const auto is_python = [](const fs::path& file) { return file.extension() == ".py"; };
+  const auto is_named = [&](const Op* op) {
+    return op->name() == name || measure::family_of(*op) == name;
+  };
+  return std::ranges::any_of(plugins(), is_python) ||
+         (std::ranges::none_of(Registry::built_in().ops(), is_named) && is_in_catalogue(name));
+}
+
+cli::Python python(std::string module, std::vector<std::string> arguments) {
+  return {cli::own_program().parent_path() / "python", std::move(module), std::move(arguments)};
 }
 
 }  // namespace simmer::helper

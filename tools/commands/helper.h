@@ -4,6 +4,8 @@
 
 #include <string>
 
+#include "tools/cli/python.h"
+
 /// What the helper program's subcommands share.
 namespace simmer::helper {
 
@@ -21,5 +23,14 @@ void follow_log_setting();
 
 /// Shares compiled kernels with the jobs that use the writable cache.
 void keep_kernels();
+
+/// Those of SIMMER_PLUGINS that are libraries.
+void load_plugins();
+
+/// Whether only a Python can run the op or family with all its implementations: it is one of the
+/// catalogue's, or SIMMER_PLUGINS names a Python file.
+bool needs_python(const std::string& name);
+
+cli::Python python(std::string module, std::vector<std::string> arguments);
 
 }  // namespace simmer::helper

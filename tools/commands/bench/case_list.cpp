@@ -83,19 +83,6 @@ bool is_heading(const Words& words) {
 
 }  // namespace
 
-Case parse_case(std::string_view line, c10::Device device) {
-  const auto [name, text] = split_once(line, ' ');
-  const Op* const op = Registry::built_in().find_op(name);
-  if (op == nullptr) {
-    throw std::invalid_argument("there is no op '" + std::string(name) + "'");
-  }
-  Case c = Case::parse(*op, device, text);
-  if (!op->accepts(c)) {
-    throw std::invalid_argument("the op does not accept this case");
-  }
-  return c;
-}
-
 std::vector<Measurement> read_cases(const std::string& text, c10::Device device) {
   constexpr std::string_view kGroup = "# group ";
   std::vector<Measurement> measurements;
@@ -135,7 +122,8 @@ std::string built_in_cases(c10::DeviceType device) {
   const std::int64_t unit = is_gpu ? 1024 : 32;
   const auto runs_here = [&](const auto* each) { return each->traits().device == device; };
   for (const Op* op : Registry::built_in().ops()) {
-    if (text.find("\n" + op->name() + " ") == std::string::npos &&
+    if (!op->declaration().typical.empty() &&
+        text.find("\n" + op->name() + " ") == std::string::npos &&
         std::ranges::any_of(Registry::built_in().implementations(*op), runs_here)) {
       const Case c =
           op->typical_case(device, is_gpu ? at::kBFloat16 : at::kFloat, 8 * unit, 4 * unit, unit);

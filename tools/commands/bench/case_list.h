@@ -4,12 +4,12 @@
 #include <string_view>
 #include <vector>
 
+#include "runtime/custom/case_settings.h"
 #include "tools/commands/bench/measurement.h"
 
 namespace simmer::measure {
 
-/// Reads "OP CASE". Throws std::invalid_argument unless it is a case that its op accepts.
-Case parse_case(std::string_view line, c10::Device device);
+using runtime::parse_case;
 
 /// Reads lines of the form "OP CASE", and rows of `simmer cache list`. "# group NAME" labels those
 /// that follow; other comments and blank lines are skipped. A bad line becomes a measurement that

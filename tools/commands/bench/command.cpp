@@ -1,15 +1,18 @@
 #include <CLI/CLI.hpp>
 #include <algorithm>
+#include <cstdlib>
 #include <fstream>
 #include <iostream>
 #include <memory>
+#include <nlohmann/json.hpp>
 #include <sstream>
 
 #include "kernels/common/target.h"
 #include "references/core/registry.h"
+#include "runtime/custom/case_settings.h"
+#include "runtime/custom/defined_op.h"
 #include "tools/cli/subcommand.h"
 #include "tools/commands/bench/case_list.h"
-#include "tools/commands/bench/case_settings.h"
 #include "tools/commands/bench/compiled.h"
 #include "tools/commands/bench/report.h"
 #include "tools/commands/bench/stopwatch.h"
@@ -22,15 +25,17 @@ namespace simmer::measure {
 namespace {
 
 struct BenchOptions {
-  std::string op;       // an op or a family; empty for all
-  std::string cases;    // a file; empty for the built-in list
-  std::string timings;  // a file to write
+  std::string op;          // an op or a family; empty for all
+  std::string cases;       // a file; empty for the built-in list
+  std::string cases_text;  // read once, since the file may be a pipe
+  std::string timings;     // a file to write
   std::string device;
   bool list = false;
   bool json = false;
   bool all_candidates = false;
   bool compiled = false;
   bool validate = true;
+  bool quick = false;
   double case_ms = 30;
   std::size_t carried = 0;
 };
@@ -38,16 +43,22 @@ struct BenchOptions {
 /// Enough to keep every core compiling, and few enough that results start to flow soon.
 constexpr std::size_t kCasesCompiledTogether = 32;
 
-std::vector<Measurement> chosen_cases(const BenchOptions& options, c10::Device device) {
-  std::ostringstream text;
+std::string text_of_cases(const BenchOptions& options) {
   if (options.cases.empty()) {
-    text << built_in_cases(device.type());
-  } else if (const std::ifstream file(options.cases); file) {
-    text << file.rdbuf();
-  } else {
+    return "";
+  }
+  const std::ifstream file(options.cases);
+  if (!file) {
     throw std::runtime_error("cannot read " + options.cases);
   }
-  std::vector<Measurement> measurements = read_cases(text.str(), device);
+  std::ostringstream text;
+  text << file.rdbuf();
+  return text.str();
+}
+
+std::vector<Measurement> chosen_cases(const BenchOptions& options, c10::Device device) {
+  std::vector<Measurement> measurements = read_cases(
+      options.cases.empty() ? built_in_cases(device.type()) : options.cases_text, device);
   if (measurements.empty()) {
     throw std::runtime_error(options.cases + " has no cases; each is a line 'OP CASE'");
   }
@@ -59,7 +70,7 @@ std::vector<Measurement> chosen_cases(const BenchOptions& options, c10::Device d
 
 /// Checks all that can be checked of a case without running it.
 std::string implementations_of(const Case& c) {
-  helper::apply_settings(c);
+  runtime::apply_settings(c);
   std::string names;
   for (const Implementation* implementation : Registry::built_in().implementations(c)) {
     names += " " + implementation->name();
@@ -127,7 +138,46 @@ int measure_all(const BenchOptions& options, tuner::Processor& processor) {
   return std::ranges::all_of(measurements, &Measurement::sound_case) ? 0 : 1;
 }
 
-int bench(const BenchOptions& options) {
+/// The ops, or lines "OP CASE", that are asked for, if any of them needs a Python; else none.
+std::vector<std::string> subjects_for_python(const BenchOptions& options) {
+  if (options.cases.empty() && !options.op.empty()) {
+    const bool has_only_an_example = dynamic_cast<const runtime::DefinedOp*>(
+                                         Registry::built_in().find_op(options.op)) != nullptr;
+    return has_only_an_example || helper::needs_python(options.op) ? std::vector{options.op}
+                                                                   : std::vector<std::string>();
+  }
+  std::vector<std::string> lines;
+  bool is_needed = false;
+  for (const Measurement& measurement : read_cases(options.cases_text, c10::kCPU)) {
+    const std::string op = measurement.line.substr(0, measurement.line.find(' '));
+    if (options.op.empty() || options.op == op) {
+      lines.push_back(measurement.line);
+      is_needed = is_needed || helper::needs_python(op);
+    }
+  }
+  return is_needed ? lines : std::vector<std::string>();
+}
+
+int become_python(const BenchOptions& options, const std::vector<std::string>& subjects) {
+  if (options.compiled || options.carried > 0) {
+    throw std::invalid_argument("--compiled and --carry do not apply to ops that run in Python");
+  }
+  const std::string device = c10::DeviceTypeName(helper::device_type(options.device), true);
+  setenv("SIMMER_MODE", "frozen", 1);
+  setenv("SIMMER_DEVICES", device.c_str(), 1);
+  const nlohmann::json task{{"subjects", subjects},         {"device", device},
+                            {"json", options.json},         {"list", options.list},
+                            {"validate", options.validate}, {"quick", options.quick},
+                            {"timings", options.timings}};
+  return helper::python("simmer._bench", {task.dump()}).become();
+}
+
+int bench(BenchOptions& options) {
+  helper::load_plugins();
+  options.cases_text = text_of_cases(options);
+  if (const auto subjects = subjects_for_python(options); !subjects.empty()) {
+    return become_python(options, subjects);
+  }
   const tuner::QuietThread quiet;
   int status = 0;
   if (options.list) {
@@ -146,7 +196,8 @@ int bench(const BenchOptions& options) {
 
 cli::Action define(CLI::App& command) {
   const auto options = std::make_shared<BenchOptions>();
-  command.add_option("OP", options->op, "Only this op or family");
+  command.add_option("OP", options->op,
+                     "Only this op or family, or `catalogue` for all of simmer.ops");
   command.add_option("--device", options->device, "Default: the GPU, where there is one")
       ->check(CLI::IsMember({"cuda", "cpu"}));
   command.add_option("--cases", options->cases, "Lines 'OP CASE', in place of the built-in ones")
@@ -159,6 +210,9 @@ cli::Action define(CLI::App& command) {
   command.add_flag("--compiled", options->compiled,
                    "Also time torch.compile; seconds for each case");
   command.add_flag("!--no-validate", options->validate, "Only time");
+  command.add_flag(
+      "--quick", options->quick,
+      "For the catalogue: one tile size of each Triton kernel, and four minutes in all");
   command.add_option("--ms", options->case_ms, "Time for the laps of one case")
       ->check(CLI::Range(0, 60000))
       ->capture_default_str();

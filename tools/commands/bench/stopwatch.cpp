@@ -7,7 +7,7 @@
 #include <limits>
 
 #include "references/core/registry.h"
-#include "tools/commands/bench/case_settings.h"
+#include "runtime/custom/case_settings.h"
 #include "tuner/device/quiet_thread.h"
 #include "tuner/stats/log.h"
 #include "tuner/trial/timer.h"
@@ -86,7 +86,7 @@ void Stopwatch::enlist(std::span<Measurement> measurements) const {
     }
     Case& c = *measurement.c;
     measurement.failure = failure_of([&] {
-      c = helper::as_met_here(c);
+      c = runtime::as_met_here(c);
       measurement.line = c.op->name() + " " + c.text();
       const double before = now_us();
       list_candidates(c, measurement.contenders);
@@ -116,7 +116,7 @@ void Stopwatch::time(Measurement& measurement) {
   }
   const Case& c = *measurement.c;
   measurement.failure = failure_of([&] {
-    helper::apply_settings(c);
+    runtime::apply_settings(c);
     add_carried(c, measurement.contenders);
     tuner::Shadow data(c);
     at::Generator generator = processor_.make_generator(0);

@@ -17,10 +17,11 @@
 #include <nlohmann/json.hpp>
 #include <system_error>
 
-#include "cache/environment.h"
 #include "tools/cli/process.h"
+#include "tools/cli/python.h"
 #include "tools/cli/subcommand.h"
 #include "tools/commands/installation.h"
+#include "tools/commands/try/openings.h"
 
 namespace simmer::command {
 namespace {
@@ -44,21 +45,34 @@ struct Request {
   bool as_json = false;
 };
 
+/// For each kind of device, the op's few cases that have the most time left to win.
+Json recorded_cases(const std::string& op) {
+  constexpr std::size_t kMostCases = 3;
+  Json cases{{"cuda", Json::array()}, {"cpu", Json::array()}};
+  for (const Opening& opening : openings_of(op)) {
+    Json& some = cases[opening.record.gpu.capability == 0 ? "cpu" : "cuda"];
+    if (some.size() < kMostCases) {
+      some.push_back(opening.record.case_text);
+    }
+  }
+  return cases;
+}
+
 /// The child writes a JSON object a line to `pipe`, each with the news for the report.
 int become_python(const Request& request, const std::string& pipe) {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   unsetenv(kPipeVariable);
-  const char* const others = std::getenv("PYTHONPATH");
-  const std::string package = library_folder() / "simmer" / "python";
-  setenv("PYTHONPATH", (others == nullptr ? package : package + ":" + others).c_str(), 1);
   setenv("SIMMER_MODE", "frozen", 1);  // reads the winners, and stores nothing
   setenv("SIMMER_DEVICES", "cuda,cpu", 1);
-  unsetenv("SIMMER_FORCE");
-  const Json task{{"op", request.op},         {"file", request.file},
-                  {"device", request.device}, {"implementation", request.implementation},
-                  {"dtypes", request.dtypes}, {"cases", request.cases}};
-  const std::string python = cache::typed_path(std::getenv("SIMMER_PYTHON"));
-  return cli::become({python.empty() ? "python3" : python, "-m", "simmer._try", pipe, task.dump()});
+  const Json task{{"op", request.op},
+                  {"file", request.file},
+                  {"device", request.device},
+                  {"implementation", request.implementation},
+                  {"dtypes", request.dtypes},
+                  {"cases", request.cases},
+                  {"recorded", recorded_cases(request.op)}};
+  const std::string text = task.dump(-1, ' ', true, Json::error_handler_t::replace);
+  return cli::Python{library_folder() / "simmer" / "python", "simmer._try", {pipe, text}}.become();
 }
 
 /// False if the child fell silent for too long.
@@ -135,9 +149,10 @@ void print(const Json& report) {
   std::cout << "  " << report["passed"] << " cases passed, " << report["unsupported"]
             << " unsupported, " << report["skipped"] << " skipped\n";
   for (const Json& row : report["timings"]) {
-    std::cout << fmt::format("  {}: {:.2f} us, {:.2f}x against {}\n", text(row, "case"),
-                             row["us"].get<double>(), row["speedup"].get<double>(),
-                             text(row, "rival"));
+    std::cout << fmt::format("  {}: {:.2f} us, {:.2f}x against {}; the ceiling is {:.2f} us\n",
+                             text(row, "case"), row["us"].get<double>(),
+                             row["speedup"].get<double>(), text(row, "rival"),
+                             row["ceiling_us"].get<double>());
   }
   if (report.contains("speedup")) {
     std::cout << fmt::format("  speed-up: {:.2f}x\n", report["speedup"].get<double>());
@@ -160,9 +175,8 @@ int try_candidate(const Request& request, const cli::CommandLine& line) {
 
 cli::Action define_try(CLI::App& command) {
   const auto request = std::make_shared<Request>();
-  command.add_option("OP", request->op, "The op")->required();
+  command.add_option("OP", request->op, "The op");
   command.add_option("FILE", request->file, "A Python file or plug-in library that implements it")
-      ->required()
       ->check(CLI::ExistingFile);
   command.add_option("--implementation", request->implementation, "Which one, if it has several");
   command.add_option("--device", request->device, "Default: the implementation's, or the GPU")
@@ -181,8 +195,14 @@ cli::Action define_try(CLI::App& command) {
   command.add_option("--timeout", request->timeout_s, "Seconds that one case may take (300)")
       ->check(CLI::Range(1, 86400));
   command.add_flag_callback("--json", [request] { request->as_json = true; }, "Print JSON");
-  command.footer("Exit status: 0 passed; 1 wrong, crashed or hung; 2 not tried; 3 too slow.");
+  command.footer(
+      "Without FILE, it lists the recorded cases that have the most time left to win.\n"
+      "Exit status: 0 passed; 1 wrong, crashed or hung; 2 not tried; 3 too slow.");
   return [request](const cli::CommandLine& line) {
+    if (request->file.empty()) {
+      print_openings(openings_of(request->op), std::cout);
+      return 0;
+    }
     const std::string pipe = cli::variable(kPipeVariable);
     return pipe.empty() ? try_candidate(*request, line) : become_python(*request, pipe);
   };

@@ -12,6 +12,7 @@
 #include <system_error>
 
 #include "tools/cli/process.h"
+#include "tools/commands/helper.h"
 
 namespace simmer::warm {
 
@@ -38,6 +39,23 @@ Child::~Child() {
   }
 }
 
+pid_t Child::spawn(int channel) const {
+  // It ends when its channel closes. Dying of a signal in a trial would count against a candidate.
+  cli::SpawnOptions how{.handovers = {{channel, Channel::kChildsDescriptor}},
+                        .blocked_signals = {SIGINT, SIGTERM, SIGHUP}};
+  const std::string timeout = std::to_string(options_.timeout_s);
+  if (!is_python_) {
+    return cli::spawn(
+        {cli::own_program(), "warm", "--child", "--device", options_.device, "--timeout", timeout},
+        how);
+  }
+  // It tunes alone, whichever rank it is.
+  how.variables = {"SIMMER_MODE=tune", "SIMMER_DEVICES=" + options_.device, "RANK=0",
+                   "WORLD_SIZE=1"};
+  const std::string local_rank = std::to_string(Share::from_environment().local_rank);
+  return helper::python("simmer._warm", {options_.device, local_rank, timeout}).spawn(how);
+}
+
 void Child::start() {
   if (channel_) {
     return;
@@ -49,12 +67,7 @@ void Child::start() {
   auto ours = std::make_unique<Channel>(ends[0]);
   {
     const Channel theirs(ends[1]);
-    // It ends when its channel closes. Dying of a signal in a trial would count against a
-    // candidate.
-    process_ = cli::spawn({cli::own_program(), "warm", "--child", "--device", options_.device,
-                           "--timeout", std::to_string(options_.timeout_s)},
-                          {.handovers = {{ends[1], Channel::kChildsDescriptor}},
-                           .blocked_signals = {SIGINT, SIGTERM, SIGHUP}});
+    process_ = spawn(ends[1]);
   }
   channel_ = std::move(ours);
   const std::optional<Message> greeting = channel_->receive();
@@ -75,7 +88,7 @@ int Child::reap() {
 Child::Died Child::death() {
   const int status = reap();
   if (!WIFSIGNALED(status)) {
-    return {WEXITSTATUS(status) == kDeviceFailed
+    return {WEXITSTATUS(status) == runtime::CaseTuner::kDeviceFailed
                 ? "the device failed"
                 : fmt::format("the child process ended with status {}", WEXITSTATUS(status)),
             false};

@@ -8,29 +8,12 @@
 #include <stdexcept>
 #include <string>
 
+#include "runtime/custom/case_tuner.h"
 #include "tools/commands/warm/warm.h"
 
 namespace simmer::warm {
 
-/// What passes between the supervisor and its child. A case is "OP CASE".
-struct Message {
-  static constexpr std::size_t kLongestText = 1 << 15;
-
-  enum class Kind : char {
-    kReady,   // the child's first word, with its device's name
-    kCheck,   // a case that was met on such a device; answered by one of the three below
-    kAdapt,   // likewise, for one from another kind of device
-    kWanted,  // the case, as it is met here
-    kKnown,   // likewise, if a trial would add nothing
-    kUnfit,   // why nothing could serve it
-    kTune,    // a case; answered by one of the two below
-    kTuned,   // the speed-up and the winner
-    kFailed,  // why; also in place of kReady
-  };
-
-  Kind kind;
-  std::string text;
-};
+using Message = runtime::CaseTuner::Message;
 
 /// One end of a socket that keeps messages apart.
 class Channel {
@@ -55,16 +38,14 @@ class Channel {
 /// The process in which candidates run. It is started whenever it is needed and not alive.
 class Child {
  public:
-  /// Its exit status once a fault has made its device useless.
-  static constexpr int kDeviceFailed = 70;
-
   /// It ended instead of answering. The text says how.
   struct Died : std::runtime_error {
     Died(const std::string& how, bool timed_out) : runtime_error(how), timed_out(timed_out) {}
     bool timed_out;
   };
 
-  explicit Child(Options options) : options_(std::move(options)) {}
+  /// One in Python has the ops of the catalogue and of all plug-ins.
+  Child(Options options, bool is_python) : options_(std::move(options)), is_python_(is_python) {}
   /// Waits for it to end.
   ~Child();
   Child(const Child&) = delete;
@@ -76,10 +57,12 @@ class Child {
 
  private:
   void start();
+  pid_t spawn(int channel) const;
   int reap();
   Died death();
 
   Options options_;
+  bool is_python_;
   std::unique_ptr<Channel> channel_;
   pid_t process_ = 0;
   std::string device_name_;

@@ -55,6 +55,7 @@ cli::Action define(CLI::App& command) {
     if (only_compiles->count() > 0) {
       return compile_only(*options);
     }
+    helper::load_plugins();
     options->device =
         c10::DeviceTypeName(helper::device_type(options->device), /*lower_case=*/true);
     return child->count() > 0 ? work(*options) : supervise(*options);

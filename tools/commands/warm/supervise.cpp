@@ -11,6 +11,7 @@
 
 #include "cache/control/crash_log.h"
 #include "cache/store.h"
+#include "tools/commands/helper.h"
 #include "tools/commands/warm/child.h"
 #include "tools/commands/warm/progress_bar.h"
 #include "tools/commands/warm/warm.h"
@@ -42,7 +43,8 @@ class Supervisor {
   Supervisor(const Options& options, Share share)
       : share_(share),
         prefix_(share.ranks > 1 ? fmt::format("rank {}: ", share.rank) : ""),
-        child_(options) {}
+        helper_(options, false),
+        python_(options, true) {}
 
   /// Those of this rank's cases that a trial would add to, the most called first.
   std::vector<std::string> wanted(std::vector<cache::Record> records) {
@@ -56,7 +58,8 @@ class Supervisor {
       if (stop_signal != 0 || !share_.holds(line)) {
         continue;
       }
-      const Message request{record.gpu.name == child_.device_name() ? kCheck : kAdapt, line};
+      const Message request{record.gpu.name == child_for(line).device_name() ? kCheck : kAdapt,
+                            line};
       if (!asked.emplace(request.kind, line).second) {
         continue;
       }
@@ -119,12 +122,16 @@ class Supervisor {
   }
 
  private:
+  Child& child_for(const std::string& line) {
+    return helper::needs_python(line.substr(0, line.find(' '))) ? python_ : helper_;
+  }
+
   /// Asks again after a death, which the crash log has held against the candidates that were
   /// running.
   Message ask(const Message& request, ProgressBar& progress) {
     for (int deaths = 1, timeouts = 0;; ++deaths) {
       try {
-        return child_.ask(request);
+        return child_for(request.text).ask(request);
       } catch (const Child::Died& death) {
         timeouts += death.timed_out ? 1 : 0;
         if (deaths > kMostDeaths || timeouts > kMostTimeouts || stop_signal != 0) {
@@ -137,7 +144,8 @@ class Supervisor {
 
   Share share_;
   std::string prefix_;
-  Child child_;
+  Child helper_;
+  Child python_;
   std::int64_t started_ms_ =
       std::chrono::system_clock::now().time_since_epoch() / std::chrono::milliseconds(1);
   std::map<Message::Kind, int> counts_;

@@ -21,8 +21,17 @@ def families() -> dict[str, str]:
     return {file.stem: file.parent.name for file in sorted(files)}
 
 
+def _module_of(name: str) -> Any:
+    return importlib.import_module(f"simmer.ops.{families()[name]}.{name}")
+
+
 def load(name: str) -> Any:
-    return getattr(importlib.import_module(f"simmer.ops.{families()[name]}.{name}"), name)
+    return getattr(_module_of(name), name)
+
+
+def description_of(name: str) -> Any:
+    """The op itself, or the NativeOp behind a function that calls the core."""
+    return getattr(_module_of(name), "NATIVE", None) or load(name)
 
 
 def is_taken(name: str) -> bool:
@@ -39,7 +48,9 @@ def is_taken(name: str) -> bool:
 def resolve(name: str) -> str:
     """The tuner's name for an op. The catalogue has the last claim to one without the prefix."""
     bare = name.removeprefix(PREFIX)
-    return load(bare).name if bare in families() and not is_taken(name) else name
+    if bare not in families() or is_taken(name):
+        return name
+    return str(getattr(load(bare), "name", name))
 
 
 def load_forced() -> None:

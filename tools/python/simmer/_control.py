@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
 
+import torch
+
 from simmer import _catalogue, _core
 
 # Short, so that Ctrl-C gets through between two trials.
@@ -39,6 +41,8 @@ class Outcome:
     reason: str
     device_us: float
     host_us: float
+    #: A rough estimate of the least time that the device needs for the case.
+    floor_us: float = 0.0
 
 
 def stats() -> dict[str, Any]:
@@ -84,15 +88,31 @@ def force(**implementation_by_op: str) -> Iterator[None]:
 
 
 def examine(
-    calls: Callable[[], object], timed: bool, op: str = "", implementation: str = ""
+    calls: Callable[[], object],
+    timed: bool,
+    op: str = "",
+    implementation: str = "",
+    validated: bool = True,
 ) -> list[Outcome]:
     """An empty name stands for all."""
     scope = _core.call("record")
     try:
         calls()
-        return [Outcome(**row) for row in _core.call("examine", scope, timed, op, implementation)]
+        rows = _core.call("examine", scope, timed, op, implementation, validated)
+        return [Outcome(**row) for row in rows]
     finally:
         _core.call("close", scope)
+
+
+def examine_line(
+    line: str, device: str, timed: bool, implementation: str = "", validated: bool = True
+) -> list[Outcome]:
+    """Likewise for "OP CASE", on generated data. Torch keeps the settings that the case names."""
+    op, _, case = line.partition(" ")
+    where = torch.empty(0, device=device).device
+    line = f"{_catalogue.resolve(op)} {case}"
+    rows = _core.call("examine_line", line, where, timed, implementation, validated)
+    return [Outcome(**row) for row in rows]
 
 
 def validate(function: Callable[..., object], /, *args: Any, **kwargs: Any) -> list[Outcome]:

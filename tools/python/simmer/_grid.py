@@ -115,7 +115,7 @@ def _assign(letters: list[str], values: tuple[int, ...]) -> dict[str, int]:
     return {letter: values[i % len(values)] for i, letter in enumerate(letters)}
 
 
-def _awkward(example: str, dtypes: list[str]) -> Iterator[Point]:
+def awkward(example: str, dtypes: list[str]) -> Iterator[Point]:
     letters = _letters(example)
     usual = _assign(letters, _ORDINARY)
     first = next(iter(letters), "")
@@ -132,7 +132,7 @@ def _awkward(example: str, dtypes: list[str]) -> Iterator[Point]:
                 yield Point(example, usual | {letter: extent}, dtype, spare=spare)
 
 
-def _realistic(example: str, dtypes: list[str], device: str) -> Iterator[Point]:
+def realistic(example: str, dtypes: list[str], device: str) -> Iterator[Point]:
     for dtype in dtypes:
         for values in _REALISTIC[device]:
             point = Point(example, _assign(_letters(example), values), dtype, is_timed=True)
@@ -141,11 +141,3 @@ def _realistic(example: str, dtypes: list[str], device: str) -> Iterator[Point]:
             ):
                 point.extents[max(point.extents, key=point.extents.__getitem__)] //= 2
             yield point
-
-
-def grid(example: str, cases: list[str], dtypes: list[str], device: str) -> list[Point]:
-    """The smallest first, so that the first failure is the one to debug."""
-    points = [Point(case, {}, dtype, is_timed=True) for case in cases for dtype in dtypes]
-    if example:
-        points += [*_awkward(example, dtypes), *_realistic(example, dtypes, device)]
-    return sorted(points, key=Point.elements)

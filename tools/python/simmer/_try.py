@@ -3,6 +3,7 @@
 import dataclasses
 import faulthandler
 import functools
+import itertools
 import json
 import os
 import statistics
@@ -14,10 +15,9 @@ from typing import Any
 import torch
 
 import simmer
-from simmer import _core
-from simmer._control import Outcome, examine
-from simmer._custom import defined
-from simmer._grid import DTYPES, Point, grid
+from simmer import _core, _subject
+from simmer._control import Outcome, examine, examine_line
+from simmer._grid import DTYPES, Point
 
 _DTYPE_NAMES = {dtype: name for name, dtype in DTYPES.items()}
 
@@ -36,25 +36,6 @@ def _candidate(op: str, file: str, name: str) -> simmer.ImplementationInfo:
     if found[0].unavailable:
         raise ValueError(f"{found[0].name} cannot run: {found[0].unavailable}")
     return found[0]
-
-
-def _entry_of(op: str, description: dict[str, Any]) -> Callable[..., Any]:
-    if op in defined:
-        return defined[op]
-    if handle := description["handle"]:  # defined in C++
-        return lambda *arguments: (
-            _core.call("call", handle, arguments) or _core.call("call_reference", handle, arguments)
-        )
-    namespace, _, name = description["entry"].partition("::")
-    entry: Any = functools.reduce(getattr, name.split("."), getattr(torch.ops, namespace))
-    return entry  # type: ignore[no-any-return]
-
-
-def _example_of(description: dict[str, Any]) -> str:
-    """Without one, an op of tensors alone is taken to be elementwise."""
-    types = [str(each.type) for each in torch._C.parse_schema(description["schema"]).arguments]
-    leading = next((i for i, kind in enumerate(types) if kind != "Tensor"), len(types))
-    return str(description["example"] or " ".join(["[m,n]"] * leading))
 
 
 def _text_of(argument: Any) -> str:
@@ -78,53 +59,51 @@ class _Trial:
 
     def __post_init__(self) -> None:
         self.op = self.candidate.op
-        self.description = _core.call("describe", self.op)
-        self.entry = _entry_of(self.op, self.description)
-        self.is_backward = self.description["is_gradient_of_entry"]
+        self.subject = _subject.of_tuned(self.op)
         self.obstacle = "no call reached the tuner"
-
-    def _call(self, arguments: list[Any]) -> None:
-        result = self.entry(*arguments)
-        if self.is_backward:
-            results = [result] if isinstance(result, torch.Tensor) else result
-            outputs = [each for each in results if each is not None and each.requires_grad]
-            torch.autograd.backward(outputs, [torch.randn_like(each) for each in outputs])
 
     def outcomes(self, point: Point | None) -> list[Outcome]:
         """Empty if the op refuses the arguments, or is not intercepted at any such size."""
         while point is not None:
+            with_gradients = point.with_gradients and self.candidate.backward
             arguments = point.arguments(self.device)
             try:
-                if custom := defined.get(self.op):
-                    custom._constrain_leading(arguments)
-                if self.is_backward or (point.with_gradients and self.candidate.backward):
-                    for each in arguments:
-                        if isinstance(each, torch.Tensor) and each.is_floating_point():
-                            each.requires_grad_()
-                self._call(arguments)
+                arguments = self.subject.completed(arguments, point, with_gradients)
+                self.subject.call(arguments)
             except Exception as error:
                 self.obstacle = f"the op refuses {' '.join(map(_text_of, arguments))}: {error}"
                 return []
             self.tell(case=" ".join(map(_text_of, arguments)))
             only = "" if point.is_timed else self.candidate.name
-            calls = functools.partial(self._call, arguments)
+            calls = functools.partial(self.subject.call, arguments)
             if outcomes := examine(calls, point.is_timed, self.op, only):
                 return outcomes
             point = point.grown(self.device)
         return []
 
-    def run(self, points: list[Point]) -> dict[str, Any]:
+    def outcomes_of_recorded(self, case: str) -> list[Outcome]:
+        """Empty if the case is of an earlier definition of the op."""
+        self.tell(case=case)
+        try:
+            return examine_line(f"{self.op} {case}", self.device, timed=True)
+        except ValueError:
+            return []
+
+    def run(self, points: list[Point], recorded: list[str]) -> dict[str, Any]:
         counts = {"passed": 0, "unsupported": 0, "skipped": 0}
         timings: dict[str, dict[str, Any]] = {}
-        for point in points:
-            outcomes = self.outcomes(point)
+        of_points, of_recorded = (
+            map(self.outcomes, points),
+            map(self.outcomes_of_recorded, recorded),
+        )
+        for outcomes in itertools.chain(of_points, of_recorded):
             own = next((o for o in outcomes if o.implementation == self.candidate.name), None)
             if own is not None and own.verdict == "failed":
                 return {"verdict": "failed", "case": own.case, "reason": own.reason}
             counts["skipped" if own is None else own.verdict] += 1
             if own is not None and own.verdict == "unsupported":
                 self.obstacle = f"on {own.case}, {own.reason}"
-            elif own is not None and point.is_timed:
+            elif own is not None and _cost_us(own) > 0:
                 rivals = [o for o in outcomes if o is not own and o.verdict == "passed"]
                 rival = min(rivals, key=_cost_us)
                 timings[own.case] = {
@@ -132,6 +111,7 @@ class _Trial:
                     "us": _cost_us(own),
                     "rival": rival.implementation,
                     "rival_us": _cost_us(rival),
+                    "ceiling_us": own.floor_us,
                     "speedup": _cost_us(rival) / _cost_us(own),
                 }
         if counts["passed"] == 0:
@@ -154,8 +134,11 @@ def _report_on(task: dict[str, Any], tell: Callable[..., None]) -> dict[str, Any
     torch.manual_seed(0)
     trial = _Trial(candidate, device, tell)
     dtypes = task["dtypes"] or ["f32", "bf16", "f16"]
+    points = [Point(case, {}, dtype, is_timed=True) for case in task["cases"] for dtype in dtypes]
+    points += trial.subject.awkward_points(dtypes) + trial.subject.timed_points(dtypes, device)
+    points.sort(key=Point.elements)  # so that the first failure is the one to debug
     with simmer.force(**{candidate.op: "stock"}):
-        return trial.run(grid(_example_of(trial.description), task["cases"], dtypes, device))
+        return trial.run(points, task["recorded"][device])
 
 
 def main() -> None:

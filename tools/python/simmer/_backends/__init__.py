@@ -1,8 +1,7 @@
-"""Other packages' kernels as implementations. Each module of this folder adds those of one.
+"""Other packages' kernels for single passes of the core's ops. Each module adds those of one.
 
-A module imports its package only inside an implementation, which runs only if `requires` is met.
-It does so by name: an import statement would have every job's fingerprint read the whole package
-where that lies outside site-packages, and `requires` already adds its version.
+A package is imported only when one of its kernels first runs. Kernels for the ops that are defined
+in Python are in the files of those ops.
 """
 
 import importlib

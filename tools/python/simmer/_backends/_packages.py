@@ -5,11 +5,16 @@ import functools
 import importlib
 import importlib.util
 import re
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from simmer import _requirement
+from torch import Tensor
+
+from simmer import _core, _requirement
+from simmer._callbacks import number_of
+from simmer._fingerprint import fingerprint
 
 
 @dataclass(frozen=True)
@@ -27,12 +32,28 @@ class Package:
         """The version, and why it will not do, which is empty if it will."""
         return _requirement.check(f"{self.distribution}>={self.tested}")
 
+    @functools.cached_property
+    def with_atomics(self) -> "Package":
+        """For those of its kernels whose bits change from call to call."""
+        return replace(self, deterministic=False)
+
 
 LIGER = Package("liger", "liger-kernel", "liger_kernel", "0.8.7")
 # These choose their tiles by timing them, or sum with atomics.
 FLA = Package("fla", "fla-core", "fla", "0.6.2", deterministic=False)
 QUACK = Package("quack", "quack-kernels", "quack", "0.6.5", deterministic=False)
 FLASH_ATTN = Package("flash_attn", "flash-attn", "flash_attn", "2.8.3", deterministic=False)
+PACKAGES = LIGER, FLA, QUACK, FLASH_ATTN
+
+
+def fits_liger(x: Tensor) -> bool:
+    """Whether a row fits in one of its blocks."""
+    return x.dim() > 0 and x.shape[-1] <= 1 << 16
+
+
+def fits_fla(x: Tensor) -> bool:
+    """Likewise, for its norms."""
+    return x.dim() > 0 and x.shape[-1] * x.element_size() <= 1 << 16
 
 
 @functools.lru_cache(maxsize=8)
@@ -65,11 +86,32 @@ class Kernel:
         self._module, self._name = match[1], match[2]
         self._parameters = match[3].replace(",", " ").split()
 
-    def load(self) -> Any:
+    @functools.cached_property
+    def function(self) -> Any:
         """Imports the package, which may take seconds."""
         module = importlib.import_module(f"{self.package.module}.{self._module}")
         found = getattr(module, self._name)
         return getattr(found, "apply", found)
+
+    def offer(
+        self,
+        op: str,
+        name: str,
+        run: Callable[..., Any],
+        supports: Callable[..., bool],
+        sources: tuple[Any, ...],
+        backward: bool = True,
+    ) -> None:
+        """Make `run` a candidate. A change to the files of `sources` makes its records stale."""
+        if not _core.is_present:
+            return
+        obstacle = self.obstacle()
+        digest = "" if obstacle else fingerprint(*sources, has_requirement=True)
+        functions = number_of(run), number_of(supports)
+        traits = "cuda", backward, False, self.package.deterministic
+        version = f"{digest} {self.package.installed[0]}"
+        # Installing a package must not keep an op out of chains, as a user's implementation does.
+        _core.call("implement", op, name, *functions, *traits, version, obstacle, False)
 
     def obstacle(self) -> str:
         """Why it cannot be called; empty if it can."""

@@ -12,17 +12,19 @@ from typing import TYPE_CHECKING, Any
 from simmer import _catalogue
 from simmer.ops._native import Approximation as Approximation
 from simmer.ops._native import Reduction as Reduction
-from simmer.ops._native import add_rms_norm as add_rms_norm
-from simmer.ops._native import bias_gelu as bias_gelu
-from simmer.ops._native import cross_entropy as cross_entropy
-from simmer.ops._native import geglu as geglu
-from simmer.ops._native import linear_cross_entropy as linear_cross_entropy
-from simmer.ops._native import rms_norm as rms_norm
-from simmer.ops._native import rope as rope
-from simmer.ops._native import swiglu as swiglu
 
 if TYPE_CHECKING:
     from simmer.ops._define import CatalogueOp
+    from simmer.ops.activations.bias_gelu import bias_gelu as bias_gelu
+    from simmer.ops.activations.geglu import geglu as geglu
+    from simmer.ops.activations.swiglu import swiglu as swiglu
+    from simmer.ops.linear_attention.gated_delta_rule import gated_delta_rule as gated_delta_rule
+    from simmer.ops.linear_attention.gla import gla as gla
+    from simmer.ops.losses.cross_entropy import cross_entropy as cross_entropy
+    from simmer.ops.losses.linear_cross_entropy import linear_cross_entropy as linear_cross_entropy
+    from simmer.ops.norms.add_rms_norm import add_rms_norm as add_rms_norm
+    from simmer.ops.norms.rms_norm import rms_norm as rms_norm
+    from simmer.ops.positional.rope import rope as rope
 
 
 def __getattr__(name: str) -> "CatalogueOp[Any]":
@@ -36,6 +38,4 @@ def __getattr__(name: str) -> "CatalogueOp[Any]":
 
 
 def __dir__() -> list[str]:
-    from simmer.ops._native import __all__ as native
-
-    return sorted({*native, *_catalogue.families()})
+    return sorted(_catalogue.families())

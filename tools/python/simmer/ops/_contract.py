@@ -21,6 +21,8 @@ Arguments = dict[str, Any]
 Size = tuple[int, tuple[str, ...]]  # a number times some letters
 
 _ANY = "..."
+_MOST_REMEMBERED = 1024
+_PLAIN = frozenset((Tensor, torch.nn.Parameter, type(None), int, float, bool, str))
 _INDICES = (torch.int64, torch.int32)
 
 
@@ -124,10 +126,23 @@ class Contract:
         }
         self.choices = {name: each for name, each in accepted.items() if isinstance(each, tuple)}
         self._rules = {text: ByName(rule, self.names) for text, rule in rules.items()}
+        self._passed: set[tuple[Any, ...]] = set()
         self._numbers = [name for name in self.names if name not in self.shapes]
 
     def named(self, args: Any, kwargs: Arguments | None = None) -> Arguments:
         return {**self.defaults, **dict(zip(self.names, args, strict=False)), **(kwargs or {})}
+
+    def check_once(self, args: tuple[Any, ...]) -> None:
+        """Remembers what has passed, since a check takes as long as several launches."""
+        if torch.compiler.is_compiling() or not _PLAIN.issuperset(map(type, args)):
+            self.check(self.named(args))
+            return
+        key = tuple((a.shape, a.dtype, a.device) if isinstance(a, Tensor) else a for a in args)
+        if key not in self._passed:
+            self.check(self.named(args))
+            if len(self._passed) >= _MOST_REMEMBERED:
+                self._passed.clear()
+            self._passed.add(key)
 
     def check(self, arguments: Arguments) -> None:
         """Reads no data, so that it serves a predicate and a compiler too."""
@@ -165,12 +180,14 @@ class Contract:
     def _refuse(self, error: type[Exception], expected: str, found: str) -> None:
         raise error(f"simmer::{self._op}: expected {expected}, but got {found}")
 
-    def example(self, case: str, varied: dict[str, str] | None = None) -> str:
-        """The case as an example of _grid.py's. Some letters may be given other words.
+    def example(self, case: str, is_varied: bool = False) -> str:
+        """The case as an example of _grid.py's. If varied, it keeps its letters for extents.
 
         A case is as in `...=2x3 n=8 bias=none eps=0.1 g=[b,t]`, and a later word wins.
         """
-        words = dict(word.split("=", 1) for word in case.split()) | (varied or {})
+        words = dict(word.split("=", 1) for word in case.split())
+        if is_varied:
+            words |= {key: key.replace(_ANY, "leading") for key in words if key not in self.names}
         for name, default in self.defaults.items():
             if name not in self.shapes:
                 words.setdefault(name, default if type(default) is str else str(default).lower())

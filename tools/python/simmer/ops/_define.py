@@ -1,29 +1,22 @@
 """All that the file of an op needs. docs/ops/catalogue.md says how to write one."""
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, cast
 
 import torch
 from torch import Tensor
 
-from simmer import _catalogue, _core
+from simmer import _catalogue
 from simmer._backends._packages import FLA, FLASH_ATTN, LIGER, QUACK, Kernel, Package
-from simmer._callbacks import number_of
 from simmer._control import force, implementations
 from simmer._custom import CustomOp
-from simmer._fingerprint import fingerprint
 from simmer._grid import Point
 from simmer.ops._contract import ByName, Contract
+from simmer.ops._native import widened
 
 __all__ = ["FLA", "FLASH_ATTN", "LIGER", "QUACK", "CatalogueOp", "op", "widened"]
 
 Result = TypeVar("Result")
-
-
-def widened(x: Tensor) -> Tensor:
-    """In at least fp32."""
-    return x.to(torch.promote_types(x.dtype, torch.float32))
 
 
 def _contiguous(result: Any) -> Any:
@@ -47,6 +40,7 @@ class Backend:
         call: Callable[..., Any] | None,
         supports: Callable[..., object] | None,
         overwrites: str,
+        saves_result: bool,
         backward: bool,
     ) -> None:
         self.name = name
@@ -57,6 +51,7 @@ class Backend:
         self._call = call and ByName(call, contract.names, skipped=1)
         self._supports = supports and ByName(supports, contract.names)
         self._overwritten = overwrites.split()
+        self._saves_result = saves_result
 
     def supports(self, *args: Any) -> bool:
         arguments = self._contract.named(args)
@@ -75,16 +70,14 @@ class Backend:
             return _contiguous(self._run(*arguments.values()))
         return _contiguous(self._call(arguments, self._run))
 
-    @functools.cached_property
-    def _function(self) -> Any:
-        return self.kernel.load()
-
     def _run(self, *args: Any, **kwargs: Any) -> Any:
-        result = self._function(*args, **kwargs)
+        result = self.kernel.function(*args, **kwargs)
         if "grad" in self._overwritten:
             results = [result] if isinstance(result, Tensor) else result
             for node in {getattr(each, "grad_fn", None) for each in results} - {None}:
                 cast(Any, node).register_prehook(_copies)
+        if self._saves_result and torch.is_grad_enabled():
+            return result.clone() if isinstance(result, Tensor) else _copies(result)
         return result
 
 
@@ -111,7 +104,7 @@ class CatalogueOp(CustomOp[Result]):
         self.tuned_as = tuned_as.split()
         self.backends: list[Backend] = []
         self._by_name = constrain and ByName(constrain, contract.names)
-        example = contract.example(self.cases[0])
+        example = contract.example(self.cases[0], is_varied=True)
         super().__init__(reference, self.title, example, constrain and self._constrain_all)
 
     def _define(self) -> None:
@@ -134,7 +127,7 @@ class CatalogueOp(CustomOp[Result]):
             self._by_name(self.contract.named(arguments))
 
     def _stock(self, *arguments: Any) -> Result:
-        self.contract.check(self.contract.named(arguments))
+        self.contract.check_once(arguments)
         result = super()._stock(*arguments)
         return cast(Result, result if self.tuned_as else _contiguous(result))
 
@@ -164,6 +157,7 @@ class CatalogueOp(CustomOp[Result]):
         *,
         supports: Callable[..., object] | None = None,
         overwrites: str = "",
+        saves_result: bool = False,
         backward: bool = True,
         name: str = "",
     ) -> None:
@@ -172,34 +166,29 @@ class CatalogueOp(CustomOp[Result]):
         `call` takes that kernel, and then any of the op's arguments; without it, the kernel gets
         them all. `supports` takes any of them, without data, and only if they are valid.
         `overwrites` names the arguments that the kernel writes to, with `grad` for the incoming
-        gradients, and it gets copies of those.
+        gradients, and it gets copies of those. With `saves_result` the caller gets a copy, which it
+        may overwrite as it may the reference's result.
         """
         if self.tuned_as:
             raise TypeError(f"{self.title} is tuned as {self.name}, so add the backend to that")
         kernel = Kernel(package, signature)
         backend = Backend(
-            self.contract, name or package.name, kernel, call, supports, overwrites, backward
+            self.contract,
+            name or package.name,
+            kernel,
+            call,
+            supports,
+            overwrites,
+            saves_result,
+            backward,
         )
         self.backends.append(backend)
         self._add(backend)
 
     def _add(self, backend: Backend) -> None:
-        if not _core.is_present:
-            return
-        package, obstacle = backend.kernel.package, backend.kernel.obstacle()
-        digest = "" if obstacle else fingerprint(*backend.sources, widened, has_requirement=True)
-        _core.call(
-            "implement",
-            self.name,
-            backend.name,
-            number_of(backend),
-            number_of(backend.supports),
-            "cuda",
-            backend.backward,
-            False,
-            package.deterministic,
-            f"{digest} {package.installed[0]}",
-            obstacle,
+        sources = *backend.sources, _contiguous
+        backend.kernel.offer(
+            self.name, backend.name, backend, backend.supports, sources, backend.backward
         )
 
     def arguments(
@@ -207,14 +196,19 @@ class CatalogueOp(CustomOp[Result]):
     ) -> list[Any]:
         """Random valid ones for one of `cases` or for `typical`, which need their gradients."""
         point = Point(self.contract.example(case), {}, dtype, layout)
-        arguments = self._interface.bind(tuple(point.arguments(device)), {})
+        return self.completed(point.arguments(device), with_gradients=True)
+
+    def completed(self, leading: list[Any], with_gradients: bool) -> list[Any]:
+        """All arguments, of which the generated tensors have been made valid."""
+        arguments = self._interface.bind(tuple(leading), {})
+        self.contract.check(self.contract.named(arguments))
         for each in arguments:
             if isinstance(each, Tensor) and not each.is_floating_point():
                 each.random_() if each.element_size() == 1 else each.random_(1 << 15)
         self._constrain_all(*arguments)
         for name, each in zip(self.contract.names, arguments, strict=True):
             if isinstance(each, Tensor) and each.is_floating_point() and name not in self.constants:
-                each.requires_grad_()
+                each.requires_grad_(with_gradients)
         return arguments
 
 

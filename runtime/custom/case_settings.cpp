@@ -1,4 +1,4 @@
-#include "tools/commands/bench/case_settings.h"
+#include "runtime/custom/case_settings.h"
 
 #include <ATen/Context.h>
 #include <ATen/ops/_fused_sdp_choice.h>
@@ -9,9 +9,24 @@
 #include <stdexcept>
 
 #include "references/core/op.h"
+#include "references/core/registry.h"
+#include "references/core/text.h"
 #include "references/ops/attention_case.h"
 
-namespace simmer::helper {
+namespace simmer::runtime {
+
+Case parse_case(std::string_view line, c10::Device device) {
+  const auto [name, text] = split_once(line, ' ');
+  const Op* const op = Registry::built_in().find_op(name);
+  if (op == nullptr) {
+    throw std::invalid_argument("there is no op '" + std::string(name) + "'");
+  }
+  Case c = Case::parse(*op, device, text);
+  if (!op->accepts(c)) {
+    throw std::invalid_argument("the op does not accept this case");
+  }
+  return c;
+}
 
 void apply_settings(const Case& c) {
   at::Context& context = at::globalContext();
@@ -53,4 +68,4 @@ Case as_met_here(Case c) {
   return c;
 }
 
-}  // namespace simmer::helper
+}  // namespace simmer::runtime

@@ -1,0 +1,1 @@
+"""`simmer bench` for the ops that need Python. tools/commands/bench/command.cpp starts it."""
