@@ -47,6 +47,13 @@ def _interpreter(monkeypatch):
         patch(tensor, scope)
         scope.set_attr(tensor, "__index__", lambda self: int(self.handle.data.item()))
 
+    def with_boolean_comparisons(*operands):
+        handle = combine(*operands)
+        return type(handle)(handle.data, language.int1) if handle.data.dtype == bool else handle
+
+    combine, language = interpreter.InterpreterBuilder.binary_op, interpreter.tl
+    monkeypatch.setattr(interpreter.InterpreterBuilder, "binary_op", with_boolean_comparisons)
+    monkeypatch.setattr("triton.language.extra.libdevice.expm1", lambda x: language.exp(x) - 1)
     monkeypatch.setattr(interpreter, "_patch_lang_tensor", patch_index_too)
     monkeypatch.setattr(interpreter.ASTTransformer, "visit_For", with_a_tensor_index, raising=False)
     monkeypatch.setattr(torch.cpu, "device", lambda _: contextlib.nullcontext(), raising=False)
