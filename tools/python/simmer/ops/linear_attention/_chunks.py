@@ -1,56 +1,85 @@
-"""What the references share that run a recurrence a chunk of steps at a time.
+"""Tensors of [batch, steps, ...], cut into chunks of steps, and arithmetic on them."""
 
-As in attention, the products are taken in the dtype of the values, and the gates and the state are
-kept in at least fp32.
-"""
-
-from collections.abc import Iterator
+import contextlib
+from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.functional import logsigmoid
+from torch.nn.functional import pad
 
 from simmer.ops._define import widened
 
 
-def first_state(q: Tensor, v: Tensor, state: Tensor | None) -> Tensor:
-    batch, _, heads, keys = q.shape
-    return widened(v.new_zeros(batch, heads, keys, v.shape[3]) if state is None else state)
+def in_groups(x: Tensor, size: int) -> Tensor:
+    """To [batch, groups, size, ...]. Zeros fill the last group."""
+    if missing := -x.shape[1] % size:
+        x = pad(x, (0, 0) * (x.dim() - 2) + (0, missing))
+    return x.unflatten(1, (-1, size))
 
 
-def chunks(steps: int, *tensors: Tensor) -> Iterator[tuple[Tensor, ...]]:
-    """Widened, and with the heads before the steps."""
-    return zip(*(widened(x).transpose(1, 2).split(steps, 2) for x in tensors), strict=True)
+def in_chunks(x: Tensor, size: int) -> Tensor:
+    """From [batch, steps, heads, width] to [batch, chunks, heads, size, width], and widened."""
+    return widened(in_groups(x, size).transpose(2, 3).contiguous())
 
 
-def decay_between_steps(total: Tensor) -> Tensor:
-    """From [..., steps, gates] to [..., later step, earlier step, gates]; zero for the future."""
-    steps = torch.arange(total.shape[-2], device=total.device)
-    is_future = (steps[:, None] < steps).unsqueeze(-1)
-    return (total.unsqueeze(-2) - total.unsqueeze(-3)).masked_fill(is_future, -torch.inf).exp()
+def joined(chunks: Tensor, steps: int) -> Tensor:
+    """Undoes `in_chunks`."""
+    return chunks.transpose(2, 3).flatten(1, 2)[:, :steps]
+
+
+def interleaved(*tensors: Tensor) -> Tensor:
+    """The first step of each, then the second of each, and so on."""
+    return torch.stack(tensors, 2).flatten(1, 2)
+
+
+def delayed(x: Tensor, first: Tensor | None = None) -> Tensor:
+    """Each step's predecessor. That of step 0 is `first`, or zero."""
+    before = torch.zeros_like(x[:, :1]) if first is None else first[:, None].to(x.dtype)
+    return torch.cat([before, x[:, :-1]], 1)
+
+
+def sum_after(x: Tensor) -> Tensor:
+    """Of the later rows of a chunk. A difference of running sums would cancel, or be ∞ - ∞."""
+    return pad(x[..., 1:, :], (0, 0, 0, 1)).flip(-2).cumsum(-2).flip(-2)
 
 
 def product(a: Tensor, b: Tensor, dtype: torch.dtype) -> Tensor:
     return widened(a.to(dtype) @ b.to(dtype))
 
 
-def advanced(state: Tensor, total: Tensor, k: Tensor, v: Tensor, dtype: torch.dtype) -> Tensor:
-    last = total[..., -1:, :]
-    return state * last.mT.exp() + product((k * (last - total).exp()).mT, v, dtype)
+def unit_lower_inverse(x: Tensor) -> Tensor:
+    """Of the identity plus what x has below its diagonal."""
+    identity = torch.eye(x.shape[-1], dtype=x.dtype, device=x.device)
+    inverse: Tensor = torch.linalg.solve_triangular(x, identity, upper=False, unitriangular=True)
+    return inverse
 
 
-def joined(outputs: list[Tensor], q: Tensor, v: Tensor, scale: float | None) -> Tensor:
-    factor = q.shape[-1] ** -0.5 if scale is None else scale
-    return (torch.cat([out.transpose(1, 2) for out in outputs], 1) * factor).to(v.dtype)
+def without_autocast(x: Tensor) -> contextlib.AbstractContextManager[Any]:
+    return contextlib.nullcontext() if x.is_meta else torch.autocast(x.device.type, enabled=False)
 
 
-def make_log_decay(g: Tensor) -> None:
-    g.copy_(logsigmoid(g) / 16)  # slow enough for the state to outlast a chunk
+def for_long_sums(v: Tensor) -> torch.dtype:
+    """Sums that never decay grow beyond the range of fp16."""
+    return torch.float32 if v.dtype == torch.float16 else v.dtype
 
 
-def suits_fla(q: Tensor, k: Tensor, v: Tensor) -> bool:
-    return (
-        q.dtype == k.dtype == v.dtype
-        and q.element_size() == 2
-        and all(x.shape[-1] % 16 == 0 and x.shape[-1] <= 256 for x in (q, v))
-    )
+def _decay_and_add(g: Tensor, h: Tensor, x: Tensor) -> Tensor:
+    return torch.addcmul(x, g.exp(), h)
+
+
+def scan(
+    g: Tensor,
+    x: Tensor,
+    first: Tensor,
+    step: Callable[[Tensor, Tensor, Tensor], Tensor] = _decay_and_add,
+) -> Tensor:
+    """h = step(g, h, x) after each step, starting from h = first.
+
+    Two steps must equal one with the sum of their g. Merging them in pairs takes log(steps) rounds.
+    """
+    if x.shape[1] == 1:
+        return step(g, first[:, None], x)
+    (g_even, g_odd), (x_even, x_odd) = in_groups(g, 2).unbind(2), in_groups(x, 2).unbind(2)
+    odd = scan(g_even + g_odd, step(g_odd, x_even, x_odd), first, step)
+    return interleaved(step(g_even, delayed(odd, first), x_even), odd)[:, : x.shape[1]]

@@ -1,40 +1,14 @@
 """Yang et al. 2024, "Gated Delta Networks: Improving Mamba2 with Delta Rule"."""
 
-import torch
 from torch import Tensor
-from torch.nn.functional import normalize
 
 from simmer.ops._define import FLA, op
-from simmer.ops.linear_attention._chunks import (
-    advanced,
-    chunks,
-    decay_between_steps,
-    first_state,
-    joined,
-    make_log_decay,
-    product,
-    suits_fla,
-)
+from simmer.ops.linear_attention._fla import OPTIONS, alike, options, suits
+from simmer.ops.linear_attention._inputs import RECURRENT, make_gated_delta
+from simmer.ops.linear_attention._rules import delta
 
 
-def _constrain(k: Tensor, g: Tensor, beta: Tensor) -> None:
-    make_log_decay(g)
-    k.copy_(normalize(k, dim=-1))
-    beta.sigmoid_()
-
-
-@op(
-    q="[b,t,h,dk]",
-    k="[b,t,h,dk]",
-    v="[b,t,h,dv]",
-    g="[b,t,h]",
-    beta="[b,t,h]",
-    state="[b,h,dk,dv]",
-    rules={"q to have at least one step": lambda q: q.shape[1] > 0},
-    constrain=_constrain,
-    cases=["b=1 t=70 h=2 dk=16 dv=32", "b=2 t=3 dk=5 dv=4 state=none scale=0.7"],
-    typical="b=4 t=2048 h=8 dk=128 dv=128 state=none",
-)
+@op(**RECURRENT, g="[n,t,h]", beta="[n,t,h]", constrain=make_gated_delta)
 def gated_delta_rule(
     q: Tensor,
     k: Tensor,
@@ -48,27 +22,24 @@ def gated_delta_rule(
 
     As `gla`, but g and beta are [batch, steps, heads], and each k should have length one.
     """
-    state, outputs = first_state(q, v, state), []
-    for queries, keys, values, gates, rates in chunks(64, q, k, v, g[..., None], beta[..., None]):
-        total = gates.cumsum(-2)
-        decay = decay_between_steps(total).squeeze(-1)
-        # What a step writes depends on what the earlier ones have written: a triangular system.
-        overlap = rates * decay * product(keys, keys.mT, v.dtype)
-        missing = rates * (values - product(keys * total.exp(), state, v.dtype))
-        written = torch.linalg.solve_triangular(overlap, missing, upper=False, unitriangular=True)
-        scores = decay * product(queries, keys.mT, v.dtype)
-        from_state = product(queries * total.exp(), state, v.dtype)
-        outputs.append(from_state + product(scores, written, v.dtype))
-        state = advanced(state, total, keys, written, v.dtype)
-    return joined(outputs, q, v, scale), state
+    return delta(q, k, v, g[..., None], beta, state, scale)
 
 
 gated_delta_rule.backend(
     FLA,
-    "ops.gated_delta_rule.chunk:chunk_gated_delta_rule"
-    "(q, k, v, g, beta, scale, initial_state, output_final_state)",
+    f"ops.gated_delta_rule.chunk:chunk_gated_delta_rule(q, k, v, g, beta, {OPTIONS})",
     lambda kernel, q, k, v, g, beta, state, scale: kernel(
-        q, k, v, g, beta, scale, None if state is None else state.float(), True
+        *alike(q, k, v), g, beta, **options(state, scale)
     ),
-    supports=suits_fla,
+    supports=suits,
+)
+# On Hopper, the kernel above refuses its backward pass under Triton 3.4 to 3.7.0.
+gated_delta_rule.backend(
+    FLA,
+    f"ops.kda.chunk:chunk_kda(q, k, v, g, beta, {OPTIONS})",
+    lambda kernel, q, k, v, g, beta, state, scale: kernel(
+        *alike(q, k, v), g.float()[..., None].expand_as(k), beta, **options(state, scale)
+    ),
+    supports=suits,
+    name="fla_kda",
 )

@@ -3,29 +3,12 @@
 from torch import Tensor
 
 from simmer.ops._define import FLA, op
-from simmer.ops.linear_attention._chunks import (
-    advanced,
-    chunks,
-    decay_between_steps,
-    first_state,
-    joined,
-    make_log_decay,
-    product,
-    suits_fla,
-)
+from simmer.ops.linear_attention._fla import OPTIONS, alike, options, suits
+from simmer.ops.linear_attention._inputs import RECURRENT, make_log_decay
+from simmer.ops.linear_attention._rules import additive
 
 
-@op(
-    q="[b,t,h,dk]",
-    k="[b,t,h,dk]",
-    v="[b,t,h,dv]",
-    g="[b,t,h,dk]",
-    state="[b,h,dk,dv]",
-    rules={"q to have at least one step": lambda q: q.shape[1] > 0},
-    constrain=make_log_decay,
-    cases=["b=1 t=20 h=2 dk=16 dv=32", "b=2 t=3 dk=5 dv=4 state=none scale=0.7"],
-    typical="b=4 t=2048 h=8 dk=128 dv=128 state=none",
-)
+@op(**RECURRENT, g="[n,t,h,dk]", constrain=make_log_decay)
 def gla(
     q: Tensor,
     k: Tensor,
@@ -38,21 +21,12 @@ def gla(
 
     Tensors are [batch, steps, heads, width], and g is at most zero. Returns o and the last S.
     """
-    state, outputs = first_state(q, v, state), []
-    for queries, keys, values, gates in chunks(16, q, k, v, g):
-        total = gates.cumsum(-2)
-        pairs = queries.unsqueeze(-2) * keys.unsqueeze(-3) * decay_between_steps(total)
-        from_state = product(queries * total.exp(), state, v.dtype)
-        outputs.append(from_state + product(pairs.sum(-1), values, v.dtype))
-        state = advanced(state, total, keys, values, v.dtype)
-    return joined(outputs, q, v, scale), state
+    return additive(q, k, v, g, state, scale)
 
 
 gla.backend(
     FLA,
-    "ops.gla.chunk:chunk_gla(q, k, v, g, scale, initial_state, output_final_state)",
-    lambda kernel, q, k, v, g, state, scale: kernel(
-        q, k, v, g, scale, None if state is None else state.float(), True
-    ),
-    supports=suits_fla,
+    f"ops.gla.chunk:chunk_gla(q, k, v, g, {OPTIONS})",
+    lambda kernel, q, k, v, g, state, scale: kernel(*alike(q, k, v), g, **options(state, scale)),
+    supports=suits,
 )
