@@ -26,9 +26,9 @@ LONGEST_REASON = 200
 Result = dict[str, Any]
 
 
-def text(words: str) -> str:
+def escaped(words: str) -> str:
     """As it stands, in a cell."""
-    return re.sub(r"([\\`*_\[\]<>|])", r"\\\1", " ".join(words.split()))
+    return re.sub(r"([\\`*_\[\]<>|])", r"\\\1", re.sub(r"\s+", " ", words))
 
 
 def table(titles: list[str], rows: list[list[str]]) -> list[str]:
@@ -45,8 +45,10 @@ def definition(name: str) -> list[str]:
     ]
     family = _catalogue.families()[name]
     link = f"[`{name}`](../../tools/python/simmer/ops/{family}/{name}.py)"
-    formula = inspect.cleandoc(op.__doc__).partition("\n\n")[0].removesuffix(".")
-    return [f"{link}`({', '.join(parameters)})`".replace("'", '"'), text(formula)]
+    formula = " ".join(inspect.cleandoc(op.__doc__).partition("\n\n")[0].split()).removesuffix(".")
+    # Every other part is code.
+    parts = [part if n % 2 else escaped(part) for n, part in enumerate(formula.split("`"))]
+    return [f"{link}`({', '.join(parameters)})`".replace("'", '"'), "`".join(parts)]
 
 
 def backends(name: str) -> list[str]:
@@ -70,7 +72,7 @@ def speed(result: Result | None) -> str:
         parts[direction] = "the reference" if best["implementation"] == "stock" else winner
     cell = [f"{title}: {parts[key]}" for key, title in DIRECTIONS.items() if key in parts]
     if result and result["error"]:
-        cell.append(text(result["error"][:LONGEST_REASON]))
+        cell.append(escaped(result["error"][:LONGEST_REASON]))
     return "; ".join(cell) or UNMEASURED
 
 
@@ -78,8 +80,8 @@ def rejected(result: Result | None) -> str:
     if not result or not result["outcomes"]:
         return UNMEASURED
     failures = [
-        f"`{each['implementation']}`, {DIRECTIONS[each['direction']]}, on {text(each['case'])}: "
-        + text(each["reason"][:LONGEST_REASON])
+        f"`{each['implementation']}`, {DIRECTIONS[each['direction']]}, on {escaped(each['case'])}: "
+        + escaped(each["reason"][:LONGEST_REASON])
         for each in result["outcomes"]
         if each["verdict"] == "failed"
     ]
@@ -90,8 +92,10 @@ def provenance(results: dict[str, Result]) -> str:
     if not results:
         return "**Nothing in these tables has been measured on a GPU yet.**"
     settings = {
-        f"{text(each['device'])}, with "
-        + ", ".join(f"{package} {text(version)}" for package, version in each["versions"].items())
+        f"{escaped(each['device'])}, with "
+        + ", ".join(
+            f"{package} {escaped(version)}" for package, version in each["versions"].items()
+        )
         + (", and with one tile size of each Triton kernel" if each["quick"] else "")
         for each in results.values()
     }

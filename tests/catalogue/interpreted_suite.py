@@ -6,7 +6,7 @@ This needs the packages, and minutes. docs/ops/catalogue.md has the command.
 import ast
 import contextlib
 import copy
-import importlib
+import importlib.util
 import os
 
 import pytest
@@ -56,6 +56,20 @@ def _interpreter(monkeypatch):
     combine, language = interpreter.InterpreterBuilder.binary_op, interpreter.tl
     monkeypatch.setattr(interpreter.InterpreterBuilder, "binary_op", with_boolean_comparisons)
     monkeypatch.setattr("triton.language.extra.libdevice.expm1", lambda x: language.exp(x) - 1)
+    monkeypatch.setattr("triton.language.extra.libdevice.rsqrt", lambda x: language.rsqrt(x))
+    monkeypatch.setattr(
+        "triton.language.extra.libdevice.tanh", lambda x: 2 / (1 + language.exp(-2 * x)) - 1
+    )
+
+    def with_tensor_floats(value):
+        is_float = isinstance(value, float)
+        return interpreter.interpreter_semantic.to_tensor(value) if is_float else convert(value)
+
+    convert = interpreter._implicit_cvt
+    monkeypatch.setattr(interpreter, "_implicit_cvt", with_tensor_floats)
+    if importlib.util.find_spec("liger_kernel"):  # it knows no number of processors for a CPU
+        monkeypatch.setattr("liger_kernel.ops.dyt.infer_device", lambda: "npu")
+        monkeypatch.setattr("liger_kernel.ops.dyt.get_npu_core_count", lambda: 2)
     monkeypatch.setattr(interpreter, "_patch_lang_tensor", patch_index_too)
     monkeypatch.setattr(interpreter.ASTTransformer, "visit_For", with_a_tensor_index, raising=False)
     monkeypatch.setattr(torch.cpu, "device", lambda _: contextlib.nullcontext(), raising=False)

@@ -22,7 +22,7 @@ WRONG = """
 def halved(x, eps):
     return divided(x, eps) / 2
 """
-CASE = "f32[64,48] eps=0.5 grad=1 autocast=0 tf32=0"
+CASE = "f32[64,48] eps=0.5 grad=1"
 
 
 @pytest.fixture
@@ -48,10 +48,10 @@ def test_measurements_reach_the_tables(command, table, shell):
     assert "# forward and backward" in output
     (result,) = map(json.loads, (shell.folder / "lines").read_text().splitlines())
     found = {(o["direction"], o["implementation"]): o for o in result["outcomes"]}
-    for direction, gradients in [("forward", "grad=0"), ("both", "grad=1")]:
+    for direction, has_gradients in [("forward", False), ("both", True)]:
         assert found[direction, "halved"]["verdict"] == "failed"
         assert found[direction, "halved"]["device_us"] == 0
-        assert gradients in found[direction, "divided"]["case"]
+        assert ("grad=" in found[direction, "divided"]["case"]) == has_gradients
         assert found[direction, "divided"]["device_us"] > 0
 
     for key, us in {
@@ -76,12 +76,13 @@ def test_the_list_of_a_family_needs_no_plugin(command):
     assert "dyt" not in lines
 
 
-def test_a_recorded_case_is_warmed_benched_and_tried(command, shell):
+def test_a_recorded_case_is_warmed_benched_and_tried(command, shell, simmer):
     gpu = {"name": "another CPU", "capability": 0, "processors": 1}
     met = {"gpu": gpu, "torch": "2.11", "op": "l2_norm", "case": CASE, "class": "", "time": 1}
     (shell.folder / "met.simmer").write_text(text_of([met | {"findings": []}]))
-    alone = command("warm", "met.simmer")
-    assert "only stock can serve it here" in alone.stdout + alone.stderr
+    without = shell.run(simmer, "warm", "met.simmer", SIMMER_PYTHON="false")
+    assert "going on without Python" in without.stderr
+    assert "1 skipped" in without.stdout
     assert "1 tuned, 0 already" in command("warm", "met.simmer", SIMMER_PLUGINS="both.py").stdout
     (record,) = json.loads(command("cache", "list", "--json").stdout)
     verdicts = {each["implementation"]: each["verdict"] for each in record["findings"]}

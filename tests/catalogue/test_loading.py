@@ -16,14 +16,19 @@ def loaded():
     return [name for name in sys.modules if name.startswith("simmer.ops.") and name.count(".") > 2]
 q = torch.randn(1, 3, 1, 4)
 values = q, q, q, -q.abs()
+def first(_, q, k, v, g):
+    from simmer.ops import gla
+    return gla(q, k, v, g)
 """
 
 
 @pytest.fixture
 def run(shell, build):
-    def run(script, **settings):
+    def run(script, folder=".", **settings):
         path = shell.folder / "script.py"
-        path.write_text(PRELUDE + textwrap.dedent(script))
+        path.write_text(
+            f"import sys; sys.path.insert(0, {str(folder)!r})" + PRELUDE + textwrap.dedent(script)
+        )
         defaults = {"SIMMER_DEVICES": "cpu", "PYTHONPATH": build / "lib/simmer/python"}
         result = shell.fork(sys.executable, path, imports=TORCH, **defaults | settings)
         assert "simmer:" not in result.stderr
@@ -46,12 +51,12 @@ def test_no_op_is_loaded_until_a_compiled_function_asks_for_it(run):
 @pytest.mark.parametrize(
     "first_use",
     [
-        "from simmer.ops import gla",
+        "torch.jit.trace(lambda *values: simmer.ops.gla(*values), values)",
+        "torch.export.export(type('M', (torch.nn.Module,), {'forward': first})(), values)",
         "from simmer.ops import *; gla, rms_norm",
         "simmer.force(gla='stock').__enter__()",
         "simmer.force(ops_gla='stock').__enter__()",
         "assert 'fla' in [each.name for each in simmer.implementations('gla')]",
-        "assert 'gla' in {each.op for each in simmer.implementations()}",
         "simmer.implementation('gla', name='mine')(lambda *arguments: None)",
         "pickle.loads(b'csimmer.ops.linear_attention.gla\\ngla\\n.')(*values)",
     ],
@@ -114,7 +119,7 @@ def install_liger(folder, version, source):
         ("0.1", "def _softmax_forward(x): ...", "and 0.1 is installed"),
     ],
 )
-def test_other_versions_of_a_package(run, shell, build, version, source, reason):
+def test_other_versions_of_a_package(run, shell, version, source, reason):
     install_liger(shell.folder / "site", version, source)
     script = f"""
         liger = next(each for each in simmer.implementations("softmax") if each.name == "liger")
@@ -123,10 +128,10 @@ def test_other_versions_of_a_package(run, shell, build, version, source, reason)
         # Unlike a user's implementation, it makes Simmer look at no more calls.
         assert not simmer.benchmark(torch.softmax, torch.ones(512, 1024), -1)
     """
-    run(script, PYTHONPATH=f"{shell.folder / 'site'}:{build / 'lib/simmer/python'}")
+    run(script, shell.folder / "site")
 
 
-def test_the_benchmarks_model_learns(run, build):
+def test_the_benchmarks_model_learns(run):
     if not all(map(importlib.util.find_spec, ("timm", "transformers"))):
         pytest.skip("the benchmarks need timm and transformers")
     script = """
@@ -143,4 +148,4 @@ def test_the_benchmarks_model_learns(run, build):
         assert all(each.grad is not None for each in job.model.parameters())
         assert losses[-1] < losses[0] - 1, losses
     """
-    run(script, PYTHONPATH=f"{ROOT}:{build / 'lib/simmer/python'}", SIMMER_MODE="off")
+    run(script, ROOT, SIMMER_MODE="off")

@@ -123,7 +123,17 @@ class Supervisor {
 
  private:
   Child& child_for(const std::string& line) {
-    return helper::needs_python(line.substr(0, line.find(' '))) ? python_ : helper_;
+    if (has_python_ && helper::needs_python(line.substr(0, line.find(' ')))) {
+      try {
+        python_.device_name();
+        return python_;
+      } catch (const std::runtime_error& error) {
+        has_python_ = false;
+        log::warn(std::string("going on without Python, which SIMMER_PYTHON names: ") +
+                  error.what());
+      }
+    }
+    return helper_;
   }
 
   /// Asks again after a death, which the crash log has held against the candidates that were
@@ -146,6 +156,7 @@ class Supervisor {
   std::string prefix_;
   Child helper_;
   Child python_;
+  bool has_python_ = true;
   std::int64_t started_ms_ =
       std::chrono::system_clock::now().time_since_epoch() / std::chrono::milliseconds(1);
   std::map<Message::Kind, int> counts_;

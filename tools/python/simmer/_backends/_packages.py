@@ -43,7 +43,6 @@ LIGER = Package("liger", "liger-kernel", "liger_kernel", "0.8.7")
 FLA = Package("fla", "fla-core", "fla", "0.6.2", deterministic=False)
 QUACK = Package("quack", "quack-kernels", "quack", "0.6.5", deterministic=False)
 FLASH_ATTN = Package("flash_attn", "flash-attn", "flash_attn", "2.8.3", deterministic=False)
-PACKAGES = LIGER, FLA, QUACK, FLASH_ATTN
 
 
 def fits_liger(x: Tensor) -> bool:

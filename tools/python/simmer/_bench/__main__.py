@@ -16,7 +16,7 @@ import torch
 
 import simmer
 from simmer import _catalogue, _core
-from simmer._backends._packages import PACKAGES
+from simmer._backends import _passes
 from simmer._bench.measure import subject_named
 
 _QUICK_S = 240
@@ -95,10 +95,16 @@ def _print(result: Result) -> None:
 
 
 def _setting(task: dict[str, Any]) -> Result:
-    installed = {each.distribution: each.installed[0] for each in PACKAGES if each.installed[0]}
+    ops = map(_catalogue.load, _catalogue.families())
+    backends = [*_passes.added, *(each for op in ops for each in getattr(op, "backends", ()))]
+    packages = {each.kernel.package for each in backends}
+    installed = sorted((each.distribution, each.installed[0]) for each in packages)
     return {
         "device": torch.cuda.get_device_name() if task["device"] == "cuda" else "CPU",
-        "versions": {"torch": importlib.metadata.version("torch"), **installed},
+        "versions": {
+            "torch": importlib.metadata.version("torch"),
+            **{k: v for k, v in installed if v},
+        },
         "quick": task["quick"],
         "validated": task["validate"],
     }
