@@ -3,7 +3,7 @@
 The SIMMER_* environment variables are read at that moment.
 """
 
-from simmer import _backends, _exit, _plugins, _ranks, ops
+from simmer import _backends, _catalogue, _exit, _plugins, _ranks, ops
 from simmer._control import (
     ImplementationInfo,
     Outcome,
@@ -49,3 +49,4 @@ _exit.stop_at_exit()
 _ranks.follow()
 _backends.load()
 _plugins.load_from_environment()
+_catalogue.load_forced()
