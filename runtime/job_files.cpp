@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "cache/io/atomic_file.h"
+#include "runtime/summary.h"
 #include "tuner/stats/log.h"
 
 namespace simmer::runtime {
@@ -70,7 +71,7 @@ bool JobFiles::has_news(std::string& seen) const {
   if (!source_.is_job()) {
     return false;
   }
-  const std::string before = std::exchange(seen, source_.stats());
+  const std::string before = std::exchange(seen, stats_json(source_.readings()));
   return seen != before;
 }
 
@@ -100,12 +101,14 @@ void JobFiles::start() try {
 }
 
 PeriodicFile::Write JobFiles::summary_write(std::string text, bool has_ended) {
-  return [this, has_ended, text = std::move(text)] {
+  return [this, has_ended, text = std::move(text), readings = source_.readings()] {
     try {
       if (!saved_) {
         saved_ = cache::SavedSummary::of_this_process();
       }
       saved_->has_ended = has_ended;
+      saved_->speedup = readings.measured_speedup;
+      saved_->uncertainty = readings.measured_speedup_uncertainty;
       saved_->text = text;
       summaries_.save(*saved_);
     } catch (const std::exception& error) {

@@ -7,6 +7,7 @@
 #include <string>
 
 #include "cache/control/summary_log.h"
+#include "cache/counter_table.h"
 #include "runtime/periodic_file.h"
 
 namespace simmer::runtime {
@@ -16,7 +17,7 @@ namespace simmer::runtime {
 class JobFiles {
  public:
   struct Source {
-    std::function<std::string()> stats;
+    std::function<cache::Readings()> readings;
     std::function<std::string()> summary;
     /// A launcher such as torchrun calls no op, and must not overwrite its job's files.
     std::function<bool()> is_job;

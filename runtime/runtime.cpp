@@ -33,6 +33,14 @@
 namespace simmer::runtime {
 namespace {
 
+cache::Readings readings() {
+  const ForkGuard guard;
+  const auto active = active_instance();
+  return active ? readings_of(active->tuner.counters(), active->tuner.is_idle(),
+                              fusion::obstacle().empty())
+                : cache::Readings();
+}
+
 struct Runtime {
   explicit Runtime(Options given) : options(std::move(given)) {
     make_tuner();
@@ -46,7 +54,7 @@ struct Runtime {
   }
   void make_files() {
     files.emplace(options.stats_path, is_frozen() ? "" : locations.writable,
-                  JobFiles::Source{stats, summary, [this] { return is_job(); }});
+                  JobFiles::Source{readings, summary, [this] { return is_job(); }});
   }
 
   bool is_frozen() const { return options.tuner.mode == tuner::Mode::kFrozen; }
@@ -191,14 +199,6 @@ void note_ending_on_terminate() {
     }
     before();
   });
-}
-
-cache::Readings readings() {
-  const ForkGuard guard;
-  const auto active = active_instance();
-  return active ? readings_of(active->tuner.counters(), active->tuner.is_idle(),
-                              fusion::obstacle().empty())
-                : cache::Readings();
 }
 
 void start_once() {

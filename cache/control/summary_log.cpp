@@ -19,7 +19,7 @@
 namespace simmer::cache {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(SavedSummary, program, host, process, parent, started, written,
-                                   has_ended, text)
+                                   has_ended, speedup, uncertainty, text)
 
 namespace {
 

@@ -22,6 +22,8 @@ struct SavedSummary {
   std::int64_t started = 0;
   std::int64_t written = 0;
   bool has_ended = false;
+  double speedup = 0;  // as measured; 0 if it was not
+  double uncertainty = 0;
   std::string text;
 };
 

@@ -2,6 +2,7 @@
 
 #include <cstdlib>
 
+#include "references/core/text.h"
 #include "runtime/custom/case_settings.h"
 #include "tuner/stats/log.h"
 
@@ -13,12 +14,13 @@ CaseTuner::Message CaseTuner::answer(const Message& request) {
     return {kReady, processor_->identity().name};
   }
   try {
-    Case c = parse_case(request.text, processor_->device());
+    const auto [line, calls_per_case] = split_once(request.text, '\n');
+    Case c = parse_case(std::string(line), processor_->device());
     if (request.kind == kAdapt) {
       processor_->with_device([&] { c = as_met_here(c); });
     }
     apply_settings(c);
-    return request.kind == kTune ? tune(c) : check(c);
+    return request.kind == kTune ? tune(c, std::stod(std::string(calls_per_case))) : check(c);
   } catch (const std::exception& error) {
     exit_if_device_failed();
     return {request.kind == kTune ? kFailed : kUnfit, log::summary(error)};
@@ -39,12 +41,12 @@ CaseTuner::Message CaseTuner::check(const Case& c) {
   return {is_known ? kKnown : kWanted, c.op->name() + " " + c.text()};
 }
 
-CaseTuner::Message CaseTuner::tune(const Case& c) {
+CaseTuner::Message CaseTuner::tune(const Case& c, double calls_per_case) {
   // On a busy host, a slot may end before its launches do.
   constexpr int kAttempts = 5;
   for (int attempt = 1;; ++attempt) {
     try {
-      const cache::Record record = tuner_.tune_now(c);
+      const cache::Record record = tuner_.tune_now(c, calls_per_case);
       return {Message::Kind::kTuned, record.winner + ", " + log::number(record.speedup) + "x"};
     } catch (const tuner::Interrupted&) {
       if (attempt == kAttempts) {

@@ -25,7 +25,7 @@ class CaseTuner {
       kWanted,  // the case, as it is met here
       kKnown,   // likewise, if a trial would add nothing
       kUnfit,   // why nothing could serve it
-      kTune,    // a case; answered by one of the two below
+      kTune,    // a case, and on a second line its record's calls_per_case; answered as below
       kTuned,   // the speed-up and the winner
       kFailed,  // why; also in place of kReady
     };
@@ -42,7 +42,7 @@ class CaseTuner {
 
  private:
   Message check(const Case& c);
-  Message tune(const Case& c);
+  Message tune(const Case& c, double calls_per_case);
   void exit_if_device_failed() const;
 
   std::unique_ptr<tuner::Processor> processor_;

@@ -9,6 +9,7 @@ import subprocess
 import sys
 
 import pytest
+from bundles import records_in, text_of
 
 PRODUCTS = [f"mm f32[{rows},32] f32[32,16]" for rows in (8, 16, 24, 32, 40, 48)]
 NORM = "layer_norm f32[64,33] f32[33] f32[33] dims=1"
@@ -72,6 +73,13 @@ def test_it_tunes_what_the_cache_names_and_resumes(shell, simmer, record, tuned)
     more = record(PRODUCTS[0], PRODUCTS[1], torch="1.0.0")
     assert counts(shell.run(simmer, "warm", SIMMER_CACHE_PATH=more).stdout) == [1, 2, 0, 0]
     assert tuned() == before | {PRODUCTS[1]: tuned()[PRODUCTS[1]]}
+
+
+def test_a_new_record_still_says_that_its_shapes_kept_changing(shell, simmer, record, tuned):
+    (file,) = (shell.folder / record(PRODUCTS[0])).glob("*.jsonl")
+    file.write_text(text_of(one | {"calls_per_case": 12} for one in records_in(file.read_text())))
+    shell.run(simmer, "warm", SIMMER_CACHE_PATH=file)
+    assert tuned()[PRODUCTS[0]]["calls_per_case"] == 12
 
 
 def test_cases_that_cannot_be_served_are_skipped_with_the_reason(shell, simmer, record, tuned):

@@ -1,5 +1,6 @@
 """`simmer report`, read in a real browser."""
 
+import json
 import shutil
 from importlib import import_module
 from importlib.util import find_spec
@@ -7,6 +8,7 @@ from importlib.util import find_spec
 import pytest
 from made_up import A100, fill_cache, finding, record
 
+DASH = "\N{EN DASH}"
 BROWSERS = "chromium-headless-shell", "chromium", "chromium-browser", "google-chrome"
 
 
@@ -73,13 +75,34 @@ def series(page, chart):
 
 def test_it_opens_with_time_won_and_left_per_op(open_report):
     page = open_report(RECORDS)
-    assert headline(page) == ["1.64×", "39.0%", "32.2%", "3", "1"]
+    assert headline(page) == [DASH, "39.0%", "32.2%", "3", "1"]
     assert rows(page, "ops") == [
-        ["sum", "", "1 ms", "1 ms", "1.50×", "1", "\N{EN DASH}"],
+        ["sum", "", "1 ms", "1 ms", "1.50×", "1", DASH],
         ["mm", "", "600 µs", "320 µs", "2.20×", "2", "1"],
     ]
     page.select_option("#weight", "once")
     assert rows(page, "ops")[0] == ["mm", "", "60 µs", "40 µs", "1.67×", "2", "1"]
+
+
+def test_it_leads_with_what_each_job_has_measured(open_report, shell):
+    jobs = [
+        ("python old.py", 2.7, "measured 2.70x"),
+        ("python </script>.py", 1.234, "measured 1.23x"),
+        ("python varlen.py", 0, "the gain was not measured"),
+    ]
+    (shell.cache / "summaries").mkdir(parents=True)
+    for age, (program, speedup, line) in enumerate(jobs):
+        saved = dict.fromkeys(("process", "parent", "started", "written"), age)
+        saved |= {"program": program, "host": "node", "has_ended": True, "text": f"{line}\nmore"}
+        saved |= {"speedup": speedup, "uncertainty": 0.02}
+        (shell.cache / f"summaries/{age}.summary").write_text(json.dumps(saved))
+    page = open_report(RECORDS)
+    assert headline(page)[0] == "1.23× ± 0.02"
+    assert [[job, *rest] for job, _, *rest in rows(page, "jobs")] == [
+        ["python varlen.py on node", DASH, "the gain was not measured"],
+        ["python </script>.py on node", "1.23× ± 0.02", "measured 1.23x"],
+        ["python old.py on node", "2.70× ± 0.02", "measured 2.70x"],
+    ]
 
 
 def test_an_op_shows_its_shapes_its_speeds_and_its_rejections(open_report):
@@ -171,7 +194,7 @@ def test_a_hundred_thousand_records_are_all_counted_but_not_all_drawn(open_repor
         return record("mm", case, 8, "padded", 4, losers, **work(128 * m * n, m + n, 1, 1))
 
     page = open_report(map(product, range(100_000)))
-    assert headline(page) == ["2.00×", "50.0%", "37.5%", "100,000", "10,000"]
+    assert headline(page) == [DASH, "50.0%", "37.5%", "100,000", "10,000"]
     assert page.locator("body *").count() < 1000
     points = "id => Chart.getChart(id).data.datasets.flatMap(set => set.data).length"
     assert 0 < page.evaluate(points, "grid") + page.evaluate(points, "speed") < 5000

@@ -6,7 +6,9 @@
 #include <string_view>
 #include <system_error>
 
+#include "cache/io/deadline.h"
 #include "cache/store.h"
+#include "cache/text.h"
 #include "tools/cli/subcommand.h"
 #include "tools/commands/report/data.h"
 
@@ -50,10 +52,19 @@ void write_page(const std::string& path, const std::string& data) {
   }
 }
 
+std::vector<cache::SavedSummary> jobs_of(const cache::Locations& locations) try {
+  return locations.writable.empty()
+             ? std::vector<cache::SavedSummary>()
+             : cache::SummaryLog(*cache::with_deadline(), locations.writable).load();
+} catch (const std::system_error& error) {
+  cli::complain("the report lacks its jobs: " + cache::cause_of(error));
+  return {};
+}
+
 int write_report(const std::string& path) {
   const cache::Locations locations = cache::locations_from_environment();
   const std::vector<cache::Record> records = cache::Store(locations, cli::complain).load();
-  write_page(path, page_data(records));
+  write_page(path, page_data(records, jobs_of(locations)));
   std::cout << "Wrote " << path << " with " << records.size() << " tuned case"
             << (records.size() == 1 ? "" : "s") << ".\n";
   if (records.empty()) {

@@ -79,7 +79,8 @@ Json row_of(const cache::Record& record, Names& names) {
 
 }  // namespace
 
-std::string page_data(const std::vector<cache::Record>& records) {
+std::string page_data(const std::vector<cache::Record>& records,
+                      const std::vector<cache::SavedSummary>& jobs) {
   Names names;
   std::string rows;
   for (const cache::Record& record : records) {
@@ -89,7 +90,17 @@ std::string page_data(const std::vector<cache::Record>& records) {
     rows += rows.empty() ? "\n" : ",\n";
     rows += safe_text(row_of(record, names));
   }
-  return R"({"rows":[)" + rows + "],\n\"names\":" + safe_text(names.all()) + "}";
+  Json job_rows = Json::array();
+  for (const cache::SavedSummary& job : jobs) {
+    job_rows.push_back({{"program", job.program},
+                        {"host", job.host},
+                        {"written", job.written},
+                        {"speedup", job.speedup},
+                        {"uncertainty", job.uncertainty},
+                        {"verdict", job.text.substr(0, job.text.find('\n'))}});
+  }
+  return R"({"rows":[)" + rows + "],\n\"names\":" + safe_text(names.all()) +
+         ",\n\"jobs\":" + safe_text(job_rows) + "}";
 }
 
 }  // namespace simmer::report

@@ -71,6 +71,7 @@ class Supervisor {
       ++counts_[answer.kind];
       if (answer.kind == kWanted) {
         lines.push_back(answer.text);
+        calls_per_case_[answer.text] = record.calls_per_case;
       } else if (!is_case) {
         quiet.note("skipped " + line + ": " + answer.text);
       }
@@ -84,7 +85,8 @@ class Supervisor {
       if (stop_signal != 0) {
         return;
       }
-      const Message answer = ask({kTune, line}, progress);
+      const Message answer =
+          ask({kTune, fmt::format("{}\n{}", line, calls_per_case_[line])}, progress);
       ++counts_[answer.kind];
       if (answer.kind == kTuned) {
         tuned_.insert(line);
@@ -147,7 +149,7 @@ class Supervisor {
         if (deaths > kMostDeaths || timeouts > kMostTimeouts || stop_signal != 0) {
           return {kFailed, death.what()};
         }
-        progress.note(request.text + ": " + death.what() + "; trying again");
+        progress.note(request.text.substr(0, request.text.find('\n')) + ": " + death.what() + "; trying again");
       }
     }
   }
@@ -160,6 +162,7 @@ class Supervisor {
   std::int64_t started_ms_ =
       std::chrono::system_clock::now().time_since_epoch() / std::chrono::milliseconds(1);
   std::map<Message::Kind, int> counts_;
+  std::map<std::string, double> calls_per_case_;
   std::set<std::string> tuned_;
 };
 

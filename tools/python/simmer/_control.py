@@ -84,9 +84,7 @@ def implementations(op: Any = None) -> list[ImplementationInfo]:
     """List those of one op, given as such or by name, or of all ops. Stock is not listed."""
     if not _core.is_present:
         return []
-    name = getattr(op, "name", op)
-    if not isinstance(name, str | None):
-        raise TypeError(f"implementations: got {type(op).__name__}; expected an op or its name")
+    name = name_of(op, "implementations")
     for each in [] if name else _catalogue.families():
         _catalogue.load(each)
     rows = _core.call("implementations", _catalogue.resolve(name) if name else "")

@@ -1,11 +1,13 @@
 // The filters, and what they show.
 
 const FILTERS = ["gpu", "op", "dtype"];
+const MOST_JOB_ROWS = 10;
 const MOST_OP_ROWS = 200;
 const MOST_CASE_ROWS = 10;
 const MOST_REJECTION_ROWS = 100;
 
-const allCases = readCases(JSON.parse(byId("data").textContent));
+const data = JSON.parse(byId("data").textContent);
+const allCases = readCases(data);
 const choices = new Map(
   FILTERS.map((name) => [name, distinct(allCases.map((one) => one[name])).sort()]),
 );
@@ -22,13 +24,29 @@ function filteredCases() {
   }, allCases);
 }
 
+const measured = ({ speedup, uncertainty }) =>
+  speedup > 0 ? `${speedup.toFixed(2)}× ± ${uncertainty.toFixed(2)}` : "–";
+
+function showJobs() {
+  byId("jobs-card").hidden = data.jobs.length === 0;
+  byId("jobs").replaceChildren(
+    table(data.jobs.slice(0, MOST_JOB_ROWS), [
+      ["Job", "prose", ({ program, host }) => `${program} on ${host}`],
+      ["As of", "prose", ({ written }) => new Date(written).toLocaleString()],
+      ["Speed", "figure", measured],
+      ["What it found", "prose", ({ verdict }) => verdict],
+    ]),
+  );
+}
+
 function showHeadline(sum) {
-  const per = isByRate() ? "per second of a job" : "over one call of each case";
-  const time = (us) => (us === 0 ? "none" : `${duration(us)} ${per}`);
+  const job = data.jobs.find(({ speedup }) => speedup > 0);
   const tiles = [
-    ["Speed of the tuned ops", speedUp(sum.stockUs, sum.winnerUs), "against stock PyTorch"],
-    ["Share of their time won", percent(sum.wonUs, sum.stockUs), time(sum.wonUs)],
-    ["Left to win, at most", percent(sum.leftUs, sum.stockUs), time(sum.leftUs)],
+    job
+      ? ["Measured speed against stock", measured(job), shortened(job.program)]
+      : ["Measured speed against stock", "–", "no job of this cache has measured it"],
+    ["Won", percent(sum.wonUs, sum.stockUs), "of the tuned ops' time, by trials"],
+    ["Left to win, at most", percent(sum.leftUs, sum.stockUs), "of the tuned ops' time"],
     ["Tuned cases", whole(sum.cases), `${whole(sum.replaced)} faster than stock`],
     ["Rejected candidates", whole(sum.rejected), "they never serve"],
   ];
@@ -157,7 +175,7 @@ function showOp({ name, cases }) {
 function describeBasis(cases) {
   const unrated = cases.filter((one) => one.rate === 0).length;
   const basis = isByRate()
-    ? "Device time per second of a job, at the call rates of the jobs that tuned each case."
+    ? "Device time per second, added up over all the jobs that tuned these cases."
     : "Device time over one call of each case.";
   const gap =
     isByRate() && unrated > 0 ? ` Left out: ${counted(unrated, "case")} without a call rate.` : "";
@@ -196,6 +214,7 @@ function applyTheme() {
 }
 
 function start() {
+  showJobs();
   Object.assign(Chart.defaults, { animation: false, maintainAspectRatio: false });
   Chart.defaults.font.family = getComputedStyle(document.body).fontFamily;
   Chart.defaults.plugins.legend.position = "bottom";
