@@ -43,8 +43,11 @@ tuner::Epoch EpochTracker::in_forward() {
   }
   const tuner::Epoch latest = tuner::ChoiceHistory::latest_epoch();
   if (latest != current_ && (is_first || !may_be_recomputed())) {
-    change_to(latest);
+    // An op's node is made before its hook runs. Left in the epoch of this thread's own backward
+    // pass, it would hand that epoch on from step to step.
+    change_to(latest, next_node_in_backward_ && at::sequence_number::peek() > *next_node_in_backward_);
   }
+  next_node_in_backward_.reset();
   next_node_at_last_call_ = at::sequence_number::peek();
   return current_;
 }
@@ -79,13 +82,15 @@ tuner::Epoch EpochTracker::in_backward(std::uint64_t thread, std::uint64_t seque
   if (epoch != current_) {
     change_to(epoch);  // a recomputation makes nodes of its own, which may be checkpoints in turn
   }
+  next_node_in_backward_ = at::sequence_number::peek();
   return epoch;
 }
 
-void EpochTracker::change_to(tuner::Epoch epoch) {
+void EpochTracker::change_to(tuner::Epoch epoch, bool with_last_node) {
   // A custom function's node is made before its forward runs.
   const std::uint64_t next = at::sequence_number::peek();
-  const std::uint64_t first = next - (next > next_node_at_last_call_ && is_without_graph() ? 1 : 0);
+  const bool may_be_in_function = next > next_node_at_last_call_ && is_without_graph();
+  const std::uint64_t first = next - (with_last_node || may_be_in_function ? 1 : 0);
   current_ = epoch;
   held_since_us_.reset();
   epochs_.note(first, epoch);

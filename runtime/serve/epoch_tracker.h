@@ -39,11 +39,13 @@ class EpochTracker {
   tuner::Epoch in_forward();
   bool may_be_recomputed();
   tuner::Epoch in_backward(std::uint64_t thread, std::uint64_t sequence_number);
-  void change_to(tuner::Epoch epoch);
+  void change_to(tuner::Epoch epoch, bool with_last_node = false);
 
   std::uint64_t thread_ = 0;
   tuner::Epoch current_ = tuner::ChoiceHistory::latest_epoch();
   std::uint64_t next_node_at_last_call_ = 0;
+  /// At this thread's last call, if that was in a backward pass.
+  std::optional<std::uint64_t> next_node_in_backward_;
   std::optional<double> held_since_us_;
   std::atomic<bool> backward_has_run_ = true;
 

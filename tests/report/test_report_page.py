@@ -97,7 +97,7 @@ def test_it_leads_with_what_each_job_has_measured(open_report, shell):
         saved |= {"speedup": speedup, "uncertainty": 0.02}
         (shell.cache / f"summaries/{age}.summary").write_text(json.dumps(saved))
     page = open_report(RECORDS)
-    assert headline(page)[0] == "1.23× ± 0.02"
+    assert headline(page)[0] == "1.23×"
     assert [[job, *rest] for job, _, *rest in rows(page, "jobs")] == [
         ["python varlen.py on node", DASH, "the gain was not measured"],
         ["python </script>.py on node", "1.23× ± 0.02", "measured 1.23x"],

@@ -82,6 +82,20 @@ TEST_F(EpochTracking, OutsideRegionsANewChoiceHoldsAtOnce) {
   EXPECT_EQ(epoch_here(), next);
 }
 
+TEST_F(EpochTracking, TheFirstOpsGradientCatchesUpWhereOneThreadRunsBothPasses) {
+  const auto epoch_of_gradient = [] {
+    Epoch epoch = 0;
+    const at::Tensor result = at::ones({}).set_requires_grad(true).neg();
+    epoch_here();
+    result.register_hook([&](const at::Tensor& /*gradient*/) { epoch = epoch_here(); });
+    result.backward();
+    return epoch;
+  };
+  epoch_of_gradient();
+  const Epoch published = publish();
+  EXPECT_EQ(epoch_of_gradient(), published);
+}
+
 TEST_F(EpochTracking, InAPipelineEachPassIsRecomputedAsItFirstRanAndChoicesStillAdvance) {
   std::deque<at::Tensor> in_flight{run_region(), run_region()};
   for (int step = 0; step < 4; ++step) {

@@ -18,7 +18,8 @@ namespace simmer::tuner {
 /// Measures what Simmer gains, by letting stock serve a few of the job's steps now and then. If
 /// stock is faster, it goes on serving until a later sample says otherwise. Thread-safe.
 ///
-/// Steps are marked at *landmarks*: calls that are mostly arithmetic. An event ends a chain, and in front of those it ends anyway.
+/// Steps are marked at *landmarks*: calls that are mostly arithmetic. An event ends a chain, and in
+/// front of those it ends anyway.
 class GainMeter {
  public:
   /// The result goes into `counters`. `wake` calls the worker, which must then poll().

@@ -149,7 +149,8 @@ class Supervisor {
         if (deaths > kMostDeaths || timeouts > kMostTimeouts || stop_signal != 0) {
           return {kFailed, death.what()};
         }
-        progress.note(request.text.substr(0, request.text.find('\n')) + ": " + death.what() + "; trying again");
+        progress.note(request.text.substr(0, request.text.find('\n')) + ": " + death.what() +
+                      "; trying again");
       }
     }
   }

@@ -24,8 +24,9 @@ function filteredCases() {
   }, allCases);
 }
 
+const ratio = (speedup) => speedUp(speedup, 1);
 const measured = ({ speedup, uncertainty }) =>
-  speedup > 0 ? `${speedup.toFixed(2)}× ± ${uncertainty.toFixed(2)}` : "–";
+  speedup > 0 ? `${ratio(speedup)} ± ${uncertainty.toFixed(2)}` : "–";
 
 function showJobs() {
   byId("jobs-card").hidden = data.jobs.length === 0;
@@ -41,10 +42,9 @@ function showJobs() {
 
 function showHeadline(sum) {
   const job = data.jobs.find(({ speedup }) => speedup > 0);
+  const note = job && `± ${job.uncertainty.toFixed(2)}, in ${shortened(job.program)}`;
   const tiles = [
-    job
-      ? ["Measured speed against stock", measured(job), shortened(job.program)]
-      : ["Measured speed against stock", "–", "no job of this cache has measured it"],
+    ["Measured speed", job ? ratio(job.speedup) : "–", note ?? "no job has measured it"],
     ["Won", percent(sum.wonUs, sum.stockUs), "of the tuned ops' time, by trials"],
     ["Left to win, at most", percent(sum.leftUs, sum.stockUs), "of the tuned ops' time"],
     ["Tuned cases", whole(sum.cases), `${whole(sum.replaced)} faster than stock`],
