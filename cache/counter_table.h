@@ -12,6 +12,10 @@ struct Readings {
   template <typename Visitor>
   void for_each(const Visitor& visit) const {
     visit("active", active);
+    visit("measured_speedup", measured_speedup);
+    visit("measured_speedup_uncertainty", measured_speedup_uncertainty);
+    visit("measurements", measurements);
+    visit("sampled_steps", sampled_steps);
     visit("calls", served_default + served_predicted + served_measured);
     visit("served/default", served_default);
     visit("served/predicted", served_predicted);
@@ -34,6 +38,10 @@ struct Readings {
   }
 
   bool active = false;
+  double measured_speedup = 0;
+  double measured_speedup_uncertainty = 0;
+  std::int64_t measurements = 0;
+  std::int64_t sampled_steps = 0;
   std::int64_t served_default = 0;
   std::int64_t served_predicted = 0;
   std::int64_t served_measured = 0;

@@ -27,10 +27,19 @@
 #include "runtime/profile/profile.h"
 #include "runtime/serve/call_router.h"
 #include "runtime/serve/ranks.h"
+#include "runtime/steps/watcher.h"
 #include "runtime/summary.h"
 
 namespace simmer::runtime {
 namespace {
+
+cache::Readings readings() {
+  const ForkGuard guard;
+  const auto active = active_instance();
+  return active ? readings_of(active->tuner.counters(), active->tuner.is_idle(),
+                              fusion::obstacle().empty())
+                : cache::Readings();
+}
 
 struct Runtime {
   explicit Runtime(Options given) : options(std::move(given)) {}
@@ -40,9 +49,8 @@ struct Runtime {
             tuner::make_processor};
   }
   JobFiles make_files() {
-    return {options.stats_path, is_frozen() ? "" : locations.writable, {stats, summary, [this] {
-                                                                          return is_job();
-                                                                        }}};
+    JobFiles::Source source{readings, summary, [this] { return is_job(); }};
+    return {options.stats_path, is_frozen() ? "" : locations.writable, std::move(source)};
   }
 
   bool is_frozen() const { return options.tuner.mode == tuner::Mode::kFrozen; }
@@ -192,14 +200,6 @@ void note_ending_on_terminate() {
   });
 }
 
-cache::Readings readings() {
-  const ForkGuard guard;
-  const auto active = active_instance();
-  return active ? readings_of(active->tuner.counters(), active->tuner.is_idle(),
-                              fusion::obstacle().empty())
-                : cache::Readings();
-}
-
 void start_once() {
   const ForkGuard guard;
   Options options = read_options(std::getenv, Registry::built_in(), machine_has_gpu());
@@ -232,6 +232,7 @@ void start_once() {
     pause_while_profiling(runtime.tuner);
     note_ending_on_terminate();
     set_services(Service::kOnceBegun);
+    steps::watch_optimizers();
     profile::start_if_asked();
   }
   install_entries();

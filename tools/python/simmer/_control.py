@@ -9,7 +9,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from simmer import _core
+import torch
+
+from simmer import _catalogue, _core
 
 # Short, so that Ctrl-C gets through between two trials.
 _SETTLING_STEP_S = 0.2
@@ -40,6 +42,8 @@ class Outcome:
     reason: str
     device_us: float
     host_us: float
+    #: A rough estimate of the least time that the device needs for the case.
+    floor_us: float = 0.0
 
 
 class _Counters(dict[str, Any]):
@@ -80,7 +84,10 @@ def implementations(op: Any = None) -> list[ImplementationInfo]:
     """List those of one op, given as such or by name, or of all ops. Stock is not listed."""
     if not _core.is_present:
         return []
-    rows = _core.call("implementations", name_of(op, "implementations"))
+    name = name_of(op, "implementations")
+    for each in [] if name else _catalogue.families():
+        _catalogue.load(each)
+    rows = _core.call("implementations", _catalogue.resolve(name) if name else "")
     return [ImplementationInfo(**row) for row in rows]
 
 
@@ -118,17 +125,34 @@ def force(**implementation_by_op: str) -> Iterator[None]:
     if not _core.is_present and set(implementation_by_op.values()) <= {"stock"}:
         yield
         return
-    with _scope("force", implementation_by_op):
+    choices = {_catalogue.resolve(op): name for op, name in implementation_by_op.items()}
+    with _scope("force", choices):
         yield
 
 
 def examine(
-    calls: Callable[[], object], timed: bool, op: str = "", implementation: str = ""
+    calls: Callable[[], object],
+    timed: bool,
+    op: str = "",
+    implementation: str = "",
+    validated: bool = True,
 ) -> list[Outcome]:
     """An empty name stands for all."""
     with _scope("record") as scope:
         calls()
-        return [Outcome(**row) for row in _core.call("examine", scope, timed, op, implementation)]
+        rows = _core.call("examine", scope, timed, op, implementation, validated)
+        return [Outcome(**row) for row in rows]
+
+
+def examine_line(
+    line: str, device: str, timed: bool, implementation: str = "", validated: bool = True
+) -> list[Outcome]:
+    """Likewise for "OP CASE", on generated data. Torch keeps the settings that the case names."""
+    op, _, case = line.partition(" ")
+    where = torch.empty(0, device=device).device
+    line = f"{_catalogue.resolve(op)} {case}"
+    rows = _core.call("examine_line", line, where, timed, implementation, validated)
+    return [Outcome(**row) for row in rows]
 
 
 def validate(function: Callable[..., object], /, *args: Any, **kwargs: Any) -> list[Outcome]:
