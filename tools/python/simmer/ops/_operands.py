@@ -1,18 +1,15 @@
 """The dtype of an op's products, and checks of operands that a package's kernel does not make."""
 
 import contextlib
-import dataclasses
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from simmer._backends._packages import LIGER, Package
+from simmer._backends._packages import Package
 
 #: For the kernels that torch has for some dtypes and sizes only.
 TORCH = Package("torch", "torch", "torch", "2.11.0", deterministic=False)
-#: For those of its kernels that sum with atomics, or choose their tiles by timing them.
-LIGER_UNREPEATABLE = dataclasses.replace(LIGER, deterministic=False)
 
 
 def _has_autocast(x: Tensor) -> bool:

@@ -41,7 +41,7 @@ def attn(
     else:  # the only kernel of torch's that then takes groups holds all scores
         q, k, v = operands_by_head(q, k, v)
     return functional.scaled_dot_product_attention(
-        q, k, v, is_causal=causal, scale=softmax_scale, enable_gqa=q.shape[1] != k.shape[1]
+        q, k, v, is_causal=causal, scale=softmax_scale, enable_gqa=True
     ).transpose(1, 2)
 
 
@@ -54,7 +54,8 @@ attn.backend(
     "ops.attn.parallel:parallel_attn(q, k, v, scale=)",
     lambda kernel, q, k, v, softmax_scale: kernel(*operands(q, k, v), scale=softmax_scale),
     supports=lambda q, v, causal: causal and suits_fla(q, v),
+    saves_result=True,
 )
 for package, module in ((FLASH_ATTN, "flash_attn_interface"), (FLASH_ATTN_4, "cute.interface")):
     signature = f"{module}:flash_attn_func(q, k, v, softmax_scale=, causal=)"
-    attn.backend(package, signature, _flash, supports=suits_flash)
+    attn.backend(package, signature, _flash, supports=suits_flash, saves_result=True)

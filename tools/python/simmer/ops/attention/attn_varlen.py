@@ -123,14 +123,16 @@ attn_varlen.backend(
     "query, key, value, cu_seq_q, cu_seq_k, max_q, max_k, scale=, window_size=)",
     _torch,
     supports=_suits_flash,
+    saves_result=True,
 )
 attn_varlen.backend(
     FLA,
     "ops.attn.parallel:parallel_attn(q, k, v, scale=, cu_seqlens=)",
     _fla,
     supports=lambda q, v, causal: causal and suits_fla(q, v),
+    saves_result=True,
 )
 for package, module in ((FLASH_ATTN, "flash_attn_interface"), (FLASH_ATTN_4, "cute.interface")):
     named = "=, ".join([*_FLASH_LAYOUT, "softmax_scale", "causal"])
     signature = f"{module}:flash_attn_varlen_func(q, k, v, {named}=)"
-    attn_varlen.backend(package, signature, _flash, supports=_suits_flash)
+    attn_varlen.backend(package, signature, _flash, supports=_suits_flash, saves_result=True)

@@ -55,7 +55,8 @@ def deltaformer(q: Tensor, k: Tensor, v: Tensor, beta: Tensor | None = None) -> 
 def _fla(kernel: Any, q: Tensor, k: Tensor, v: Tensor, beta: Tensor | None) -> Tensor:
     # Only its first stage, since its second is FlashAttention's, which need not be installed.
     q, k, v = operands(q, k, v)
-    return attn.reference(q, k, kernel(q, k, v, beta, 512, None), True)
+    u = kernel(q, k, v, beta, 512, None)
+    return attn.reference(q, k, u, True).clone()  # which the caller may overwrite
 
 
 deltaformer.backend(

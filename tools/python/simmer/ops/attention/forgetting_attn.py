@@ -44,4 +44,5 @@ forgetting_attn.backend(
     "ops.forgetting_attn.parallel:parallel_forgetting_attn(q, k, v, g, scale)",
     lambda kernel, q, k, v, g, softmax_scale: kernel(*operands(q, k, v), g.float(), softmax_scale),
     supports=suits_fla,
+    saves_result=True,
 )

@@ -26,7 +26,7 @@ def _size_of_result(scores: Tensor, weight: Tensor, padding: int) -> int:
             and scores.shape[1] % weight.shape[1] == 0
             and weight.shape[0] % (scores.shape[1] // weight.shape[1]) == 0
         ),
-        "padding to be at least zero, and to leave room for weight": lambda scores, weight, padding: (
+        "padding to be from zero up, and to fit weight": lambda scores, weight, padding: (
             padding >= 0 and scores.shape[3] > 0 and _size_of_result(scores, weight, padding) > 0
         ),
     },
@@ -75,4 +75,5 @@ multi_token_attention.backend(
         and len(scores) * len(weight) * scores.shape[3] ** 2 < 1 << 31
         and len(scores) * max(scores.shape[1], len(weight)) < 1 << 16
     ),
+    saves_result=True,
 )

@@ -119,7 +119,7 @@ def _fla(
     options = {"block_counts": block_count, "block_size": block_size, "scale": softmax_scale}
     output = kernel(q, k, v, g_cmp, g_slc, **options)
     if window_size > 0:  # for which it would call FlashAttention, which need not be installed
-        near = _FLA_WINDOW.load()(q, k, v, scale=softmax_scale, window_size=window_size)
+        near = _FLA_WINDOW.function(q, k, v, scale=softmax_scale, window_size=window_size)
         output = torch.addcmul(output, near, g_swa.unsqueeze(-1))
     return output.to(v.dtype)
 

@@ -57,4 +57,5 @@ nsa_compression.backend(
     "ops.nsa.compression:parallel_nsa_compression(q, k, v, TK, block_size, scale)",
     _fla,
     supports=suits_fla_groups,
+    saves_result=True,
 )

@@ -42,7 +42,7 @@ def _reflected_scores(q: Tensor, k: Tensor, w: Tensor, beta: Tensor) -> Tensor:
             upper=False,
             unitriangular=True,
         )
-        lost = (widened(queries) @ normals.mT).tril() @ taken
+        lost = (widened(queries) @ normals.mT).tril().to(q.dtype) @ taken.to(q.dtype)
         scores = scores_of(queries, keys.to(q.dtype), 1.0) - lost
         rows.append(functional.pad(scores, (0, steps - keys.shape[2])))
         keys = keys - taken.mT @ normals
@@ -82,7 +82,7 @@ def path_attn(
     `forgetting_attn`, but is multiplied by the scale too, as in flash-linear-attention.
     """
     q, k, v = operands_by_head(q, k, v)
-    wide = widened(q[:0]).dtype
+    wide = torch.promote_types(q.dtype, torch.float32)
     w, beta = (by_head(each.to(wide), q.shape[1]) for each in (w, beta.unsqueeze(-1)))
     with without_autocast(q):
         scores = _reflected_scores(q, k, w, beta)
@@ -111,4 +111,5 @@ path_attn.backend(
     "ops.path_attn.parallel:parallel_path_attn(q, k, v, w, beta, g, scale)",
     _fla,
     supports=lambda q, v: suits_fla(q, v) and q.shape[3] == v.shape[3],
+    saves_result=True,
 )

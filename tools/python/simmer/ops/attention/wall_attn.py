@@ -123,4 +123,5 @@ wall_attn.backend(
     supports=lambda q, v, g, g_scalar: (
         v.dtype != torch.float16 and is_not_double(v, g, g_scalar) and suits_tiles(q, v)
     ),
+    saves_result=True,
 )

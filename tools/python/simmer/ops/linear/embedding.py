@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from simmer.ops._define import op
-from simmer.ops._operands import LIGER_UNREPEATABLE, has_int32_offsets, require_within
+from simmer.ops._define import LIGER, op
+from simmer.ops._operands import has_int32_offsets, require_within
 
 
 @op(
@@ -29,7 +29,7 @@ def _liger(kernel: Any, weight: Tensor, indices: Tensor) -> Any:
 
 
 embedding.backend(
-    LIGER_UNREPEATABLE,
+    LIGER.with_atomics,
     "ops.experimental.embedding:LigerEmbeddingFunction(embeddings, indices)",
     _liger,
     # It adds up the gradient by atomics in the table's dtype, which stall at frequent indices.
@@ -38,4 +38,5 @@ embedding.backend(
         and has_int32_offsets(weight, indices)
         and indices.numel() * weight.shape[1] < 1 << 31
     ),
+    saves_result=True,
 )

@@ -7,9 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import silu
 
-from simmer.ops._define import op, widened
+from simmer.ops._define import LIGER, op, widened
 from simmer.ops._operands import (
-    LIGER_UNREPEATABLE,
     TORCH,
     alike,
     has_int32_offsets,
@@ -145,7 +144,7 @@ def _supports(
 
 momoe.backend(TORCH, "nn.functional:grouped_mm(mat_a, mat_b, offs=)", _grouped, supports=_supports)
 momoe.backend(
-    LIGER_UNREPEATABLE,
+    LIGER.with_atomics,
     "ops.fused_moe:LigerFusedMoEFunction(x, gate_up_proj, down_proj, top_k_index, top_k_weights)",
     _liger,
     supports=_supports,

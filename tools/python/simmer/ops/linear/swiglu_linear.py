@@ -26,4 +26,5 @@ swiglu_linear.backend(
     "modules.activations.ops:swiglu_linear(x, y, weight, bias)",
     lambda kernel, x, y, weight, bias: kernel(*alike(x, y, weight, bias)),
     supports=lambda x, weight: is_not_double(x) and has_int32_offsets(x, weight),
+    saves_result=True,
 )

@@ -5,9 +5,8 @@ from typing import Any
 from torch import Tensor
 from torch.nn.functional import linear, silu
 
-from simmer.ops._define import FLA, op
+from simmer.ops._define import FLA, LIGER, op
 from simmer.ops._operands import (
-    LIGER_UNREPEATABLE,
     alike,
     has_int32_offsets,
     is_aligned,
@@ -61,7 +60,7 @@ swiglu_mlp.backend(
     FLA, "modules.activations.ops:swiglu_linear(x, y, weight, bias)", _fla, supports=_supports
 )
 swiglu_mlp.backend(
-    LIGER_UNREPEATABLE,
+    LIGER.with_atomics,  # it has none, but chooses its tiles by timing them
     "ops.mlp:gemm_swiglu(input, gate_weight, up_weight, gate_multiplier, store_preact)",
     _liger,
     supports=lambda x, gate_weight, up_weight, down_weight: (

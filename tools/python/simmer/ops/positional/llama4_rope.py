@@ -32,4 +32,5 @@ llama4_rope.backend(
     # It reads the strides of a dimension of one, which may be anything in a contiguous tensor.
     supports=lambda q, k, freqs: suits_liger(q, k, freqs) and q.shape[1] > 1,
     overwrites="q k grad",
+    saves_result=True,
 )

@@ -52,4 +52,5 @@ qwen2vl_mrope.backend(
     ),
     supports=lambda q, k, cos, sin: suits_liger(q, k, cos) and sin.dtype == cos.dtype,
     overwrites="q k grad",
+    saves_result=True,
 )
