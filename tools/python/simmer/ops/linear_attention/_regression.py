@@ -65,6 +65,12 @@ def _solve(*arguments: Any) -> Tensor:
     return x
 
 
+def key_moments(k: Tensor, g: Tensor, beta: Tensor, h_kk: Tensor | None) -> Tensor:
+    """The last H, in at least fp32 so that it stays symmetric and positive."""
+    with without_autocast(k):
+        return States(k, widened(beta)[..., None] * k, g[..., None], h_kk).last
+
+
 def regression(
     q: Tensor,
     k: Tensor,
@@ -76,11 +82,11 @@ def regression(
     h_kv: Tensor | None,
     iterations: int,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """In at least fp32, since the condition number multiplies the rounding errors."""
+    """Solves in at least fp32, since the condition number multiplies the rounding errors."""
     batch, _, heads, width = q.shape
-    q, k, g, rate = widened(q), widened(k), g[..., None], widened(beta)[..., None]
-    system = k, rate * k, g, k.new_zeros(batch, heads, width, width) if h_kk is None else h_kk
+    k, rate = widened(k), widened(beta)[..., None]
+    first = k.new_zeros(batch, heads, width, width) if h_kk is None else h_kk
     with without_autocast(q):
-        values = States(k, rate * v, g, h_kv)
-        o = values.read(_solve(q, *system, lamb, iterations))
-        return o.to(v.dtype), States(*system).last, values.last
+        x = _solve(widened(q), k, rate * k, g[..., None], first, lamb, iterations)
+    values = States(k, rate * v, g[..., None], h_kv, dtype=v.dtype)
+    return values.read(x).to(v.dtype), key_moments(k, g, beta, h_kk), values.last

@@ -101,9 +101,11 @@ def _fla(
     scale: float | None,
     eps: float,
 ) -> Any:
+    # In 16 bits, it errs several times as much as the reference.
+    tensors = [x.float() for x in (q, k, v, w, b, eta[..., None])]
     first = in_single(state), None if bias is None else bias.float()[:, :, None]
-    o, weight, offset = kernel(*alike(q, k, v), w, b, eta[..., None], scale, eps, 16, *first, True)
-    return o, weight, offset[:, :, 0]
+    o, weight, offset = kernel(*tensors, scale, eps, 16, *first, True)
+    return o.to(v.dtype), weight, offset[:, :, 0]
 
 
 ttt.backend(
