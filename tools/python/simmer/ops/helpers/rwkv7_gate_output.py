@@ -13,6 +13,7 @@ from simmer.ops.helpers._sequences import is_tile
     v="[n,t,h,dv]",
     o="[n,t,h*dv]",
     g="[n,t,h*dv]",
+    constrain=lambda r_k, g: (r_k.tanh_(), g.sigmoid_()),  # or the product of five exceeds fp16
     cases=["n=2 t=19 h=2 dk=16 dv=16", "t=3 dk=5 dv=3"],
     typical="n=8 t=2048 h=32 dk=64 dv=64",
 )

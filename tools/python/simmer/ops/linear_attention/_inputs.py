@@ -40,8 +40,9 @@ def make_gated_delta(k: Tensor, g: Tensor, beta: Tensor) -> None:
     make_log_decay(g)
 
 
-def make_contraction(a: Tensor, b: Tensor) -> None:
+def make_contraction(k: Tensor, a: Tensor, b: Tensor) -> None:
     """As RWKV-7 does, so that bᵀ a takes away part of the state along one direction."""
+    make_unit(k)
     make_unit(a)
     b.sigmoid_().mul_(-a)
 

@@ -6,8 +6,14 @@ from torch.nn.functional import pad
 from simmer.ops._define import FLA, op
 from simmer.ops.linear_attention._chunks import in_chunks, joined, product, sum_after
 from simmer.ops.linear_attention._fla import alike, suits
-from simmer.ops.linear_attention._inputs import NOT_EMPTY, make_log_decay
+from simmer.ops.linear_attention._inputs import NOT_EMPTY, make_log_decay, make_unit
 from simmer.ops.linear_attention._states import scaled
+
+
+def _make_moderate(k: Tensor, g: Tensor, level_scales: Tensor) -> None:
+    make_unit(k)
+    make_log_decay(g)
+    level_scales.sigmoid_()
 
 
 @op(
@@ -25,7 +31,7 @@ from simmer.ops.linear_attention._states import scaled
             2 ** level_scales.shape[3] >= 2 * level_scales.shape[1]
         ),
     },
-    constrain=make_log_decay,
+    constrain=_make_moderate,
     cases=[
         "n=1 t=134 hk=1 h=2 dk=64 dv=32 levels=9",
         "n=2 t=3 hk=2 h=4 dk=5 dv=4 levels=3 scale=0.7",

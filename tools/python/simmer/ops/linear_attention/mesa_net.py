@@ -20,7 +20,11 @@ from simmer.ops.linear_attention._regression import key_moments, regression
     h_kv="[n,h,dk,dv]",
     rules=NOT_EMPTY | {"iterations to be positive": lambda iterations: iterations > 0},
     constrain=make_regression,
-    cases=["n=1 t=20 h=2 dk=16 dv=16", "t=70 h_kk=none", "n=2 t=3 dk=2 dv=4 h_kk=none h_kv=none iterations=3"],
+    cases=[
+        "n=1 t=20 h=2 dk=16 dv=16",
+        "t=70 h_kk=none",
+        "n=2 t=3 dk=2 dv=4 h_kk=none h_kv=none iterations=3",
+    ],
     typical="n=4 t=2048 h=8 dk=128 dv=128 h_kk=none h_kv=none",
 )
 def mesa_net(
@@ -43,7 +47,15 @@ def mesa_net(
 
 
 def _fla(
-    kernel: Any, q: Tensor, k: Tensor, v: Tensor, g: Tensor, beta: Tensor, lamb: Tensor, h_kv: Tensor | None, iterations: int
+    kernel: Any,
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    g: Tensor,
+    beta: Tensor,
+    lamb: Tensor,
+    h_kv: Tensor | None,
+    iterations: int,
 ) -> Any:
     # It ignores h_kv unless it gets h_kk too.
     first = [None, None] if h_kv is None else [torch.zeros_like(h_kv).float(), h_kv.float()]

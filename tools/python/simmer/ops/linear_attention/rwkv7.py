@@ -8,9 +8,9 @@ from simmer.ops.linear_attention._inputs import RECURRENT, make_contraction
 from simmer.ops.linear_attention._rules import low_rank
 
 
-def _make_stable(w: Tensor, a: Tensor, b: Tensor) -> None:
+def _make_stable(w: Tensor, k: Tensor, a: Tensor, b: Tensor) -> None:
     w.sigmoid_().mul_(-0.6)  # the paper's range
-    make_contraction(a, b)
+    make_contraction(k, a, b)
 
 
 @op(
