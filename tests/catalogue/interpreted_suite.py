@@ -99,7 +99,9 @@ def test_the_kernel_computes_the_reference(op, backend):
     for case in range(len(op.cases)):
         for dtype, tolerance in TOLERANCES.items():
             if backend.supports(*(values := arguments(op, case, dtype))):
-                assert_harmless_and_right(op, backend, values, tolerance)
+                # A compilation beside the job would rewind the job's random numbers.
+                with torch.compiler.set_stance("fail_on_recompile"):
+                    assert_harmless_and_right(op, backend, values, tolerance)
                 compared += 1
                 break
     assert compared
