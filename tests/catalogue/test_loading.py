@@ -51,7 +51,7 @@ def test_no_op_is_loaded_until_a_compiled_function_asks_for_it(run):
 @pytest.mark.parametrize(
     "first_use",
     [
-        "torch.jit.trace(lambda *values: simmer.ops.gla(*values), values)",
+        "torch.jit.trace(lambda x: simmer.ops.gla(x, x, x, -x.abs()), q)(q)",
         "torch.export.export(type('M', (torch.nn.Module,), {'forward': first})(), values)",
         "from simmer.ops import *; gla, rms_norm",
         "simmer.force(gla='stock').__enter__()",

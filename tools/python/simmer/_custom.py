@@ -40,6 +40,7 @@ def _is_being_watched(arguments: list[Any]) -> bool:
         any(isinstance(a, torch.Tensor) and type(a) not in _PLAIN_TENSORS for a in arguments)
         or torch._C._len_torch_dispatch_stack() > 0
         or torch._C._are_functorch_transforms_active()
+        or torch._C._is_tracing()
     )
 
 

@@ -15,6 +15,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from simmer import _core
 from simmer._grid import DTYPES
 
 Arguments = dict[str, Any]
@@ -136,6 +137,10 @@ class Contract:
         """Remembers what has passed, since a check takes as long as several launches."""
         if torch.compiler.is_compiling() or not _PLAIN.issuperset(map(type, args)):
             self.check(self.named(args))
+            return
+        if torch._C._is_tracing():  # which would make a tensor of each size
+            with _core.untraced():
+                self.check_once(args)
             return
         key = tuple((a.shape, a.dtype, a.device) if isinstance(a, Tensor) else a for a in args)
         if key not in self._passed:
