@@ -20,8 +20,8 @@ def main() -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     if not _core.is_present:
         sys.exit("simmer: Simmer does not run in this Python; set SIMMER_PYTHON")
-    index = int(local_rank) % max(torch.cuda.device_count(), 1) if kind == "cuda" else None
-    device = torch.device(kind, index)
+    index = int(local_rank) % max(torch.cuda.device_count(), 1)
+    device = torch.device(f"cuda:{index}" if kind == "cuda" else kind)
     with socket.socket(fileno=_CHANNEL) as channel:
         channel.set_inheritable(False)
         request = _READY

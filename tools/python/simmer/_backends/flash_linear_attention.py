@@ -14,7 +14,10 @@ from simmer._backends._passes import add, alike, per_row, present, rows, wanted
 
 _add = functools.partial(add, FLA)
 _NORM = "modules.norm.layernorm:layer_norm_fwd(x, weight, bias, eps, is_rms_norm=, num_groups=)"
-_NORM_BACKWARD = "modules.norm.layernorm:layer_norm_bwd(dy, x, weight, bias, mean, rstd, is_rms_norm=, num_groups=)"
+_NORM_BACKWARD = (
+    "modules.norm.layernorm:layer_norm_bwd"
+    "(dy, x, weight, bias, mean, rstd, is_rms_norm=, num_groups=)"
+)
 
 
 def _takes(x: Tensor, *others: Tensor | None) -> bool:

@@ -17,7 +17,7 @@ from simmer.ops.norms._rows import EPS_RULE
     typical="...=16384 n=4096",
 )
 def poly_norm(x: Tensor, weight: Tensor, bias: Tensor, eps: float = 1e-6) -> Tensor:
-    """weight₀ · N(x³) + weight₁ · N(x²) + weight₂ · N(x) + bias, with N(u) = u / √(mean(u²) + eps)"""
+    """weight₀ N(x³) + weight₁ N(x²) + weight₂ N(x) + bias, with N(u) = u / √(mean(u²) + eps)"""
     wide, total = widened(x), bias
     for power, factor in zip((wide.pow(3), wide.pow(2), wide), weight.unbind(), strict=True):
         total = total + power * (torch.rsqrt(power.pow(2).mean(-1, keepdim=True) + eps) * factor)
