@@ -4,6 +4,7 @@ Their tensors are [batch, steps, heads, width], and consecutive query heads may 
 keys. Products are taken in the dtype of the values or of autocast, and softmax in at least fp32.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -16,7 +17,7 @@ from simmer.ops._operands import alike, has_int32_offsets
 
 FLASH_ATTN_4 = Package("flash_attn_4", "flash-attn-4", "flash_attn", "4.0.0", deterministic=False)
 
-GROUPED_HEADS = {
+GROUPED_HEADS: dict[str, Callable[..., object]] = {
     "q to have steps and a width": lambda q: q.shape[-3] > 0 and q.shape[-1] > 0,
     "the heads of q to be a multiple of those of k": lambda q, k: (
         0 < k.shape[-2] <= q.shape[-2] and q.shape[-2] % k.shape[-2] == 0
@@ -36,8 +37,15 @@ def by_head(x: Tensor, heads: int) -> Tensor:
     return x if x.shape[1] == heads else x.repeat_interleave(heads // x.shape[1], 1)
 
 
-def operands_by_head(q: Tensor, k: Tensor, v: Tensor) -> list[Tensor]:
-    return [by_head(each, q.shape[2]) for each in operands(q, k, v)]
+def operands_by_head(q: Tensor, k: Tensor, v: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    q, k, v = operands(q, k, v)
+    return q.transpose(1, 2), by_head(k, q.shape[2]), by_head(v, q.shape[2])
+
+
+def in_chunks(x: Tensor, size: int) -> Tensor:
+    """From [..., steps, width] to [..., chunks, size, width], widened and padded with zeros."""
+    padded = functional.pad(widened(x), (0, 0, 0, -x.shape[-2] % size))
+    return torch.unflatten(padded, -2, (padded.shape[-2] // size, size))
 
 
 def scale_of(q: Tensor, scale: float | None) -> float:

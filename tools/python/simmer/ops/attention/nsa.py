@@ -4,13 +4,13 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from simmer._backends._packages import Kernel
 from simmer.ops._define import FLA, op, widened
 from simmer.ops.attention._blocks import RULES, complete, suits_fla_groups
 from simmer.ops.attention._softmax import (
     averaged,
+    in_chunks,
     make_unit_size,
     operands,
     operands_by_head,
@@ -25,7 +25,7 @@ _FLA_WINDOW = Kernel(FLA, "ops.attn.parallel:parallel_attn(q, k, v, scale=, wind
 
 def _means(x: Tensor, size: int) -> Tensor:
     """That of a last block with fewer steps is never seen."""
-    return functional.pad(x, (0, 0, 0, -x.shape[2] % size)).unflatten(2, (-1, size)).mean(3)
+    return in_chunks(x, size).mean(3).to(x.dtype)
 
 
 def _selected(coarse: Tensor, groups: int, count: int, size: int) -> Tensor:
@@ -33,7 +33,7 @@ def _selected(coarse: Tensor, groups: int, count: int, size: int) -> Tensor:
     _, heads, steps, blocks = coarse.shape
     own = torch.arange(steps, device=coarse.device) // size
     block = torch.arange(blocks, device=coarse.device)
-    importance = coarse.detach().unflatten(1, (groups, -1)).mean(2)
+    importance = torch.unflatten(coarse.detach(), 1, (groups, -1)).mean(2)
     importance = importance.masked_fill((block == 0) | (block >= own[:, None] - 1), 2)
     importance = importance.masked_fill(block > own[:, None], -1)
     ranks = importance.argsort(dim=-1, descending=True, stable=True).argsort(-1)

@@ -12,6 +12,7 @@ from simmer.ops.attention._softmax import (
     GROUPED_HEADS,
     averaged,
     forgotten,
+    in_chunks,
     make_forget_gates,
     operands,
     operands_by_head,
@@ -25,15 +26,10 @@ _CHUNK = 32
 _FLA_TILE, _FLA_MOST_DECAY = 64, 64.0
 
 
-def _in_chunks(x: Tensor, size: int) -> Tensor:
-    """From [..., steps, width] to [..., chunks, size, width], widened and padded with zeros."""
-    return functional.pad(widened(x), (0, 0, 0, -x.shape[-2] % size)).unflatten(-2, (-1, size))
-
-
 def _decayed_scores(q: Tensor, k: Tensor, g: Tensor, scale: float) -> Tensor:
     """Those of the future are arbitrary. No exponent is positive, so no decay can overflow."""
     steps, dtype = q.shape[2], q.dtype
-    q, k, g = _in_chunks(q, _CHUNK) * scale, _in_chunks(k, _CHUNK), _in_chunks(g, _CHUNK)
+    q, k, g = in_chunks(q, _CHUNK) * scale, in_chunks(k, _CHUNK), in_chunks(g, _CHUNK)
     chunks = torch.arange(q.shape[2], device=q.device)
     # Within a chunk, each pair has its own decay.
     inside = g.cumsum(-2)
@@ -107,7 +103,7 @@ def _fla(
 ) -> Any:
     q, k, v = operands(q, k, v)
     # Gates may grow steeper than those that were validated, so each call waits to see them.
-    decay = _in_chunks(g.detach().transpose(1, 2), _FLA_TILE).abs().sum(-2).amax()
+    decay = in_chunks(g.detach().transpose(1, 2), _FLA_TILE).abs().sum(-2).amax()
     if v.dtype == torch.float16 or is_being_captured(g) or not decay <= _FLA_MOST_DECAY:
         return wall_attn.reference(q, k, v, g, g_scalar, sink_bias, softmax_scale, window_size)
     options = {"scale": softmax_scale, "window_size": window_size}

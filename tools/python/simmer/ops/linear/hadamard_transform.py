@@ -31,7 +31,7 @@ def hadamard_transform(x: Tensor, scale: float = 1.0) -> Tensor:
     """
     # H is the Kronecker product of two smaller ones, which act on the sides of a row as a matrix.
     columns = min(x.shape[-1], 128)
-    wide = widened(x).unflatten(-1, (x.shape[-1] // columns, columns))
+    wide = torch.unflatten(widened(x), -1, (x.shape[-1] // columns, columns))
     with without_autocast(x):
         mixed = _sylvester(wide.shape[-2], wide) @ (wide @ _sylvester(columns, wide))
     return (mixed.flatten(-2) * scale).to(x.dtype)

@@ -43,10 +43,11 @@ def log_probabilities(x: Tensor, weight: Tensor, temperature: float) -> Tensor:
     return (widened(functional.linear(*alike(x, weight))) / temperature).log_softmax(-1)
 
 
-def keep_logits_moderate(x: Tensor, weight: Tensor) -> None:
+def keep_logits_moderate(*heads: tuple[Tensor, Tensor]) -> None:
     """Generated logits would otherwise make every distribution one certain class."""
-    weight.div_(weight.shape[1] ** 0.5)
-    x.clamp_(-2, 2)
+    for x, weight in heads:
+        weight.div_(weight.shape[1] ** 0.5)
+        x.clamp_(-2, 2)
 
 
 class _WithGradients(torch.autograd.Function):
@@ -70,7 +71,7 @@ def with_gradients(loss: Tensor, gradients: list[Tensor | None], *inputs: Tensor
 
     Liger's own backward passes wait for the GPU, and some change what a second pass would need.
     """
-    return _WithGradients.apply(loss, gradients, *inputs)
+    return _WithGradients.apply(loss, gradients, *inputs)  # type: ignore[no-untyped-call]
 
 
 def refuse_fp16(x: Tensor) -> None:

@@ -20,9 +20,8 @@ from simmer.ops.losses._divergences import (
     student_weight="[classes,d]",
     teacher_weight="[classes,dt]",
     rules=BETA_IS_A_SHARE | {"temperature to be positive": lambda temperature: temperature > 0},
-    constrain=lambda student, teacher, student_weight, teacher_weight: (
-        keep_logits_moderate(student, student_weight),
-        keep_logits_moderate(teacher, teacher_weight),
+    constrain=lambda student, teacher, student_weight, teacher_weight: keep_logits_moderate(
+        (student, student_weight), (teacher, teacher_weight)
     ),
     constants="teacher teacher_weight",
     cases=["...=2x3 d=8 dt=12 classes=19 beta=0.3", "beta=0.0", "...=4 beta=1.0 temperature=2.0"],

@@ -23,9 +23,8 @@ from simmer.ops.losses._divergences import (
     weight="[classes,d]",
     target_weight="[classes,dt]",
     reduction=("batchmean",),
-    constrain=lambda x, target_x, weight, target_weight: (
-        keep_logits_moderate(x, weight),
-        keep_logits_moderate(target_x, target_weight),
+    constrain=lambda x, target_x, weight, target_weight: keep_logits_moderate(
+        (x, weight), (target_x, target_weight)
     ),
     constants="target_x target_weight",
     cases=["...=2x3 d=8 dt=12 classes=19", "...=1"],
