@@ -207,3 +207,11 @@ def test_no_later_query_leaks_into_multi_token_attention():
     )
     assert gradient[:, :, 4].any()
     assert not gradient[:, :, 5:].any()
+
+
+def test_torchs_kernel_for_packed_sequences_takes_the_call():
+    (backend,) = [each for each in ops.attn_varlen.backends if each.name == "torch"]
+    *tensors, causal, scale = arguments(ops.attn_varlen, dtype="bf16")
+    q, *others = [each.to("meta") for each in tensors]  # it has no kernel for the CPU
+    assert backend.supports(q, *others, causal, scale)
+    assert backend(q, *others, causal, scale).shape == q.shape
