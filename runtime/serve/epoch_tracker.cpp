@@ -45,7 +45,8 @@ tuner::Epoch EpochTracker::in_forward() {
   if (latest != current_ && (is_first || !may_be_recomputed())) {
     // An op's node is made before its hook runs. Left in the epoch of this thread's own backward
     // pass, it would hand that epoch on from step to step.
-    change_to(latest, next_node_in_backward_ && at::sequence_number::peek() > *next_node_in_backward_);
+    change_to(latest,
+              next_node_in_backward_ && at::sequence_number::peek() > *next_node_in_backward_);
   }
   next_node_in_backward_.reset();
   next_node_at_last_call_ = at::sequence_number::peek();

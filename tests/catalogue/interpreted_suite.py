@@ -23,6 +23,7 @@ from comparing import (
 )
 from every_op_suite import each_backend, skip_without
 
+from simmer import ops
 from simmer._backends._passes import added
 
 TOLERANCES = {"f32": 2e-3, "f16": 2e-2}  # the interpreter has no arithmetic in bf16
@@ -105,6 +106,27 @@ def test_the_kernel_computes_the_reference(op, backend):
                 compared += 1
                 break
     assert compared
+
+
+@pytest.mark.parametrize(
+    ("name", "case"),
+    [
+        *((name, "b=1 classes=9000") for name in ("grpo", "grpo_offpolicy")),
+        ("selective_log_softmax", "b=1 classes=9000"),
+        ("logsumexp", "...=2 d=65600"),
+        ("sparsemax", "...=2x300"),
+    ],
+)
+def test_all_but_the_last_logits_may_be_masked(name, case):
+    op = getattr(ops, name)
+    values = arguments(op, case, "f32")
+    values[0].detach()[..., :-8] = -torch.inf
+    for each in values:
+        if torch.is_tensor(each) and each.dtype == torch.int64:
+            each.fill_(values[0].shape[-1] - 1)
+    for backend in op.backends:
+        skip_without(backend)
+        assert_harmless_and_right(op, backend, values, TOLERANCES["f32"])
 
 
 def passes_of_aten():

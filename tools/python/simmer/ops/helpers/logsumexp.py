@@ -1,8 +1,11 @@
 """The logarithm of softmax's denominator."""
 
+from typing import Any
+
 from torch import Tensor
 
 from simmer.ops._define import FLA, op, widened
+from simmer.ops._operands import is_being_captured
 
 
 @op(x="[...,d]", cases=["...=2x3 d=37", "...=5 scale=-0.7"], typical="...=8192 d=32000")
@@ -11,9 +14,17 @@ def logsumexp(x: Tensor, scale: float | None = None) -> Tensor:
     return (widened(x) if scale is None else widened(x) * scale).logsumexp(-1)
 
 
+def _fla(kernel: Any, x: Tensor, scale: float | None) -> Any:
+    # It gives NaN where a whole block is infinite, so each call waits to see its result.
+    if is_being_captured(x) or (result := kernel(x, scale)).isnan().any():
+        return logsumexp.reference(x, scale)
+    return result
+
+
 logsumexp.backend(
     FLA,
     "ops.utils.logsumexp:logsumexp_fwd(x, scale)",
+    _fla,
     supports=lambda x: x.dim() > 1 and 0 < x.numel() < 1 << 31 and x.element_size() <= 4,
     backward=False,
 )

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from simmer.ops._define import widened
-from simmer.ops._operands import is_not_double, require_within
+from simmer.ops._operands import is_being_captured, is_not_double, require_within
 
 _IGNORED = -100
 
@@ -52,6 +52,11 @@ def make_nearby(logits: Tensor, ids: Tensor, temperature: float, *logps: Tensor 
     for each in logps:
         if each is not None:
             each.copy_(logp + each.tanh() / 2)
+
+
+def may_begin_masked(logits: Tensor) -> bool:
+    """The kernels give NaN for a row whose first block is all -inf. Waits for the GPU."""
+    return is_being_captured(logits) or bool(logits.detach()[..., 0].isneginf().any())
 
 
 def suits_kernels(logits: Tensor, *others: Tensor | None) -> bool:

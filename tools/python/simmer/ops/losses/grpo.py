@@ -12,6 +12,7 @@ from simmer.ops.losses._policies import (
     log_probabilities,
     make_nearby,
     masked,
+    may_begin_masked,
     suits_kernels,
 )
 
@@ -64,6 +65,8 @@ def _fla(
     beta: float,
     completion_mask: Tensor | None,
 ) -> Any:
+    if may_begin_masked(logits):
+        return grpo.reference(logits, ref_logp, input_ids, advantages, beta, completion_mask)
     completion = completion_of("grpo", logits, input_ids, "input_ids", completion_mask)
     constants = ref_logp.detach(), completion, advantages.detach()
     return kernel(logits, *constants, beta, completion_mask, inplace=False)

@@ -12,6 +12,7 @@ from simmer.ops.losses._policies import (
     log_probabilities,
     make_nearby,
     masked,
+    may_begin_masked,
     suits_kernels,
 )
 
@@ -86,12 +87,15 @@ def _liger(
     eps_low: float,
     eps_high: float,
 ) -> tuple[Tensor, Tensor, Tensor]:
+    numbers = temperature, beta, eps_low, eps_high
+    if may_begin_masked(logits):
+        tensors = logits, old_logp, ref_logp, completion_ids, advantages, completion_mask
+        return grpo_offpolicy.reference(*tensors, *numbers)
     ids = completion_of("grpo_offpolicy", logits, completion_ids, "completion_ids", completion_mask)
     constants = [
         None if each is None else each.detach().contiguous()
         for each in (old_logp, ref_logp, ids, advantages, completion_mask)
     ]
-    numbers = temperature, beta, eps_low, eps_high
     loss, kl, is_clipped = kernel(logits, *constants, *numbers, False, "grpo", None, False)
     return loss, torch.zeros_like(loss) if kl is None else kl.detach(), is_clipped.detach()
 

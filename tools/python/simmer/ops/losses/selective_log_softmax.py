@@ -5,7 +5,14 @@ from typing import Any
 from torch import Tensor
 
 from simmer.ops._define import LIGER, op
-from simmer.ops.losses._policies import completion_of, fit, log_probabilities, masked, suits_kernels
+from simmer.ops.losses._policies import (
+    completion_of,
+    fit,
+    log_probabilities,
+    masked,
+    may_begin_masked,
+    suits_kernels,
+)
 
 
 @op(
@@ -38,6 +45,8 @@ def selective_log_softmax(
 
 
 def _liger(kernel: Any, logits: Tensor, input_ids: Tensor, temperature: float, mask: Any) -> Any:
+    if may_begin_masked(logits):
+        return selective_log_softmax.reference(logits, input_ids, temperature, mask)
     completion = completion_of("selective_log_softmax", logits, input_ids, "input_ids", mask)
     return kernel(logits, completion, temperature, mask)
 
