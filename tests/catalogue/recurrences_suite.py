@@ -1,10 +1,13 @@
 """The chunked references against their recurrences, step by step. test_catalogue.py runs this."""
 
+import sys
+
 import pytest
 import torch
-from comparing import arguments, assert_near, with_gradients
+from comparing import arguments, assert_near, in_double, with_gradients
 from torch.nn import functional
 
+import simmer
 from simmer import _catalogue, ops
 
 
@@ -270,6 +273,22 @@ def test_strong_decay_and_a_closed_gate(name):
     assert_follows(name, list(values.values()))
 
 
+@pytest.mark.parametrize("name", ["gla", "gated_delta_rule"])
+def test_the_defaults_and_16_bit_data(name):
+    values = list(named(name, "t=70", "bf16").values())[:-2]
+    output, state = getattr(ops, name)(*values)
+    assert (output.dtype, state.dtype) == (torch.bfloat16, torch.float32)
+    assert output.is_contiguous()
+    assert_near([output, state], RECURRENCES[name](*in_double(values), None, 3**-0.5), 0.01)
+
+
+@pytest.mark.skipif(torch.version.cuda is None, reason="the backends need a torch with CUDA")
+def test_backends_are_listed_without_being_imported():
+    listed = {(each.op, each.name) for each in simmer.implementations()}
+    assert {("gla", "fla"), ("gated_delta_rule", "fla"), ("swiglu", "liger")} <= listed
+    assert not {"fla", "liger_kernel"} & set(sys.modules)
+
+
 def test_weak_decay_after_a_strong_one_is_not_lost_in_fp32():
     q, k, v, g, state, scale = named("gla", "t=40", "f32").values()
     g.detach()[:, 3] = -1e9
@@ -313,6 +332,11 @@ def test_each_tensor_may_have_its_own_dtype(name):
 def test_mesa_net_has_second_derivatives():
     values = list(named("mesa_net", "t=3 iterations=4").values())
     assert torch.autograd.gradgradcheck(ops.mesa_net, values, fast_mode=True)
+
+
+def test_mesa_net_trains_with_offloaded_activations():
+    with torch.autograd.graph.save_on_cpu():
+        assert_follows("mesa_net", list(named("mesa_net", "t=3 iterations=4").values()))
 
 
 def test_mesa_net_keeps_tiny_gradients():

@@ -39,4 +39,5 @@ rwkv7_addcmul.backend(
         x, delta, *(m.reshape(1, 1, -1) for m in (xr, xw, xk, xv, xa, xg))
     ),
     supports=lambda x: is_tile(x) and x.shape[1] > 1 and x.shape[2] <= 8192,
+    backward=False,  # it calls torch.compile, which would rewind the job's random numbers
 )

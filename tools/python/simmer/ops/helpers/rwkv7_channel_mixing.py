@@ -48,4 +48,5 @@ rwkv7_channel_mixing.backend(
         and x.shape[2] > 1
         and 0 < x.shape[0] * x.shape[1] * key_weight.shape[1] < 1 << 31
     ),
+    backward=False,  # it calls torch.compile, which would rewind the job's random numbers
 )

@@ -15,7 +15,7 @@ def in_groups(x: Tensor, size: int) -> Tensor:
     """To [batch, groups, size, ...]. Zeros fill the last group."""
     if missing := -x.shape[1] % size:
         x = pad(x, (0, 0) * (x.dim() - 2) + (0, missing))
-    return x.unflatten(1, (-1, size))
+    return torch.unflatten(x, 1, (-1, size))
 
 
 def in_chunks(x: Tensor, size: int) -> Tensor:

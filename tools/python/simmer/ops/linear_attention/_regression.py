@@ -1,5 +1,6 @@
 """MesaNet's ridge regression at every step, by conjugate gradients."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -28,6 +29,14 @@ def _conjugate_gradients(system: States, lamb: Tensor, b: Tensor, iterations: in
     return x * size
 
 
+def _gradients(function: Callable[..., Tensor], inputs: tuple[Tensor, ...], by: Tensor) -> Any:
+    """Only torch.func can be traced, but it refuses to run under hooks on saved tensors."""
+    if torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active():
+        return torch.func.vjp(function, *inputs)[1](by)
+    vjp: Any = torch.autograd.functional.vjp
+    return vjp(function, inputs, by, create_graph=torch.is_grad_enabled())[1]
+
+
 class _Solve(torch.autograd.Function):
     """The x with x (S + diag(lamb)) = b, for the symmetric S of `States(k, v, g, first)`.
 
@@ -53,11 +62,11 @@ class _Solve(torch.autograd.Function):
         x, k, v, g, first, lamb = ctx.saved_tensors
 
         def image(k: Tensor, v: Tensor, g: Tensor, first: Tensor, lamb: Tensor) -> Tensor:
-            return States(k, v, g, first).read(x) + lamb * x
+            return torch.addcmul(States(k, v, g, first).read(x), lamb, x)
 
         with without_autocast(x):
             y = _solve(gradient, v, k, g, first.mT, lamb, ctx.iterations)
-            return y, *torch.func.vjp(image, k, v, g, first, lamb)[1](-y), None
+            return y, *_gradients(image, (k, v, g, first, lamb), -y), None
 
 
 def _solve(*arguments: Any) -> Tensor:

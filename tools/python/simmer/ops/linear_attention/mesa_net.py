@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from simmer.ops._define import FLA, op
-from simmer.ops.linear_attention._fla import in_single, suits, with_own_output
+from simmer.ops.linear_attention._fla import suits, with_own_output
 from simmer.ops.linear_attention._inputs import NOT_EMPTY, QKV, make_regression
 from simmer.ops.linear_attention._regression import key_moments, regression
 

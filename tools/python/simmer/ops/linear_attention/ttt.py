@@ -7,7 +7,7 @@ from torch import Tensor
 
 from simmer.ops._define import FLA, op, widened
 from simmer.ops.linear_attention._chunks import product
-from simmer.ops.linear_attention._fla import alike, in_single, suits
+from simmer.ops.linear_attention._fla import in_single, suits
 from simmer.ops.linear_attention._inner_loss import gradient_terms, plus_its_norm
 from simmer.ops.linear_attention._inputs import NOT_EMPTY, make_inner_model, make_unit
 from simmer.ops.linear_attention._states import scaled
