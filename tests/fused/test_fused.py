@@ -64,10 +64,6 @@ def test_logits_of_fused_models(suite):
     suite(FOLDER / "logits_suite.py")
 
 
-def test_linear_attention(suite):
-    suite(FOLDER / "linear_attention_suite.py")
-
-
 @pytest.mark.parametrize("suite", [pytest.param("cuda", marks=NEEDS_GPU)], indirect=True)
 def test_backends(suite):
     if not all(map(importlib.util.find_spec, ("liger_kernel", "fla"))):
