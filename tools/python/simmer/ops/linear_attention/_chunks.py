@@ -1,6 +1,7 @@
 """Tensors of [batch, steps, ...], cut into chunks of steps, and arithmetic on them."""
 
 import contextlib
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -13,9 +14,11 @@ from simmer.ops._define import widened
 
 def in_groups(x: Tensor, size: int) -> Tensor:
     """To [batch, groups, size, ...]. Zeros fill the last group."""
-    if missing := -x.shape[1] % size:
+    # Loops over the groups fix their number anyway, and as a symbol it takes minutes to compile.
+    groups = operator.index((x.shape[1] + size - 1) // size)
+    if missing := groups * size - x.shape[1]:
         x = pad(x, (0, 0) * (x.dim() - 2) + (0, missing))
-    return torch.unflatten(x, 1, (-1, size))
+    return torch.unflatten(x, 1, (groups, size))
 
 
 def in_chunks(x: Tensor, size: int) -> Tensor:
