@@ -53,18 +53,18 @@ void validate(Examined& examined, const Sample& sample,
               std::optional<tuner::Validator>& validator) {
   tuner::TrialEntry& contender = examined.contender;
   const auto& [implementation, configuration] = contender.candidate;
+  const bool is_exact = implementation->traits().exact;
   if (const auto failure = tuner::rejection_from(
           [&] { contender.plan = implementation->prepare(sample.c, configuration, Wait::kYes); })) {
     contender.reject(*failure);
   } else if (!contender.plan) {
     examined.objection = "its default configuration does not suit the case";
-  } else if (!validator) {
-    contender.verdict = cache::Verdict::kPassed;
-  } else if (const auto breach =
-                 validator->on_generated_data(*contender.plan, implementation->traits().exact)) {
+  } else if (const auto breach = validator ? validator->on_generated_data(*contender.plan, is_exact)
+                                           : std::nullopt) {
     contender.reject(breach->inequality);
-  } else if (const auto live =
-                 validator->on_data(*contender.plan, implementation->traits().exact, sample.data)) {
+  } else if (const auto live = validator
+                                   ? validator->on_data(*contender.plan, is_exact, sample.data)
+                                   : std::nullopt) {
     contender.reject("on the given data: " + live->inequality);
   } else {
     contender.verdict = cache::Verdict::kPassed;

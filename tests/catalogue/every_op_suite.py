@@ -1,6 +1,7 @@
 """What holds for every op of the catalogue, from its description. test_catalogue.py runs this."""
 
 import copy
+import os
 import pickle
 
 import pytest
@@ -20,8 +21,10 @@ import simmer
 from simmer import _catalogue
 from simmer._backends._passes import added
 
+FAMILY = os.environ.get("CATALOGUE_FAMILY")
+NAMES = [name for name, family in _catalogue.families().items() if FAMILY in (None, family)]
 # The core's own ops are plain functions here, and tests/fused has their tests.
-OPS = [op for op in map(_catalogue.load, _catalogue.families()) if isinstance(op, simmer.CustomOp)]
+OPS = [op for op in map(_catalogue.load, NAMES) if isinstance(op, simmer.CustomOp)]
 BACKENDS = [(op, backend) for op in OPS for backend in op.backends]
 
 each_op = pytest.mark.parametrize("op", OPS, ids=lambda op: op.title)
