@@ -89,13 +89,14 @@ c10::IValue close(Values in) {
   return {};
 }
 
+template <bool kValidates>
 c10::IValue examine_recorded(Values in) {
   tuner::Tuner& tuner = required_instance("validate or benchmark").tuner;
   const std::string& only_op = in[2].toStringRef();
   c10::impl::GenericList rows = no_rows();
   for (const auto& sample : Scope::find(in[0].toInt())->recorder->take()) {
     if (only_op.empty() || sample->c.op->name() == only_op) {
-      rows.append(examine(tuner, *sample, {in[4].toBool(), in[1].toBool(), in[3].toStringRef()}));
+      rows.append(examine(tuner, *sample, {kValidates, in[1].toBool(), in[3].toStringRef()}));
     }
   }
   return rows;
@@ -156,9 +157,10 @@ const std::array kEntries{
     Entry("force(Dict(str, str) implementation_by_op) -> int", force),
     Entry("record() -> int", record),
     Entry("close(int scope) -> ()", close),
-    Entry("examine(int scope, bool timed, str op, str implementation, bool validated) "
-          "-> Dict(str, Any)[]",
-          examine_recorded),
+    Entry("examine(int scope, bool timed, str op, str implementation) -> Dict(str, Any)[]",
+          examine_recorded<true>),
+    Entry("time(int scope, bool timed, str op, str implementation) -> Dict(str, Any)[]",
+          examine_recorded<false>),
     Entry("implementations(str op) -> Dict(str, Any)[]", implementations),
     Entry("settle(float seconds) -> bool", settle),
     Entry("note_group(int ranks) -> ()", note_group),

@@ -54,6 +54,9 @@ c10::IValue define(Values in) {
   return handle_of(op.release());  // an op lives as long as the process
 }
 
+/// Unlike a user's implementation, a package's kernel makes Simmer look at no more calls, and keeps
+/// no op out of chains.
+template <bool kIsUsers>
 c10::IValue implement(Values in) {
   if (is_forked_child()) {
     return {};
@@ -76,7 +79,7 @@ c10::IValue implement(Values in) {
                                       in[8].toStringRef(), in[9].toStringRef()});
   Registry::built_in().add(op, implementation);
   // One that cannot run is no reason to look at more calls.
-  if (implementation->definition().unavailable.empty() && in[10].toBool()) {
+  if (kIsUsers && implementation->definition().unavailable.empty()) {
     extend(op);
   }
   if (const auto instance = active_instance()) {
@@ -129,9 +132,11 @@ const std::array kCustomEntries{
           "str fingerprint) -> int",
           define),
     Entry("implement(str op, str name, Any function, Any supports, str device, bool backward, "
-          "bool exact, bool deterministic, str fingerprint, str unavailable, "
-          "bool extends=True) -> ()",
-          implement),
+          "bool exact, bool deterministic, str fingerprint, str unavailable) -> ()",
+          implement<true>),
+    Entry("offer(str op, str name, Any function, Any supports, str device, bool backward, "
+          "bool exact, bool deterministic, str fingerprint, str unavailable) -> ()",
+          implement<false>),
     Entry("constrain(str op, Any function) -> ()", constrain),
     Entry("describe(str op, bool must_be_open=True) -> Dict(str, Any)", describe),
     Entry("call(int op, Any[] arguments) -> Tensor[]",

@@ -98,7 +98,7 @@ def examine(
     scope = _core.call("record")
     try:
         calls()
-        rows = _core.call("examine", scope, timed, op, implementation, validated)
+        rows = _core.call("examine" if validated else "time", scope, timed, op, implementation)
         return [Outcome(**row) for row in rows]
     finally:
         _core.call("close", scope)

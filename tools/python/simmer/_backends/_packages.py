@@ -109,8 +109,7 @@ class Kernel:
         functions = number_of(run), number_of(supports)
         traits = "cuda", backward, False, self.package.deterministic
         version = f"{digest} {self.package.installed[0]}"
-        # Installing a package must not keep an op out of chains, as a user's implementation does.
-        _core.call("implement", op, name, *functions, *traits, version, obstacle, False)
+        _core.call("offer", op, name, *functions, *traits, version, obstacle)
 
     def obstacle(self) -> str:
         """Why it cannot be called; empty if it can."""
