@@ -140,7 +140,7 @@ def examine(
     """An empty name stands for all."""
     with _scope("record") as scope:
         calls()
-        rows = _core.call("examine", scope, timed, op, implementation, validated)
+        rows = _core.call("examine" if validated else "time", scope, timed, op, implementation)
         return [Outcome(**row) for row in rows]
 
 
