@@ -139,3 +139,28 @@ def test_the_backend_takes_some_case(op, backend):
     examples = [op.contract.example(case) for case in op.cases]
     points = [simmer._grid.Point(each, {}, dtype) for each in examples for dtype in ("f32", "bf16")]
     assert any(backend.supports(*point.arguments("meta")) for point in points)
+
+
+@pytest.mark.parametrize(
+    "op", [op for op in OPS if any(each.backward for each in op.backends)], ids=lambda op: op.title
+)
+def test_beside_a_kernel_the_reference_saves_its_inputs_too(op, monkeypatch):
+    values = arguments(op, 0, "bf16")
+    if not leaves_of(values):
+        pytest.skip("integers have no gradient")
+    monkeypatch.setattr(op, "_has_kernels_with_gradients", False)
+    expected = with_gradients(op, values)
+    monkeypatch.setattr(op, "_has_kernels_with_gradients", True)
+    torch.testing.assert_close(with_gradients(op, values), expected)
+
+    results = as_tuple(op(*values))
+    leaves_of(values)[0].detach().add_(1)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        gradients_of(results, values)
+
+
+def test_saving_inputs_leaves_derivatives_of_every_kind(monkeypatch):
+    op = simmer.ops.l2_norm
+    monkeypatch.setattr(op, "_has_kernels_with_gradients", True)
+    assert torch.autograd.gradcheck(op, arguments(op), check_forward_ad=True, fast_mode=True)
+    assert torch.autograd.gradgradcheck(op, arguments(op), fast_mode=True)

@@ -100,6 +100,12 @@ class CustomOp(Generic[Result]):
                 _core.call("refuse_if_forced", self._handle)
             elif results := self._call(self._handle, arguments):
                 return cast(Result, tuple(results) if self._interface.returns_tuple else results[0])
+            else:
+                return self._in_place_of_kernels(arguments)
+        return self._stock(*arguments)
+
+    def _in_place_of_kernels(self, arguments: list[Any]) -> Result:
+        """For a call that an implementation could serve at another time."""
         return self._stock(*arguments)
 
     def __reduce__(self) -> str:

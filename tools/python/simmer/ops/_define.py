@@ -13,6 +13,7 @@ from simmer._custom import CustomOp
 from simmer._grid import Point
 from simmer.ops._contract import ByName, Contract
 from simmer.ops._native import widened
+from simmer.ops._saving import with_saved_inputs
 
 __all__ = ["FLA", "FLASH_ATTN", "LIGER", "QUACK", "CatalogueOp", "op", "widened"]
 
@@ -103,6 +104,7 @@ class CatalogueOp(CustomOp[Result]):
         self.is_smooth = is_smooth
         self.tuned_as = tuned_as.split()
         self.backends: list[Backend] = []
+        self._has_kernels_with_gradients = False
         self._by_name = constrain and ByName(constrain, contract.names)
         example = contract.example(self.cases[0], is_varied=True)
         super().__init__(reference, self.title, example, constrain and self._constrain_all)
@@ -130,6 +132,12 @@ class CatalogueOp(CustomOp[Result]):
         self.contract.check_once(arguments)
         result = super()._stock(*arguments)
         return cast(Result, result if self.tuned_as else _contiguous(result))
+
+    def _in_place_of_kernels(self, arguments: list[Any]) -> Result:
+        result = self._stock(*arguments)
+        if self._has_kernels_with_gradients:
+            return cast(Result, with_saved_inputs(result, arguments))
+        return result
 
     def __call__(self, *args: Any, implementation: str | None = None, **kwargs: Any) -> Result:
         """With `implementation`, that one serves this call or raises an error."""
@@ -183,6 +191,7 @@ class CatalogueOp(CustomOp[Result]):
             backward,
         )
         self.backends.append(backend)
+        self._has_kernels_with_gradients |= backward and not package.installed[1]
         self._add(backend)
 
     def _add(self, backend: Backend) -> None:
