@@ -72,7 +72,8 @@ print(simmer.stats()["cases_tuned"], "outer" in [i.name for i in simmer.implemen
     assert "cannot load missing.py" in result.stderr
 
     command = simmer, "try", "mm", "plugin.so", "--json", "--dtype", "f32", "--device", "cpu"
-    report = json.loads(shell.run(*command, SIMMER_PYTHON=sys.executable).stdout)
+    settings = {"SIMMER_PYTHON": sys.executable, "SIMMER_CACHE_DIR": shell.folder / "no records"}
+    report = json.loads(shell.run(*command, **settings).stdout)
     assert (report["implementation"], report["passed"]) == ("outer", 2)
 
     (shell.folder / "cases").write_text(shell.run(simmer, "cache", "list").stdout)
