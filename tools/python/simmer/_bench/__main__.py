@@ -72,8 +72,6 @@ def _measured(name: str, file: Path, task: dict[str, Any], deadline: float | Non
     rows = [json.loads(line) for line in file.read_text().split("\n")[:-1]] if file.exists() else []
     error = next((row["error"] for row in rows if "error" in row), error)
     outcomes = [row for row in rows if "error" not in row]
-    if not outcomes and not error:
-        error = "no call reached the tuner on this device"
     return {"op": _title_of(name), "outcomes": outcomes, "error": error}
 
 
@@ -90,8 +88,8 @@ def _print(result: Result) -> None:
             if each["verdict"] == "passed" and us > 0:
                 text = f"{us:10.1f} us  {stock_us / us:6.2f}x  host {each['host_us']:.0f} us"
             _say(f"  {each['implementation']:<16}{text}")
-    if result["error"]:
-        _say(f"{result['op']}: {result['error']}")
+    if result["error"] or not cases:
+        _say(f"{result['op']}: {result['error'] or 'this call is left to stock'}")
 
 
 def _setting(task: dict[str, Any]) -> Result:
