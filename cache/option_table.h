@@ -23,6 +23,7 @@ enum class Option : std::uint8_t {
   kCacheLimit,
   kForce,
   kPlugins,
+  kFuse,
   kLog,
   kStats,
   kPython
@@ -51,6 +52,7 @@ inline constexpr auto kOptions = std::to_array<OptionSpec>({
     {Option::kCacheLimit, "SIMMER_CACHE_LIMIT"},
     {Option::kForce, "SIMMER_FORCE"},
     {Option::kPlugins, "SIMMER_PLUGINS"},
+    {Option::kFuse, "SIMMER_FUSE", {"0", "1"}, "0", "1"},
     {Option::kLog, "SIMMER_LOG", {"quiet", "warn", "info", "debug"}, "quiet", "info"},
     {Option::kStats, "SIMMER_STATS"},
     {Option::kPython, "SIMMER_PYTHON"},

@@ -88,6 +88,8 @@ Expected set_option(Options& options, const cache::OptionSpec& spec, const char*
       return set_devices(options, words);
     case kForce:
       return set_forced(options, words);
+    case kFuse:
+      return set_choice(options.fuse_models, spec, words);
     case kLog:
       return set_choice(options.log_level, spec, words == "warning" ? "warn" : words);
     case kStats:

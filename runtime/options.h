@@ -18,6 +18,7 @@ struct Options {
   tuner::Settings tuner;
   bool serve_cuda = true;
   bool serve_cpu = false;
+  bool fuse_models = false;
   log::Level log_level = log::Level::kWarn;
   std::string stats_path;
   /// One for each variable that had a bad value.

@@ -44,6 +44,12 @@ TEST(Options, EachVariableIsReadWhateverItsCaseAndSpacing) {
   EXPECT_EQ(options.stats_path, "/tmp/My Stats.json");
 }
 
+TEST(Options, ModelsAreFusedOnlyOnRequest) {
+  EXPECT_FALSE(options_of({}).fuse_models);
+  EXPECT_FALSE(options_of({{"SIMMER_FUSE", "ture"}}).fuse_models);
+  EXPECT_TRUE(options_of({{"SIMMER_FUSE", "On"}}).fuse_models);
+}
+
 TEST(Options, TakesOtherUsualSpellings) {
   const Options options = options_of({{"SIMMER_MODE", "No"},
                                       {"SIMMER_NUMERICS", "'exact'"},

@@ -53,6 +53,8 @@ std::optional<std::string> value_in_effect(const cache::OptionSpec& spec,
       return c10::Join(",", items);
     case kPlugins:
       return variable(spec.name);
+    case kFuse:
+      return word(options.fuse_models);
     case kLog:
       return word(options.log_level);
     case kStats:
