@@ -13,6 +13,7 @@
 #include "runtime/runtime.h"
 #include "runtime/serve/ranks.h"
 #include "runtime/serve/scope.h"
+#include "tuner/stats/log.h"
 
 namespace simmer::runtime {
 namespace {
@@ -166,6 +167,22 @@ c10::IValue note_group(Values in) {
   return {};
 }
 
+c10::IValue fuses_models(Values /*in*/) {
+  const auto instance = active_instance();
+  if (!instance || !instance->options.fuse_models) {
+    return false;
+  }
+  if (instance->options.tuner.exact) {
+    log::warn("SIMMER_FUSE does nothing under SIMMER_NUMERICS=exact, since it changes rounding");
+  }
+  return !instance->options.tuner.exact;
+}
+
+c10::IValue log_info(Values in) {
+  log::info(in[0].toStringRef());
+  return {};
+}
+
 const std::array kEntries{
     Entry("force(Dict(str, str) implementation_by_op) -> int", force),
     Entry("record() -> int", record),
@@ -175,6 +192,8 @@ const std::array kEntries{
     Entry("implementations(str op) -> Dict(str, Any)[]", implementations),
     Entry("settle(float seconds) -> bool", settle),
     Entry("note_group(int ranks) -> ()", note_group),
+    Entry("fuses_models() -> bool", fuses_models),
+    Entry("log_info(str message) -> ()", log_info),
     Entry("counter(str name) -> float", counter)};
 
 }  // namespace
