@@ -12,11 +12,22 @@ import pytest
 import torch
 import transformers
 from accelerate.utils import convert_outputs_to_fp32
-from tiny_models import CLASSES, CLOSE, DEVICE, batch, fused_ops_of, make, ops_called, pair
+from tiny_models import (
+    CLASSES,
+    CLOSE,
+    DEVICE,
+    EVERY_OP,
+    batch,
+    fused_ops_of,
+    gradients_of,
+    make,
+    ops_called,
+    pair,
+    sharded,
+    trainer_for,
+)
 from torch import distributed, nn
-from torch.distributed.device_mesh import init_device_mesh
-from torch.distributed.fsdp import FullyShardedDataParallel, MixedPrecisionPolicy, fully_shard
-from torch.distributed.tensor import DTensor
+from torch.distributed.fsdp import FullyShardedDataParallel, MixedPrecisionPolicy
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils import _pytree
 
@@ -24,11 +35,6 @@ import simmer
 
 ROWS = batch()["labels"].numel()
 NEEDS_GPU = pytest.mark.skipif(DEVICE != "cuda", reason="needs a GPU")
-
-
-def gradients_of(model):
-    gradients = [p.grad for p in model.parameters() if p.grad is not None]
-    return [g.full_tensor() if isinstance(g, DTensor) else g for g in gradients]
 
 
 def expect_alike(program, models=None):
@@ -265,13 +271,6 @@ def one_rank():
     distributed.destroy_process_group()
 
 
-def sharded(model, **options):
-    mesh = init_device_mesh(DEVICE, (1,))
-    for layer in model.model.layers:
-        fully_shard(layer, mesh=mesh)
-    return fully_shard(model, mesh=mesh, **options)
-
-
 def converting(model):
     model.forward = convert_outputs_to_fp32(model.forward)
     return model
@@ -301,6 +300,10 @@ WRAPPERS = {
     "fsdp2_casting": functools.partial(
         sharded, mp_policy=MixedPrecisionPolicy(output_dtype=torch.float64)
     ),
+    "fsdp2_head": functools.partial(sharded, tail=["lm_head"]),
+    "fsdp2_tail": functools.partial(
+        sharded, tail=["model.norm", "lm_head"], reshard_after_forward=False
+    ),
     "accelerate": converting,
     "peft": with_adapters,
     "compile": compiled,
@@ -318,6 +321,27 @@ def test_a_wrapper_passes_the_logits_on_unread(wrap, one_rank):
     assert products_with_all_logits(lambda: train_on_the_loss(stock)) > 0
     assert products_with_all_logits(lambda: train_on_the_loss(fused)) == 0
     expect_alike(with_z_loss, (stock, fused))
+
+
+@pytest.mark.parametrize("tail", [[], ["lm_head"]])
+def test_a_model_that_is_sharded_first(tail, one_rank):
+    stock, fused = (sharded(make(), tail) for _ in range(2))
+    report = simmer.fuse(fused)
+    expect_alike(train_on_the_loss, (stock, fused))
+    assert set(report.fused.values()) == fused_ops_of(fused) == EVERY_OP
+
+
+@pytest.mark.parametrize("watch", [retained, hooked])
+def test_the_gradient_of_a_sharded_heads_logits(watch, one_rank):
+    expect_alike(lambda model: watch(sharded(model, ["lm_head"])(**batch())))
+
+
+def test_a_sharded_head_that_casts_its_logits(one_rank):
+    policy = MixedPrecisionPolicy(output_dtype=torch.float64)
+    stock, fused = (sharded(make(), ["lm_head"], mp_policy=policy) for _ in range(2))
+    report = simmer.fuse(fused)
+    expect_alike(train_on_the_loss, (stock, fused))
+    assert report.left_alone == {"lm_head": "the model changes its logits before the loss"}
 
 
 def test_a_collective_reads_the_logits(one_rank):
@@ -353,17 +377,7 @@ def test_trainer(tmp_path):
             return loss
 
     def train(model):
-        rows = [{name: column[i].cpu() for name, column in batch().items()} for i in range(3)]
-        arguments = transformers.TrainingArguments(
-            tmp_path,
-            max_steps=2,
-            optim="sgd",
-            learning_rate=0.1,
-            use_cpu=DEVICE == "cpu",
-            save_strategy="no",
-            disable_tqdm=True,
-        )
-        trainer = Measuring(model, arguments, train_dataset=rows)
+        trainer = trainer_for(model, tmp_path, Measuring)
         trainer.outputs = []
         products.append(products_with_all_logits(trainer.train))
         return [output.logits for output in trainer.outputs]

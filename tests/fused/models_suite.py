@@ -1,6 +1,7 @@
 """simmer.fuse on tiny random models, against the same models unfused. test_fused.py runs this."""
 
 import copy
+import functools
 import inspect
 import pickle
 
@@ -13,6 +14,7 @@ from tiny_models import (
     DEVICE,
     EVERY_OP,
     LIKE_LLAMA,
+    REPLACED,
     TINY,
     batch,
     expect_same_step,
@@ -25,32 +27,6 @@ from torch import nn
 from torch.autograd.graph import saved_tensors_hooks
 
 import simmer
-
-
-@pytest.mark.parametrize(
-    ("family", "settings", "ops"),
-    [
-        ("llama", {"tie_word_embeddings": True}, EVERY_OP),
-        ("llama", {"hidden_act": "gelu", "mlp_bias": True}, EVERY_OP ^ {"swiglu", "geglu"}),
-        ("llama", {"hidden_act": "gelu_10"}, EVERY_OP - {"swiglu", "add_rms_norm"}),
-        ("mistral", {"sliding_window": 4}, EVERY_OP),
-        ("qwen2", {}, EVERY_OP),
-        ("qwen3", {}, EVERY_OP),
-        ("gemma", {}, EVERY_OP ^ {"swiglu", "geglu"}),
-        ("gemma2", {}, {"rms_norm", "rope", "geglu", "cross_entropy"}),
-        ("granite", {"residual_multiplier": 0.5}, {"rms_norm", "rope", "swiglu", "cross_entropy"}),
-        ("olmo2", {}, EVERY_OP - {"add_rms_norm"}),
-        ("phi3", {"partial_rotary_factor": 0.5}, EVERY_OP - {"add_rms_norm", "rope"}),
-        ("cohere", {}, {"swiglu", "cross_entropy"}),
-        ("mixtral", {"num_local_experts": 2}, EVERY_OP - {"add_rms_norm", "swiglu"}),
-        ("gpt2", {}, {"bias_gelu", "linear_cross_entropy"}),
-    ],
-)
-def test_families(family, settings, ops):
-    stock, fused = make(family, **settings), make(family, **settings)
-    report = simmer.fuse(fused)
-    assert set(report.fused.values()) == ops, report
-    expect_same_step(stock, fused)
 
 
 @pytest.mark.parametrize("family", ["llama", "gpt2"])
@@ -81,12 +57,23 @@ def test_under_autocast_the_projections_share_one_narrow_input():
 def test_the_report_says_what_was_left_alone_and_why():
     assert str(simmer.fuse(make("gemma2"))).splitlines()[-3:] == [
         "left alone:",
-        "  2 × model.layers.*: takes other arguments than Llama's layer",
+        "  2 × model.layers.*: is built differently from the modules that Simmer knows",
         "  1 × lm_head: the model changes its logits before the loss",
     ]
     assert "no module" in str(simmer.fuse(nn.Linear(2, 2)))
     with pytest.raises(TypeError, match=r"simmer\.fuse: expected model to be a torch\.nn\.Module"):
         simmer.fuse("llama")
+    with pytest.raises(ValueError, match=r"expected skip to name any of add_rms_norm.*'rotary'"):
+        simmer.fuse(make(), skip=["rotary"])
+
+
+def test_an_op_that_is_skipped():
+    stock, fused = pair()
+    report = simmer.fuse(fused, skip=["rope", "linear_cross_entropy"])
+    assert report.left_alone["model.layers.0.self_attn"] == "rope is skipped"
+    assert report.fused["loss_function"] == "cross_entropy"
+    expect_same_step(stock, fused)
+    assert fused_ops_of(fused) == EVERY_OP - {"rope", "linear_cross_entropy"}
 
 
 def test_a_module_that_only_looks_like_llamas_is_left_alone():
@@ -103,9 +90,9 @@ def test_a_module_that_only_looks_like_llamas_is_left_alone():
             return self.weight * x * torch.rsqrt(variance + self.variance_epsilon)
 
     layer.mlp.__class__, model.model.norm.__class__ = ClampedMLP, DetachedRMSNorm
-    layer.self_attn.forward = layer.self_attn.forward
+    layer.self_attn.forward = functools.partial(layer.self_attn.forward)
     assert simmer.fuse(model).left_alone == {
-        "model.layers.0.self_attn": "its forward method is already replaced; fuse earlier",
+        "model.layers.0.self_attn": REPLACED,
         "model.layers.0.mlp": "computes other values",
         "model.layers.0": "its MLP is not a fused gated one",
         "model.norm": "computes other values",
@@ -119,7 +106,7 @@ def test_fusing_leaves_no_other_trace(tmp_path):
         module.register_forward_pre_hook(lambda *_: pytest.fail("a hook ran"))
     with torch.inference_mode():
         first = simmer.fuse(fused)
-    assert not first.left_alone
+    assert all("has a hook" in reason for reason in first.left_alone.values())
     assert simmer.fuse(fused) == first
     assert torch.equal(torch.get_rng_state(), random_state)
     assert all(

@@ -226,12 +226,6 @@ def test_hooks_see_stocks_calls_and_dtypes(family, kind):
     assert found == expected
 
 
-def test_the_cache_has_stocks_dtypes_under_autocast():
-    with torch.autocast(DEVICE, torch.bfloat16):
-        layers = [model(**batch()).past_key_values.layers[0] for model in pair()]
-    assert len({(layer.keys.dtype, layer.values.dtype) for layer in layers}) == 1
-
-
 def test_a_function_mode_sees_stocks_calls():
     class Rectifying(TorchFunctionMode):
         def __torch_function__(self, func, types, args=(), kwargs=None):

@@ -71,11 +71,24 @@ def test_ops_by_their_plain_definition(suite):
 
 
 def test_fused_models(suite):
-    suite(FOLDER / "models_suite.py", FOLDER / "patches_suite.py")
+    suite(*(FOLDER / f"{name}_suite.py" for name in ("families", "models", "patches", "loading")))
+
+
+@pytest.mark.parametrize("age", ["oldest", "newest"])
+def test_families_on_another_transformers(suite, build, age):
+    packages = build / "dev" / f"{age}-transformers"
+    if not (packages / "transformers").is_dir():
+        pytest.skip(f"needs {packages}, which `tools/dev fetch` installs")
+    path = os.pathsep.join([str(packages), *filter(None, [os.environ.get("PYTHONPATH")])])
+    suite(FOLDER / "families_suite.py", PYTHONPATH=path, imports=())
 
 
 def test_logits_of_fused_models(suite):
     suite(FOLDER / "logits_suite.py")
+
+
+def test_models_under_the_setting(suite):
+    suite(FOLDER / "setting_suite.py", SIMMER_FUSE="1")
 
 
 def test_linear_attention(suite):

@@ -5,6 +5,9 @@ import os
 import torch
 import transformers
 from torch import nn
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import fully_shard
+from torch.distributed.tensor import DTensor
 from torch.profiler import ProfilerActivity, profile
 
 import simmer
@@ -23,6 +26,7 @@ TINY = {
 LIKE_LLAMA = {"intermediate_size": 48, "num_key_value_heads": 2, "head_dim": 8}
 CLOSE = {"rtol": 1e-4, "atol": 1e-5}
 EVERY_OP = {"rms_norm", "add_rms_norm", "rope", "swiglu", "linear_cross_entropy"}
+REPLACED = "its forward method has been replaced; call simmer.fuse before that"
 
 
 def make(family="llama", **settings):
@@ -66,6 +70,37 @@ def expect_same_step(stock, fused, **arguments):
     torch.testing.assert_close(step(fused, **arguments), expected, **CLOSE)
 
 
+def gradients_of(model):
+    gradients = [p.grad for p in model.parameters() if p.grad is not None]
+    return [g.full_tensor() if isinstance(g, DTensor) else g for g in gradients]
+
+
+def sharded(model, tail=(), **options):
+    """`tail` names the modules of a unit that comes after the layers."""
+    mesh = init_device_mesh(DEVICE, (torch.distributed.get_world_size(),))
+    for layer in model.model.layers:
+        fully_shard(layer, mesh=mesh)
+    if tail:
+        fully_shard([*map(model.get_submodule, tail)], mesh=mesh, **options)
+    return fully_shard(model, mesh=mesh, **options)
+
+
+def trainer_for(model, folder, kind=transformers.Trainer, **options):
+    rows = [{name: column[i].cpu() for name, column in batch().items()} for i in range(3)]
+    arguments = transformers.TrainingArguments(
+        folder,
+        max_steps=2,
+        optim="sgd",
+        learning_rate=0.1,
+        use_cpu=DEVICE == "cpu",
+        save_strategy="no",
+        report_to=[],
+        disable_tqdm=True,
+        **options,
+    )
+    return kind(model, arguments, train_dataset=rows)
+
+
 def ops_called(function):
     """Each op's name and the sizes of its operands. A dispatch mode would change the path."""
     with profile(
@@ -75,6 +110,9 @@ def ops_called(function):
     return [(event.name, event.input_shapes) for event in recording.events()]
 
 
+def fused_ops_in(function):
+    return {name.removeprefix("simmer::") for name, _ in ops_called(function)} & EVERY_OP
+
+
 def fused_ops_of(model):
-    names = {name for name, _ in ops_called(lambda: model(**batch()))}
-    return {name.removeprefix("simmer::") for name in names} & EVERY_OP
+    return fused_ops_in(lambda: model(**batch()))

@@ -5,7 +5,7 @@ The SIMMER_* environment variables are read at that moment.
 
 import atexit
 
-from simmer import _backends, _callbacks, _core, _plugins, _ranks, ops
+from simmer import _backends, _callbacks, _core, _fuse, _plugins, _ranks, ops
 from simmer._control import (
     ImplementationInfo,
     Outcome,
@@ -47,5 +47,6 @@ def _stop() -> None:
 
 
 _ranks.follow_process_groups()
+_fuse.follow_setting()
 _backends.load()
 _plugins.load_from_environment()

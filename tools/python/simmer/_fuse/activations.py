@@ -16,9 +16,11 @@ from simmer._fuse.check import (
     random_rows,
     stand_in,
 )
-from simmer._fuse.fusion import CalledAs, Overlay, original_forward, owner_of
+from simmer._fuse.decorators import undecorated
+from simmer._fuse.fusion import CalledAs, Overlay, note, original_forward, owner_of
+from simmer._fuse.placement import is_intercepted
 from simmer._fuse.skipped import paths_from_self
-from simmer._fuse.swap import Extent, Forward, Swap, Unsuitable, are_plain, is_watched
+from simmer._fuse.swap import NOT_PLAIN, Extent, Forward, Plan, Swap, Unsuitable, are_plain
 
 # The names of gate and up, or of the one projection that makes both, and then of the activation.
 LAYOUTS = (("gate_proj", "up_proj", "act_fn"), ("gate_up_proj", "activation_fn"))
@@ -43,10 +45,12 @@ class GatedMlp(Swap):
 
         def forward(mlp: Any, /, *args: Any, **kwargs: Any) -> Any:
             if len(args) != 1 or kwargs:
+                note(mlp, Extent.NONE, NOT_PLAIN)
                 return original(mlp, *args, **kwargs)
             projected = [getattr(mlp, name)(args[0]) for name in projections]
             gate, up = projected if len(projected) == 2 else projected[0].chunk(2, -1)
             if not are_plain(gate, up):
+                note(mlp, Extent.NONE, NOT_PLAIN)
                 return mlp.down_proj(getattr(mlp, activation_name)(gate) * up)
             return mlp.down_proj(ops.geglu(gate, up, gelu) if gelu else ops.swiglu(gate, up))
 
@@ -85,10 +89,11 @@ class Gelu(Swap):
     def skipped_modules(self) -> Sequence[str]:
         return (self.child,)
 
-    def extent(self, module: Any, kwargs: dict[str, Any]) -> Extent:
+    def plan(self, module: Any, kwargs: dict[str, Any] | None) -> Plan:
         """A GPU's autocast widens a GELU that is written out, which the next child could see."""
-        is_seen = torch.is_autocast_enabled("cuda") and any(map(is_watched, module.children()))
-        return Extent.NONE if is_seen else Extent.WHOLE
+        if torch.is_autocast_enabled("cuda") and any(map(is_intercepted, module.children())):
+            return Extent.NONE, "a hook in its MLP would see another dtype"
+        return Extent.WHOLE, ""
 
     def forward(self, original: Forward, extent: Extent) -> Forward:
         name, approximate = self.child, self.approximate
@@ -98,6 +103,7 @@ class Gelu(Swap):
 
             def gelu(*args: Any, **kwargs: Any) -> Any:
                 if len(args) != 1 or kwargs or not are_plain(args[0]):
+                    note(mlp, Extent.NONE, NOT_PLAIN)
                     return activation(*args, **kwargs)
                 return ops.bias_gelu(args[0], None, approximate)
 
@@ -106,7 +112,7 @@ class Gelu(Swap):
         return forward
 
     def check(self, module: nn.Module) -> None:
-        original = original_forward(owner_of(module))
+        original = undecorated(original_forward(owner_of(module)))
         paths = paths_from_self(original)
         if () in paths or (self.child,) not in paths or "super" in original.__code__.co_names:
             raise Unsuitable("is not called directly by its MLP")

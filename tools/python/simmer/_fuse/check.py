@@ -5,34 +5,39 @@ the real weights are: on a GPU, in shards, quantised, or not yet loaded. Random 
 what fresh ones hide, such as whether a norm adds one to its scale.
 """
 
-import contextlib
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
 from torch.nn.utils.parametrize import type_before_parametrizations
 
-from simmer._fuse.fusion import ATTRIBUTE, original_forward, owner_of
+from simmer._fuse.fusion import ATTRIBUTE, original_forward, owner_of, swapped_forward
 from simmer._fuse.swap import Extent, Forward, Swap, Unsuitable
+
+Module = TypeVar("Module", bound=nn.Module)
 
 WIDTH = 16
 # Of a row's largest element. Modules round to fp32 inside; the two GELUs differ by far more.
 TOLERANCE = 2e-6
+UNKNOWN = "is built differently from the modules that Simmer knows"
 
 
-@contextlib.contextmanager
-def apart_from_the_job() -> Iterator[None]:
-    """On the CPU, with gradients, and leaving the job's random numbers as they were."""
-    with (
-        torch.random.fork_rng(devices=[]),
-        torch.device("cpu"),
-        torch.autocast("cpu", enabled=False),
-        torch.inference_mode(False),
-        torch.enable_grad(),
-    ):
-        torch.default_generator.manual_seed(0)
-        yield
+def apart_from_the_job(checks: Callable[[], None]) -> None:
+    """Runs them, and leaves the job's random numbers as they were.
+
+    A new thread has none of the job's modes, such as autocast, a default device, or a checkpoint's
+    hooks for saved tensors.
+    """
+
+    def run() -> None:
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(0)
+            checks()
+
+    with ThreadPoolExecutor(1) as thread:
+        thread.submit(run).result()
 
 
 def random_rows(*sizes: int) -> Tensor:
@@ -41,8 +46,14 @@ def random_rows(*sizes: int) -> Tensor:
     return torch.randn(sizes, dtype=torch.float64) * scales
 
 
+def unhooked(module: Module) -> Module:
+    """Its calls go straight to its forward method, unseen by the job's global hooks."""
+    vars(module)["_compiled_call_impl"] = module.forward
+    return module
+
+
 def random_linear(outputs: int = WIDTH) -> nn.Linear:
-    return nn.Linear(WIDTH, outputs, dtype=torch.float64)
+    return unhooked(nn.Linear(WIDTH, outputs, dtype=torch.float64))
 
 
 def stand_in(module: nn.Module, /, **parts: Any) -> nn.Module:
@@ -50,11 +61,13 @@ def stand_in(module: nn.Module, /, **parts: Any) -> nn.Module:
     copy: nn.Module = object.__new__(type_before_parametrizations(module))
     nn.Module.__init__(copy)
     vars(copy).update(vars(module) | vars(copy))
-    for name in (ATTRIBUTE, "_compiled_call_impl", "forward"):
+    vars(copy)[ATTRIBUTE] = None
+    # These hold the module itself.
+    for name in ("forward", "_old_forward", "_original_forward", "_hf_hook"):
         vars(copy).pop(name, None)
     for name, part in parts.items():
         setattr(copy, name, part)
-    return copy
+    return unhooked(copy)
 
 
 def forwards_of(
@@ -62,7 +75,7 @@ def forwards_of(
 ) -> tuple[Forward, Forward]:
     """The module's own, and the swap's."""
     original = original_forward(owner_of(module))
-    return original, swap.forward(original, extent)
+    return original, swapped_forward(original, swap, extent)
 
 
 def _results(
@@ -81,8 +94,7 @@ def compare(
     try:
         pairs = list(zip(_results(theirs, inputs), _results(ours, inputs), strict=True))
     except Exception as error:
-        detail = str(error).partition("\n")[0]
-        raise Unsuitable(f"is built differently ({type(error).__name__}: {detail})") from error
+        raise Unsuitable(UNKNOWN) from error
     for expected, found in pairs:
         if (expected.shape, expected.dtype) != (found.shape, found.dtype):
             raise Unsuitable("returns another shape or dtype")

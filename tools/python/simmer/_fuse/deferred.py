@@ -9,6 +9,8 @@ from torch._dynamo.symbolic_convert import InstructionTranslator
 from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils._pytree import tree_map_only
 
+from simmer._fuse.placement import is_fsdps
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 aten = torch.ops.aten
@@ -55,10 +57,15 @@ class Interest:
     in_gradient = False
 
 
-def _is_fsdps(hook: Any) -> bool:
-    """FSDP hooks every output, only to learn when the backward pass begins."""
-    module = getattr(getattr(hook, "func", hook), "__module__", None) or ""
-    return module.startswith("torch.distributed.fsdp.")
+def _on_stream(stream: "torch.cuda.Stream | None", compute: Callable[[], Tensor]) -> Tensor:
+    """The operands belong to that stream, where the program takes the result to be ready."""
+    if stream is None:
+        return compute()
+    with torch.cuda.stream(stream):
+        value = compute()
+    if (reader := torch.cuda.current_stream(stream.device)) != stream:
+        reader.wait_stream(stream)
+    return value
 
 
 class _Flatten:
@@ -73,8 +80,8 @@ class _Flatten:
 class Deferred(Tensor):
     """It lies below autograd, which treats it like any tensor.
 
-    Casts and clones stay deferred, since wrappers apply them to every output of a model. Any other
-    op computes the values, once, and gives plain tensors.
+    Casts, clones and moves between GPUs stay deferred, since wrappers apply them to every output of
+    a model. Any other op computes the values, once, and gives plain tensors.
     """
 
     _compute: Callable[[], Tensor] | None
@@ -118,20 +125,10 @@ class Deferred(Tensor):
                 torch._C._DisableFuncTorch(),
                 torch._C._DisableAutocast(),
             ):
-                self._value = self._on_own_stream(compute)
+                self._value = _on_stream(self._stream, compute)
                 self._share_memory_and_layout()
             self._compute = None
         return self._value
-
-    def _on_own_stream(self, compute: Callable[[], Tensor]) -> Tensor:
-        """Its operands belong to that stream, where the program takes it to be ready."""
-        if self._stream is None:
-            return compute()
-        with torch.cuda.stream(self._stream):
-            value = compute()
-        if (reader := torch.cuda.current_stream(self.device)) != self._stream:
-            reader.wait_stream(self._stream)
-        return value
 
     def _share_memory_and_layout(self) -> None:
         if type(self._value) is Tensor:  # and not a compiler's stand-in
@@ -168,15 +165,20 @@ class Deferred(Tensor):
 
     def _deferred_copy(self, kwargs: dict[str, Any]) -> "Deferred | None":
         compute, dtype = self._compute, kwargs.get("dtype") or self.dtype
+        device, stream = kwargs.get("device") or self.device, self._stream
         if (
             compute is None
-            or kwargs.get("device") not in (None, self.device)
+            or not (device == self.device or device.type == self.device.type == "cuda")
             or kwargs.get("layout") not in (None, torch.strided)
             or kwargs.get("memory_format") not in (None, torch.preserve_format)
             or kwargs.get("pin_memory")
         ):
             return None
-        return Deferred(lambda: compute().to(dtype), self.shape, dtype, self.device)
+
+        def copy() -> Tensor:
+            return _on_stream(stream, lambda: compute().to(device, dtype))
+
+        return Deferred(copy, self.shape, dtype, device)
 
     __tensor_flatten__ = _Flatten()
 
@@ -203,7 +205,8 @@ def _call(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
             args[0]._value, args[0]._compute = args[1].detach(), None
             args = args[0], args[0]._value
         elif func in _ASK_FOR_THE_GRADIENT or (
-            func is Tensor.register_hook and not _is_fsdps(args[1])
+            # FSDP hooks every output, only to learn when the backward pass begins.
+            func is Tensor.register_hook and not is_fsdps(args[1])
         ):
             tree_map_only(Deferred, _note_interest, (args, kwargs))
         return func(*args, **kwargs)

@@ -30,9 +30,10 @@ class _Values:
     def __call__(self) -> Tensor:
         return _product(self._operands, self.dtype)
 
-    def copy_operands(self) -> None:
-        self._operands = [
-            each if each is None else each.to(self.dtype, copy=True) for each in self._operands
+    def copy_operands(self, count: int) -> None:
+        self._operands[:count] = [
+            each if each is None else each.to(self.dtype, copy=True)
+            for each in self._operands[:count]
         ]
 
 
@@ -92,11 +93,17 @@ class _Loss(torch.autograd.Function):
 class DeferredLogits:
     """One call of the output layer, while the model's forward pass lasts."""
 
-    def __init__(self, operands: Operands) -> None:
-        hidden = operands[0]
+    def __init__(self, operands: Operands, is_weight_lent: bool) -> None:
+        """A lent weight may be freed as soon as the layer returns, which is before the loss."""
+        hidden, weight, bias = operands
         device = hidden.device.type
         is_cast = torch.is_autocast_enabled(device) and hidden.dtype != torch.float64
-        values = _Values(operands, torch.get_autocast_dtype(device) if is_cast else hidden.dtype)
+        dtype = torch.get_autocast_dtype(device) if is_cast else hidden.dtype
+        if is_weight_lent:
+            weight = weight.to(dtype if is_cast else weight.dtype, copy=True)
+            operands = hidden, weight, bias if bias is None else bias.clone()
+        self._uncopied = 1 if is_weight_lent else len(operands)
+        values = _Values(operands, dtype)
         self.tensor: Deferred = _Logits.apply(*operands, values)  # type: ignore[no-untyped-call]
         self._operands = operands
         self._values = weakref.ref(values)
@@ -119,4 +126,4 @@ class DeferredLogits:
         to the loss's peak of memory.
         """
         if (values := self._values()) is not None:
-            values.copy_operands()
+            values.copy_operands(self._uncopied)

@@ -19,10 +19,13 @@ from simmer._fuse.check import (
     random_linear,
     random_rows,
     stand_in,
+    unhooked,
 )
-from simmer._fuse.fusion import fusion_of, swap_in_effect
+from simmer._fuse.decorators import undecorated
+from simmer._fuse.fusion import fusion_of, note, swap_in_effect
+from simmer._fuse.placement import is_intercepted
 from simmer._fuse.rotary import Rotary
-from simmer._fuse.swap import Extent, Forward, Swap, Unsuitable, are_plain, is_watched
+from simmer._fuse.swap import NOT_PLAIN, Extent, Forward, Plan, Swap, Unsuitable, are_plain
 
 NORM_NAMES = ("input_layernorm", "post_attention_layernorm")
 
@@ -59,9 +62,11 @@ class RmsNorm(Swap):
     def forward(self, original: Forward, extent: Extent) -> Forward:
         def forward(norm: Any, /, *args: Any, **kwargs: Any) -> Any:
             if len(args) != 1 or kwargs or not are_plain(args[0]):
+                note(norm, Extent.NONE, NOT_PLAIN)
                 return original(norm, *args, **kwargs)
             x, weight = args[0], norm.weight  # once, since a parametrization computes it
             if not _fits(weight, x):
+                note(norm, Extent.NONE, NOT_PLAIN)
                 return original(norm, x)
             dtype = torch.promote_types(x.dtype, weight.dtype) if self.promotes else x.dtype
             return ops.rms_norm(_to_save(x), *self.arguments(norm, weight), dtype)
@@ -91,23 +96,33 @@ class _Attention(nn.Module):
         self.mix = random_linear()
         self.calls: list[dict[str, Any]] = []
 
-    def forward(self, hidden_states: Tensor, **kwargs: Any) -> tuple[Tensor, None]:
+    def forward(self, *, hidden_states: Tensor, **kwargs: Any) -> tuple[Tensor, None]:
         self.calls.append(kwargs)
         return self.mix(hidden_states), None
 
 
 def _only_multiplies(module: Any, kind: type[Swap]) -> bool:
     """Whether its input goes to linear layers, or peft's adapters of them, and to no hook."""
-    if is_watched(module) or not isinstance(swap_in_effect(module), kind):
+    if is_intercepted(module) or not isinstance(swap_in_effect(module), kind):
         return False
     for name, child in module._modules.items():
         if name.endswith("_proj") and child is not None:
             linear = child._modules.get("base_layer", child)
-            if type(linear) is not nn.Linear or is_watched(child):
+            if type(linear) is not nn.Linear or is_intercepted(child):
                 return False
-            if linear is not child and is_watched(linear):
+            if linear is not child and is_intercepted(linear):
                 return False
     return True
+
+
+def _parameters(forward: Forward) -> tuple[tuple[str, ...], dict[str, Any]]:
+    """The names after `self`, which differ between versions of transformers, and the defaults."""
+    every = list(inspect.signature(forward).parameters.values())[1:]
+    named = [each for each in every if each.kind == each.POSITIONAL_OR_KEYWORD]
+    if len(named) != len(every) - 1 or [each.name for each in named[:1]] != ["hidden_states"]:
+        raise Unsuitable("takes other arguments than Llama's layer")
+    defaults = {each.name: each.default for each in named if each.default is not each.empty}
+    return tuple(each.name for each in named), defaults
 
 
 @dataclass(frozen=True)
@@ -127,56 +142,59 @@ class DecoderLayer(Swap):
     def skipped_modules(self) -> Sequence[str]:
         return ("",)
 
-    def extent(self, module: Any, kwargs: dict[str, Any]) -> Extent:
+    def plan(self, module: Any, kwargs: dict[str, Any] | None) -> Plan:
         for name in NORM_NAMES:
             norm = getattr(module, name)
             if (
                 swap_in_effect(norm) != self.norm
-                or is_watched(norm)
+                or is_intercepted(norm)
                 or "parametrizations" in norm._modules
             ):
-                return Extent.NONE
+                return Extent.NONE, f"its {name} has a hook, is offloaded, or has been changed"
         narrows = (
             (torch.is_autocast_enabled("cuda") or torch.is_autocast_enabled("cpu"))
             and _only_multiplies(module.self_attn, Rotary)
             and _only_multiplies(module.mlp, GatedMlp)
         )
-        return Extent.WHOLE if narrows else Extent.PART
+        return Extent.WHOLE if narrows else Extent.PART, ""
 
     def forward(self, original: Forward, extent: Extent) -> Forward:
         def covers(norm: Any, x: Tensor) -> bool:
-            return are_plain(x) and _fits(norm.weight, x) and norm.weight.dtype == x.dtype
+            weight = norm.weight
+            return (
+                are_plain(x)
+                and _fits(weight, x)
+                and weight.dtype == x.dtype
+                and weight.device == x.device
+            )
 
         def arguments(norm: Any, dtype: torch.dtype) -> tuple[Tensor, float, torch.dtype | None]:
             weight, eps = self.norm.arguments(norm, norm.weight)
             return weight, eps, None if extent == Extent.WHOLE else dtype
 
-        def forward(
-            layer: Any,
-            hidden_states: Tensor,
-            attention_mask: Any = None,
-            position_ids: Any = None,
-            past_key_values: Any = None,
-            use_cache: Any = False,
-            position_embeddings: Any = None,
-            **kwargs: Any,
-        ) -> Any:
-            kwargs.update(
-                attention_mask=attention_mask,
-                position_ids=position_ids,
-                past_key_values=past_key_values,
-                use_cache=use_cache,
-                position_embeddings=position_embeddings,
-            )
+        names, defaults = _parameters(original)
+
+        def forward(layer: Any, /, *args: Any, **kwargs: Any) -> Any:
+            given = {**dict(zip(names, args, strict=False)), **kwargs}
+            passed = {**defaults, **given}
+            if len(given) != len(args) + len(kwargs) or any(name not in passed for name in names):
+                return original(layer, *args, **kwargs)  # which raises its own error
+            hidden_states = passed.pop("hidden_states")
             first, second = layer.input_layernorm, layer.post_attention_layernorm
             if not (covers(first, hidden_states) and covers(second, hidden_states)):
-                return original(layer, hidden_states, **kwargs)
+                note(
+                    layer, Extent.NONE, "its input differs from its norms' weights in dtype or kind"
+                )
+                return original(layer, *args, **kwargs)
+            note(first, Extent.WHOLE)
             normed = ops.rms_norm(_to_save(hidden_states), *arguments(first, hidden_states.dtype))
-            attended, _ = layer.self_attn(hidden_states=normed, **kwargs)
+            attended, _ = layer.self_attn(hidden_states=normed, **passed)
             if are_plain(attended) and attended.shape == hidden_states.shape:
                 dtype = torch.promote_types(attended.dtype, hidden_states.dtype)
+                note(second, Extent.WHOLE)
                 normed, total = ops.add_rms_norm(attended, hidden_states, *arguments(second, dtype))
             else:
+                note(layer, Extent.NONE, NOT_PLAIN)
                 total = hidden_states + attended
                 normed = second(total)
             return total + layer.mlp(normed)
@@ -188,23 +206,22 @@ class DecoderLayer(Swap):
         if mlp is None or not isinstance(mlp.swap, GatedMlp):
             raise Unsuitable("its MLP is not a fused gated one")
         theirs, ours = forwards_of(module, self)
-        names = list(inspect.signature(theirs).parameters)[1:]
-        if names != list(inspect.signature(ours).parameters)[1:]:
-            raise Unsuitable("takes other arguments than Llama's layer")
+        names, defaults = _parameters(undecorated(theirs))
 
-        attention = _Attention()
+        attention = unhooked(_Attention())
         norms = {
             name: stand_in(module.get_submodule(name), weight=_random_scale())
             for name in NORM_NAMES
         }
         layer = stand_in(module, self_attn=attention, mlp=random_linear(), **norms)
-        arguments = {name: object() for name in names[1:]}
+        most = {name: object() for name in (*names[1:], "unnamed")}
+        fewest = {name: most[name] for name in names[1:] if name not in defaults}
         compare(
-            lambda x: [theirs(layer, x, **arguments)],
-            lambda x: [ours(layer, x, **arguments)],
+            lambda x: [theirs(layer, x, **most), theirs(layer, x, **fewest)],
+            lambda x: [ours(layer, x, **most), ours(layer, x, **fewest)],
             random_rows(2, 12, WIDTH),
         )
-        if attention.calls != [arguments, arguments]:
+        if attention.calls[:2] != attention.calls[2:]:
             raise Unsuitable("passes other arguments to its attention")
 
 

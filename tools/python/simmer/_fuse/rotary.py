@@ -1,9 +1,9 @@
 """The rotary position embedding inside an attention module."""
 
 import functools
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
-from types import FunctionType
 from typing import Any
 
 import torch
@@ -11,13 +11,37 @@ from torch import Tensor, nn
 
 from simmer import ops
 from simmer._fuse.check import WIDTH, compare, random_rows
-from simmer._fuse.fusion import original_forward, owner_of
+from simmer._fuse.decorators import copy_of, refuse_decorator, undecorated
+from simmer._fuse.fusion import note, original_forward, owner_of
 from simmer._fuse.skipped import module_of, paths_read
-from simmer._fuse.swap import Extent, Forward, Swap, Unsuitable, are_plain
+from simmer._fuse.swap import (
+    NOT_PLAIN,
+    Extent,
+    Forward,
+    Plan,
+    Swap,
+    Unsuitable,
+    are_plain,
+    is_watched,
+)
 
 FUNCTION = "apply_rotary_pos_emb"
 # Under autocast these round q and k to its dtype before they use them.
 ROUNDING_ATTENTIONS = ("eager", "sdpa", "flash_attention_2", "flash_attention_3")
+CACHE_NAMES = ("cache", "past_key_values", "past_key_value")  # by the version of transformers
+TAKEN = "its rotation has a hook, or a kernel from the Hub"
+
+
+def _is_taken(function: object) -> bool:
+    """The package `kernels` makes a module of a function, which can be hooked or replaced."""
+    return isinstance(function, nn.Module) and is_watched(function)
+
+
+def _covers(*args: Any, **kwargs: Any) -> bool:
+    if len(args) != 4 or kwargs or not are_plain(*args):
+        return False
+    q, _, cos, _ = args
+    return bool(q.dim() == 4 and cos.dim() == 3 and cos.shape[-1] == q.shape[-1] and not q.is_meta)
 
 
 def _fused_rotation(home: Any, promotes: bool, extent: Extent) -> Forward:
@@ -27,11 +51,13 @@ def _fused_rotation(home: Any, promotes: bool, extent: Extent) -> Forward:
         return ops.rope(x, cos, sin)
 
     def rotate(*args: Any, **kwargs: Any) -> Any:
-        if len(args) != 4 or kwargs or not are_plain(*args):
-            return getattr(home, FUNCTION)(*args, **kwargs)
+        theirs = getattr(home, FUNCTION)
+        if _is_taken(theirs) or not _covers(*args, **kwargs):
+            if not torch.compiler.is_compiling():
+                attention = sys._getframe(1).f_locals.get("self")  # it is no argument
+                note(attention, Extent.NONE, TAKEN if _is_taken(theirs) else NOT_PLAIN)
+            return theirs(*args, **kwargs)
         q, k, cos, sin = args
-        if q.dim() != 4 or cos.dim() != 3 or cos.shape[-1] != q.shape[-1] or q.is_meta:
-            return getattr(home, FUNCTION)(*args)
         cos, sin = cos.unsqueeze(1), sin.unsqueeze(1)
         return turned(q, cos, sin), turned(k, cos, sin)
 
@@ -60,31 +86,33 @@ class Rotary(Swap):
         return "rope"
 
     def skipped_functions(self, original: Forward) -> Sequence[tuple[object, str]]:
+        refuse_decorator(original)
         if (True, (FUNCTION,)) not in paths_read(original):
-            raise Unsuitable(f"does not call {FUNCTION}")
+            raise Unsuitable(f"has no rotary embedding, or not by {FUNCTION}")
         return [(module_of(original), FUNCTION)]
 
-    def extent(self, module: Any, kwargs: dict[str, Any]) -> Extent:
+    def plan(self, module: Any, kwargs: dict[str, Any] | None) -> Plan:
         """A cache would show the dtype of k."""
+        for function in getattr(module, "_kernel_funcs", {}).values():
+            if _is_taken(function):
+                return Extent.NONE, TAKEN
         attention = getattr(getattr(module, "config", None), "_attn_implementation", None)
-        has_cache = kwargs.get("past_key_values", True) is not None
-        return Extent.PART if has_cache or attention not in ROUNDING_ATTENTIONS else Extent.WHOLE
+        caches = [kwargs[name] for name in CACHE_NAMES if kwargs and name in kwargs]
+        has_cache = not caches or any(cache is not None for cache in caches)
+        narrows = not has_cache and attention in ROUNDING_ATTENTIONS
+        return Extent.WHOLE if narrows else Extent.PART, ""
 
     def forward(self, original: Forward, extent: Extent) -> Forward:
         ours = _publish_rotation(module_of(original), self.promotes, extent)
         names = tuple(ours if name == FUNCTION else name for name in original.__code__.co_names)
-        code = original.__code__.replace(co_names=names)
-        forward = FunctionType(
-            code, original.__globals__, None, original.__defaults__, original.__closure__
-        )
-        forward.__kwdefaults__ = original.__kwdefaults__
-        return forward
+        return copy_of(original, code=original.__code__.replace(co_names=names))
 
     def check(self, module: nn.Module) -> None:
-        settings = getattr(getattr(module, "config", None), "rope_parameters", None) or {}
-        if settings.get("partial_rotary_factor", 1) != 1:
+        config = getattr(module, "config", None)
+        settings = getattr(config, "rope_parameters", None) or getattr(config, "__dict__", {})
+        if settings.get("partial_rotary_factor") not in (None, 1):
             raise Unsuitable("rotates only a part of each head")
-        original = original_forward(owner_of(module))
+        original = undecorated(original_forward(owner_of(module)))
         if any(FUNCTION in path[1:] for _, path in paths_read(original)):
             raise Unsuitable(f"has an attribute named {FUNCTION} too")
         home = module_of(original)

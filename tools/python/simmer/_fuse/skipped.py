@@ -5,6 +5,7 @@ them at any time. The bytecode says which they are.
 """
 
 import dis
+import functools
 import sys
 from collections.abc import Iterator
 from types import CodeType, FunctionType, ModuleType
@@ -12,6 +13,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
+from simmer._fuse.decorators import enclosed, package_of, refuse_decorator
 from simmer._fuse.swap import Forward, Unsuitable, is_overridden, is_watched
 
 Path = tuple[str, ...]
@@ -21,6 +23,12 @@ _SCALARS = (bool, int, float, str, type(None))
 _LIBRARIES = ("builtins", "torch", "transformers", "kernels")
 _ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD")
 _STORES = ("STORE_ATTR", "STORE_GLOBAL")
+
+
+@functools.lru_cache(maxsize=256)
+def _steps(code: CodeType) -> list[dis.Instruction]:
+    """A model may have thousands of modules of one class."""
+    return list(dis.get_instructions(code))
 
 
 def _codes(code: CodeType) -> Iterator[CodeType]:
@@ -35,7 +43,7 @@ def paths_read(function: Forward) -> list[tuple[bool, Path]]:
     paths: list[tuple[bool, list[str]]] = []
     for code in _codes(function.__code__):
         is_open = False
-        for step in dis.get_instructions(code):
+        for step in _steps(code):
             if step.opname in _ATTRIBUTE_LOADS and is_open:
                 paths[-1][1].append(step.argval)
             elif "LOAD_FAST" in step.opname or step.opname in ("LOAD_DEREF", "LOAD_GLOBAL"):
@@ -58,13 +66,6 @@ def module_of(function: Forward) -> ModuleType:
     if module is None or vars(module) is not function.__globals__:
         raise Unsuitable(f"{function.__name__} belongs to no Python module")
     return module
-
-
-def _package_of(value: object) -> str:
-    """By a function's globals, since a wrapper copies the other signs."""
-    is_function = isinstance(value, FunctionType)
-    name = module_of(value).__name__ if is_function else type(value).__module__  # type: ignore[arg-type]
-    return name.partition(".")[0]
 
 
 class SkippedCode:
@@ -91,15 +92,19 @@ class SkippedCode:
             self._refuse_patch(value, name)
         # torch's functions hand their work to its operators.
         if isinstance(value, FunctionType) and (
-            _package_of(value) != "torch" or isinstance(namespace, type)
+            package_of(value) != "torch" or isinstance(namespace, type)
         ):
             self.add_function(value)
+        elif isinstance(value, nn.Module) and hasattr(value, "kernel_layer_name"):
+            for inner in enclosed(type(value).forward):
+                if isinstance(inner, FunctionType):
+                    self.add_function(inner)
         return value
 
     def add_function(self, function: Forward) -> None:
         self._refuse_patch(function, function.__name__)
         for code in _codes(function.__code__):
-            if any(step.opname in _STORES for step in dis.get_instructions(code)):
+            if any(step.opname in _STORES for step in _steps(code)):
                 raise Unsuitable(f"keeps state in {function.__name__}")
             if "super" in code.co_names:
                 raise Unsuitable("builds on the code of its base class")
@@ -109,10 +114,12 @@ class SkippedCode:
                 for name in path:
                     if isinstance(value, ModuleType):
                         value = self.add_name(value, name)
+        if isinstance(inner := getattr(function, "__wrapped__", None), FunctionType):
+            self.add_function(inner)
 
     def _refuse_patch(self, function: object, name: str) -> None:
         """A patch is there to be run, even if it computes the same."""
-        if _package_of(function) not in self._packages:
+        if package_of(function) not in self._packages:
             raise Unsuitable(f"{name} is patched")
 
 
@@ -135,6 +142,7 @@ class SkippedModule:
         self._settings = list(settings.items())
 
     def _add_method(self, owner: type, method: Forward) -> None:
+        refuse_decorator(method)
         self._code.add_function(method)
         # A string may be a name for getattr.
         words = [each for each in method.__code__.co_consts if isinstance(each, str)]

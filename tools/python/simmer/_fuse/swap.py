@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import Any
+from typing import Any, ClassVar
 
 from torch import Tensor, nn
 from torch.nn.modules import module as every_module
@@ -24,9 +24,20 @@ class Extent(IntEnum):
     WHOLE = 2
 
 
+# With the reason, for the report, if the call does not get the swap's op.
+Plan = tuple[Extent, str]
+
+NOT_PLAIN = "gets sharded or quantised tensors, or other arguments than Simmer knows"
+
+
 @dataclass(frozen=True)
 class Swap(ABC):
     """One way to compute a kind of module."""
+
+    # Whether it replaces only the code inside transformers' decorators, which then still run.
+    is_inside_decorators: ClassVar[bool] = True
+    lesser_op: ClassVar[str] = ""  # of a partial extent that has a reason
+    if_unreached: ClassVar[str] = "has not been called, or another forward method took its place"
 
     @property
     @abstractmethod
@@ -41,9 +52,12 @@ class Swap(ABC):
         """The other functions that it stands in for: the module or class of each, and its name."""
         return ()
 
-    def extent(self, module: Any, kwargs: dict[str, Any]) -> Extent:
-        """For one call, given that the skipped code is as it was checked."""
-        return Extent.WHOLE
+    def plan(self, module: Any, kwargs: dict[str, Any] | None) -> Plan:
+        """For one call, given that the skipped code is as it was checked.
+
+        Without `kwargs`, it is a forecast for a training step.
+        """
+        return Extent.WHOLE, ""
 
     @abstractmethod
     def forward(self, original: Forward, extent: Extent) -> Forward:
@@ -59,23 +73,28 @@ def is_overridden(module: nn.Module, method: str) -> bool:
     return not callable(getattr(module, method)) or method in module.__dict__
 
 
-def is_watched(module: nn.Module) -> bool:
-    """Whether somebody would miss a call of the module, as sharding and offloading would."""
+def has_global_hooks() -> bool:
+    return bool(
+        every_module._global_forward_pre_hooks
+        or every_module._global_forward_hooks
+        or every_module._global_backward_pre_hooks
+        or every_module._global_backward_hooks
+    )
+
+
+def has_hooks(module: nn.Module) -> bool:
     return bool(
         module._forward_pre_hooks
         or module._forward_hooks
         or module._backward_pre_hooks
         or module._backward_hooks
-        or every_module._global_forward_pre_hooks
-        or every_module._global_forward_hooks
-        or every_module._global_backward_pre_hooks
-        or every_module._global_backward_hooks
-        or is_overridden(module, "forward")
+        or has_global_hooks()
     )
 
 
-def is_bare_linear(module: Any) -> bool:
-    return type(module) is nn.Linear and not is_watched(module) and are_plain(module.weight)
+def is_watched(module: nn.Module) -> bool:
+    """Whether somebody would miss a call of the module, as sharding and offloading would."""
+    return has_hooks(module) or is_overridden(module, "forward")
 
 
 def are_plain(*tensors: object) -> bool:
