@@ -26,6 +26,7 @@ class Run:
         self.counters: Json = {}
         self.peak_bytes: int | None = None
         self.graph_breaks: int | None = None
+        self.fused_ops: list[str] = []
         # What Simmer's counters say of a measured step.
         self.estimated_saving_ms = 0.0
         self.tuning_ms = 0.0
@@ -65,6 +66,7 @@ class Run:
             )
         self.peak_bytes = self._call(Trainer.peak_bytes)
         self.graph_breaks = self._call(Trainer.graph_breaks)
+        self.fused_ops = self._call(Trainer.fused_ops) or []
         return step_ms
 
     def finish_tuning(self) -> None:
@@ -96,6 +98,7 @@ class Run:
             "losses": self.losses,
             "peak_bytes": self.peak_bytes,
             "graph_breaks": self.graph_breaks,
+            "fused_ops": self.fused_ops,
             "counters": self.counters,
             "cache": self.cache,
             "kernel_ms": self.kernel_ms,

@@ -118,8 +118,11 @@ class Trainer:
             disable_dropout(model)
         if setup.variant.nudged:
             nudge_weights(model)
-        if setup.variant.fused and self._simmer and not self._simmer.fuse(model).fused:
-            raise BenchError("simmer.fuse found nothing to swap")
+        self._fuse_report = None
+        if setup.variant.fused and self._simmer:
+            self._fuse_report = self._simmer.fuse(model, skip=setup.variant.skipped_ops)
+            if not self._fuse_report.fused:
+                raise BenchError("simmer.fuse found nothing to swap")
         if setup.variant.liger:
             apply_liger(model)
         self._forward: Forward = torch.compile(model) if setup.variant.compiled else model
@@ -168,6 +171,10 @@ class Trainer:
 
     def counters(self) -> Json:
         return dict(self._simmer.stats()) if self._simmer else {}
+
+    def fused_ops(self) -> list[str]:
+        """Those that simmer.fuse brought into the latest step."""
+        return sorted(set(self._fuse_report.fused.values())) if self._fuse_report else []
 
     def graph_breaks(self) -> int | None:
         """None unless the model is compiled."""

@@ -16,6 +16,7 @@ class Variant:
     exact: bool = False
     compiled: bool = False
     fused: bool = False  # by simmer.fuse
+    skipped_ops: tuple[str, ...] = ()  # whose work simmer.fuse leaves to chains and single ops
     liger: bool = False  # by Liger-Kernel's patch of the model
     tunable_op: bool = False
     cudnn_benchmark: bool = False
@@ -36,6 +37,20 @@ class Variant:
 
 STOCK = Variant("stock")
 
+# Without the swap of a norm or of an MLP, a layer gets no add_rms_norm either.
+LAYER_SWAPS = {
+    "norm": ("rms_norm",),
+    "add-norm": ("add_rms_norm",),
+    "rope": ("rope",),
+    "activation": ("swiglu", "geglu", "bias_gelu"),
+}
+SWAPS = LAYER_SWAPS | {"loss": ("linear_cross_entropy", "cross_entropy")}
+
+
+def fused_without(name: str, ops: tuple[str, ...]) -> Variant:
+    return Variant(name, cache=name, cold=True, fused=True, skipped_ops=ops)
+
+
 VARIANTS = {
     variant.name: variant
     for variant in (
@@ -48,6 +63,8 @@ VARIANTS = {
         Variant("compile+simmer", cache="compile", cold=True, compiled=True),
         Variant("fuse", cache="fuse", cold=True, fused=True),
         Variant("fuse-warm", cache="fuse", fused=True),
+        *(fused_without(f"fuse-no-{swap}", ops) for swap, ops in SWAPS.items()),
+        fused_without("fuse-only-loss", sum(LAYER_SWAPS.values(), ())),
         Variant("liger", liger=True),
         Variant("tunableop", tunable_op=True),
         Variant("cudnn-benchmark", cudnn_benchmark=True),

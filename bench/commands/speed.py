@@ -71,6 +71,8 @@ def notes(run: Run, figures: Json) -> list[str]:
         state = "idle" if run.counters["tuning_idle"] else "STILL TUNING"
         timing.append(f"{state} after {len(run.step_ms)} steps")
     lines = ["; ".join(timing)] if timing else []
+    if run.fused_ops:
+        lines.append(f"fused ops: {', '.join(run.fused_ops)}")
     if "estimated_gain_ms" in figures and "stock_ms" in figures:
         lines.append(
             describe_estimate(figures["estimated_gain_ms"], figures["stock_ms"], figures["ms"])

@@ -158,6 +158,17 @@ def test_the_estimate_is_judged_only_where_it_covers_the_whole_gain(tmp_path: Pa
 
 
 @needs_models
+@needs_simmer
+def test_a_variant_leaves_out_the_swaps_that_it_names(tmp_path: Path) -> None:
+    runs = bench(tmp_path, *TOY, "--jobs=llama", "--variants=fuse-no-rope,fuse-only-loss")
+    assert {run["variant"]: run["fused_ops"] for run in runs} == {
+        "stock": [],
+        "fuse-no-rope": ["add_rms_norm", "linear_cross_entropy", "rms_norm", "swiglu"],
+        "fuse-only-loss": ["linear_cross_entropy"],
+    }
+
+
+@needs_models
 def test_a_failed_run_loses_no_other(tmp_path: Path) -> None:
     not_a_folder = tmp_path / "file"
     not_a_folder.touch()
