@@ -32,7 +32,7 @@ def train(model, rank):
 def main(rank, store):
     distributed.init_process_group("gloo", init_method=f"file://{store}", rank=rank, world_size=2)
     for wrap, is_tied in WRAPPERS:
-        models = [make(tie_word_embeddings=is_tied) for _ in range(2)]
+        models = [make(num_hidden_layers=1, tie_word_embeddings=is_tied) for _ in range(2)]
         simmer.fuse(models[0], skip=simmer._fuse.OPS)
         ops = [fused_ops_in(functools.partial(train, wrap(model), rank)) for model in models]
         assert ops == [set(), EVERY_OP], ops

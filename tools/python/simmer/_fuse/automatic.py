@@ -73,7 +73,8 @@ class _Pending:
         if torch.compiler.is_compiling() and not graph_may_break():
             _tell_obstacle("torch.compile(fullgraph=True)")
             return self.original
-        return self._fuse(model)
+        forward: Forward = self._fuse(model)
+        return forward
 
     @outside_graphs
     def _fuse(self, model: nn.Module) -> Forward:

@@ -92,7 +92,7 @@ def _has_function_mode() -> bool:
 def is_exporting() -> bool:
     """Whether a graph is being recorded for another process, which may have no Simmer."""
     # torch.compile takes is_exporting() to be true.
-    return torch.compiler._is_exporting_flag or torch.jit.is_tracing()
+    return torch.compiler._is_exporting_flag or torch.jit.is_tracing()  # type: ignore[attr-defined,no-untyped-call]
 
 
 def _skipped_module(name: str, owner: type[nn.Module], settings: Settings) -> SkippedModule:

@@ -98,7 +98,7 @@ class _Head:
         if is_sharded_linear(head):
             # FSDP's hooks gather the weight, and later reduce its gradient.
             forward = functools.partial(self._defer, is_weight_lent=True)
-            return nn.Module._call_impl(Overlay(head, {"forward": forward}), hidden)  # type: ignore[no-untyped-call]
+            return nn.Module._call_impl(Overlay(head, {"forward": forward}), hidden)  # type: ignore[arg-type]
         # accelerate's hook would move it.
         return self._defer(hidden.to(head.weight.device) if hasattr(head, "_hf_hook") else hidden)
 
