@@ -73,8 +73,7 @@ class _Pending:
         if torch.compiler.is_compiling() and not graph_may_break():
             _tell_obstacle("torch.compile(fullgraph=True)")
             return self.original
-        forward: Forward = self._fuse(model)
-        return forward
+        return self._fuse(model)
 
     @outside_graphs
     def _fuse(self, model: nn.Module) -> Forward:
@@ -83,16 +82,16 @@ class _Pending:
         if getattr(model, "_is_replica", False):  # which lasts for one call
             _tell_obstacle("DataParallel")
             return self.original
+        original = self.original
         with _lock:
             if vars(model).get(ATTRIBUTE) is not self:
-                return self.original
+                return original
             vars(model)[ATTRIBUTE] = None
             try:
                 report = fuse_modules(model, is_automatic=True)
             except Exception as error:
                 warn(f"SIMMER_FUSE gave up on {type(model).__name__}: {error}")
-                return self.original
-        original = self.original
+                return original
 
         def first_call(model: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
             fusion = fusion_of(model)
