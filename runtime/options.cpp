@@ -82,6 +82,8 @@ Expected set_option(Options& options, const cache::OptionSpec& spec, const char*
       return set_choice(options.tuner.exact, spec, words);
     case kPredict:
       return set_choice(options.tuner.predict, spec, words);
+    case kMeasure:
+      return set_choice(options.tuner.measure, spec, words);
     case kBudget:
       return set_budget(options, words);
     case kDevices:
@@ -93,7 +95,7 @@ Expected set_option(Options& options, const cache::OptionSpec& spec, const char*
     case kLog:
       return set_choice(options.log_level, spec, words == "warning" ? "warn" : words);
     case kStats:
-      options.stats_path = cache::typed_path(typed);
+      options.stats_path = cache::anchored(cache::typed_path(typed));
       break;
     // The cache, the plug-in loader and the command read their own.
     case kCacheDir:
@@ -170,6 +172,10 @@ Options read_options(const Environment& environment, const Registry& registry, b
   }
   options.tuner.ranks = ranks_in(environment);
   return options;
+}
+
+Place place_in(const Environment& environment) {
+  return {is_later_rank(environment), ranks_in(environment)};
 }
 
 std::vector<std::string> Options::unknown_forced_names() const {

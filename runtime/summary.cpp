@@ -1,20 +1,13 @@
 #include "runtime/summary.h"
 
-#include <c10/util/StringUtil.h>
 #include <fmt/format.h>
 #include <fmt/ranges.h>
-#include <unistd.h>
 
 #include <algorithm>
-#include <cerrno>
-#include <cmath>
-#include <filesystem>
-#include <fstream>
 #include <nlohmann/json.hpp>
 #include <numeric>
 #include <ranges>
 #include <string_view>
-#include <system_error>
 #include <vector>
 
 #include "cache/text.h"
@@ -69,6 +62,36 @@ std::string_view text_of(StockReason reason) {
   return "the trial failed";
 }
 
+std::string_view text_of(tuner::WhyUnmeasured why) {
+  switch (why) {
+    case tuner::WhyUnmeasured::kTooShort:
+      return "the run was too short, or its ranks have no optimizer to count steps by";
+    case tuner::WhyUnmeasured::kOff:
+      return "SIMMER_MEASURE is off, or SIMMER_FORCE names an implementation";
+    case tuner::WhyUnmeasured::kWouldChangeBits:
+      return "steps on stock would change a frozen job's bits";
+    case tuner::WhyUnmeasured::kStepsDiffer:
+      return "the steps differ in size, so none can stand for another";
+    case tuner::WhyUnmeasured::kNoMemory:
+      return "stock's steps might not fit into the GPU's memory";
+    case tuner::WhyUnmeasured::kNoSteps:
+      break;
+  }
+  return "Simmer found no steps with a matrix product or a convolution";
+}
+
+std::string gain_line(const tuner::Measurement& measurement) {
+  if (!measurement.gain) {
+    return fmt::format("the gain was not measured: {}", text_of(measurement.why_not));
+  }
+  const tuner::Gain& gain = *measurement.gain;
+  return fmt::format(
+      "measured {:.2f}x (+/- {:.2f}) stock's speed, {} into the run: {} a step instead of {}{}",
+      gain.speedup(), gain.uncertainty, log::duration(measurement.age_us),
+      log::duration(gain.step_us), log::duration(gain.stock_step_us),
+      gain.is_loss ? "; so Simmer stood aside" : "");
+}
+
 std::int64_t sum_of(const Amounts& amounts) {
   const auto values = amounts | std::views::values;
   return std::accumulate(values.begin(), values.end(), std::int64_t{0});
@@ -115,12 +138,6 @@ void add_savings(Lines& lines, const Totals& totals) {
     lines.push_back(
         fmt::format("  {:>8}  {}", log::duration_ns(sum_of(saved_ns)), leading_names(saved_ns)));
   }
-  if (const double us = totals.host_saved_us; std::abs(us) >= tuner::kMillisecond) {
-    lines.push_back(
-        fmt::format("launches took the host an estimated {} {}, which counts only where the GPU "
-                    "waits for the host",
-                    log::duration(std::abs(us)), us > 0 ? "less" : "more"));
-  }
 }
 
 void add_rejections(Lines& lines, std::int64_t count, const Totals& totals) {
@@ -148,6 +165,7 @@ std::string summary_of(const tuner::Counters& counters, const Totals& totals,
   if (!counters.has_left_stock()) {
     lines.push_back("stock served every call in a run of " + length);
   } else {
+    lines.push_back(gain_line(counters.measurement()));
     lines.push_back(
         fmt::format("saved an estimated {}{} in a run of {}:", log::duration_ns(calls.saved_ns),
                     totals.uses_gpu ? " of the GPU's time" : "", length));
@@ -176,48 +194,40 @@ std::string summary_of(const tuner::Counters& counters, const Totals& totals,
   return fmt::format("{}", fmt::join(lines, "\n"));
 }
 
-std::string stats_json(const tuner::Counters& counters, bool tuning_idle, bool may_fuse) {
+cache::Readings readings_of(const tuner::Counters& counters, bool tuning_idle, bool may_fuse) {
   auto calls = counters.calls();
-  const std::int64_t by_default = calls.served_by(tuner::Evidence::kNone);
-  const std::int64_t predicted = calls.served_by(tuner::Evidence::kPredicted);
-  const std::int64_t measured = calls.served_by(tuner::Evidence::kMeasured);
-  const nlohmann::ordered_json stats{
-      {"calls", by_default + predicted + measured},
-      {"served", {{"default", by_default}, {"predicted", predicted}, {"measured", measured}}},
-      {"replaced_calls", calls.replaced},
-      {"fused_calls", counters.fused_calls.get()},
-      {"unvalidated_calls", calls.unvalidated},
-      {"cases_seen", counters.cases_seen.get()},
-      {"cases_tuned", counters.cases_tuned.get()},
-      {"cases_from_cache", counters.cases_from_cache.get()},
-      {"trials", counters.trials.get()},
-      {"reviews", counters.reviews.get()},
-      {"demoted", counters.demoted.get()},
-      {"rejected", counters.rejected.get()},
-      {"troubles", counters.troubles.get()},
-      {"estimated_seconds_saved", seconds(calls.saved_ns)},
-      {"tuning_seconds", seconds(counters.spent_ns.get())},
-      {"tuning_idle", tuning_idle},
-      {"may_fuse", may_fuse}};
-  return stats.dump(2);
+  const std::optional<tuner::Gain> gain = counters.measurement().gain;
+  return {.active = true,
+          .measured_speedup = gain ? gain->speedup() : 0,
+          .measured_speedup_uncertainty = gain ? gain->uncertainty : 0,
+          .measurements = counters.measurements.get(),
+          .sampled_steps = counters.sampled_steps.get(),
+          .served_default = calls.served_by(tuner::Evidence::kNone),
+          .served_predicted = calls.served_by(tuner::Evidence::kPredicted),
+          .served_measured = calls.served_by(tuner::Evidence::kMeasured),
+          .replaced_calls = calls.replaced,
+          .fused_calls = counters.fused_calls.get(),
+          .unvalidated_calls = calls.unvalidated,
+          .cases_seen = counters.cases_seen.get(),
+          .cases_tuned = counters.cases_tuned.get(),
+          .cases_from_cache = counters.cases_from_cache.get(),
+          .trials = counters.trials.get(),
+          .reviews = counters.reviews.get(),
+          .demoted = counters.demoted.get(),
+          .rejected = counters.rejected.get(),
+          .troubles = counters.troubles.get(),
+          .estimated_seconds_saved = seconds(calls.saved_ns),
+          .tuning_seconds = seconds(counters.spent_ns.get()),
+          .tuning_idle = tuning_idle,
+          .may_fuse = may_fuse};
 }
 
-void write_stats(std::string path, const std::string& json,
-                 std::optional<std::filesystem::file_time_type> unless_written_since) {
-  c10::ReplaceAll(path, "%p", std::to_string(getpid()));
-  std::error_code reported_below;
-  if (unless_written_since &&
-      std::filesystem::last_write_time(path, reported_below) >= *unless_written_since) {
-    return;
-  }
-  std::filesystem::create_directories(std::filesystem::path(path).parent_path(), reported_below);
-  std::ofstream file(path);
-  file << json << '\n';
-  file.close();
-  if (!file) {
-    log::warn("cannot write SIMMER_STATS to " + path + ": " +
-              std::generic_category().message(errno));
-  }
+std::string stats_json(const cache::Readings& readings) {
+  nlohmann::ordered_json stats;
+  readings.for_each([&](const char* name, auto value) {
+    stats[nlohmann::ordered_json::json_pointer(std::string("/") + name)] = value;
+  });
+  return stats.dump(2);
 }
 
 }  // namespace simmer::runtime

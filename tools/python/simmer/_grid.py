@@ -2,6 +2,7 @@
 
 An example has a word for each argument: `[m,2*n,64]` is a floating tensor, `i64[m]` one of a fixed
 dtype, `(n)` a list of integers; `none`, `true`, `false`, numbers and other words are themselves.
+A word in single quotes is a string, as in `'none'`.
 """
 
 import dataclasses
@@ -19,6 +20,8 @@ DTYPES = {
     "f64": torch.float64,
     "i64": torch.int64,
     "i32": torch.int32,
+    "i8": torch.int8,
+    "u8": torch.uint8,
     "bool": torch.bool,
 }
 _AWKWARD = (1, 2, 3, 7, 17, 33, 128, 257, 1025, 4097)
@@ -100,7 +103,7 @@ class Point:
                 return kind(word)
             except ValueError:
                 pass
-        return word
+        return word.strip("'")
 
 
 def _letters(example: str) -> list[str]:
@@ -112,7 +115,7 @@ def _assign(letters: list[str], values: tuple[int, ...]) -> dict[str, int]:
     return {letter: values[i % len(values)] for i, letter in enumerate(letters)}
 
 
-def _awkward(example: str, dtypes: list[str]) -> Iterator[Point]:
+def awkward(example: str, dtypes: list[str]) -> Iterator[Point]:
     letters = _letters(example)
     usual = _assign(letters, _ORDINARY)
     first = next(iter(letters), "")
@@ -129,7 +132,7 @@ def _awkward(example: str, dtypes: list[str]) -> Iterator[Point]:
                 yield Point(example, usual | {letter: extent}, dtype, spare=spare)
 
 
-def _realistic(example: str, dtypes: list[str], device: str) -> Iterator[Point]:
+def realistic(example: str, dtypes: list[str], device: str) -> Iterator[Point]:
     for dtype in dtypes:
         for values in _REALISTIC[device]:
             point = Point(example, _assign(_letters(example), values), dtype, is_timed=True)
@@ -138,11 +141,3 @@ def _realistic(example: str, dtypes: list[str], device: str) -> Iterator[Point]:
             ):
                 point.extents[max(point.extents, key=point.extents.__getitem__)] //= 2
             yield point
-
-
-def grid(example: str, cases: list[str], dtypes: list[str], device: str) -> list[Point]:
-    """The smallest first, so that the first failure is the one to debug."""
-    points = [Point(case, {}, dtype, is_timed=True) for case in cases for dtype in dtypes]
-    if example:
-        points += [*_awkward(example, dtypes), *_realistic(example, dtypes, device)]
-    return sorted(points, key=Point.elements)
