@@ -19,10 +19,10 @@ needs_transformers = pytest.mark.skipif(
 
 @pytest.fixture
 def job(shell, simmer):
-    def run(*arguments, imports=(*TORCH, "peft"), **settings):
+    def run(*arguments, flags=("--fuse",), imports=(*TORCH, "peft"), **settings):
         path = os.environ.get("PYTHONPATH", "")
-        settings = {"SIMMER_FUSE": "1", "SIMMER_MODE": "frozen", "PYTHONPATH": path} | settings
-        command = simmer, "run", "--", sys.executable, *arguments
+        settings = {"SIMMER_MODE": "frozen", "PYTHONPATH": path} | settings
+        command = simmer, "run", *flags, "--", sys.executable, *arguments
         return shell.fork(*command, imports=imports, **settings)
 
     return run
@@ -45,7 +45,7 @@ def test_the_log_has_the_report_of_the_first_step(job):
 @pytest.mark.parametrize(
     ("setting", "warning"),
     [
-        ({"SIMMER_FUSE": ""}, ""),
+        ({"flags": ()}, ""),
         ({"SIMMER_MODE": "off"}, ""),
         ({"SIMMER_NUMERICS": "exact"}, "simmer: SIMMER_FUSE does nothing under SIMMER_NUMERICS"),
     ],
