@@ -26,6 +26,7 @@ class Run:
         self.counters: Json = {}
         self.peak_bytes: int | None = None
         self.graph_breaks: int | None = None
+        self.fused_ops: list[str] = []
         self.kernel_ms: dict[str, float] = {}
         self.cache: list[Json] = []
         self.error: str | None = None
@@ -56,6 +57,7 @@ class Run:
         step_ms = self.train(steps, most_seconds)
         self.peak_bytes = self._call(Trainer.peak_bytes)
         self.graph_breaks = self._call(Trainer.graph_breaks)
+        self.fused_ops = self._call(Trainer.fused_ops) or []
         return step_ms
 
     def measure_undisturbed(self, steps: int) -> list[float]:
@@ -95,6 +97,7 @@ class Run:
             "losses": self.losses,
             "peak_bytes": self.peak_bytes,
             "graph_breaks": self.graph_breaks,
+            "fused_ops": self.fused_ops,
             "counters": self.counters,
             "cache": self.cache,
             "kernel_ms": self.kernel_ms,

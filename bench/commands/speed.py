@@ -69,7 +69,10 @@ def notes(run: Run, figures: Json) -> list[str]:
         timing.append(f"{state} after {len(run.step_ms)} steps")
     if own := figures.get("own_ratio"):
         timing.append(f"Simmer measured {own:.2f}x")
-    return ["; ".join(timing)] if timing else []
+    lines = ["; ".join(timing)] if timing else []
+    if run.fused_ops:
+        lines.append(f"fused ops: {', '.join(run.fused_ops)}")
+    return lines
 
 
 def print_kernels(run: Run) -> None:

@@ -164,6 +164,22 @@ c10::IValue note_rank(Values in) {
   return {};
 }
 
+c10::IValue fuses_models(Values /*in*/) {
+  const auto instance = active_instance();
+  if (!instance || !instance->options.fuse_models) {
+    return false;
+  }
+  if (instance->options.tuner.exact) {
+    log::warn("SIMMER_FUSE does nothing under SIMMER_NUMERICS=exact, since it changes rounding");
+  }
+  return !instance->options.tuner.exact;
+}
+
+c10::IValue log_info(Values in) {
+  log::info(in[0].toStringRef());
+  return {};
+}
+
 /// Process ids come round again.
 const std::int64_t kLoadedMs =
     std::chrono::system_clock::now().time_since_epoch() / std::chrono::milliseconds(1);
@@ -207,6 +223,8 @@ const std::array kEntries{
           examine_recorded<false>),
     Entry("implementations(str op) -> Dict(str, Any)[]", implementations),
     Entry("settle(float seconds) -> bool", settle),
+    Entry("fuses_models() -> bool", fuses_models),
+    Entry("log_info(str message) -> ()", log_info),
     Entry("note_rank(int rank, int ranks) -> ()", note_rank),
     Entry("summary() -> str", own_or_workers_summary),
     Entry("cache_variables() -> Dict(str, Any)", cache_variables),

@@ -152,6 +152,17 @@ def test_a_fused_model_learns_like_stock(tmp_path: Path) -> None:
 @needs_models
 @needs_simmer
 @needs_models
+@needs_simmer
+def test_a_variant_leaves_out_the_swaps_that_it_names(tmp_path: Path) -> None:
+    runs = bench(tmp_path, *TOY, "--jobs=llama", "--variants=fuse-no-rope,fuse-only-loss")
+    assert {run["variant"]: run["fused_ops"] for run in runs} == {
+        "stock": [],
+        "fuse-no-rope": ["add_rms_norm", "linear_cross_entropy", "rms_norm", "swiglu"],
+        "fuse-only-loss": ["linear_cross_entropy"],
+    }
+
+
+@needs_models
 def test_a_failed_run_loses_no_other(tmp_path: Path) -> None:
     not_a_folder = tmp_path / "file"
     not_a_folder.touch()

@@ -3,7 +3,7 @@
 The SIMMER_* environment variables are read at that moment.
 """
 
-from simmer import _backends, _catalogue, _exit, _plugins, _ranks, ops
+from simmer import _backends, _catalogue, _exit, _fuse, _plugins, _ranks, ops
 from simmer._control import (
     ImplementationInfo,
     Outcome,
@@ -47,6 +47,7 @@ __all__ = [
 
 _exit.stop_at_exit()
 _ranks.follow()
+_fuse.follow_setting()
 _backends.load()
 _plugins.load_from_environment()
 _catalogue.load_forced()
