@@ -1,5 +1,7 @@
 #pragma once
 
+#include <torch/version.h>
+
 #include <cstdint>
 
 namespace simmer::chain {
@@ -8,10 +10,11 @@ namespace simmer::chain {
 inline constexpr std::int64_t kMostSpanOfRows = 1 << 29;
 
 /// Whether a chain can add up rows of this length with stock's bits. Stock then gives each row to
-/// one warp, and kernels/chain/rows.cuh follows its order.
+/// one warp, and kernels/chain/rows.cuh follows its order. Torch 2.9 has another, which a trial in
+/// 16 bits could miss.
 constexpr bool can_add_rows(std::int64_t rows, std::int64_t columns) {
-  return rows >= 16 && columns >= 32 && columns <= 8160 && columns % 8 == 0 &&
-         rows * columns <= kMostSpanOfRows;
+  return TORCH_VERSION_MINOR >= 10 && rows >= 16 && columns >= 32 && columns <= 8160 &&
+         columns % 8 == 0 && rows * columns <= kMostSpanOfRows;
 }
 
 }  // namespace simmer::chain

@@ -78,8 +78,8 @@ std::int64_t Attention::disabled_backends() {
 
 std::int64_t Attention::math_mode() {
   const at::Context& context = at::globalContext();
-  const auto precision = context.float32Precision(at::Float32Backend::CUDA, at::Float32Op::MATMUL);
-  return (precision == at::Float32Precision::TF32 ? kTf32Mode : 0) +
+  const auto precision = product_precision(context, c10::kCUDA);
+  return (precision == Precision::TF32 ? kTf32Mode : 0) +
          (context.allowFP16BF16ReductionMathSDP() ? kReducedMode : 0) +
          (is_known_precision(precision) ? 0 : kUnknownMode);
 }

@@ -181,7 +181,7 @@ class ConvolutionOp final : public Op {
     at::globalContext().setAllowTF32CuDNN(c.attributes[Convolution::kTf32] != 0);
     at::globalContext().setDeterministicCuDNN(c.attributes[Convolution::kDeterministic] != 0);
     at::globalContext().setBenchmarkCuDNN(c.attributes[Convolution::kBenchmark] != 0);
-    set_cublas_reduction(c.attributes[Convolution::kReduction]);
+    set_cublas_reduction(static_cast<CublasReduction>(c.attributes[Convolution::kReduction]));
     runs_no_job_ = true;
   }
 
@@ -422,9 +422,7 @@ const bool kHasConvolution = [] {
 bool Convolution::may_be_tuned() {
   const at::Context& context = at::globalContext();
   return context.userEnabledCuDNN() && !context.allowFP16AccumulationCuBLAS() &&
-         !names_depthwise_kernels(context) &&
-         is_known_precision(
-             context.float32Precision(at::Float32Backend::CUDA, at::Float32Op::CONV)) &&
+         !names_depthwise_kernels(context) && is_known_precision(cudnn_precision(context)) &&
          !is_overridden<aten::convolution>(c10::DispatchKey::CUDA) &&
          !is_overridden<aten::convolution_backward>(c10::DispatchKey::CUDA);
 }
@@ -432,14 +430,12 @@ bool Convolution::may_be_tuned() {
 void Convolution::read_settings(at::ScalarType dtype, std::span<std::int64_t> attributes) {
   const at::Context& context = at::globalContext();
   attributes[kTf32] =
-      static_cast<int>(dtype == at::kFloat && context.allowTF32CuDNN(at::Float32Op::CONV));
+      static_cast<int>(dtype == at::kFloat && cudnn_precision(context) == Precision::TF32);
   attributes[kDeterministic] =
       static_cast<int>(context.deterministicCuDNN() || context.deterministicAlgorithms());
   attributes[kBenchmark] = static_cast<int>(context.benchmarkCuDNN());
   if (dtype != at::kFloat) {
-    attributes[kReduction] =
-        static_cast<int>(dtype == at::kHalf ? context.allowFP16ReductionCuBLAS()
-                                            : context.allowBF16ReductionCuBLAS());
+    attributes[kReduction] = static_cast<int>(cublas_reduction(context, dtype));
   } else {
     attributes[kReduction] = 0;
   }

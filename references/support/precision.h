@@ -1,17 +1,79 @@
 #pragma once
 
 #include <ATen/Context.h>
+#include <torch/version.h>
 
 namespace simmer {
 
+/// How cuBLAS may add up 16-bit products, in the order of at::CuBLASReductionOption.
+enum class CublasReduction : std::uint8_t { kReduced, kFull, kFullWithoutSplitK };
+
+// Torch 2.9 names its precisions by strings, and cannot forbid splitting K.
+#if TORCH_VERSION_MINOR >= 10
+
+using Precision = at::Float32Precision;
+
+inline Precision product_precision(const at::Context& context, c10::DeviceType device) {
+  return context.float32Precision(
+      device == c10::kCUDA ? at::Float32Backend::CUDA : at::Float32Backend::MKLDNN,
+      at::Float32Op::MATMUL);
+}
+
+inline Precision cudnn_precision(const at::Context& context) {
+  return context.float32Precision(at::Float32Backend::CUDA, at::Float32Op::CONV);
+}
+
+inline CublasReduction cublas_reduction(const at::Context& context, at::ScalarType dtype) {
+  return static_cast<CublasReduction>(dtype == at::kHalf ? context.allowFP16ReductionCuBLAS()
+                                                         : context.allowBF16ReductionCuBLAS());
+}
+
+inline void set_cublas_reduction(CublasReduction reduction) {
+  const bool may_reduce = reduction == CublasReduction::kReduced;
+  const bool may_split_k = reduction != CublasReduction::kFullWithoutSplitK;
+  at::globalContext().setAllowFP16ReductionCuBLAS(may_reduce, may_split_k);
+  at::globalContext().setAllowBF16ReductionCuBLAS(may_reduce, may_split_k);
+}
+
+#else
+
+enum class Precision : std::uint8_t { NONE, IEEE, TF32, BF16 };
+
+inline Precision precision_named(std::string_view name) {
+  using enum Precision;
+  return name == "none" ? NONE : name == "ieee" ? IEEE : name == "tf32" ? TF32 : BF16;
+}
+
+inline Precision product_precision(const at::Context& context, c10::DeviceType device) {
+  return precision_named(
+      context.float32Precision(device == c10::kCUDA ? "cuda" : "mkldnn", "matmul"));
+}
+
+inline Precision cudnn_precision(const at::Context& context) {
+  return precision_named(context.float32Precision("cuda", "conv"));
+}
+
+inline CublasReduction cublas_reduction(const at::Context& context, at::ScalarType dtype) {
+  const bool may_reduce =
+      dtype == at::kHalf ? context.allowFP16ReductionCuBLAS() : context.allowBF16ReductionCuBLAS();
+  return may_reduce ? CublasReduction::kReduced : CublasReduction::kFull;
+}
+
+inline void set_cublas_reduction(CublasReduction reduction) {
+  at::globalContext().setAllowFP16ReductionCuBLAS(reduction == CublasReduction::kReduced);
+  at::globalContext().setAllowBF16ReductionCuBLAS(reduction == CublasReduction::kReduced);
+}
+
+#endif
+
 /// Whether the setting asks for plain fp32 arithmetic.
-inline bool is_full_precision(at::Float32Precision precision) {
-  return precision == at::Float32Precision::NONE || precision == at::Float32Precision::IEEE;
+inline bool is_full_precision(Precision precision) {
+  return precision == Precision::NONE || precision == Precision::IEEE;
 }
 
 /// Whether our GPU implementations can obey the setting. Torch keeps adding others, such as BF16X9.
-inline bool is_known_precision(at::Float32Precision precision) {
-  return is_full_precision(precision) || precision == at::Float32Precision::TF32;
+inline bool is_known_precision(Precision precision) {
+  return is_full_precision(precision) || precision == Precision::TF32;
 }
 
 /// Whether the user has picked the kernels of depthwise convolutions, which torch 2.11 cannot.
@@ -22,16 +84,6 @@ bool names_depthwise_kernels(const Context& context) {
   } else {
     return false;
   }
-}
-
-/// Sets how cuBLAS may add up 16-bit products, to an at::CuBLASReductionOption.
-inline void set_cublas_reduction(std::int64_t option) {
-  using enum at::CuBLASReductionOption;
-  const auto reduction = static_cast<at::CuBLASReductionOption>(option);
-  const bool may_reduce = reduction == AllowReducedPrecisionWithSplitK;
-  const bool may_split_k = reduction != DisallowReducedPrecisionDisallowSplitK;
-  at::globalContext().setAllowFP16ReductionCuBLAS(may_reduce, may_split_k);
-  at::globalContext().setAllowBF16ReductionCuBLAS(may_reduce, may_split_k);
 }
 
 }  // namespace simmer

@@ -49,26 +49,22 @@ std::string Matrix::layout_text(std::int64_t element_size) const {
   static const at::Context& context = at::globalContext();
   if (device != c10::kCUDA) {
     if (dtype == at::kFloat) {
-      const auto precision =
-          context.float32Precision(at::Float32Backend::MKLDNN, at::Float32Op::MATMUL);
+      const auto precision = product_precision(context, device);
       attributes[kStockMode] = is_full_precision(precision) ? 0 : static_cast<int>(precision);
     }
     return attributes;
   }
   attributes[kCarveout] = context._SMCarveout_EXPERIMENTAL().value_or(0);
   if (dtype == at::kFloat) {
-    const auto precision =
-        context.float32Precision(at::Float32Backend::CUDA, at::Float32Op::MATMUL);
-    attributes[kTf32] = static_cast<int>(precision == at::Float32Precision::TF32 &&
-                                         !at::NoTF32Guard::should_disable_tf32());
+    const auto precision = product_precision(context, device);
+    attributes[kTf32] =
+        static_cast<int>(precision == Precision::TF32 && !at::NoTF32Guard::should_disable_tf32());
     attributes[kStockMode] = is_known_precision(precision) ? 0 : static_cast<int>(precision);
     return attributes;
   }
   const bool is_half = dtype == at::kHalf;
-  const auto reduction =
-      is_half ? context.allowFP16ReductionCuBLAS() : context.allowBF16ReductionCuBLAS();
-  attributes[kNoSplitK] = static_cast<int>(
-      reduction == at::CuBLASReductionOption::DisallowReducedPrecisionDisallowSplitK);
+  const auto reduction = cublas_reduction(context, dtype);
+  attributes[kNoSplitK] = static_cast<int>(reduction == CublasReduction::kFullWithoutSplitK);
   attributes[kStockMode] =
       static_cast<int>(reduction) + (is_half && context.allowFP16AccumulationCuBLAS() ? 4 : 0);
   return attributes;
@@ -89,7 +85,7 @@ void Product::apply_settings(const Case& c) {
   const auto carveout = static_cast<std::int32_t>(c.attributes[kCarveout]);
   at::Context& context = at::globalContext();
   context.setAllowTF32CuBLAS(c.attributes[kTf32] != 0);
-  set_cublas_reduction(mode % kSumsInFp16);
+  set_cublas_reduction(static_cast<CublasReduction>(mode % kSumsInFp16));
   context.setAllowFP16AccumulationCuBLAS(mode >= kSumsInFp16);
   context._setSMCarveout_EXPERIMENTAL(carveout > 0 ? std::optional(carveout) : std::nullopt);
 }

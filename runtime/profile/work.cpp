@@ -7,6 +7,8 @@
 #include <initializer_list>
 #include <string_view>
 
+#include "references/support/precision.h"
+
 namespace simmer::profile {
 namespace {
 
@@ -104,7 +106,7 @@ class Named {
     }
     const auto filter = c10::multiply_integers(weight.sizes.begin() + 1, weight.sizes.end());
     return {2 * passes * static_cast<double>(filtered.tensors.at(0).numel() * filter), bytes(),
-            weight.dtype != at::kFloat || at::globalContext().allowTF32CuDNN(at::Float32Op::CONV)};
+            weight.dtype != at::kFloat || cudnn_precision(at::globalContext()) == Precision::TF32};
   }
 
   Work attention() const {

@@ -14,13 +14,7 @@
 namespace simmer {
 namespace {
 
-using at::Float32Backend;
-using at::Float32Op;
-
-/// One that a later torch adds, as 2.16 does BF16X9.
-constexpr auto kLaterPrecision = static_cast<at::Float32Precision>(17);
-
-auto with_precision(Float32Backend backend, Float32Op op, at::Float32Precision precision) {
+auto with_precision(auto backend, auto op, auto precision) {
   const auto before = at::globalContext().float32Precision(backend, op);
   at::globalContext().setFloat32Precision(backend, op, precision);
   return c10::make_scope_exit(
@@ -58,6 +52,25 @@ torch::Library overriding(const char* name, c10::DispatchKey backend) {
   return library;
 }
 
+TEST(Settings, AReducedPrecisionOnTheCpuLeavesProductsToStock) {
+  EXPECT_TRUE(op_named("mm").accepts(product_now(c10::kCPU)));
+#if TORCH_VERSION_MINOR >= 10
+  const auto restore =
+      with_precision(at::Float32Backend::MKLDNN, at::Float32Op::MATMUL, at::Float32Precision::BF16);
+#else
+  const auto restore = with_precision("mkldnn", "matmul", "bf16");
+#endif
+  EXPECT_FALSE(op_named("mm").accepts(product_now(c10::kCPU)));
+}
+
+// Torch 2.9 refuses a precision that it does not know.
+#if TORCH_VERSION_MINOR >= 10
+using at::Float32Backend;
+using at::Float32Op;
+
+/// One that a later torch adds, as 2.16 does BF16X9.
+constexpr auto kLaterPrecision = static_cast<at::Float32Precision>(17);
+
 TEST(Settings, AnUnknownPrecisionLeavesProductsAndAttentionToStock) {
   const Case product = product_now(c10::kCUDA);
   const Case attention = attention_now();
@@ -72,18 +85,12 @@ TEST(Settings, AnUnknownPrecisionLeavesProductsAndAttentionToStock) {
   EXPECT_FALSE(op_named("scaled_dot_product_attention").accepts(attention_now()));
 }
 
-TEST(Settings, AReducedPrecisionOnTheCpuLeavesProductsToStock) {
-  EXPECT_TRUE(op_named("mm").accepts(product_now(c10::kCPU)));
-  const auto restore =
-      with_precision(Float32Backend::MKLDNN, Float32Op::MATMUL, at::Float32Precision::BF16);
-  EXPECT_FALSE(op_named("mm").accepts(product_now(c10::kCPU)));
-}
-
 TEST(Settings, AnUnknownPrecisionLeavesConvolutionsToStock) {
   EXPECT_TRUE(Convolution::may_be_tuned());
   const auto restore = with_precision(Float32Backend::CUDA, Float32Op::CONV, kLaterPrecision);
   EXPECT_FALSE(Convolution::may_be_tuned());
 }
+#endif
 
 TEST(Settings, AChoiceOfDepthwiseKernelsIsSeenWhereTorchHasOne) {
   struct LaterContext {

@@ -35,9 +35,6 @@ class ForwardingAllocator : public caching::CUDAAllocator {
   }
   void resetAccumulatedStats(Index device) override { inner_.resetAccumulatedStats(device); }
   void resetPeakStats(Index device) override { inner_.resetPeakStats(device); }
-  std::pair<std::size_t, std::size_t> getMemoryInfo(Index device) override {
-    return inner_.getMemoryInfo(device);
-  }
   void* raw_alloc(std::size_t bytes) override { return inner_.raw_alloc(bytes); }
   void* raw_alloc_with_stream(std::size_t bytes, cudaStream_t stream) override {
     return inner_.raw_alloc_with_stream(bytes, stream);
@@ -48,9 +45,6 @@ class ForwardingAllocator : public caching::CUDAAllocator {
   void setMemoryFraction(double fraction, Index device) override {
     inner_.setMemoryFraction(fraction, device);
   }
-  std::vector<caching::StreamSegmentSize> getExpandableSegmentSizes(Index device) override {
-    return inner_.getExpandableSegmentSizes(device);
-  }
   void enable(bool value) override { inner_.enable(value); }
   bool isEnabled() const override { return inner_.isEnabled(); }
   void cacheInfo(Index device, std::size_t* largest) override { inner_.cacheInfo(device, largest); }
@@ -59,9 +53,6 @@ class ForwardingAllocator : public caching::CUDAAllocator {
   }
   void recordStream(const c10::DataPtr& data, c10::cuda::CUDAStream stream) override {
     inner_.recordStream(data, stream);
-  }
-  caching::SnapshotInfo snapshot(Pool pool, bool traces) override {
-    return inner_.snapshot(pool, traces);
   }
   void beginAllocateToPool(Index device, Pool pool,
                            std::function<bool(cudaStream_t)> filter) override {
@@ -74,14 +65,6 @@ class ForwardingAllocator : public caching::CUDAAllocator {
   int getPoolUseCount(Index device, Pool pool) override {
     return inner_.getPoolUseCount(device, pool);
   }
-  void createOrIncrefPool(Index device, Pool pool,
-                          std::shared_ptr<CUDAAllocator> allocator) override {
-    inner_.createOrIncrefPool(device, pool, std::move(allocator));
-  }
-  void setUseOnOOM(Index device, Pool pool, bool value) override {
-    inner_.setUseOnOOM(device, pool, value);
-  }
-  void setNoSplit(Index device, Pool pool) override { inner_.setNoSplit(device, pool); }
   bool checkPoolLiveAllocations(Index device, Pool pool,
                                 const std::unordered_set<void*>& live) override {
     return inner_.checkPoolLiveAllocations(device, pool, live);
@@ -93,18 +76,11 @@ class ForwardingAllocator : public caching::CUDAAllocator {
     return inner_.getIpcDevPtr(std::move(handle));
   }
   bool isHistoryEnabled() override { return inner_.isHistoryEnabled(); }
-  void recordHistory(bool enabled, caching::CreateContextFn recorder, std::size_t entries,
-                     caching::RecordContext when, bool clear,
-                     const std::vector<std::string>& skipped) override {
-    inner_.recordHistory(enabled, recorder, entries, when, clear, skipped);
-  }
   void recordAnnotation(const Annotation& annotation) override {
     inner_.recordAnnotation(annotation);
   }
   void pushCompileContext(std::string& context) override { inner_.pushCompileContext(context); }
   void popCompileContext() override { inner_.popCompileContext(); }
-  void setUserMetadata(const std::string& metadata) override { inner_.setUserMetadata(metadata); }
-  std::string getUserMetadata() override { return inner_.getUserMetadata(); }
   void attachOutOfMemoryObserver(caching::OutOfMemoryObserver observer) override {
     inner_.attachOutOfMemoryObserver(std::move(observer));
   }
@@ -127,6 +103,44 @@ class ForwardingAllocator : public caching::CUDAAllocator {
   }
   std::string name() override { return inner_.name(); }
 
+#if TORCH_VERSION_MINOR >= 10
+  std::pair<std::size_t, std::size_t> getMemoryInfo(Index device) override {
+    return inner_.getMemoryInfo(device);
+  }
+  std::vector<caching::StreamSegmentSize> getExpandableSegmentSizes(Index device) override {
+    return inner_.getExpandableSegmentSizes(device);
+  }
+  void setNoSplit(Index device, Pool pool) override { inner_.setNoSplit(device, pool); }
+  void setUserMetadata(const std::string& metadata) override { inner_.setUserMetadata(metadata); }
+  std::string getUserMetadata() override { return inner_.getUserMetadata(); }
+#endif
+#if TORCH_VERSION_MINOR >= 11
+  caching::SnapshotInfo snapshot(Pool pool, bool traces) override {
+    return inner_.snapshot(pool, traces);
+  }
+  void createOrIncrefPool(Index device, Pool pool,
+                          std::shared_ptr<CUDAAllocator> allocator) override {
+    inner_.createOrIncrefPool(device, pool, std::move(allocator));
+  }
+  void setUseOnOOM(Index device, Pool pool, bool value) override {
+    inner_.setUseOnOOM(device, pool, value);
+  }
+  void recordHistory(bool enabled, caching::CreateContextFn recorder, std::size_t entries,
+                     caching::RecordContext when, bool clear,
+                     const std::vector<std::string>& skipped) override {
+    inner_.recordHistory(enabled, recorder, entries, when, clear, skipped);
+  }
+#else
+  caching::SnapshotInfo snapshot(Pool pool) override { return inner_.snapshot(pool); }
+  void createOrIncrefPool(Index device, Pool pool, CUDAAllocator* allocator) override {
+    inner_.createOrIncrefPool(device, pool, allocator);
+  }
+  void setUseOnOOM(Index device, Pool pool) override { inner_.setUseOnOOM(device, pool); }
+  void recordHistory(bool enabled, caching::CreateContextFn recorder, std::size_t entries,
+                     caching::RecordContext when, bool clear) override {
+    inner_.recordHistory(enabled, recorder, entries, when, clear);
+  }
+#endif
 #if TORCH_VERSION_MINOR >= 12
   std::shared_ptr<c10::GatheredContext> getContextForPointer(const void* data) override {
     return inner_.getContextForPointer(data);
