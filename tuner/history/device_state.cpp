@@ -1,13 +1,13 @@
 #include "tuner/history/device_state.h"
 
 #include <c10/util/ScopeExit.h>
-#include <torch/version.h>
 
 #include <algorithm>
 #include <chrono>
 #include <utility>
 
 #include "cache/format/record_json.h"
+#include "tuner/history/record_status.h"
 
 namespace simmer::tuner {
 
@@ -57,7 +57,7 @@ cache::Record DeviceState::learn(const CaseState& state, std::vector<cache::Find
 cache::Record DeviceState::untuned_record(const CaseState& state, const Case& c) const {
   const auto since_1970 = std::chrono::system_clock::now().time_since_epoch();
   return {.gpu = processor_->identity(),
-          .torch = TORCH_VERSION,
+          .torch = torch_version(),
           .op = c.op->name(),
           .case_text = c.text(),
           .class_text = state.class_activity->class_text,

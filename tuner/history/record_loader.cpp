@@ -1,7 +1,5 @@
 #include "tuner/history/record_loader.h"
 
-#include <torch/version.h>
-
 #include <algorithm>
 #include <stdexcept>
 #include <vector>
@@ -39,7 +37,7 @@ std::vector<Result> untimed(std::vector<Result> results) {
 }  // namespace
 
 bool RecordLoader::is_from_here(const cache::Record& record) const {
-  return record.gpu == identity_ && record.torch == TORCH_VERSION;
+  return record.gpu == identity_ && record.torch == torch_version();
 }
 
 void RecordLoader::read(Storage& storage, const std::atomic<bool>& stopping) {

@@ -2,7 +2,8 @@
 
 #include <ATen/Parallel.h>
 #include <ATen/detail/CUDAHooksInterface.h>
-#include <torch/version.h>
+#include <fmt/format.h>
+#include <torch/csrc/inductor/aoti_torch/c/shim.h>
 
 #include <algorithm>
 
@@ -83,13 +84,20 @@ Implementations those_tried(const cache::Record& record, const Registry& registr
 
 }  // namespace
 
+const std::string& torch_version() {
+  const auto part = [](int shift) { return (aoti_torch_abi_version() >> shift) & 0xff; };
+  static const auto* const text =
+      new std::string(fmt::format("{}.{}.{}", part(56), part(48), part(40)));
+  return *text;
+}
+
 RecordStatus status_of(const cache::Record& record, const Registry& registry,
                        std::span<const cache::Gpu> gpus) {
   if (!gpus.empty() && std::ranges::count(gpus, record.gpu) == 0) {
     return {Kind::kOtherGpu, "it is for " + text_of(record.gpu) + ", not " + text_of(gpus.front())};
   }
-  if (record.torch != TORCH_VERSION) {
-    return {Kind::kOtherTorch, "it is for torch " + record.torch + ", not " TORCH_VERSION};
+  if (record.torch != torch_version()) {
+    return {Kind::kOtherTorch, "it is for torch " + record.torch + ", not " + torch_version()};
   }
   const Op* const op = registry.find_op(record.op);
   if (op == nullptr) {

@@ -33,6 +33,10 @@ struct RecordStatus {
   bool is_usable() const { return kind == Kind::kUsable; }
 };
 
+/// That of the torch in this process, as in "2.11.0". A core serves all patch releases of its
+/// torch, but a verdict holds only for the one that it was reached against.
+const std::string& torch_version();
+
 /// The record must be for one of `gpus`. With none given, any will do and no GPU is needed; the
 /// case of a GPU's record is then only parsed. Does not throw for any record.
 RecordStatus status_of(const cache::Record& record, const Registry& registry,
