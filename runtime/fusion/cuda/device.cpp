@@ -7,6 +7,7 @@
 
 #include <array>
 #include <atomic>
+#include <stdexcept>
 
 #include "kernels/chain/dropout.h"
 #include "kernels/cuda/driver.h"
@@ -117,6 +118,13 @@ class Gpus final : public Device {
 
 }  // namespace
 
-std::unique_ptr<Device> make_gpus() { return std::make_unique<Gpus>(); }
+std::unique_ptr<Device> make_gpus() {
+  // No self-test can show that a library never launches past the gate. tests/gate has CUPTI show
+  // it, on a GPU, and has done so only for the libraries of CUDA 13.
+  if constexpr (CUDA_VERSION < 13000) {
+    throw std::runtime_error("chains need a torch for CUDA 13");
+  }
+  return std::make_unique<Gpus>();
+}
 
 }  // namespace simmer::fusion
