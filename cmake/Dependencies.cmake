@@ -8,7 +8,6 @@ if(SKBUILD)
   foreach(folder IN LISTS SIMMER_BUILD_PACKAGES)
     cmake_path(SET prefix NORMALIZE ${folder}/../../..)
     list(APPEND CMAKE_PREFIX_PATH ${prefix})
-    list(APPEND CMAKE_INCLUDE_PATH ${folder}/nvidia/cu13/include)
   endforeach()
 endif()
 

@@ -11,14 +11,14 @@ file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/lib/simmer/build.json @ONLY
 # The run path, with relative folders starting from lib/. A job has usually loaded torch's libraries
 # already, but a LibTorch program may link only some of them, and the helper starts with none.
 set(run_path . ${SIMMER_TORCH_LIBRARY_DIRS})
-if(SKBUILD)
+if(SKBUILD OR SIMMER_RELEASE)
   include(${CMAKE_CURRENT_LIST_DIR}/Wheel.cmake)
 endif()
 
 function(simmer_set_run_path target lib_folder)
   list(TRANSFORM run_path PREPEND ${lib_folder}/ REGEX "^[^/]")
   set_target_properties(${target} PROPERTIES INSTALL_RPATH "${run_path}")
-  if(NOT SKBUILD) # for TBB, which a wheel brings along
+  if(NOT SKBUILD AND NOT SIMMER_RELEASE) # for TBB, which a wheel brings along
     set_target_properties(${target} PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
   endif()
 endfunction()

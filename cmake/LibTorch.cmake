@@ -44,13 +44,16 @@ function(simmer_read_macro variable header name)
   endif()
 endfunction()
 
+set(version_header ${SIMMER_TORCH_DIR}/include/torch/headeronly/version.h)
+if(NOT EXISTS ${version_header}) # before 2.10
+  set(version_header ${SIMMER_TORCH_DIR}/include/torch/csrc/api/include/torch/version.h)
+endif()
 foreach(part MAJOR MINOR)
-  simmer_read_macro(SIMMER_TORCH_${part}
-    ${SIMMER_TORCH_DIR}/include/torch/headeronly/version.h TORCH_VERSION_${part})
+  simmer_read_macro(SIMMER_TORCH_${part} ${version_header} TORCH_VERSION_${part})
 endforeach()
 set(SIMMER_TORCH_VERSION ${SIMMER_TORCH_MAJOR}.${SIMMER_TORCH_MINOR})
-if(SIMMER_TORCH_VERSION VERSION_LESS 2.11)
-  message(FATAL_ERROR "Simmer needs torch 2.11 or later with its headers; ${SIMMER_TORCH_DIR} is not.")
+if(SIMMER_TORCH_VERSION VERSION_LESS 2.9)
+  message(FATAL_ERROR "Simmer needs torch 2.9 or later with its headers; ${SIMMER_TORCH_DIR} is not.")
 endif()
 
 add_library(simmer_torch INTERFACE)

@@ -1,14 +1,18 @@
 # The part of Install.cmake for a wheel, which is installed in other places than it was built in.
 
 # The torch beside the wheel comes first. The one that it was built with remains for environments
-# that borrow their torch, as with `venv --system-site-packages`.
+# that borrow their torch, as with `venv --system-site-packages`, unless the wheel is for others.
+if(SIMMER_RELEASE)
+  set(run_path .)
+endif()
 cmake_path(GET SIMMER_TORCH_PACKAGE PARENT_PATH site_packages)
 set(beside_wheel "")
 foreach(folder IN LISTS SIMMER_TORCH_LIBRARY_DIRS)
   file(RELATIVE_PATH folder ${site_packages}/simmer/_native/lib ${folder})
   list(APPEND beside_wheel ${folder})
 endforeach()
-list(PREPEND run_path simmer/tbb ${beside_wheel})
+# The further cores of a release lie in folders beside lib/.
+list(PREPEND run_path ../lib/simmer/tbb ${beside_wheel})
 
 # The entry point for `simmer run` with another Python. A wheel may hold only one .dist-info.
 install(DIRECTORY ${PROJECT_BINARY_DIR}/lib/simmer/python/simmer.dist-info/

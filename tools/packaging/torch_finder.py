@@ -1,6 +1,7 @@
 """Finds the torch to build for, without importing it. CMake runs this file for its folder."""
 
 import os
+import runpy
 import subprocess
 import sys
 from collections.abc import Iterator, Mapping
@@ -26,21 +27,45 @@ def _pythons() -> Iterator[tuple[str, Mapping[str, str]]]:
         yield f"{active}/bin/python", unisolated
 
 
+def torch_of(python: str, environment: Mapping[str, str]) -> Path | None:
+    try:
+        found = subprocess.check_output(
+            (python, "-c", _QUERY), env=environment, stderr=subprocess.DEVNULL, text=True
+        )
+    except (OSError, subprocess.CalledProcessError):
+        return None
+    return Path(found.splitlines()[-1])
+
+
 def find_torch() -> Path:
     """Return the folder of the torch package, or exit with advice."""
     for python, environment in _pythons():
-        try:
-            found = subprocess.check_output(
-                (python, "-c", _QUERY), env=environment, stderr=subprocess.DEVNULL, text=True
-            )
-        except (OSError, subprocess.CalledProcessError):
-            continue
-        return Path(found.splitlines()[-1])
+        if found := torch_of(python, environment):
+            return found
     sys.exit(
         f"Simmer is built for one torch, but {next(_pythons())[0]} has none. "
         "Install torch first, or set SIMMER_PYTHON to a Python that has it."
     )
 
 
+def versions_of(torch: Path) -> tuple[str, str | None]:
+    """The minor versions of torch and of its CUDA, as in ("2.11", "13.0")."""
+    facts = runpy.run_path(str(torch / "version.py"))
+    return ".".join(facts["__version__"].split(".")[:2]), facts["cuda"]
+
+
+def header_packages(cuda: str | None) -> list[str]:
+    """The CUDA headers that torch's own dependencies lack, so that no toolkit is needed."""
+    if cuda is None:
+        return []
+    major = cuda.split(".")[0]
+    if major == "12":
+        return [f"nvidia-cuda-nvcc-cu12=={cuda}.*", f"nvidia-cuda-cccl-cu12=={cuda}.*"]
+    return [f"nvidia-cuda-crt=={cuda}.*", f"nvidia-cuda-cccl=={major}.*"]
+
+
 if __name__ == "__main__":
-    print(find_torch())
+    if sys.argv[1:] == ["--headers"]:
+        print(*header_packages(versions_of(find_torch())[1]))
+    else:
+        print(find_torch())
