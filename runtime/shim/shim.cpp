@@ -1,8 +1,9 @@
-// libsimmer.so: loads libsimmer_core.so into processes that hold the torch it was built for.
+// libsimmer.so: loads the libsimmer_core.so that was built for the torch in the process, if any.
 //
 // The core links torch. Loading it directly would slow down every process that does not use torch,
 // and a missing symbol would kill a job that uses another version.
 
+#include <dirent.h>
 #include <dlfcn.h>
 #include <pthread.h>
 #include <unistd.h>
@@ -14,16 +15,18 @@
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
+#include <initializer_list>
 
 #include "cache/option_table.h"
+#include "runtime/shim/torch_kind.h"
 
 namespace {
 
-constexpr unsigned kTorchMajor = SIMMER_TORCH_MAJOR;
-constexpr unsigned kTorchMinor = SIMMER_TORCH_MINOR;
-constexpr bool kHasCuda = SIMMER_CUDA != 0;
-
+using simmer::shim::TorchKind;
 using Text = std::array<char, PATH_MAX>;
+
+/// That of the core beside this library.
+constexpr TorchKind kOwnKind{SIMMER_TORCH_MAJOR, SIMMER_TORCH_MINOR, SIMMER_CUDA};
 
 pthread_once_t load_once = PTHREAD_ONCE_INIT;
 std::atomic<void*> started_core = nullptr;
@@ -39,77 +42,77 @@ Function* find_function(void* library, const char* name) {
   return library == nullptr ? nullptr : reinterpret_cast<Function*>(dlsym(library, name));
 }
 
-/// Null unless the library is in the process. Python loads torch with RTLD_LOCAL, out of a plain
-/// dlsym's sight.
-void* find_loaded(const char* name) {
-  void* library = dlopen(name, RTLD_LAZY | RTLD_NOLOAD);
+/// Null unless torch is in the process. Python loads it with RTLD_LOCAL, out of a plain dlsym's
+/// sight.
+void* find_torch() {
+  void* library = dlopen("libtorch_cpu.so", RTLD_LAZY | RTLD_NOLOAD);
   dlerror();  // the program must not find an error that is not its own
   return library;
 }
 
-void* find_torch() { return find_loaded("libtorch_cpu.so"); }
-
-/// The file `name` beside the library that holds `address`, wherever a link to that was loaded
-/// from.
-Text path_beside(const void* address, const char* name) {
-  Dl_info library{};
-  Text library_path{};
-  Text path{};
-  if (dladdr(address, &library) == 0 ||
-      realpath(library.dli_fname, library_path.data()) == nullptr) {
-    std::snprintf(path.data(), path.size(), "%s", name);
-    return path;
+void append(Text& text, std::initializer_list<const char*> parts) {
+  for (const char* part : parts) {
+    std::strncat(text.data(), part, text.size() - std::strlen(text.data()) - 1);
   }
-  const auto folder_size =
-      static_cast<int>(std::strrchr(library_path.data(), '/') - library_path.data());
-  std::snprintf(path.data(), path.size(), "%.*s/%s", folder_size, library_path.data(), name);
+}
+
+/// That of the library that holds `address`, wherever a link to it was loaded from.
+Text folder_of(const void* address) {
+  Dl_info library{};
+  Text path{};
+  if (dladdr(address, &library) == 0 || realpath(library.dli_fname, path.data()) == nullptr) {
+    return {};
+  }
+  *std::strrchr(path.data(), '/') = '\0';
   return path;
 }
 
-/// How the torch that holds `address` differs in its CUDA from Simmer's; null if it does not.
-const char* other_cuda(const void* address) {
-  // A LibTorch program need not link the CUDA half of its torch.
-  const bool has_cuda = find_loaded("libtorch_cuda.so") != nullptr ||
-                        access(path_beside(address, "libtorch_cuda.so").data(), F_OK) == 0;
-  if (has_cuda != kHasCuda) {
-    return has_cuda ? "a CUDA build of it" : "a CPU-only build of it";
+/// All zero for a torch that is too old to tell.
+TorchKind kind_of(void* torch) {
+  auto* abi_version = find_function<std::uint64_t()>(torch, "aoti_torch_abi_version");
+  if (abi_version == nullptr) {
+    return {};
   }
-  const bool is_older = has_cuda && find_loaded("libcudart.so.12") != nullptr &&
-                        find_loaded("libcudart.so.13") == nullptr;
-  return is_older ? "a build of it for CUDA 12" : nullptr;
+  const std::uint64_t version = abi_version();
+  return {static_cast<int>(version >> 56), static_cast<int>((version >> 48) & 0xff),
+          simmer::shim::cuda_of(folder_of(reinterpret_cast<const void*>(abi_version)).data())};
 }
 
-bool check_version(void* torch) {
-  Text number{};
-  const char* found = "an older version";
-  if (auto* abi_version = find_function<std::uint64_t()>(torch, "aoti_torch_abi_version")) {
-    const std::uint64_t version = abi_version();
-    const auto major = static_cast<unsigned>(version >> 56);
-    const auto minor = static_cast<unsigned>((version >> 48) & 0xff);
-    std::snprintf(number.data(), number.size(), "%u.%u", major, minor);
-    found = major == kTorchMajor && minor == kTorchMinor
-                ? other_cuda(reinterpret_cast<const void*>(abi_version))
-                : number.data();
-  }
-  if (found == nullptr) {
-    return true;
-  }
+void explain_lack_of_core(const TorchKind& found, const Text& installation) {
   Text reason{};
-  std::snprintf(
-      reason.data(), reason.size(),
-      "built for torch %u.%u (%s), but this process has %.40s (rebuild Simmer against it)",
-      kTorchMajor, kTorchMinor, kHasCuda ? "CUDA 13" : "CPU only", found);
+  append(reason, {"built for torch ", kOwnKind.text().data()});
+  dirent** entries = nullptr;
+  const int count = scandir(installation.data(), &entries, nullptr, versionsort);
+  for (int i = 0; i < count; ++i) {
+    if (const TorchKind kind = TorchKind::of_folder(entries[i]->d_name); kind.major != 0) {
+      append(reason, {", ", kind.text().data()});
+    }
+    std::free(entries[i]);
+  }
+  std::free(static_cast<void*>(entries));
+  append(reason,
+         {", but this process has ", found.major == 0 ? "an older version" : found.text().data(),
+          found.is_too_old() ? "; Simmer needs torch 2.9 or later"
+                             : "; install Simmer from source for that torch"});
   stand_aside(reason.data());
-  return false;
 }
 
 void load_core() {
-  if (!check_version(find_torch())) {
-    return;
+  const TorchKind kind = kind_of(find_torch());
+  Text path = folder_of(&load_once);
+  if (kind != kOwnKind) {
+    append(path, {"/../"});
+    const Text installation = path;
+    append(path, {kind.folder().data()});
+    if (access(path.data(), F_OK) != 0) {
+      explain_lack_of_core(kind, installation);
+      return;
+    }
   }
+  append(path, {"/libsimmer_core.so"});
   // RTLD_NOW turns a missing symbol into an error here, not into a crash in the middle of the job.
   // The loader runs torch's initialisers first if they are still due, so link order is free.
-  void* core = dlopen(path_beside(&load_once, "libsimmer_core.so").data(), RTLD_NOW | RTLD_LOCAL);
+  void* core = dlopen(path.data(), RTLD_NOW | RTLD_LOCAL);
   auto* start = find_function<void()>(core, "simmer_core_start");
   if (start == nullptr) {
     stand_aside(dlerror());

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import sys
 
 import pytest
@@ -16,8 +17,9 @@ from torch_paths import TORCH_DIR
 def doctor(shell, simmer):
     """Returns the checks. PATH has no Python, so that only the tests of one wait for it."""
 
-    def run(*arguments, status=0, command=simmer, **variables):
+    def run(*arguments, status=0, command=simmer, quick=True, **variables):
         given = {"PATH": shell.folder} | variables
+        arguments += ("--quick",) if quick else ()
         result = shell.run(command, "doctor", "--json", *arguments, status=status, **given)
         checks = json.loads(result.stdout)
         assert all(bool(check["remedy"]) == (check["status"] != "ok") for check in checks)
@@ -69,7 +71,9 @@ def test_a_healthy_machine(shell, simmer, device):
     if torch.version.cuda:
         assert f"CUDA {torch.version.cuda.split('.')[0]}." in report
     if device == "cuda":
-        assert torch.cuda.get_device_name() in report
+        assert f"pass validation on {torch.cuda.get_device_name()}" in report
+        assert "is rejected" not in report
+        assert ("sees torch's kernels" in report) == (int(torch.version.cuda[:2]) >= 13)
     assert list(shell.folder.iterdir()) == []
 
 
@@ -101,6 +105,73 @@ def test_a_core_that_does_not_load(doctor, moved):
     (moved / "lib/libsimmer_core.so").write_text("damaged")
     checks = doctor(command=moved / "bin/simmer", status=1)
     assert "libsimmer_core.so" in facts(checks, "test call", "problem")
+
+
+def test_each_family_of_kernels_is_validated(doctor):
+    checks = doctor(quick=False)
+    assert "pass validation" in facts(checks, "kernels", "ok")
+    assert "unchecked" not in facts(checks, "kernels")
+    # Another CPU's stock may be so accurate that one of them is rejected.
+    for family in ("cross_entropy", "layer_norm", "mm|matmul"):
+        assert re.search(family, facts(checks, "kernels"))
+
+
+def test_a_faulty_kernel_is_named(doctor, build, moved):
+    shutil.copy(build / "bin/planted_helper", moved / "lib/simmer/helper")
+    checks = doctor(command=moved / "bin/simmer", quick=False, PLANTED_FAULT="wrong")
+    assert re.search("planted on mm .* is rejected", facts(checks, "kernels", "warning"))
+    checks = doctor(command=moved / "bin/simmer", quick=False, status=1, PLANTED_FAULT="crash")
+    (problem,) = (check for check in checks if check["status"] == "problem")
+    assert problem["fact"].startswith("planted on mm")
+    assert "SIMMER_FORCE=mm=stock" in problem["remedy"]
+
+
+def test_a_missing_or_damaged_file_of_ours_is_not_blamed_on_torch(doctor, shell, moved):
+    def assert_blames_simmer(file):
+        checks = doctor(command=moved / "bin/simmer", status=1)
+        problems = [check for check in checks if check["status"] == "problem"]
+        assert [file.name in problem["fact"] for problem in problems] == [True]
+        assert problems[0]["remedy"] == "install Simmer again"
+
+    programs = ("simmer/helper", "simmer/probe", "simmer/build.json")
+    entry_point = "simmer/python/simmer.dist-info/entry_points.txt"
+    for name in (*programs, "libsimmer.so", "libsimmer_core.so", "simmer/probe.py", entry_point):
+        file = moved / "lib" / name
+        kept = file.rename(shell.folder / "kept")
+        assert_blames_simmer(file)
+        if name in programs:
+            file.write_text("damaged")
+            file.chmod(0o755)
+            assert_blames_simmer(file)
+        kept.replace(file)
+
+
+def test_a_job_that_fails_is_blamed_on_torch_only_if_that_fails_alone(doctor, shell, moved):
+    def remedy(**variables):
+        options = ("--python", sys.executable)
+        checks = doctor(*options, command=moved / "bin/simmer", status=1, **variables)
+        (problem,) = (check for check in checks if check["status"] == "problem")
+        return problem["remedy"]
+
+    (moved / "lib/simmer/probe.py").write_text("(")
+    assert remedy().startswith("install Simmer again")
+    (shell.folder / "torch.py").write_text("raise OSError('no such library')")
+    assert re.match("repair torch.*no such library", remedy(PYTHONPATH=shell.folder))
+
+
+def test_the_command_chooses_the_core_for_its_torch(doctor, shell, moved, monkeypatch):
+    monkeypatch.syspath_prepend(CHECKOUT / "tools/packaging")
+    import release
+
+    first = shutil.copytree(moved, shell.folder / "first")
+    (first / "lib/simmer/build.json").write_text('{"torch": "2.99", "cuda": 12}')
+    (first / "lib/simmer/probe").unlink()
+    release.merge([first, moved], shell.folder / "merged")
+    checks = doctor(command=shell.folder / "merged/bin/simmer")
+    assert "for torch 2.99 (CUDA 12), 2." in facts(checks, "simmer")
+    assert "was intercepted" in facts(checks, "test call")
+    with pytest.raises(SystemExit, match="would share a core"):
+        release.merge([moved, moved], shell.folder / "twice")
 
 
 def test_a_python_without_torch(doctor, shell):

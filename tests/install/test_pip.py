@@ -1,4 +1,4 @@
-"""`pip install` of a git URL and of a wheel. One build serves all of these tests."""
+"""`pip install` of a git URL, a wheel and an sdist. One build serves all of these tests."""
 
 import json
 import shutil
@@ -180,9 +180,52 @@ def test_a_subcommand_refuses_a_swapped_torch(shell, swapped):
 def test_removing_torch(shell, from_wheel):
     from_wheel.take_packages_of(None)
     report = shell.run(from_wheel.simmer, "doctor", status=1).stdout
-    assert "is no longer where it was" in report
+    assert "finds no torch" in report
     assert "has no torch" in report
     assert shell.run(from_wheel.simmer, "cache", "list", "--json").stdout == "[]\n"
+
+
+@pytest.fixture(scope="module")
+def borrowing(folder):
+    """It finds torch in another folder, as with `pip install --user` on a cluster."""
+    environment = Environment(folder / "borrowing", None)
+    (environment.packages / "borrowed.pth").write_text(str(TORCH_PACKAGE.parent))
+    return environment
+
+
+def test_a_release_needs_no_compiler_and_finds_a_borrowed_torch(
+    shell, from_wheel, borrowing, monkeypatch
+):
+    monkeypatch.syspath_prepend(CHECKOUT / "tools/packaging")
+    monkeypatch.setenv("CXX", "/bin/false")
+    monkeypatch.delenv("PYTHONPATH", raising=False)
+    import release
+
+    installation = from_wheel.packages / "simmer/_native"
+    wheel = release.pack(borrowing.python, installation, shell.folder / "dist")
+    assert "+" not in wheel.name
+    borrowing.pip_install("--no-index", "--ignore-installed", wheel)
+    query = "import importlib.metadata as m; print(m.requires('simmer'))"
+    assert shell.run(borrowing.python, "-c", query).stdout == "None\n"
+    assert shell.run(borrowing.simmer, "doctor").stdout.count("was intercepted") == 2
+    assert "mm" in shell.run(borrowing.simmer, "bench", "--list").stdout
+
+
+def test_pip_takes_the_sdist_from_an_index(shell, borrowing):
+    source, index = shell.folder / "source", shell.folder / "index"
+    make_repository(source)
+    pip = (borrowing.python, "-m", "pip", "install")
+    run_build(*pip, "--no-compile", "scikit-build-core>=1.1,<2")
+    build = (
+        "import os, sys, scikit_build_core.build as b; "
+        "os.chdir(sys.argv[1]); b.build_sdist(sys.argv[2])"
+    )
+    run_build(borrowing.python, "-c", build, source, index)
+    # pip compares the version in the file's name with that of the wheel that it would build.
+    offline = ("--no-index", f"--find-links={index}", "--no-build-isolation")
+    plan = run_build(*pip, *offline, "--dry-run", "--ignore-installed", "simmer")
+    (sdist,) = index.iterdir()
+    assert plan.splitlines()[-1] == f"Would install {sdist.name.removesuffix('.tar.gz')}"
 
 
 def test_building_without_torch_says_what_to_do(shell):

@@ -25,5 +25,4 @@ other_torch(newer_torch SIMMER_REPORTED_MINOR=99)
 other_torch(same_torch SIMMER_REPORTED_MINOR=${SIMMER_TORCH_MINOR})
 other_torch(older_torch)
 
-add_library(older_cuda MODULE programs/other_torch.cpp)
-target_link_options(older_cuda PRIVATE LINKER:-soname,libcudart.so.12)
+add_library(other_core MODULE programs/other_core.cpp)

@@ -1,6 +1,7 @@
 """Where Simmer cannot run, it says so once and the job goes on."""
 
 import json
+import re
 import shutil
 import sys
 
@@ -24,24 +25,49 @@ def test_another_torch_version(shell, build, library, named_as):
     assert "libsimmer_core" not in result.stdout
 
 
-def test_the_same_version_with_another_cuda(shell, build):
-    torch = shutil.copy(build / "lib/libsame_torch.so", shell.folder)
+def load_shim(shell, installation, torch, cuda):
+    """Beside a stand-in for torch, whose CUDA half names this runtime."""
+    library = shutil.copy(installation / "lib" / torch, shell.folder)
+    cuda_half = shell.folder / "libc10_cuda.so"
+    cuda_half.unlink(missing_ok=True)
+    if cuda is not None:
+        cuda_half.write_bytes(b"\0libc10.so\0%s\0libc.so.6\0" % cuda)
     job = (
         "import ctypes, sys; [ctypes.CDLL(library) for library in sys.argv[1:]]; "
         "print(open('/proc/self/maps').read())"
     )
+    return shell.run(sys.executable, "-c", job, library, installation / "lib/libsimmer.so")
 
-    def warning(*libraries):
-        result = shell.run(sys.executable, "-c", job, *libraries, build / "lib/libsimmer.so")
-        assert "libsimmer_core" not in result.stdout
-        return result.stderr
 
-    is_for_cuda = json.loads((build / "lib/simmer/build.json").read_text())["cuda"] != 0
-    if is_for_cuda:
-        assert "has a CPU-only build" in warning(torch)
-    (shell.folder / "libtorch_cuda.so").touch()
-    expected = "has a build of it for CUDA 12" if is_for_cuda else "has a CUDA build"
-    assert expected in warning(torch, build / "lib/libolder_cuda.so")
+def test_the_same_version_with_another_cuda(shell, build):
+    own = json.loads((build / "lib/simmer/build.json").read_text())["cuda"]
+    for major, runtime, named_as in (
+        (0, None, "CPU only"),
+        (12, b"libcudart.so.12", "CUDA 12"),
+        (13, b"libcudart-d0da41ae.so.13", "CUDA 13"),
+        (-1, b"", "an unknown CUDA"),
+    ):
+        if major != own:
+            result = load_shim(shell, build, "libsame_torch.so", runtime)
+            assert f"({named_as}); install Simmer from source" in result.stderr
+            assert "libsimmer_core" not in result.stdout
+
+
+def test_the_shim_chooses_among_cores(shell, moved):
+    for name in ("2.99-cu12", "2.99-cu13", "2.98-cpu", "2.100-cu13", "2.99-cpu.old"):
+        (moved / f"lib-torch{name}").mkdir()
+        shutil.copy(moved / "lib/libother_core.so", moved / f"lib-torch{name}/libsimmer_core.so")
+    for major in (12, 13):
+        result = load_shim(shell, moved, "libnewer_torch.so", b"libcudart.so.%d" % major)
+        assert result.stderr == ""
+        assert "started" in result.stdout.splitlines()
+        cores = set(re.findall(r"([^/]*)/libsimmer_core", result.stdout))
+        assert cores == {f"lib-torch2.99-cu{major}"}
+
+    result = load_shim(shell, moved, "libnewer_torch.so", None)
+    assert "libsimmer_core" not in result.stdout
+    others = "2.98 (CPU only), 2.99 (CUDA 12), 2.99 (CUDA 13), 2.100 (CUDA 13)"
+    assert f"), {others}, but this process has 2.99 (CPU only)" in result.stderr
 
 
 def test_a_core_that_does_not_load(shell, moved):

@@ -151,11 +151,12 @@ Captured capture(std::vector<std::string> command, std::vector<std::string> vari
   }
 }
 
-int become(std::vector<std::string> command) {
+int become(std::vector<std::string> command, std::vector<std::string> variables) {
   constexpr int kNotExecutable = 126;
   constexpr int kNotFound = 127;
   const std::vector<char*> arguments = pointers_to(command);
-  ::execvp(arguments[0], arguments.data());
+  add_inherited(variables);
+  ::execvpe(arguments[0], arguments.data(), pointers_to(variables).data());
   const int error = errno;
   complain(fmt::format("cannot run '{}': {}", command.front(),
                        error == ENOENT ? "command not found" : std::strerror(error)));

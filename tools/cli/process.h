@@ -47,6 +47,6 @@ struct Captured {
 Captured capture(std::vector<std::string> command, std::vector<std::string> variables = {});
 
 /// Replaces this process with `command`. Returns only if that fails, with a shell's exit status.
-int become(std::vector<std::string> command);
+int become(std::vector<std::string> command, std::vector<std::string> variables = {});
 
 }  // namespace simmer::cli

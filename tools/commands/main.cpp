@@ -17,12 +17,14 @@ cli::Action forward_to_helper(CLI::App& command) {
   command.prefix_command();
   command.set_help_flag();
   return [](const cli::CommandLine& line) {
-    std::vector<std::string> words{helper_program()};
-    if (const auto obstacle = obstacle_to(words.front())) {
-      throw std::runtime_error(obstacle->fact + "; " + obstacle->remedy);
+    try {
+      const Core core = find_core(cache::typed_path(std::getenv("SIMMER_PYTHON")));
+      std::vector<std::string> words{core.program("helper")};
+      words.insert(words.end(), line.own.begin(), line.own.end());
+      return cli::become(std::move(words), core.variables);
+    } catch (const Obstacle& obstacle) {
+      throw std::runtime_error(obstacle.what() + ("; " + obstacle.remedy()));
     }
-    words.insert(words.end(), line.own.begin(), line.own.end());
-    return cli::become(std::move(words));
   };
 }
 

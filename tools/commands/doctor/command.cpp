@@ -7,6 +7,7 @@
 #include <fstream>
 #include <iostream>
 #include <memory>
+#include <sstream>
 
 #include "cache/environment.h"
 #include "cache/text.h"
@@ -22,6 +23,7 @@ struct Request {
   std::string python = cache::typed_path(std::getenv("SIMMER_PYTHON"));
   std::optional<std::string> bundle;
   double least_percent = 90;
+  bool quick = false;
   bool as_json = false;
 };
 
@@ -35,27 +37,66 @@ void check_driver(Checks& checks) {
   }
 }
 
-/// False if the helper could not run, which is then among the checks.
-bool check_in_helper(Checks& checks, const Request& request) {
-  const auto helper = command::helper_program();
-  if (const auto obstacle = command::obstacle_to(helper)) {
-    checks.push_back({"torch", obstacle->fact, Status::kProblem, obstacle->remedy});
-    return false;
+/// Those that nothing else would name as the cause. Throws an Obstacle.
+void require_own_files() {
+  const std::filesystem::path folder = command::library_folder() / "simmer";
+  for (const char* name : {"probe.py", "python/_simmer_autoload.py", "python/simmer/__init__.py",
+                           command::is_wheel() ? "python/simmer.egg-info/entry_points.txt"
+                                               : "python/simmer.dist-info/entry_points.txt"}) {
+    if (!std::filesystem::exists(folder / name)) {
+      throw command::Obstacle(command::Obstacle::Culprit::kSimmer,
+                              (folder / name).string() + " is missing", command::kReinstall);
+    }
   }
-  std::vector<std::string> words{helper, "doctor"};
+}
+
+/// Throws an Obstacle if the helper cannot run.
+void check_in_helper(Checks& checks, const Request& request, const command::Core& core) {
+  std::vector<std::string> words{core.program("helper"), "doctor"};
   if (request.bundle) {
     words.insert(words.end(), {"--bundle", std::filesystem::absolute(*request.bundle),
                                "--min-share", fmt::to_string(request.least_percent)});
   }
-  const cli::Captured run = cli::capture(std::move(words));
+  const cli::Captured run = cli::capture(std::move(words), core.variables);
   const auto found = nlohmann::json::parse(run.output, nullptr, false);
   if (!run.failure.empty() || !found.is_array()) {
-    checks.push_back({"torch", "Simmer cannot start it: " + run.reason(), Status::kProblem,
-                      "repair torch or its driver, or install Simmer again"});
-    return false;
+    throw command::Obstacle(command::Obstacle::Culprit::kTorch,
+                            "Simmer cannot start it: " + run.reason(), remedy_for_crash(core));
   }
   checks.insert(checks.end(), found.begin(), found.end());
-  return true;
+}
+
+/// In a process of their own, which a faulty kernel may kill.
+void check_kernels_apart(Checks& checks, const command::Core& core) {
+  std::vector<std::string> words{core.program("helper"), "exercise"};
+  if (std::ranges::any_of(checks, [](const Check& check) {
+        return check.topic == "fusion" && check.status == Status::kOk;
+      })) {
+    words.emplace_back("--gate");
+  }
+  const cli::Captured run = cli::capture(std::move(words), core.variables);
+  std::string culprit;
+  std::string rest;
+  std::istringstream lines(run.output);
+  for (std::string line; std::getline(lines, line);) {
+    if (line.starts_with(kRunning)) {
+      culprit = line.substr(kRunning.size());
+    } else {
+      rest += line;
+    }
+  }
+  if (const auto found = nlohmann::json::parse(rest, nullptr, false); found.is_array()) {
+    checks.insert(checks.end(), found.begin(), found.end());
+  } else if (culprit.empty()) {
+    checks.push_back({"kernels", "they cannot be checked: " + run.reason(), Status::kProblem,
+                      "run this again on an idle device; if it persists, please report it"});
+  } else {
+    std::string implementation;
+    std::string op;
+    std::istringstream(culprit) >> implementation >> op >> op;
+    checks.push_back({"kernels", culprit + " ended its process: " + run.reason(), Status::kProblem,
+                      "run jobs here with SIMMER_FORCE=" + op + "=stock, and please report this"});
+  }
 }
 
 /// Only the helper knows their meanings and defaults.
@@ -70,23 +111,32 @@ void list_raw_settings(Checks& checks) {
 Checks examine(const Request& request) {
   Checks checks;
   try {
-    checks.push_back({"simmer", SIMMER_VERSION " for " + command::built_for().text() + " in " +
+    checks.push_back({"simmer", SIMMER_VERSION " for " + command::built_for() + " in " +
                                     command::library_folder().parent_path().string()});
-  } catch (const std::runtime_error& error) {
-    return {{"simmer", error.what(), Status::kProblem, "install Simmer again"}};
+    require_own_files();
+  } catch (const command::Obstacle& obstacle) {
+    return {problem_of(obstacle)};
   }
   check_driver(checks);
-  const bool has_torch = check_in_helper(checks, request);
-  if (!has_torch) {
+  std::optional<command::Core> core;
+  try {
+    core = command::find_core(request.python);
+    check_in_helper(checks, request, *core);
+    if (!request.quick) {
+      check_kernels_apart(checks, *core);
+    }
+  } catch (const command::Obstacle& obstacle) {
+    core.reset();
+    checks.push_back(problem_of(obstacle));
     list_raw_settings(checks);
     if (request.bundle) {
       checks.push_back({"bundle", "none of " + *request.bundle + " is usable until Simmer can run",
-                        Status::kProblem, "see the problem with torch"});
+                        Status::kProblem, "see the problem above"});
     }
   }
   check_cache(checks);
-  if (has_torch) {
-    check_libtorch_call(checks);
+  if (core) {
+    check_libtorch_call(checks, *core);
   }
   check_python_call(checks, request.python);
 
@@ -142,6 +192,7 @@ cli::Action define(CLI::App& command) {
   command.add_option("--min-share", request->least_percent, "Fail below this share; default: 90")
       ->type_name("PERCENT")
       ->needs(bundle);
+  command.add_flag("--quick", request->quick, "Do not compile and validate kernels");
   command.add_flag("--json", request->as_json, "Print an array with one object per line");
   command.footer("Exits with 1 if it finds a problem.");
   return [request](const cli::CommandLine& /*line*/) { return run(*request); };

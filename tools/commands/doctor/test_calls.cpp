@@ -15,16 +15,16 @@ using cli::Captured;
 using nlohmann::json;
 
 /// The job gets the user's settings, but none of their files.
-Captured run_job(std::vector<std::string> job) {
+Captured run_job(std::vector<std::string> job, std::vector<std::string> variables = {}) {
   std::error_code ignored;
   std::string cache = fs::temp_directory_path(ignored) / "simmer-doctor-XXXXXX";
   if (::mkdtemp(cache.data()) == nullptr) {
     return {"it needs a temporary folder: " + std::generic_category().message(errno)};
   }
   job.insert(job.begin(), {cli::own_program(), "run", "--"});
-  Captured run = cli::capture(
-      std::move(job), {"SIMMER_CACHE_DIR=" + cache,
-                       "SIMMER_CACHE_PATH=", "SIMMER_STATS=", "SIMMER_FORCE=", "SIMMER_LOG=warn"});
+  variables.insert(variables.end(), {"SIMMER_CACHE_DIR=" + cache, "SIMMER_CACHE_PATH=",
+                                     "SIMMER_STATS=", "SIMMER_FORCE=", "SIMMER_LOG=warn"});
+  Captured run = cli::capture(std::move(job), std::move(variables));
   fs::remove_all(cache, ignored);
   return run;
 }
@@ -58,7 +58,7 @@ std::string remedy_for(const std::string& warning) {
     return "unset TORCH_DEVICE_BACKEND_AUTOLOAD, or add `import simmer` to the job";
   }
   if (!warning.empty()) {
-    return "install Simmer again, built for this torch";
+    return command::kReinstall;
   }
   return "check SIMMER_MODE and SIMMER_DEVICES, and that no wrapper runs Python with -I or -E";
 }
@@ -81,9 +81,16 @@ Check judge_call(const std::string& job, const json& intercepted, const Captured
           Status::kProblem, remedy_for(warning)};
 }
 
-Check failed_job(const std::string& job, const Captured& run) {
-  return {"test call", job + " failed: " + run.reason(), Status::kProblem,
-          "if it passes with SIMMER_MODE=off, keep that set; else repair torch or its driver"};
+/// `without_simmer` has used the same torch.
+std::string remedy_after(const Captured& without_simmer) {
+  return without_simmer.failure.empty()
+             ? std::string(command::kReinstall) + ", since torch works without it"
+             : "repair torch or its driver; without Simmer it fails too: " +
+                   without_simmer.reason();
+}
+
+Check failed_job(const std::string& job, const Captured& run, const std::string& remedy) {
+  return {"test call", job + " failed: " + run.reason(), Status::kProblem, remedy};
 }
 
 std::string python_on_path() {
@@ -97,16 +104,24 @@ std::string python_on_path() {
 
 }  // namespace
 
-void check_libtorch_call(Checks& checks) {
-  const Captured run = run_job({command::library_folder() / "simmer" / "probe"});
+std::string remedy_for_crash(const command::Core& core) try {
+  return remedy_after(cli::capture({core.program("probe")}, core.variables));
+} catch (const command::Obstacle& obstacle) {
+  return obstacle.remedy();
+}
+
+void check_libtorch_call(Checks& checks, const command::Core& core) try {
+  const Captured run = run_job({core.program("probe")}, core.variables);
   const json found = findings_of(run);
-  checks.push_back(found.is_null() ? failed_job("a LibTorch job", run)
+  checks.push_back(found.is_null() ? failed_job("a LibTorch job", run, remedy_for_crash(core))
                                    : judge_call("a LibTorch job", found, run));
+} catch (const command::Obstacle& obstacle) {
+  checks.push_back(problem_of(obstacle));
 }
 
 void check_python_call(Checks& checks, const std::string& python) {
-  const std::string remedy = "for Python jobs, install " + command::built_for().text() +
-                             ", or name their Python with --python";
+  const std::string remedy =
+      "for Python jobs, install " + command::built_for() + ", or name their Python with --python";
   const Status without_torch = python.empty() ? Status::kWarning : Status::kProblem;
   const std::string program = python.empty() ? python_on_path() : python;
   if (program.empty() || !cli::capture({program, "--version"}).failure.empty()) {
@@ -117,7 +132,12 @@ void check_python_call(Checks& checks, const std::string& python) {
   const Captured run = run_job({program, command::library_folder() / "simmer" / "probe.py"});
   const json found = findings_of(run);
   if (found.is_null()) {
-    checks.push_back(failed_job("a job of " + program, run));
+    const char* const plain =
+        "import torch; "
+        "x = torch.ones(8, 8, device='cuda' if torch.cuda.is_available() else 'cpu'); "
+        "x.mm(x).cpu()";
+    checks.push_back(
+        failed_job("a job of " + program, run, remedy_after(cli::capture({program, "-c", plain}))));
     return;
   }
   const std::string name = found.value("python", program);

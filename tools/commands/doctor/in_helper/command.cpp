@@ -1,10 +1,13 @@
 // Prints its checks as JSON, for tools/commands/doctor/command.cpp.
 
 #include <CLI/CLI.hpp>
+#include <algorithm>
 #include <iostream>
 
 #include "tools/cli/subcommand.h"
 #include "tools/commands/doctor/in_helper/checks.h"
+#include "tools/commands/helper.h"
+#include "tuner/device/quiet_thread.h"
 
 namespace simmer::doctor {
 namespace {
@@ -28,6 +31,47 @@ cli::Action define(CLI::App& command) {
   };
 }
 
+/// One of each kind that jobs would be served on.
+std::vector<std::unique_ptr<tuner::Processor>> processors_to_check() {
+  std::vector<std::unique_ptr<tuner::Processor>> processors;
+  if (helper::device_type("") == c10::kCPU) {
+    processors.push_back(tuner::make_cpu());
+    return processors;
+  }
+  for (int index = 0; index < helper::gpu_count(); ++index) {
+    auto gpu = tuner::make_gpu({c10::kCUDA, static_cast<c10::DeviceIndex>(index)});
+    if (gpu->identity().capability >= kAmpere &&
+        std::ranges::count(processors, gpu->identity(), &tuner::Processor::identity) == 0) {
+      processors.push_back(std::move(gpu));
+    }
+  }
+  return processors;
+}
+
+cli::Action define_exercise(CLI::App& command) {
+  const CLI::Option* const gate = command.add_flag("--gate");
+  return [=](const cli::CommandLine& /*line*/) {
+    if (gate->count() > 0) {
+      watch_driver();
+    }
+    const tuner::QuietThread quiet;
+    Checks checks;
+    for (const auto& processor : processors_to_check()) {
+      processor->with_device([&] {
+        if (gate->count() > 0 && processor->device().is_cuda()) {
+          check_gate(checks, *processor);
+        }
+        check_kernels(checks, *processor);
+      });
+      processor->rest();
+    }
+    std::cout << json_of(checks) << '\n';
+    return 0;
+  };
+}
+
+const cli::Subcommand kExercise("exercise", "The doctor's checks that run kernels",
+                                define_exercise);
 const cli::Subcommand kDoctor("doctor", "The checks that need torch", define);
 
 }  // namespace

@@ -2,7 +2,6 @@
 #include <dlfcn.h>
 #include <fmt/format.h>
 #include <oneapi/tbb/version.h>
-#include <torch/version.h>
 
 #include "kernels/cuda/compiler.h"
 #include "runtime/fusion/fusion.h"
@@ -13,8 +12,6 @@ namespace simmer::doctor {
 namespace {
 
 namespace fs = std::filesystem;
-
-constexpr int kAmpere = 80;
 
 bool torch_has_cuda() { return at::detail::getCUDAHooks().hasCUDART(); }
 
@@ -50,11 +47,14 @@ Check without_gpu(const cache::Gpu& cpu) {
   const bool has_driver = fs::exists("/proc/driver/nvidia/version");
   if (has_driver && !torch_has_cuda()) {
     return {"gpu", "the machine has NVIDIA's driver, but this torch is CPU-only", Status::kWarning,
-            "install a torch for CUDA 13, and build Simmer again"};
+            "install a torch for CUDA, and build Simmer again"};
   }
   if (runtime::machine_has_gpu()) {
+    const bool is_cuda_12 = at::detail::getCUDAHooks().versionCUDART() < 13000;
     return {"gpu", "the machine has NVIDIA's driver, but torch finds no GPU", Status::kProblem,
-            "CUDA 13 needs driver 580 or later; check `nvidia-smi` and CUDA_VISIBLE_DEVICES"};
+            fmt::format("this torch needs driver {} or later; check `nvidia-smi` and "
+                        "CUDA_VISIBLE_DEVICES",
+                        is_cuda_12 ? 525 : 580)};
   }
   if (has_driver) {
     return {"gpu", "the machine has NVIDIA's driver, but its GPUs are hidden", Status::kWarning,
@@ -67,7 +67,7 @@ Check without_gpu(const cache::Gpu& cpu) {
 }  // namespace
 
 void check_versions(Checks& checks) {
-  checks.push_back({"torch", TORCH_VERSION " in " + torch_folder()});
+  checks.push_back({"torch", tuner::torch_version() + " in " + torch_folder()});
   checks.push_back({"libraries", (torch_has_cuda() ? cuda_libraries() + ", " : "") + "oneTBB " +
                                      TBB_runtime_version()});
 }
