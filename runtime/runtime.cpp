@@ -1,6 +1,7 @@
 #include "runtime/runtime.h"
 
 #include <pthread.h>
+#include <sys/syscall.h>  // glibc 2.28 has no gettid()
 #include <unistd.h>
 
 #include <atomic>
@@ -74,7 +75,7 @@ struct ThreadGuard {
       return;
     }
     delete std::exchange(this_router, nullptr);
-    if (gettid() == getpid() || handlers++ < kMostHandlers) {
+    if (syscall(SYS_gettid) == getpid() || handlers++ < kMostHandlers) {
       std::atexit(stop);
     }
   }

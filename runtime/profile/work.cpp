@@ -2,6 +2,7 @@
 
 #include <ATen/Context.h>
 #include <fmt/ranges.h>
+#include <torch/version.h>
 
 #include <algorithm>
 #include <initializer_list>
@@ -57,9 +58,17 @@ class Named {
     return call_.arguments.at(schema_.argumentIndexWithName(argument).value_or(-1));
   }
 
+  bool is_reduction() const {
+#if TORCH_VERSION_MINOR >= 10
+    return call_.op.hasTag(at::Tag::reduction);
+#else
+    return is_among(name_, {"sum", "mean", "amax", "amin", "max", "min", "var", "std", "norm"});
+#endif
+  }
+
   /// Whether it reads and writes each element once, with little arithmetic.
   bool is_one_pass() const {
-    return call_.op.hasTag(at::Tag::pointwise) || call_.op.hasTag(at::Tag::reduction) ||
+    return call_.op.hasTag(at::Tag::pointwise) || is_reduction() ||
            has_any(name_,
                    {"_foreach_", "_fused_adam", "_fused_sgd", "upsample_", "reflection_pad",
                     "replication_pad", "pool", "softmax", "dropout", "batch_norm", "group_norm",

@@ -60,10 +60,19 @@ bool is_watched() {
   return answer;
 }
 
+/// Older torches have no such setting.
+bool asks_for_flash_attention_3(const auto& context) {
+  if constexpr (requires { context.userEnabledFA3SDP(); }) {
+    return context.userEnabledFA3SDP();
+  } else {
+    return false;
+  }
+}
+
 /// Whether the user has made the choice, or is watching the ops that the composite calls.
 bool is_left_to_stock() {
   const at::Context& context = at::globalContext();
-  return !has_default_priorities() || context.userEnabledFA3SDP() ||
+  return !has_default_priorities() || asks_for_flash_attention_3(context) ||
          Attention::has_overridden_backend() || context.deterministicAlgorithms() ||
          c10::impl::tls_is_dispatch_key_included(c10::DispatchKey::FuncTorchDynamicLayerBackMode) ||
          is_watched();
