@@ -23,6 +23,8 @@ function(simmer_layer name)
   target_include_directories(simmer_${name} PUBLIC ${view})
   target_compile_options(simmer_${name} PRIVATE -fno-plt) # one page fewer for each call into torch
   target_link_libraries(simmer_${name} PUBLIC ${arg_USES} simmer_fmt PRIVATE simmer_warnings)
+  # Before glibc 2.34 these are libraries of their own.
+  target_link_libraries(simmer_${name} PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
   simmer_unity(simmer_${name})
   if(arg_USES MATCHES "simmer_(torch|references|tuner)")
     simmer_precompile(simmer_${name})
