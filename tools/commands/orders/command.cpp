@@ -54,8 +54,7 @@ cli::Action define_switch(CLI::App& /*command*/) {
 
 cli::Action define_ban(CLI::App& command) {
   const auto bans = std::make_shared<std::vector<std::string>>();
-  command
-      .add_option("OP=IMPLEMENTATION", *bans, "As in mm=padded; none prints the standing orders")
+  command.add_option("BAN", *bans, "OP=IMPLEMENTATION, as in mm=padded; none prints the orders")
       ->check([](const std::string& text) {
         return Orders::is_ban(text) ? std::string()
                                     : "expected an op and an implementation other than stock, "
