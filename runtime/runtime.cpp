@@ -1,5 +1,6 @@
 #include "runtime/runtime.h"
 
+#include <sys/syscall.h>  // glibc 2.28 has no gettid()
 #include <unistd.h>
 
 #include <algorithm>
@@ -98,7 +99,7 @@ struct ThreadGuard {
       return;
     }
     delete std::exchange(this_router, nullptr);
-    if (gettid() == getpid() || handlers++ < kMostHandlers) {
+    if (syscall(SYS_gettid) == getpid() || handlers++ < kMostHandlers) {
       std::atexit(stop);
     }
   }
