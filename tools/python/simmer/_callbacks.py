@@ -15,7 +15,7 @@ from typing import Any
 
 import torch
 
-from simmer import _core
+from simmer import _compiling, _core
 
 Reply = tuple[list[torch.Tensor | None], bool, str]
 
@@ -89,6 +89,7 @@ def _on_worker(function: Callable[..., Any], arguments: list[Any], rehearse: boo
         sys.setswitchinterval(min(interval, _SWITCH_INTERVAL_S))
         if _is_exiting:
             raise _Exiting
+        _compiling.guard_this_worker()
         if rehearse:
             _rehearse(function, arguments)
         return _reply_with(function(*arguments))

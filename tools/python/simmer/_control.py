@@ -12,6 +12,7 @@ from typing import Any, Literal
 import torch
 
 from simmer import _catalogue, _core
+from simmer._compiling import job_waits
 
 # Short, so that Ctrl-C gets through between two trials.
 _SETTLING_STEP_S = 0.2
@@ -140,10 +141,12 @@ def examine(
     """An empty name stands for all."""
     with _scope("record") as scope:
         calls()
-        rows = _core.call("examine" if validated else "time", scope, timed, op, implementation)
+        with job_waits():
+            rows = _core.call("examine" if validated else "time", scope, timed, op, implementation)
         return [Outcome(**row) for row in rows]
 
 
+@job_waits()
 def examine_line(
     line: str, device: str, timed: bool, implementation: str = "", validated: bool = True
 ) -> list[Outcome]:
@@ -168,6 +171,7 @@ def benchmark(function: Callable[..., object], /, *args: Any, **kwargs: Any) -> 
     return examine(lambda: function(*args, **kwargs), timed=True)
 
 
+@job_waits()
 def wait_until_idle(timeout: float | None = None) -> bool:
     """Tune every case met so far, whatever the budget. False if `timeout` seconds pass first."""
     deadline = time.monotonic() + (math.inf if timeout is None else timeout)

@@ -8,6 +8,7 @@ import sys
 import torch
 
 from simmer import _catalogue, _core
+from simmer._compiling import job_waits
 
 # As in child.h and case_tuner.h.
 _CHANNEL = 3
@@ -15,6 +16,7 @@ _LONGEST_MESSAGE = 1 + (1 << 15)
 _READY = "\0"
 
 
+@job_waits()
 def main() -> None:
     kind, local_rank, timeout_s = sys.argv[1:]
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
