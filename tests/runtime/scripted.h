@@ -38,7 +38,9 @@ class Doubling final : public Op {
     return std::to_string(c.inputs[0].numel() % classes);
   }
   Work work(const Case& c) const override {
-    return {.flops = flops_per_element * static_cast<double>(c.inputs[0].numel())};
+    return {.flops = flops_per_element > 0
+                         ? flops_per_element * static_cast<double>(c.inputs[0].numel())
+                         : 0};
   }
   Outputs stock(const Call& call) const override {
     const std::int64_t size = call.inputs[0]->numel();

@@ -1,4 +1,4 @@
-"""sampled.py DEVICE: trains until Simmer has measured its gain, alone or as one of several ranks."""
+"""sampled.py DEVICE: trains until Simmer has measured its gain, alone or as one of the ranks."""
 
 import json
 import os

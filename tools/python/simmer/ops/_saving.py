@@ -3,7 +3,7 @@
 A job that overwrote one would else run well until a kernel had won, and only then raise.
 """
 
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -32,7 +32,7 @@ def with_saved_inputs(result: Any, arguments: list[Any]) -> Any:
     if not places or not torch.is_grad_enabled():
         return result
     inputs = [each for each in arguments if isinstance(each, Tensor) and not each.is_inference()]
-    saving = _SavesInputs.apply(inputs, *(results[place] for place in places))
+    saving = cast(Any, _SavesInputs).apply(inputs, *(results[place] for place in places))
     for place, each in zip(places, saving, strict=True):
         results[place] = each
     return results[0] if isinstance(result, Tensor) else tuple(results)
