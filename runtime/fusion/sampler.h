@@ -3,7 +3,7 @@
 #include <atomic>
 #include <cstdint>
 
-#include "tuner/choice/choice.h"
+#include "tuner/gain/stock_switch.h"
 
 namespace simmer::fusion {
 
@@ -16,9 +16,10 @@ class Sampler {
   static constexpr std::int64_t kPeriod = 1 << 16;
   static constexpr std::int64_t kOpsOfEachPeriod = 1 << 12;
 
-  /// Counts an op. A new choice is news, since it may be a chain's.
+  /// Counts an op. A new choice is news, since it may be a chain's. A sample of the gain is not, or
+  /// it would time the learning.
   void note_op() {
-    const tuner::Epoch epoch = tuner::ChoiceHistory::latest_epoch();
+    const tuner::Epoch epoch = tuner::StockSwitch::changes();
     const bool is_news = epoch != epoch_.load(std::memory_order_relaxed);
     epoch_.store(epoch, std::memory_order_relaxed);
     ops_.store(is_news ? 0 : ops_.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);

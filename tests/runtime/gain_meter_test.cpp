@@ -245,36 +245,61 @@ TEST_F(Measuring, AProfileHasNoStepsOnStock) {
   EXPECT_THAT(steps_on_stock(), testing::IsEmpty());
 }
 
-TEST(MeasuringMemory, AGraphThatStockHasNeverRecordedNeedsRoom) {
-  Doubling op(/*records_graph=*/true);
-  op.flops_per_element = 1000;
-  const auto why_unmeasured = [&](bool has_room) {
-    ScriptedClock time;
-    tuner::Counters counters;
-    cache::FileSystem files;
-    tuner::ChoiceLogger logger({}, files, [] {});
-    tuner::GainMeter meter({.ranks = 2}, counters, logger, time.clock(), [] {});
-    const auto processor = ScriptedCpu::make(c10::kCPU);
-    tuner::Slot slot(*processor, time.clock());
-    Operands operands;
-    operands.inputs = {at::randn({8})};
-    const tuner::CaseState state(Case::of(op, operands.call()), slot, 0, {},
-                                 std::make_shared<tuner::ClassActivity>("", 0));
-    scripted_room_to_double = has_room;
-    bool has_turned = false;
-    for (int step = 0; step < 140; ++step) {
+/// A meter without a tuner, on one of several ranks. Only Simmer has ever served its one case.
+class BareMeter : public testing::Test {
+ protected:
+  BareMeter() { op.flops_per_element = 1000; }
+  ~BareMeter() override { scripted_room_to_double = true; }
+
+  void take_steps(int count, bool is_tuning) {
+    const auto call = [&] { meter.on_call(state, tuner::ChoiceHistory::latest_epoch()); };
+    for (int step = 0; step < count; ++step) {
       counters.fused_calls.add();
-      const auto call = [&] { meter.on_call(state, tuner::ChoiceHistory::latest_epoch()); };
       call();
       in_backward_of(new_node(), call);
-      meter.on_optimizer(true, false);
-      has_turned = has_turned || meter.stock_switch().is_on();
+      scripted_clock_us += meter.stock_switch().is_on() ? kStockUs : 2 * kStockUs;
+      steps_on_stock += meter.stock_switch().is_on() ? 1 : 0;
+      meter.on_optimizer(true, is_tuning);
+      meter.poll();
     }
-    EXPECT_EQ(has_turned, has_room);
-    return counters.measurement().why_not;
-  };
-  EXPECT_EQ(why_unmeasured(false), WhyUnmeasured::kNoMemory);
-  EXPECT_EQ(why_unmeasured(true), WhyUnmeasured::kTooShort);
+  }
+
+  Doubling op{/*records_graph=*/true};
+  ScriptedClock time;
+  tuner::Counters counters;
+  cache::FileSystem files;
+  tuner::ChoiceLogger logger{{}, files, [] {}};
+  tuner::GainMeter meter{{.ranks = 2}, counters, logger, time.clock(), [] {}};
+  const std::unique_ptr<tuner::Processor> processor = ScriptedCpu::make(c10::kCPU);
+  tuner::Slot slot{*processor, time.clock()};
+  const tuner::CaseState state{Case::parse(op, c10::kCPU, "f32[8]"),
+                               slot,
+                               0,
+                               {},
+                               std::make_shared<tuner::ClassActivity>("", 0)};
+  int steps_on_stock = 0;
+};
+
+TEST_F(BareMeter, AGraphThatStockHasNeverRecordedNeedsRoom) {
+  scripted_room_to_double = false;
+  take_steps(200, false);
+  EXPECT_EQ(steps_on_stock, 0);
+  EXPECT_EQ(counters.measurement().why_not, WhyUnmeasured::kNoMemory);
+}
+
+TEST_F(BareMeter, AnUnfinishedTuningMayLoseOnce) {
+  take_steps(200, true);
+  EXPECT_EQ(counters.measurements.get(), 1);
+  EXPECT_FALSE(meter.stands_aside());
+  take_steps(400, true);
+  EXPECT_TRUE(meter.stands_aside());
+}
+
+TEST_F(BareMeter, ASampleIsNoNewsToThoseWhoLearnFromChanges) {
+  const tuner::Epoch before = tuner::StockSwitch::changes();
+  take_steps(200, true);
+  EXPECT_EQ(steps_on_stock, 8);
+  EXPECT_EQ(tuner::StockSwitch::changes(), before);
 }
 
 }  // namespace

@@ -59,7 +59,7 @@ void GainMeter::on_optimizer(bool has_ranks, bool is_tuning) {
       on_boundary(attempt_->finder.on_optimizer());
     }
     if (has_ranks_ && schedule_.is_due_on_all_ranks()) {
-      begin(true);
+      begin(is_tuning);
     }
   }
   consider(is_tuning);
@@ -69,18 +69,19 @@ void GainMeter::consider(bool is_tuning) {
   const std::scoped_lock lock(mutex_);
   if (!has_ranks_ && !attempt_ && counters_.has_left_stock() &&
       (schedule_.is_due(age_us(), is_tuning) || (is_urgent_ && !has_tried_))) {
-    begin(!is_tuning);
+    begin(is_tuning);
   }
 }
 
-void GainMeter::begin(bool is_final) {
-  schedule_.note_sample(age_us(), is_final);
+void GainMeter::begin(bool is_tuning) {
+  schedule_.note_sample(age_us(), has_ranks_ || !is_tuning);
   if (!is_allowed_ || pauses_ > 0 || attempt_) {
     return;
   }
   has_tried_ = true;
   attempt_.emplace();
   attempt_->follows_optimizer = schedule_.follows_optimizer(age_us());
+  attempt_->interrupts_tuning = is_tuning;
   attempt_->last_mark_us = age_us();
   attempt_->longest_step_us = schedule_.usual_step_us(age_us());
   is_sampling_ = true;
@@ -214,7 +215,10 @@ bool GainMeter::poll() try {
   throw;
 }
 
-void GainMeter::conclude(const Gain& gain) {
+void GainMeter::conclude(Gain gain) {
+  // Standing aside ends the tuning, which may yet turn a first loss into a gain.
+  const bool has_lost_before = std::exchange(has_lost_, gain.is_loss);
+  gain.is_loss = gain.is_loss && (has_lost_before || !attempt_->interrupts_tuning);
   const double estimated_us = attempt_->estimated_us_per_step;
   measured_share_ = estimated_us > 0
                         ? std::clamp((gain.stock_step_us - gain.step_us) / estimated_us, 0.0, 1.0)
@@ -270,7 +274,7 @@ void GainMeter::note_recurring(const CaseState& state, double now) {
       measured_share_ * (estimate - std::exchange(earlier_estimate_us_, estimate));
   measured_share_ = 1;
   measured_at_us_.reset();
-  has_tried_ = is_urgent_ = stands_aside_ = false;
+  has_tried_ = is_urgent_ = has_lost_ = stands_aside_ = false;
   let_stock_serve(false);
   if (!has_ranks_) {
     schedule_.note_new_phase(age_us());

@@ -52,6 +52,7 @@ class GainMeter {
  private:
   struct Attempt {
     bool follows_optimizer = false;
+    bool interrupts_tuning = false;
     double estimate_before_us = 0;
     std::int64_t served_before = 0;
     double last_mark_us = 0;
@@ -67,14 +68,14 @@ class GainMeter {
 
   double age_us() const { return clock_.coarse_now_us() - started_us_; }
   double estimate_us() const { return static_cast<double>(counters_.calls().saved_ns) / 1e3; }
-  void begin(bool is_final);
+  void begin(bool is_tuning);
   void on_landmark(const CaseState& state, Epoch epoch, double flops);
   void on_boundary(std::optional<steps::Boundary> boundary);
   void mark(Processor& processor, Epoch epoch);
   /// After the first block: whether stock's steps are safe, and worth taking.
   bool may_go_on();
   bool is_overdue() const;
-  void conclude(const Gain& gain);
+  void conclude(Gain gain);
   void give_up(WhyUnmeasured why);
   void end();
   void let_stock_serve(bool on);
@@ -96,6 +97,7 @@ class GainMeter {
   bool has_ranks_;
   bool has_tried_ = false;
   bool is_urgent_ = false;
+  bool has_lost_ = false;                 // in the last sample
   std::optional<double> measured_at_us_;  // in this phase
   double measured_share_ = 1;             // of this phase's estimate
   double earlier_estimate_us_ = 0;        // of the phases before it

@@ -12,6 +12,11 @@ namespace simmer::tuner {
 /// that a pass is recomputed as it first ran. Reading takes no lock; one thread at a time turns it.
 class StockSwitch {
  public:
+  /// Rises with each epoch that is more than a turn, of any switch.
+  static Epoch changes() {
+    return ChoiceHistory::latest_epoch() - all_turns_.load(std::memory_order_relaxed);
+  }
+
   bool is_on() const { return is_on_.load(std::memory_order_relaxed); }
 
   bool was_on(Epoch epoch) const {
@@ -25,6 +30,7 @@ class StockSwitch {
   void turn(bool on) {
     ChoiceHistory::start_epoch(
         [&](Epoch epoch) { newest_ = turns_.emplace_back(new Turn{on, epoch, newest_}).get(); });
+    ++all_turns_;
     is_on_ = on;
   }
 
@@ -34,6 +40,8 @@ class StockSwitch {
     Epoch since;
     const Turn* older;
   };
+
+  static inline std::atomic<Epoch> all_turns_ = 0;
 
   std::atomic<bool> is_on_ = false;
   std::atomic<const Turn*> newest_ = nullptr;
