@@ -8,8 +8,8 @@
 #include <map>
 #include <set>
 
+#include "runtime/custom/case_settings.h"
 #include "tools/commands/bench/case_list.h"
-#include "tools/commands/bench/case_settings.h"
 #include "tools/commands/doctor/in_helper/checks.h"
 #include "tuner/device/quiet_thread.h"
 #include "tuner/stats/log.h"
@@ -40,8 +40,8 @@ struct Sample {
 /// Null if stock alone serves the case on this device.
 std::optional<Case> as_served(const measure::Measurement& listed) try {
   if (const Case* const c = listed.sound_case()) {
-    helper::apply_settings(*c);
-    return helper::as_met_here(*c);
+    runtime::apply_settings(*c);
+    return runtime::as_met_here(*c);
   }
   return std::nullopt;
 } catch (const std::exception&) {
@@ -86,7 +86,7 @@ void compile_side_by_side(const std::vector<Sample>& samples, const tuner::Proce
 
 /// Throws what is no fault of the candidate.
 tuner::Rejection validate(const Sample& sample, tuner::Processor& processor) {
-  helper::apply_settings(sample.c);
+  runtime::apply_settings(sample.c);
   std::unique_ptr<Plan> plan;
   tuner::Rejection rejection = tuner::rejection_from([&] { plan = sample.prepare(Wait::kYes); });
   if (rejection) {
