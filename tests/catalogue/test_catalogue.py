@@ -5,8 +5,8 @@ import os
 from pathlib import Path
 
 import pytest
+from inner_pytest import run_pytest
 from shell import TORCH
-from suites import run_pytest
 
 FOLDER = Path(__file__).parent
 OPS = FOLDER.parents[1] / "tools/python/simmer/ops"

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 import torch
+from inner_pytest import run_pytest
 from shell import TORCH
-from suites import run_pytest
 
 FOLDER = Path(__file__).parent
 PASSES = ("swiglu", "geglu", "bias_gelu", "rope", "add_rms_norm")

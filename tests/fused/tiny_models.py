@@ -85,7 +85,7 @@ def sharded(model, tail=(), **options):
     return fully_shard(model, mesh=mesh, **options)
 
 
-def trainer_for(model, folder, kind=transformers.Trainer, **options):
+def trainer_for(model, folder, kind=None, **options):
     rows = [{name: column[i].cpu() for name, column in batch().items()} for i in range(3)]
     arguments = transformers.TrainingArguments(
         folder,
@@ -98,6 +98,8 @@ def trainer_for(model, folder, kind=transformers.Trainer, **options):
         disable_tqdm=True,
         **options,
     )
+    # Named only now, since it imports datasets, which an old transformers' hub cannot load.
+    kind = kind or transformers.Trainer
     return kind(model, arguments, train_dataset=rows)
 
 

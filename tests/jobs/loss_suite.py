@@ -190,8 +190,13 @@ def test_the_peak_is_at_most_stocks(dtype, around):
 
 def test_pending_losses_cost_other_ops_nothing():
     library = ctypes.CDLL(str(Path(torch.__file__).parent / "lib/libtorch_cpu.so"))
-    ops_are_observed = library["_ZN2at12hasCallbacksEv"]
-    ops_are_observed.restype = ctypes.c_bool
+
+    def ops_are_observed():
+        """Asks what the dispatcher asks. An empty answer leaves the buffer zero."""
+        answer, scope_of_ops = ctypes.create_string_buffer(1024), 0
+        library["_ZN2at27getStepCallbacksUnlessEmptyENS_11RecordScopeE"](answer, scope_of_ops)
+        return any(answer.raw)
+
     with torch.profiler.profile(acc_events=True):
         assert ops_are_observed()
     pending = fused(DATA.clone().requires_grad_())

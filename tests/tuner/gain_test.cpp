@@ -21,7 +21,7 @@ Gain gain_of(const std::array<double, 5>& block_us, double noise, std::mt19937& 
 }
 
 TEST(Gain, TheTruthIsMostlyWithinTheUncertainty) {
-  std::mt19937 random(1);
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed): the same on every run
   int within = 0;
   for (int run = 0; run < 1000; ++run) {
     const Gain gain = gain_of({100, 150, 100, 150, 100}, 0.02, random);
@@ -40,7 +40,7 @@ TEST(Gain, AStepThatSavesACheckpointDoesNotMoveIt) {
 }
 
 TEST(Gain, NoiseIsSeldomTakenForALoss) {
-  std::mt19937 random(2);
+  std::mt19937 random(2);  // NOLINT(bugprone-random-generator-seed): the same on every run
   int losses = 0;
   for (int run = 0; run < 1000; ++run) {
     losses += gain_of({100, 100, 100, 100, 100}, 0.1, random).is_loss ? 1 : 0;
@@ -49,7 +49,7 @@ TEST(Gain, NoiseIsSeldomTakenForALoss) {
 }
 
 TEST(Gain, ALossShowsInEveryBlock) {
-  std::mt19937 random(3);
+  std::mt19937 random(3);  // NOLINT(bugprone-random-generator-seed): the same on every run
   EXPECT_TRUE(gain_of({110, 100, 110, 100, 110}, 0.01, random).is_loss);
   EXPECT_FALSE(gain_of({130, 100, 130, 100, 90}, 0.01, random).is_loss);
 }

@@ -79,7 +79,7 @@ void GainMeter::begin(bool is_tuning) {
     return;
   }
   has_tried_ = true;
-  attempt_.emplace();
+  attempt_ = std::make_unique<Attempt>();
   attempt_->follows_optimizer = schedule_.follows_optimizer(age_us());
   attempt_->interrupts_tuning = is_tuning;
   attempt_->last_mark_us = age_us();
@@ -153,7 +153,7 @@ void GainMeter::mark(Processor& processor, Epoch epoch) {
     return;
   }
   if (!attempt.sample) {
-    attempt.sample.emplace(processor);
+    attempt.sample = std::make_unique<StepSample>(processor);
     attempt.estimate_before_us = estimate_us();
     attempt.served_before = counters_.calls().replaced + counters_.fused_calls.get();
   } else if (stock_.was_on(epoch) != stock_.is_on()) {
@@ -186,7 +186,7 @@ bool GainMeter::may_go_on() {
   } else if (attempt.may_need_more_memory && !attempt.sample->processor().has_room_to_double()) {
     give_up(WhyUnmeasured::kNoMemory);
   }
-  return attempt_.has_value();
+  return attempt_ != nullptr;
 }
 
 bool GainMeter::is_overdue() const {
@@ -208,7 +208,7 @@ bool GainMeter::poll() try {
   } else if (is_sampling() && is_overdue()) {
     give_up(WhyUnmeasured::kNoSteps);
   }
-  return attempt_.has_value();
+  return attempt_ != nullptr;
 } catch (const std::exception&) {
   const std::scoped_lock lock(mutex_);
   end();

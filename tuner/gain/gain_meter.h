@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <functional>
+#include <memory>
 #include <mutex>
 #include <optional>
 
@@ -63,7 +64,7 @@ class GainMeter {
     /// Stock has not shown how much it would save for the backward pass of some call.
     bool may_need_more_memory = false;
     steps::StepFinder finder;
-    std::optional<StepSample> sample;
+    std::unique_ptr<StepSample> sample;
   };
 
   double age_us() const { return clock_.coarse_now_us() - started_us_; }
@@ -102,7 +103,7 @@ class GainMeter {
   double measured_share_ = 1;             // of this phase's estimate
   double earlier_estimate_us_ = 0;        // of the phases before it
   double earlier_winnings_us_ = 0;
-  std::optional<Attempt> attempt_;
+  std::unique_ptr<Attempt> attempt_;
 };
 
 }  // namespace simmer::tuner
