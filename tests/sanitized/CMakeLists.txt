@@ -121,4 +121,4 @@ add_custom_target(sanitized DEPENDS address_sanitized thread_sanitized)
 # Compiled in the ordinary way too, for the linter.
 add_library(sanitized_sources OBJECT EXCLUDE_FROM_ALL options.cpp whole_job_test.cpp)
 target_include_directories(sanitized_sources PRIVATE ${PROJECT_SOURCE_DIR}/tests)
-target_link_libraries(sanitized_sources PRIVATE simmer_runtime GTest::gmock simmer_warnings)
+target_link_libraries(sanitized_sources PRIVATE simmer_runtime TBB::tbb GTest::gmock simmer_warnings)

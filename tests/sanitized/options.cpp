@@ -1,6 +1,10 @@
 // How the sanitized tests start.
 
 #include <sched.h>
+#include <tbb/task_arena.h>
+
+#include <cstddef>
+#include <new>
 
 namespace {
 
@@ -17,6 +21,38 @@ namespace {
 }
 
 }  // namespace
+
+// TBB would recycle a task's memory out of the sanitizers' sight, and its next user would seem to
+// race with its last.
+namespace tbb::detail::r1 {
+namespace {
+
+constexpr std::align_val_t kTaskAlignment{128};
+struct NoPool : d1::small_object_pool {};
+NoPool no_pool;
+
+}  // namespace
+
+void* allocate(d1::small_object_pool*& pool, std::size_t number_of_bytes) {
+  pool = &no_pool;
+  return ::operator new(number_of_bytes, kTaskAlignment);
+}
+
+void* allocate(d1::small_object_pool*& pool, std::size_t number_of_bytes,
+               const d1::execution_data& /*ed*/) {
+  return allocate(pool, number_of_bytes);
+}
+
+void deallocate(d1::small_object_pool& /*pool*/, void* ptr, std::size_t /*number_of_bytes*/) {
+  ::operator delete(ptr, kTaskAlignment);
+}
+
+void deallocate(d1::small_object_pool& pool, void* ptr, std::size_t number_of_bytes,
+                const d1::execution_data& /*ed*/) {
+  deallocate(pool, ptr, number_of_bytes);
+}
+
+}  // namespace tbb::detail::r1
 
 // NOLINTBEGIN(bugprone-reserved-identifier, readability-identifier-naming)
 #pragma GCC visibility push(default)
