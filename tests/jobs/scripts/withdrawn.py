@@ -4,6 +4,7 @@ Each of eight ops fails at another call. The winner saves other tensors than its
 """
 
 import threading
+import time
 
 import torch
 from common import DEVICE, report
@@ -13,9 +14,7 @@ import simmer
 
 
 def reference(x: torch.Tensor) -> torch.Tensor:
-    with torch.no_grad():
-        for _ in range(300):
-            x * x
+    time.sleep(0.03)  # so that it loses its trial on a busy host too
     return (x * x).sin()
 
 
