@@ -95,7 +95,7 @@ std::shared_ptr<CaseState> Tuner::admit(Case c, Demands demands) {
     state->choices.publish({});
     return state;
   }
-  state->class_activity->note_arrival(now, optimizer_steps_.get());
+  state->class_activity->note_arrival(now, meter_.optimizer_steps());
   if (!state->c.op->declaration().is_representative) {
     loop_.note_new_case(now);
   }

@@ -53,10 +53,7 @@ class Tuner {
   /// Before a call that would leave stock: whether the operator's orders let it.
   bool allows(const CaseState& state, const Candidate& candidate, Epoch epoch);
   /// Before an optimizer's step.
-  void on_optimizer(bool has_ranks) {
-    optimizer_steps_.add();
-    meter_.on_optimizer(has_ranks, !is_idle());
-  }
+  void on_optimizer(bool has_ranks) { meter_.on_optimizer(has_ranks, !is_idle()); }
   /// Runs a choice's first call, so that later runs can tell if it has killed the process.
   void watch_first_call(const CaseState& state, const Choice& choice, Processor::Body launch);
   /// As the publisher's.
@@ -115,7 +112,6 @@ class Tuner {
   /// The job is frozen, and names what it reads.
   const bool has_bundle_;
   std::atomic<bool> cache_is_overdue_ = false;
-  Counter optimizer_steps_;
 
   Counters counters_;
   CaseStats case_stats_{settings_, clock_};  // before all that holds a case

@@ -3,10 +3,11 @@
 #include <fmt/chrono.h>
 #include <unistd.h>
 
-#include <array>
 #include <cstdlib>
 #include <nlohmann/json.hpp>
 #include <utility>
+
+#include "cache/host.h"
 
 namespace simmer::cache {
 namespace {
@@ -14,11 +15,9 @@ namespace {
 using Clock = std::chrono::system_clock;
 
 std::string file_name() {
-  std::array<char, 65> host{};
-  gethostname(host.data(), host.size() - 1);
   const char* const rank = std::getenv("RANK");
   return fmt::format("{:%Y%m%dT%H%M%SZ}-{}-{}{}.jsonl",
-                     std::chrono::floor<std::chrono::seconds>(Clock::now()), host.data(), getpid(),
+                     std::chrono::floor<std::chrono::seconds>(Clock::now()), host_name(), getpid(),
                      rank != nullptr ? fmt::format("-rank{}", std::strtol(rank, nullptr, 10)) : "");
 }
 

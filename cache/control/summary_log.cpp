@@ -4,15 +4,14 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <array>
 #include <cerrno>
-#include <chrono>
 #include <fstream>
 #include <functional>
 #include <nlohmann/json.hpp>
 #include <ranges>
 #include <utility>
 
+#include "cache/host.h"
 #include "cache/io/atomic_file.h"
 #include "cache/io/file_names.h"
 
@@ -25,11 +24,6 @@ namespace {
 
 constexpr const char* kSummaryExtension = ".summary";
 constexpr std::size_t kLongestSummary = 1 << 16;
-
-std::int64_t milliseconds_now() {
-  using namespace std::chrono;
-  return duration_cast<milliseconds>(system_clock::now().time_since_epoch()).count();
-}
 
 /// Not the whole command line, which may hold secrets, while others may read the cache.
 std::string program_and_script() {
@@ -46,17 +40,15 @@ std::string program_and_script() {
 }  // namespace
 
 SavedSummary SavedSummary::of_this_process() {
-  std::array<char, 65> host{};
-  gethostname(host.data(), host.size() - 1);
   return {.program = program_and_script(),
-          .host = host.data(),
+          .host = host_name(),
           .process = getpid(),
           .parent = getppid(),
-          .started = milliseconds_now()};
+          .started = ms_since_1970()};
 }
 
 void SummaryLog::save(SavedSummary summary) {
-  summary.written = milliseconds_now();
+  summary.written = ms_since_1970();
   AtomicFile file(files_, folder_ / fmt::format("{}-{}-{}{}", summary.started, summary.host,
                                                 summary.process, kSummaryExtension));
   file.add(nlohmann::json(summary).dump(2, ' ', false, nlohmann::json::error_handler_t::replace));

@@ -4,10 +4,10 @@
 
 #include <algorithm>
 #include <array>
-#include <chrono>
 #include <nlohmann/json.hpp>
 
 #include "cache/control/summary_log.h"
+#include "cache/host.h"
 #include "cache/io/deadline.h"
 #include "cache/option_table.h"
 #include "cache/text.h"
@@ -181,8 +181,7 @@ c10::IValue log_info(Values in) {
 }
 
 /// Process ids come round again.
-const std::int64_t kLoadedMs =
-    std::chrono::system_clock::now().time_since_epoch() / std::chrono::milliseconds(1);
+const std::int64_t kLoadedMs = cache::ms_since_1970();
 
 /// A launcher calls no op itself, and what its user wants to see is the summary of its workers.
 c10::IValue own_or_workers_summary(Values /*in*/) {

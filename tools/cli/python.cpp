@@ -1,6 +1,8 @@
 #include "tools/cli/python.h"
 
+#include <algorithm>
 #include <cstdlib>
+#include <iterator>
 #include <utility>
 
 #include "cache/environment.h"
@@ -15,23 +17,19 @@ std::vector<std::string> command_of(const Python& python) {
   return words;
 }
 
-std::string search_path_of(const Python& python) {
+std::vector<std::string> variables_of(const Python& python) {
   const std::string others = variable("PYTHONPATH");
-  return python.folder.string() + (others.empty() ? "" : ":" + others);
+  return {"PYTHONPATH=" + python.folder.string() + (others.empty() ? "" : ":" + others),
+          "SIMMER_FORCE="};
 }
 
 }  // namespace
 
 pid_t Python::spawn(SpawnOptions options) const {
-  options.variables.push_back("PYTHONPATH=" + search_path_of(*this));
-  options.variables.emplace_back("SIMMER_FORCE=");
+  std::ranges::move(variables_of(*this), std::back_inserter(options.variables));
   return cli::spawn(command_of(*this), std::move(options));
 }
 
-int Python::become() const {
-  setenv("PYTHONPATH", search_path_of(*this).c_str(), 1);
-  unsetenv("SIMMER_FORCE");
-  return cli::become(command_of(*this));
-}
+int Python::become() const { return cli::become(command_of(*this), variables_of(*this)); }
 
 }  // namespace simmer::cli

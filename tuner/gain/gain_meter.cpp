@@ -67,8 +67,9 @@ void GainMeter::on_optimizer(bool has_ranks, bool is_tuning) {
 
 void GainMeter::consider(bool is_tuning) {
   const std::scoped_lock lock(mutex_);
-  if (!has_ranks_ && !attempt_ && counters_.has_left_stock() &&
-      (schedule_.is_due(age_us(), is_tuning) || (is_urgent_ && !has_tried_))) {
+  if (!has_ranks_ && !attempt_ &&
+      (schedule_.is_due(age_us(), is_tuning) || (is_urgent_ && !has_tried_)) &&
+      counters_.has_left_stock()) {
     begin(is_tuning);
   }
 }

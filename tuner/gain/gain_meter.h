@@ -30,6 +30,7 @@ class GainMeter {
   /// Whether every call has to pass on_call().
   bool is_sampling() const { return is_sampling_.load(std::memory_order_relaxed); }
   const StockSwitch& stock_switch() const { return stock_; }
+  std::int64_t optimizer_steps() const { return schedule_.steps(); }
   bool stands_aside() const { return stands_aside_; }
 
   // On the job's threads. These two begin a sample if one is due.

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <atomic>
 #include <cstdint>
 
 #include "tuner/device/clock.h"
@@ -18,6 +19,9 @@ class SampleSchedule {
     ++steps_;
     last_step_us_ = age_us;
   }
+
+  /// Any thread may call this one.
+  std::int64_t steps() const { return steps_; }
 
   /// A job may go on from training to generation.
   bool follows_optimizer(double age_us) const { return last_step_us_ > age_us / 2; }
@@ -51,7 +55,7 @@ class SampleSchedule {
   }
 
  private:
-  std::int64_t steps_ = 0;
+  std::atomic<std::int64_t> steps_ = 0;
   double last_step_us_ = 0;
   std::int64_t phase_steps_ = 0;  // where the phase began, from which the next two count
   double phase_us_ = 0;

@@ -3,10 +3,10 @@
 #include <c10/util/ScopeExit.h>
 
 #include <algorithm>
-#include <chrono>
 #include <utility>
 
 #include "cache/format/record_json.h"
+#include "cache/host.h"
 #include "tuner/history/record_status.h"
 
 namespace simmer::tuner {
@@ -56,14 +56,13 @@ cache::Record DeviceState::learn(const CaseState& state, std::vector<cache::Find
 }
 
 cache::Record DeviceState::untuned_record(const CaseState& state, const Case& c) const {
-  const auto since_1970 = std::chrono::system_clock::now().time_since_epoch();
   const bool is_one_off = state.class_activity->keeps_changing() && !state.is_recurring();
   return {.gpu = processor_->identity(),
           .torch = torch_version(),
           .op = c.op->name(),
           .case_text = c.text(),
           .class_text = state.class_activity->class_text,
-          .time = std::chrono::duration_cast<std::chrono::milliseconds>(since_1970).count(),
+          .time = cache::ms_since_1970(),
           .calls_per_second = state.activity.calls_per_us(clock_.coarse_now_us()) * kSecond,
           .calls_per_case =
               is_one_off ? state.class_activity->calls_per_case() : state.notes.calls_per_case};

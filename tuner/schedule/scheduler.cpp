@@ -50,8 +50,7 @@ double Scheduler::latest_call_us() const {
 }
 
 /// Drops the one-offs of an earlier phase. Its other cases wait until this phase has none.
-std::vector<Queue::Item> Scheduler::of_this_phase(TaskKind kind) {
-  const double latest_us = latest_call_us();
+std::vector<Queue::Item> Scheduler::of_this_phase(TaskKind kind, double latest_us) {
   std::vector<Queue::Item> current;
   std::vector<Queue::Item> earlier;
   for (Queue::Item& item : queue_.items(kind)) {
@@ -154,7 +153,7 @@ std::optional<Task> Scheduler::if_validation_is_affordable(const Budget& budget,
 }
 
 std::optional<Task> Scheduler::to_validate(const Budget& budget) {
-  const auto items = of_this_phase(TaskKind::kValidate);
+  const auto items = of_this_phase(TaskKind::kValidate, latest_call_us());
   const auto urgency = [](const Queue::Item& item) {
     return std::pair(item->is_recurring(), item->activity.last_tick_us());
   };
@@ -174,11 +173,11 @@ std::optional<Task> Scheduler::to_review(const Budget& budget) {
 }
 
 Scheduler::Ranking Scheduler::rank_for_tuning(const Budget& budget) {
-  const std::vector<Queue::Item> items = of_this_phase(TaskKind::kTune);
+  const double latest_us = latest_call_us();
+  const std::vector<Queue::Item> items = of_this_phase(TaskKind::kTune, latest_us);
   std::vector<double> own_us;
   std::map<const ClassActivity*, double> usual_us;  // stock's mean time on the cases of each class
   std::map<const ClassActivity*, double> counts;
-  const double latest_us = latest_call_us();
   for (const Queue::Item& item : items) {
     double& mean = usual_us[item->class_activity.get()];
     mean += (own_us.emplace_back(stock_us(*item)) - mean) / ++counts[item->class_activity.get()];

@@ -93,7 +93,7 @@ class Scheduler {
 
   /// Of the cases that are still to be tuned.
   double latest_call_us() const;
-  std::vector<Queue::Item> of_this_phase(TaskKind kind);
+  std::vector<Queue::Item> of_this_phase(TaskKind kind, double latest_us);
   double stock_us(const CaseState& state) const;
   double optimistic_gain(const CaseState& state, double deviations) const;
   Bid bid_of_one_off(const Queue::Item& item, double stock_us, double usual_us) const;

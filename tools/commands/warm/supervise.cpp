@@ -3,13 +3,13 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <chrono>
 #include <csignal>
 #include <iostream>
 #include <map>
 #include <set>
 
 #include "cache/control/crash_log.h"
+#include "cache/host.h"
 #include "cache/store.h"
 #include "tools/commands/helper.h"
 #include "tools/commands/warm/child.h"
@@ -160,8 +160,7 @@ class Supervisor {
   Child helper_;
   Child python_;
   bool has_python_ = true;
-  std::int64_t started_ms_ =
-      std::chrono::system_clock::now().time_since_epoch() / std::chrono::milliseconds(1);
+  std::int64_t started_ms_ = cache::ms_since_1970();
   std::map<Message::Kind, int> counts_;
   std::map<std::string, double> calls_per_case_;
   std::set<std::string> tuned_;

@@ -1,9 +1,7 @@
 """Tensors of [batch, steps, ...], cut into chunks of steps, and arithmetic on them."""
 
-import contextlib
 import operator
 from collections.abc import Callable
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -56,10 +54,6 @@ def unit_lower_inverse(x: Tensor) -> Tensor:
     identity = torch.eye(x.shape[-1], dtype=x.dtype, device=x.device)
     inverse: Tensor = torch.linalg.solve_triangular(x, identity, upper=False, unitriangular=True)
     return inverse
-
-
-def without_autocast(x: Tensor) -> contextlib.AbstractContextManager[Any]:
-    return contextlib.nullcontext() if x.is_meta else torch.autocast(x.device.type, enabled=False)
 
 
 def for_long_sums(v: Tensor) -> torch.dtype:

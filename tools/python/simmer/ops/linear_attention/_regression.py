@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from simmer.ops._define import widened
-from simmer.ops.linear_attention._chunks import without_autocast
+from simmer.ops._operands import without_autocast
 from simmer.ops.linear_attention._states import States
 
 

@@ -3,13 +3,13 @@
 from torch import Tensor
 from torch.nn.functional import pad
 
+from simmer.ops._operands import without_autocast
 from simmer.ops.linear_attention._chunks import (
     delayed,
     for_long_sums,
     in_chunks,
     joined,
     product,
-    without_autocast,
 )
 
 

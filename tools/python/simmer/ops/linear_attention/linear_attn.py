@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 
 from simmer.ops._define import FLA, op, widened
-from simmer.ops.linear_attention._chunks import for_long_sums, without_autocast
+from simmer.ops._operands import without_autocast
+from simmer.ops.linear_attention._chunks import for_long_sums
 from simmer.ops.linear_attention._fla import OPTIONS, alike, in_single, options, suits
 from simmer.ops.linear_attention._inputs import NOT_EMPTY, QKV
 from simmer.ops.linear_attention._states import States, scaled

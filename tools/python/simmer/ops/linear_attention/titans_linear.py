@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 
 from simmer.ops._define import op, widened
+from simmer.ops._operands import without_autocast
 from simmer.ops.linear_attention._chunks import (
     in_chunks,
     joined,
     unit_lower_inverse,
-    without_autocast,
 )
 from simmer.ops.linear_attention._inner_loss import gradient_terms, plus_its_norm
 from simmer.ops.linear_attention._inputs import NOT_EMPTY, make_inner_model
