@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from statistics import median
 
 from bench.figures import Deviation, deviation
-from bench.options import Options
+from bench.options import CHANGING_JOB_NAMES, Options
 from bench.run import Run
 from bench.trainer import Setup
 from bench.variants import VARIANTS
@@ -27,8 +27,8 @@ def loss_curves(stock_setup: Setup, options: Options) -> Iterator[Curve]:
     for variant in (stock_setup.variant, *(VARIANTS[name] for name in options.variants)):
         with Run(replace(stock_setup, variant=variant), options) as run:
             run.train(steps)
-            # Fills the cache for a warm variant. varlen's new shapes never end, so it stops here.
-            if stock_setup.job != "varlen":
+            # Fills the cache for a warm variant. New shapes never end, so their jobs stop here.
+            if stock_setup.job not in CHANGING_JOB_NAMES:
                 run.finish_tuning()
         runs.append(run)
         stock = runs[0]

@@ -15,6 +15,11 @@ FURTHER_JOB_NAMES = (
     *("mamba2", "modernbert", "lora", "clip", "wav2vec2", "lstm"),
     *("mobilenet", "maxvit", "segformer", "retinanet", "video", "unet"),
 )
+ALL_JOB_NAMES = (
+    *(JOB_NAMES + TUNED_JOB_NAMES + OTHER_JOB_NAMES + FURTHER_JOB_NAMES),
+    *("graph", "catalogue"),
+)
+CHANGING_JOB_NAMES = ("varlen", "graph")  # whose every step has new shapes
 CARD_JOB_NAMES = (*JOB_NAMES, "overhead")
 OPTIMIZERS = ("adamw", "muon")
 COMMANDS = {
@@ -22,6 +27,7 @@ COMMANDS = {
     "card": "the published run of one GPU: all jobs and the overhead, by one fixed method",
     "fidelity": "how far losses stray from stock's with dropout off, beside rounding alone",
     "deterministic": "whether a deterministic job's losses equal stock's bit for bit",
+    "phases": "how fast the last of some jobs is tuned in one process, against a fresh one",
     "finetune": "a LoRA fine-tune with transformers' Trainer under torchrun, against stock",
     "example": "the C++ example, linked with and without Simmer",
     "overhead": "host time per call, with and without Simmer's hook",
@@ -62,7 +68,7 @@ class Options:
 
     @property
     def trains_jobs(self) -> bool:
-        return self.command in DEFAULT_VARIANTS
+        return self.command in (*DEFAULT_VARIANTS, "phases")
 
 
 def whole(text: str) -> int:
@@ -100,11 +106,8 @@ def add_job_options(parser: argparse.ArgumentParser, variants: tuple[str, ...]) 
     add = parser.add_argument
     add(
         "--jobs",
-        type=names_among(
-            (*JOB_NAMES, *TUNED_JOB_NAMES, *OTHER_JOB_NAMES, *FURTHER_JOB_NAMES, "catalogue")
-        ),
-        help=f"any of {','.join(JOB_NAMES)} (the default), {','.join(TUNED_JOB_NAMES)} "
-        f"and {','.join(OTHER_JOB_NAMES + FURTHER_JOB_NAMES)},catalogue",
+        type=names_among(ALL_JOB_NAMES),
+        help=f"any of {','.join(ALL_JOB_NAMES)} (the first {len(JOB_NAMES)})",
     )
     add(
         "--variants",
@@ -131,6 +134,14 @@ def add_card_options(parser: argparse.ArgumentParser) -> None:
         tuning_steps=500,
         settle_seconds=0,
     )
+
+
+def add_phases_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    jobs = "graph,gpt2,efficientnet"
+    add("--jobs", type=names_among(ALL_JOB_NAMES), default=jobs, help="in order (%(default)s)")
+    add("--tiny", action="store_true", help="toy models, to test the benchmark itself")
+    add("--tuning-seconds", type=positive, help=f"of each job ({Options.tuning_seconds})")
 
 
 def add_finetune_options(parser: argparse.ArgumentParser) -> None:
@@ -161,6 +172,8 @@ def build_parser() -> argparse.ArgumentParser:
             add_card_options(command)
         elif name in DEFAULT_VARIANTS:
             add_job_options(command, DEFAULT_VARIANTS[name])
+        elif name == "phases":
+            add_phases_options(command)
         elif name == "finetune":
             add_finetune_options(command)
         if name in ("card", "example", "overhead"):
@@ -171,12 +184,12 @@ def build_parser() -> argparse.ArgumentParser:
         help=f"of training before a fixed shape is timed ({Options.settle_seconds}; 0 if tiny)",
     )
     commands["speed"].add_argument(
-        "--varlen-steps", type=positive, help=f"all that varlen trains ({Options.varlen_steps})"
+        "--varlen-steps", type=positive, help=f"all that varlen or graph trains ({Options.varlen_steps})"
     )
     commands["speed"].add_argument(
         "--varlen-seconds",
         type=positive,
-        help=f"after which a variant starts no further step of varlen ({Options.varlen_seconds})",
+        help=f"after which a variant starts no further step of those ({Options.varlen_seconds})",
     )
     commands["speed"].add_argument(
         "--profile",

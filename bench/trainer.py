@@ -15,6 +15,7 @@ from torch.profiler import ProfilerActivity, profile
 
 from bench.catalogue_job import catalogue
 from bench.further_jobs import FURTHER_JOBS
+from bench.graph_job import graph
 from bench.jobs import JOBS, Batch, Forward, disable_dropout
 from bench.other_jobs import OTHER_JOBS
 from bench.programs import export_cache
@@ -108,7 +109,8 @@ class Trainer:
 
         torch.manual_seed(0)
         with torch.device(setup.device):
-            jobs = JOBS | TUNED_JOBS | OTHER_JOBS | FURTHER_JOBS | {"catalogue": catalogue}
+            jobs = JOBS | TUNED_JOBS | OTHER_JOBS | FURTHER_JOBS
+            jobs |= {"graph": graph, "catalogue": catalogue}
             self._job = jobs[setup.job](setup.tiny)
         recipe = self._job.recipe
         if recipe.tf32:

@@ -8,7 +8,7 @@ from statistics import fmean, median
 
 from bench.figures import step_reaching_gain, worst_lag
 from bench.machine import prepare_machine
-from bench.options import Options
+from bench.options import CHANGING_JOB_NAMES, Options
 from bench.report import Json, Report, Table
 from bench.run import Run
 from bench.trainer import Setup
@@ -182,7 +182,7 @@ def compare_jobs(
             return started.get(setup) or Run(setup, options)
 
         comparison = Comparison(start, options, table, report)
-        if job == "varlen":
+        if job in CHANGING_JOB_NAMES:
             comparison.replay()
         else:
             comparison.alternate()

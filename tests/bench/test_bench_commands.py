@@ -11,7 +11,7 @@ from typing import Any
 import forks
 import pytest
 
-from bench.options import FURTHER_JOB_NAMES, JOB_NAMES, OTHER_JOB_NAMES, REPOSITORY, TUNED_JOB_NAMES
+from bench.options import ALL_JOB_NAMES, JOB_NAMES, REPOSITORY
 from bench.pages import Card
 
 SIMMER = shutil.which("simmer")
@@ -36,7 +36,7 @@ def bench(folder: Path, *arguments: str, status: int = 0) -> list[dict[str, Any]
 
 @needs_models
 def test_every_job_repeats_its_losses_in_another_process(tmp_path: Path) -> None:
-    jobs = JOB_NAMES + TUNED_JOB_NAMES + OTHER_JOB_NAMES + FURTHER_JOB_NAMES
+    jobs = [job for job in ALL_JOB_NAMES if job != "catalogue"]  # that needs a GPU
     runs = bench(
         tmp_path, "deterministic", *TOY, "--variants=stock-again", f"--jobs={','.join(jobs)}"
     )
@@ -151,6 +151,14 @@ def test_a_fused_model_learns_like_stock(tmp_path: Path) -> None:
 
 @needs_models
 @needs_simmer
+def test_the_last_phase_follows_the_cases_of_the_earlier_ones(tmp_path: Path) -> None:
+    runs = bench(tmp_path, "phases", "--tiny", "--jobs=graph,vit", "--tuning-seconds=1")
+    fresh, earlier, used = runs
+    assert [run["job"] for run in runs] == ["vit", "graph", "vit"]
+    assert earlier["variant"] == used["variant"] != fresh["variant"]
+    assert used["figures"]["cases_before"] > fresh["figures"]["cases_before"]
+
+
 @needs_models
 @needs_simmer
 def test_a_variant_leaves_out_the_swaps_that_it_names(tmp_path: Path) -> None:
