@@ -66,6 +66,11 @@ bool is_channels_last(const TensorSpec& spec) {
                          : c10::is_channels_last_strides_3d<std::int64_t>(spec.sizes, spec.strides);
 }
 
+/// Channels first and channels last are the same for it.
+bool has_one_layout(const TensorSpec& spec) {
+  return spec.sizes[1] == 1 || spec.numel() == spec.sizes[0] * spec.sizes[1];
+}
+
 std::string format_text(const TensorSpec& spec) {
   return std::string(is_channels_last(spec) ? " last" : " first") +
          (spec.is_dense() ? "" : "-strided") + std::to_string(spec.alignment);
@@ -164,7 +169,11 @@ class ConvolutionOp final : public Op {
             : !third.defined() || third.sizes == c10::DimVector{conv.filters()};
     // Stock has kernels of its own for these, with another layout.
     const bool is_depthwise_volume = conv.directions == 3 && conv.is_depthwise();
-    return is_training_dtype(dtype) && third_fits && std::ranges::all_of(c.inputs, is_usual) &&
+    // Such an input lies in both layouts, and then the weight's gradient does not follow the weight.
+    const bool has_mixed_results = is_backward_ && conv.channels_last &&
+                                   !is_channels_last(conv.input) && has_one_layout(conv.input) &&
+                                   !has_one_layout(conv.weight);
+    return is_training_dtype(dtype) && !has_mixed_results && third_fits && std::ranges::all_of(c.inputs, is_usual) &&
            conv.is_backward() == is_backward_ && !is_depthwise_volume &&
            conv.channels() == conv.weight.sizes[conv.transposed ? 0 : 1] * conv.groups &&
            conv.filters() % conv.groups == 0 && std::ranges::min(conv.output_sizes) > 0 &&
