@@ -3,13 +3,19 @@
 import argparse
 import json
 from html import escape
-from itertools import cycle
+from itertools import cycle, islice
 from pathlib import Path
 
 from bench.report import Json
 
 # A chart is read away from the benchmark's help, where these variants' names say too little.
-TITLES = {"cold": "Simmer, cold", "warm": "Simmer, warm", "compile": "torch.compile"}
+TITLES = {
+    "cold": "Simmer, cold",
+    "warm": "Simmer, warm",
+    "compile": "torch.compile",
+    "compile+simmer": "torch.compile under Simmer",
+    "exact": "Simmer, with stock's bits",
+}
 COLOURS = ("#6cb2eb", "#2474c4", "#d9892b", "#4aa564", "#a371f7", "#8b949e")
 # The picture brings its own background, since a page's theme need not be the browser's.
 STYLE = """svg{font:12px sans-serif;fill:#1f2328;color:#1f2328}.paper{fill:#fff}
@@ -19,6 +25,7 @@ NAME_WIDTH = 80
 LONGEST_BAR = 255
 ROW_HEIGHT = 14
 TOP = 40
+MOST_ROWS = 9  # of jobs
 
 # By job and variant. None stands for a run that failed, which the chart must not hide.
 Speeds = dict[str, dict[str, float | None]]
@@ -41,24 +48,33 @@ def bar(x: float, y: float, length: float, colour: str) -> str:
     return f'<rect x="{x:.0f}" y="{y:.0f}" width="{length:.0f}" height="12" fill="{colour}"/>'
 
 
-def draw(panels: dict[str, Speeds]) -> str:
-    """The panels stand side by side under their titles, with the same rows and the same scale."""
-    cells = [(job, *cell) for each in panels.values() for job in each for cell in each[job].items()]
-    jobs = list(dict.fromkeys(job for job, _, _ in cells))
+def panels_of(runs: dict[str, Speeds]) -> list[tuple[str, Speeds]]:
+    """A run of many jobs takes several, of which the first has its title."""
+    return [
+        ("" if first else title, dict(islice(speeds.items(), first, first + MOST_ROWS)))
+        for title, speeds in runs.items()
+        for first in range(0, len(speeds), MOST_ROWS)
+    ]
+
+
+def draw(runs: dict[str, Speeds]) -> str:
+    """The runs stand side by side under their titles, with the same scale."""
+    panels = panels_of(runs)
+    cells = [(job, *cell) for each in runs.values() for job in each for cell in each[job].items()]
     present = dict.fromkeys(variant for _, variant, _ in cells)
     variants = [variant for variant in TITLES | present if variant in present]
     colours = dict(zip(variants, cycle(COLOURS)))
     stock_length = LONGEST_BAR / max(1, *(speed or 0 for _, _, speed in cells))
     job_height = ROW_HEIGHT * (len(variants) + 1)
-    bottom = TOP + len(jobs) * job_height - ROW_HEIGHT
+    bottom = TOP + max(len(speeds) for _, speeds in panels) * job_height - ROW_HEIGHT
 
     lines = []
-    for column, (title, speeds) in enumerate(panels.items()):
+    for column, (title, speeds) in enumerate(panels):
         left = column * PANEL_WIDTH + NAME_WIDTH
         stock = left + stock_length
         lines += [text(left, 18, title), text(stock - 26, TOP - 6, "stock: 1×")]
-        for job, by_variant in speeds.items():
-            top = TOP + jobs.index(job) * job_height
+        for row, (job, by_variant) in enumerate(speeds.items()):
+            top = TOP + row * job_height
             lines.append(text(left - NAME_WIDTH + 10, top + 10, job))
             for variant, speed in by_variant.items():
                 y = top + variants.index(variant) * ROW_HEIGHT

@@ -20,7 +20,7 @@ ALL_JOB_NAMES = (
     *("graph", "catalogue"),
 )
 CHANGING_JOB_NAMES = ("varlen", "graph")  # whose every step has new shapes
-CARD_JOB_NAMES = (*JOB_NAMES, "overhead")
+CARD_JOB_NAMES = (*JOB_NAMES, *TUNED_JOB_NAMES, *OTHER_JOB_NAMES, "overhead")
 OPTIMIZERS = ("adamw", "muon")
 COMMANDS = {
     "speed": "step time, peak memory and loss of each job, against stock (the default)",
@@ -34,7 +34,8 @@ COMMANDS = {
 }
 DEFAULT_VARIANTS = {
     "speed": ("cold", "warm"),
-    "card": ("compile", "cold", "warm"),  # The compiled process exists already, so it goes first.
+    # The compiled process exists already, so it goes first.
+    "card": ("compile", "cold", "warm", "compile+simmer"),
     "fidelity": ("reordered", "nudged", "cold", "warm"),
     "deterministic": ("exact", "exact-warm"),
 }
@@ -125,6 +126,7 @@ def add_card_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("results", type=Path, metavar="FILE", help="the GPU's run; its finished jobs are skipped")
     add("--jobs", type=names_among(CARD_JOB_NAMES), help=f"({','.join(CARD_JOB_NAMES)})")
+    add("--variants", type=names_among(VARIANTS), help=f"({','.join(DEFAULT_VARIANTS['card'])})")
     add("--tiny", action="store_true", help="toy models, to test the benchmark itself")
     parser.set_defaults(
         jobs=CARD_JOB_NAMES,

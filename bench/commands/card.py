@@ -12,7 +12,7 @@ from pathlib import Path
 
 from bench.commands import overhead, speed
 from bench.machine import prepare_machine
-from bench.options import CARD_JOB_NAMES, Options
+from bench.options import CARD_JOB_NAMES, DEFAULT_VARIANTS, Options
 from bench.programs import output_of
 from bench.report import BenchError, Json, Report, write_json
 from bench.run import Run
@@ -26,7 +26,9 @@ def variants_of(job: str, options: Options) -> tuple[str, ...]:
     if job == "overhead":
         return ()
     # torch.compile compiles varlen anew for each length, which would take half an hour.
-    return tuple(name for name in options.variants if (job, name) != ("varlen", "compile"))
+    return tuple(
+        name for name in options.variants if job != "varlen" or not VARIANTS[name].compiled
+    )
 
 
 def read_parts(path: Path, device: str) -> list[Json]:
@@ -45,15 +47,21 @@ def read_parts(path: Path, device: str) -> list[Json]:
 def is_finished(job: str, parts: list[Json], options: Options) -> bool:
     runs = [run for part in parts for run in part["runs"] if run["job"] == job]
     succeeded = {run["variant"] for run in runs if not run.get("error")}
-    return succeeded == {"stock", *variants_of(job, options)}
+    return succeeded >= {"stock", *variants_of(job, options)}
 
 
 def describe_part(options: Options, report: Report) -> Json:
     """The command is without its paths, which mean nothing on another machine."""
-    jobs = "" if options.jobs == CARD_JOB_NAMES else f" --jobs {','.join(options.jobs)}"
+    words = ["python -m bench card FILE"]
+    if options.jobs != CARD_JOB_NAMES:
+        words.append(f"--jobs {','.join(options.jobs)}")
+    if options.variants != DEFAULT_VARIANTS["card"]:
+        words.append(f"--variants {','.join(options.variants)}")
+    if options.tiny:
+        words.append("--tiny")
     version = output_of(["simmer", "--version"], {}, options.timeout).split()[-1]
     return {
-        "command": f"python -m bench card FILE{jobs}{' --tiny' if options.tiny else ''}",
+        "command": " ".join(words),
         "date": report.document["date"],
         "environment": report.document["environment"],
         "machine": report.document["machine"] | {"simmer": version},
