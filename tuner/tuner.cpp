@@ -95,7 +95,8 @@ std::shared_ptr<CaseState> Tuner::admit(Case c, Demands demands) {
     state->choices.publish({});
     return state;
   }
-  state->class_activity->note_arrival(now, meter_.optimizer_steps());
+  state->first_step = meter_.optimizer_steps();
+  state->class_activity->note_arrival(now, state->first_step);
   if (!state->c.op->declaration().is_representative) {
     loop_.note_new_case(now);
   }
@@ -135,6 +136,10 @@ void Tuner::watch(CaseState& state) {
   const double now = clock_.coarse_now_us();
   const bool is_young = !state.is_recurring();
   const std::int64_t ticks = state.activity.tick(now);
+  if (is_young && ticks > 0 && meter_.optimizer_steps() == state.first_step + 1 &&
+      state.class_activity && !state.class_activity->keeps_changing()) {
+    state.recurring_ticks = ticks;
+  }
   if (const double due = state.review_us; due > 0 && now > due) {
     state.review_us = now + std::min(2 * state.activity.age_us(now), kLongestReviewGapUs);
     queue_.add(TaskKind::kReview, state.shared_from_this());
@@ -154,8 +159,9 @@ void Tuner::watch(CaseState& state) {
     meter_.note_recurring(state, now);
   }
   // Again now and then, in case it was not worth a trial or its trial was interrupted.
-  if (ticks >= state.recurring_ticks && (std::has_single_bit(static_cast<std::uint64_t>(ticks)) ||
-                                         ticks % kTicksBetweenOffers == 0)) {
+  if (ticks == state.recurring_ticks ||
+      (ticks > state.recurring_ticks && (std::has_single_bit(static_cast<std::uint64_t>(ticks)) ||
+                                         ticks % kTicksBetweenOffers == 0))) {
     queue_.add(TaskKind::kTune, state.shared_from_this());
   }
 }

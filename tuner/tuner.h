@@ -53,7 +53,10 @@ class Tuner {
   /// Before a call that would leave stock: whether the operator's orders let it.
   bool allows(const CaseState& state, const Candidate& candidate, Epoch epoch);
   /// Before an optimizer's step.
-  void on_optimizer(bool has_ranks) { meter_.on_optimizer(has_ranks, !is_idle()); }
+  void on_optimizer(bool has_ranks) {
+    loop_.note_optimizer();
+    meter_.on_optimizer(has_ranks, !is_idle());
+  }
   /// Runs a choice's first call, so that later runs can tell if it has killed the process.
   void watch_first_call(const CaseState& state, const Choice& choice, Processor::Body launch);
   /// As the publisher's.

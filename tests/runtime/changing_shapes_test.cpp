@@ -23,6 +23,24 @@ TEST_F(ChangingShapes, AQuickSetUpBeatsAQuickKernel) {
   EXPECT_EQ(job.counters().calls().replaced, replaced);
 }
 
+TEST_F(ChangingShapes, ACaseOfTwoStepsInARowRecursUnlessItsClassKeepsChanging) {
+  plant("quick", taking(0.5, right));
+  Job job = start({.budget_percent = 0});
+  const auto recurring_after = [&](std::int64_t size) {
+    job.take_step(step(job, size));
+    job.time.advance(100 * tuner::kMillisecond);
+    job.tuner().on_optimizer(false);
+    return std::ranges::count_if(job.cases(), [](const auto& one) { return one->is_recurring(); });
+  };
+  EXPECT_EQ(recurring_after(1000), 0);
+  EXPECT_EQ(recurring_after(1000), 1);
+  for (std::int64_t size = 2000; size < 2020; size += 2) {
+    recurring_after(size);
+  }
+  recurring_after(3000);
+  EXPECT_EQ(recurring_after(3000), 1);
+}
+
 class SlowSetUp : public Tuning {
  protected:
   SlowSetUp() {

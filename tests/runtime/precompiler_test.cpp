@@ -112,6 +112,18 @@ TEST_F(Precompiling, NothingIsCompiledWhileTheJobMeetsNewShapes) {
   EXPECT_EQ(compiling->seen(), (Compiling::Seen{{1, 1}, {1, 2}}));
 }
 
+TEST_F(Precompiling, AWholeStepWithoutANewShapeIsCalmEnough) {
+  tuner::Precompiler precompiler(registry, time.clock(), 2);
+  const tuner::Task task{tuner::TaskKind::kTune, case_of(1)};
+  precompiler.note_new_case(time.now_us());
+  precompiler.note_optimizer();
+  EXPECT_FALSE(precompiler.is_awaited_by(task));
+  precompiler.note_optimizer();
+  EXPECT_TRUE(precompiler.is_awaited_by(task));
+  precompiler.note_new_case(time.now_us());
+  EXPECT_FALSE(precompiler.is_awaited_by(task));
+}
+
 TEST_F(Precompiling, NothingIsCompiledWithoutSpareCoresOrAfterTheEnd) {
   tuner::Precompiler crowded(registry, time.clock(), 0);
   finish(crowded, {case_of(1)});

@@ -117,6 +117,17 @@ TEST_F(Scheduling, AnEarlierPhaseHoldsUpNothing) {
   EXPECT_TRUE(queue.is_empty());
 }
 
+TEST_F(Scheduling, ACaseThatMissesStepsWaitsForThoseThatAreCalled) {
+  const auto first = queue_case(true, 10000);
+  const auto taken_by_a_chain = queue_case(true, 1000);
+  const auto called = queue_case(true, 100);
+  EXPECT_EQ(next(), first);
+  called->activity.calls.add();
+  scheduler.note_optimizer_steps(3);
+  EXPECT_EQ(next(), called);
+  EXPECT_EQ(next(), taken_by_a_chain);
+}
+
 TEST_F(Scheduling, APredictionOfASlowFirstStepStaysQueuedForValidation) {
   const auto young = queue_case(false);
   queue.add(tuner::TaskKind::kValidate, young);

@@ -59,7 +59,8 @@ class Mailbox {
 class LiveTimer;
 class Snapshot;
 
-/// A case that has been called at this many separate moments is one that the job repeats.
+/// A case that has been called at this many separate moments is one that the job repeats. So is one
+/// that comes again in the optimizer's next step.
 inline constexpr std::int64_t kRecurringTicks = 8;
 /// A representative case stands for all sizes, so one slow step does not make it seem to recur.
 inline constexpr std::int64_t kRecurringTicksOfAnySize = 4;
@@ -98,10 +99,12 @@ struct CallState {
   CallState(Slot& of_device, double now, std::int64_t ticks_to_recur)
       : slot(of_device), recurring_ticks(ticks_to_recur), activity(now) {}
 
-  bool is_recurring() const { return activity.ticks.get() >= recurring_ticks; }
+  bool is_recurring() const {
+    return activity.ticks.get() >= recurring_ticks.load(std::memory_order_relaxed);
+  }
 
   Slot& slot;
-  const std::int64_t recurring_ticks;
+  std::atomic<std::int64_t> recurring_ticks;
   /// Still to be tuned.
   std::atomic<bool> pending = false;
   /// When its winner is next checked in the running job; 0 for never.
@@ -123,6 +126,9 @@ struct CallState {
 struct WorkerNotes {
   bool was_previewed = false;
   bool was_timed_live = false;
+  /// The case's calls when the scheduler last saw them rise, and the optimizer's steps by then.
+  std::int64_t calls_seen = 0;
+  std::int64_t step_of_calls = 0;
   /// The host time of stock's first launch in any trial, after which its set-up is cached.
   double first_stock_us = 0;
   /// For a case that is none of this job's: what the job that met it has recorded.
@@ -148,6 +154,8 @@ struct CaseState : std::enable_shared_from_this<CaseState>, CallState {
   const CaseRules rules;
   /// Null if no implementation takes the case.
   const std::shared_ptr<ClassActivity> class_activity;
+  /// The optimizer's steps before its first call.
+  std::int64_t first_step = 0;
   /// For a representative case: how many times as large the job's calls are.
   std::atomic<double> scale = 1;
   /// For the gain's meter; negative until it has asked.

@@ -44,7 +44,8 @@ Precompiler::Precompiler(const Registry& registry, Clock clock, int threads)
 }
 
 bool Precompiler::may_start() const {
-  return !workers_.empty() && clock_.coarse_now_us() - last_new_case_us_ >= kCalmUs;
+  return !workers_.empty() &&
+         (calm_steps_ > 1 || clock_.coarse_now_us() - last_new_case_us_ >= kCalmUs);
 }
 
 bool Precompiler::has_kernels(const CaseState& state) const {

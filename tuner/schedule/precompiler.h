@@ -25,7 +25,12 @@ class Precompiler {
   bool is_awaited_by(const Task& task) const;
   /// Keeps it from starting for a while. For a new shape the job's own libraries may compile, as
   /// cuDNN does, and beside these threads that takes twice as long.
-  void note_new_case(double now) { last_new_case_us_ = now; }
+  void note_new_case(double now) {
+    last_new_case_us_ = now;
+    calm_steps_ = 0;
+  }
+  /// A whole step without a new case ends that while.
+  void note_optimizer() { ++calm_steps_; }
   /// Forgets the tasks that it has not begun.
   void cancel();
   bool is_asleep() const;
@@ -44,6 +49,7 @@ class Precompiler {
   const Registry& registry_;
   const Clock clock_;
   std::atomic<double> last_new_case_us_ = -std::numeric_limits<double>::infinity();
+  std::atomic<std::int64_t> calm_steps_ = 0;
   std::atomic<bool> is_stopping_ = false;
   std::mutex mutex_;
   std::vector<Task> upcoming_;

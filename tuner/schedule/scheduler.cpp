@@ -49,6 +49,18 @@ double Scheduler::latest_call_us() const {
   return latest_us;
 }
 
+/// It shows within a few steps that a chain has taken a case's calls. Its trial would wait for
+/// them.
+bool Scheduler::has_missed_steps(CaseState& state) const {
+  constexpr std::int64_t kMostQuietSteps = 2;
+  WorkerNotes& notes = state.notes;
+  const std::int64_t calls = state.activity.calls.get();
+  if (std::exchange(notes.calls_seen, calls) != calls) {
+    notes.step_of_calls = steps_;
+  }
+  return steps_ - notes.step_of_calls > kMostQuietSteps;
+}
+
 /// Drops the one-offs of an earlier phase. Its other cases wait until this phase has none.
 std::vector<Queue::Item> Scheduler::of_this_phase(TaskKind kind, double latest_us) {
   std::vector<Queue::Item> current;
@@ -196,7 +208,8 @@ Scheduler::Ranking Scheduler::rank_for_tuning(const Budget& budget) {
       queue_.remove(TaskKind::kTune, item);
       continue;
     }
-    const double share = recurs && has_moved_on(*item, latest_us) ? 0 : bid.share;
+    const double share =
+        recurs && (has_missed_steps(*item) || has_moved_on(*item, latest_us)) ? 0 : bid.share;
     if (recurs && share * kQuickReturnUs < bid.cost_us) {
       bid.task.expected_return = serving.plan ? Return::kRefinement : Return::kSlow;
     }

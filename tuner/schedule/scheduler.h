@@ -77,6 +77,7 @@ class Scheduler {
   /// A task that `must_wait` for a compiler lets others go first.
   std::optional<Task> next(const Budget& budget,
                            const std::function<bool(const Task&)>& must_wait = nullptr);
+  void note_optimizer_steps(std::int64_t steps) { steps_ = steps; }
   void note_cost(const Task& task, double cost_us);
   /// The tasks that were next in line when it last looked for a case to tune, best first.
   std::vector<Task> take_upcoming() { return std::exchange(upcoming_, {}); }
@@ -93,6 +94,7 @@ class Scheduler {
 
   /// Of the cases that are still to be tuned.
   double latest_call_us() const;
+  bool has_missed_steps(CaseState& state) const;
   std::vector<Queue::Item> of_this_phase(TaskKind kind, double latest_us);
   double stock_us(const CaseState& state) const;
   double optimistic_gain(const CaseState& state, double deviations) const;
@@ -117,6 +119,7 @@ class Scheduler {
   std::vector<Task> upcoming_;
   bool short_of_budget_ = false;
   bool short_of_balance_ = false;  // and not only of the allowance for one kind of task
+  std::int64_t steps_ = 0;
   int one_offs_in_a_row_ = 0;
   double spent_on_one_offs_us_ = 0;
   double spent_on_slow_returns_us_ = 0;

@@ -22,7 +22,7 @@ std::future<void> TuningLoop::request(DeviceState& device, Work work) {
 void TuningLoop::pause() {
   constexpr double kPollUs = 200;
   const double deadline = clock_.now_us() + (10 * kSecond);
-  ++pauses_;
+  ++job_.pauses;
   if (!worker_.is_asleep()) {
     // It comes after the step in progress, and waits for what an interrupted trial has enqueued.
     const std::future<void> rested = requests_.add([this] { rest(); });
@@ -34,7 +34,7 @@ void TuningLoop::pause() {
 }
 
 void TuningLoop::resume() {
-  if (--pauses_ == 0 && !parts_.devices.all().empty()) {
+  if (--job_.pauses == 0 && !parts_.devices.all().empty()) {
     worker_.wake();
   }
 }
@@ -149,6 +149,7 @@ std::optional<Task> TuningLoop::next_task() {
   if (awaits_ranks) {
     budget.spent_us += budget.balance_us();
   }
+  scheduler_.note_optimizer_steps(job_.optimizer_steps);
   auto task =
       scheduler_.next(budget, [&](const Task& one) { return precompiler_.is_awaited_by(one); });
   precompiler_.expect(scheduler_.take_upcoming());
@@ -181,7 +182,7 @@ bool TuningLoop::needs_trial(const Task& task) {
 
 void TuningLoop::run(const Task& task) {
   CaseState& state = *task.state;
-  TrialContext context(state.processor(), worker_.stopping(), clock_, &pauses_);
+  TrialContext context(state.processor(), worker_.stopping(), clock_, &job_);
   const auto [was_interrupted, charge_us] = parts_.runner.run(task, context);
   scheduler_.note_cost(task, charge_us);
   if (task.kind == TaskKind::kPreview) {

@@ -42,13 +42,17 @@ class TuningLoop {
   /// Has `work` run before the next task, even during a pause, once the device's records are in.
   std::future<void> request(DeviceState& device, Work work);
   void note_new_case(double now) { precompiler_.note_new_case(now); }
+  void note_optimizer() {
+    ++job_.optimizer_steps;
+    precompiler_.note_optimizer();
+  }
 
   // As the tuner's.
   void pause();
   void resume();
   void stop(double patience_us);
 
-  bool is_paused() const { return pauses_ > 0; }
+  bool is_paused() const { return job_.pauses > 0; }
   bool is_asleep() const { return worker_.is_asleep(); }
   bool is_stopping() const { return worker_.stopping(); }
 
@@ -70,7 +74,8 @@ class TuningLoop {
   const Parts parts_;
   const Clock clock_;
   const double started_us_ = clock_.now_us();
-  std::atomic<int> pauses_ = 0;
+  RunningJob job_{
+      {parts_.settings.budget_percent, [this] { return parts_.meter.winnings_us(); }, clock_}};
   RequestQueue requests_;
   Scheduler scheduler_{parts_.queue, parts_.registry, parts_.devices, clock_,
                        parts_.settings.predict};

@@ -43,8 +43,14 @@ void Snapshot::offer(CaseState& state, const Call& call) {
   });
 }
 
-Shadow* Snapshot::await(double timeout_us) {
-  if (!context_.await([&] { return state_.snapshots.is_answered(); }, timeout_us) || !is_filled_) {
+Shadow* Snapshot::await(double timeout_us, std::optional<std::int64_t> steps) {
+  const std::int64_t first_step = context_.optimizer_steps();
+  const auto is_over = [&] {
+    return state_.snapshots.is_answered() ||
+           (steps && context_.optimizer_steps() >= first_step + *steps);
+  };
+  context_.await(is_over, timeout_us);
+  if (!state_.snapshots.is_answered() || !is_filled_) {
     return nullptr;
   }
   context_.await(*copied_);

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <cstdint>
 #include <memory>
+#include <optional>
 
 #include "tuner/choice/case_state.h"
 #include "tuner/trial/timing.h"
@@ -23,8 +25,8 @@ class Snapshot {
   /// On the job's thread: fills the state's request, if it still has one.
   static void offer(CaseState& state, const Call& call);
 
-  /// Null if no call came in time.
-  Shadow* await(double timeout_us);
+  /// Null if no call came in time, or within that many steps of the job's optimizers.
+  Shadow* await(double timeout_us, std::optional<std::int64_t> steps);
 
  private:
   CaseState& state_;

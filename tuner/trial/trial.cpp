@@ -228,6 +228,13 @@ Rejection Trial::validate(const Candidate& candidate) {
   return rejection;
 }
 
+Rejection Trial::validate_in_haste(const Candidate& candidate) {
+  if (data_ == Data::kAlsoTheJobs) {
+    validator_.expect_the_jobs_data(state_);
+  }
+  return validate(candidate);
+}
+
 double Trial::take_error_to_limit() {
   constexpr double kBeyondCompare = 1e9;  // records hold no infinity
   return std::min(kBeyondCompare, validator_.take_error_to_limit());

@@ -29,6 +29,8 @@ class Trial {
   /// The index of the winner among entries(), where stock is the first.
   std::size_t run(const std::vector<const Implementation*>& implementations);
   Rejection validate(const Candidate& candidate);
+  /// The same, but the job's data is fetched while the probes run, which takes more memory.
+  Rejection validate_in_haste(const Candidate& candidate);
   /// The candidate that the model expects to win, if it is confident of one. Nothing is launched.
   std::optional<Predictor::Pick> favourite(
       const std::vector<const Implementation*>& implementations);

@@ -1,6 +1,7 @@
 #include "tuner/trial/trial_context.h"
 
 #include <limits>
+#include <utility>
 
 #include "tuner/device/fork_gate.h"
 
@@ -11,7 +12,7 @@ void TrialContext::check() const {
   if (stopping_) {
     throw Interrupted("the job is exiting");
   }
-  if (pauses_ != nullptr && *pauses_ > 0) {
+  if (job_ != nullptr && job_->pauses > 0) {
     throw Interrupted("the job is being profiled");
   }
   if (processor_.is_memory_wanted()) {
@@ -24,14 +25,40 @@ void TrialContext::finish() {
     event_ = processor_.make_event();
   }
   event_->place();
-  const auto waiting = unmetered();
-  const double since = elapsed_us();
-  check();
-  while (!event_->is_reached()) {
+  {
+    const auto waiting = unmetered();
+    const double since = elapsed_us();
     check();
-    clock_.sleep_us(20);
+    while (!event_->is_reached()) {
+      check();
+      clock_.sleep_us(20);
+    }
+    charge(elapsed_us() - since);
   }
-  charge(elapsed_us() - since);
+  pace();
+}
+
+void TrialContext::charge(double us) {
+  // A shorter wait is mostly for the job's own kernels.
+  constexpr double kLongWaitUs = 2 * kMillisecond;
+  charged_us_ += us;
+  if (job_ != nullptr && us > kLongWaitUs) {
+    job_->pacer.spend(us);
+  }
+}
+
+void TrialContext::pace() {
+  // Only the loading of torch's kernels takes the host this long, and the driver then lets no other
+  // thread launch.
+  constexpr double kLongStretchUs = 10 * kMillisecond;
+  if (job_ == nullptr) {
+    return;
+  }
+  const double metered_us = elapsed_us() - free_us_;
+  if (const double us = metered_us - std::exchange(paced_us_, metered_us); us > kLongStretchUs) {
+    job_->pacer.spend(us);
+  }
+  await([&] { return job_->pacer.may_go_on(); }, std::numeric_limits<double>::infinity());
 }
 
 bool TrialContext::await(c10::function_ref<bool()> is_done, double timeout_us) {

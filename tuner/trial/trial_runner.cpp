@@ -192,11 +192,12 @@ void TrialRunner::preview(CaseState& state, TrialContext& context) {
   }
   // Waiting for the job's data takes a step, so it is left to the trial where that is safe: one
   // case earns the trust for its class, and stock's bits need none.
-  const bool needs_the_jobs =
-      !candidate.implementation->traits().exact && !predictor.trusts(state.classified(), candidate);
+  const bool needs_the_jobs = !state.c.op->declaration().is_representative &&
+                              !candidate.implementation->traits().exact &&
+                              !predictor.trusts(state.classified(), candidate);
   const auto data = needs_the_jobs ? Trial::Data::kAlsoTheJobs : Trial::Data::kGenerated;
   Trial trial = make_trial(state, state.c, data, context);
-  const Rejection rejection = trial.validate(candidate);
+  const Rejection rejection = trial.validate_in_haste(candidate);
   require_settings(state.c);
   if (rejection) {
     reject(state, candidate, *rejection);

@@ -257,7 +257,10 @@ void Comparison::compare(const Operands& operands, const std::vector<at::Tensor>
   const std::vector<at::Tensor> totals = case_.op->totals(case_, operands);
   for (const std::vector<Spot>& group : spots_by_piece(case_, stock, spots)) {
     const Piece piece(case_, stock, group, random_);
-    const std::vector<Truth> truths = case_.op->reference(case_, piece.cut(operands, totals));
+    const Operands cut = piece.cut(operands, totals);
+    context_.pace();
+    const std::vector<Truth> truths = case_.op->reference(case_, cut);
+    context_.pace();
     for (const Spot& spot : group) {
       const std::size_t i = spot.result;
       judge(i, truths.at(i), piece.cut(i, stock[i]), piece.cut(i, candidate[i]));

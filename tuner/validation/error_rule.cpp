@@ -30,14 +30,6 @@ struct ErrorStats::Limit {
   }
 };
 
-void ErrorStats::Errors::add(double error, double truth, double scale) {
-  squares += error * error;
-  largest = std::max(largest, std::abs(error));
-  largest_relative = std::max(largest_relative, std::abs(error) / scale);
-  signed_sum += error;
-  outward_sum += truth < 0 ? -error : error;
-}
-
 void ErrorStats::add(const Element& element, const Precision& precision) {
   const auto& [truth, magnitude, stock, candidate] = element;
   if (!std::isfinite(truth) || !std::isfinite(stock) || !std::isfinite(magnitude)) {
@@ -46,11 +38,12 @@ void ErrorStats::add(const Element& element, const Precision& precision) {
   const double rounding = (precision.epsilon / 2 * std::abs(truth)) +
                           (kAccumulatorEpsilon * magnitude) + precision.smallest;
   // A sum that cancels to almost nothing is judged by the size of its terms.
-  const double scale = rounding + (precision.epsilon / 2 * magnitude);
+  const double unit = 1 / (rounding + (precision.epsilon / 2 * magnitude));
+  const double outward = std::copysign(1.0, truth + 0.0);  // the sum makes -0 positive
   ++count_;
-  stock_.add(stock - truth, truth, scale);
-  candidate_.add(candidate - truth, truth, scale);
-  rounding_.add(rounding, truth, scale);
+  stock_.add(stock - truth, outward, unit);
+  candidate_.add(candidate - truth, outward, unit);
+  rounding_.add(rounding, outward, unit);
 }
 
 ErrorStats::Limit ErrorStats::tightest_limit() const {

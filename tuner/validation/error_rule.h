@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+#include <cmath>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -46,7 +48,14 @@ class ErrorStats {
   Limit tightest_limit() const;
 
   struct Errors {
-    void add(double error, double truth, double scale);
+    /// `outward` is the truth's sign, and `unit` the reciprocal of the element's rounding.
+    void add(double error, double outward, double unit) {
+      squares += error * error;
+      largest = std::max(largest, std::abs(error));
+      largest_relative = std::max(largest_relative, std::abs(error) * unit);
+      signed_sum += error;
+      outward_sum += outward * error;
+    }
 
     double squares = 0;
     double largest = 0;

@@ -4,6 +4,7 @@
 #include <ATen/ops/full.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "references/support/transfer.h"
 
@@ -96,15 +97,23 @@ std::vector<std::vector<Spot>> spots_by_piece(const Case& c, const std::vector<a
 
 at::Tensor sample_positions(std::int64_t extent, std::int64_t count,
                             std::vector<std::int64_t> wanted, std::mt19937_64& random) {
-  for (std::int64_t i = 0; i < std::max<std::int64_t>(1, count / 8); ++i) {
-    wanted.push_back(i);
-    wanted.push_back(extent - 1 - i);
-  }
-  std::uniform_int_distribution<std::int64_t> anywhere(0, extent - 1);
-  while (std::ssize(wanted) < count) {
-    wanted.push_back(anywhere(random));
-  }
   std::ranges::sort(wanted);
+  const auto given = std::ssize(wanted);
+  const std::int64_t edge = std::clamp<std::int64_t>(count / 8, 1, extent);
+  // One from each of equal stretches, so that they come in order and need no sorting.
+  const std::int64_t inner = extent - (2 * edge);
+  const std::int64_t stretches = std::min(count - given - (2 * edge), inner);
+  for (std::int64_t i = 0; i < edge; ++i) {
+    wanted.push_back(i);
+  }
+  for (std::int64_t i = 1, from = 0; i <= stretches; ++i) {
+    const std::int64_t to = inner * i / stretches;
+    wanted.push_back(edge + std::uniform_int_distribution(std::exchange(from, to), to - 1)(random));
+  }
+  for (std::int64_t i = std::max(edge, extent - edge); i < extent; ++i) {
+    wanted.push_back(i);
+  }
+  std::ranges::inplace_merge(wanted, wanted.begin() + given);
   wanted.erase(std::ranges::unique(wanted).begin(), wanted.end());
   at::Tensor positions = at::empty({std::ssize(wanted)}, at::kLong);
   std::ranges::copy(wanted, positions.mutable_data_ptr<std::int64_t>());

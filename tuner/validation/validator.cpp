@@ -1,9 +1,10 @@
 #include "tuner/validation/validator.h"
 
+#include <c10/util/ScopeExit.h>
+
 #include "references/core/undefined_results.h"
 #include "references/support/transfer.h"
 #include "tuner/stats/log.h"
-#include "tuner/trial/live_calls.h"
 
 namespace simmer::tuner {
 namespace {
@@ -82,6 +83,7 @@ Validator::Validator(const Case& c, TrialContext& context, std::uint64_t seed)
 Shadow Validator::generate(int probe) {
   Shadow shadow(case_);
   case_.op->generate(case_, probe, shadow.operands(), generator_);
+  context_.pace();
   return shadow;
 }
 
@@ -146,6 +148,7 @@ Rejection Validator::run(const Plan& plan, const Shadow& data, Comparison& compa
   const double before = context_.clock().stopwatch_us();
   const auto expected = results_of(op, fork, [&](const Call& call) { return op.stock(call); });
   slowest_stock_us_ = std::max(slowest_stock_us_, context_.clock().stopwatch_us() - before);
+  context_.pace();
   if (launch.results.size() == expected.size() && launch.aliasing != aliasing_of(fork, expected)) {
     return "its results share memory differently from stock's";
   }
@@ -201,8 +204,14 @@ Rejection Validator::on_the_jobs_data(const Plan& plan, bool exact, CaseState& s
   const auto on_next_calls = [&](int most_calls) -> std::optional<Breach> {
     Comparison comparison(case_, standard_on_live_data(exact), context_, random_);
     for (int call = 0; call < most_calls && !comparison.is_grossly_off(); ++call) {
-      Snapshot snapshot(state, context_);
-      const Shadow* const data = snapshot.await(patience_us);
+      if (!snapshot_) {
+        expect_the_jobs_data(state);
+      }
+      const auto used_up = c10::make_scope_exit([&] { snapshot_.reset(); });
+      // A chain may have taken the case's calls, and only exact ops go that way.
+      constexpr std::int64_t kStepsForAnExactOp = 3;
+      const Shadow* const data =
+          snapshot_->await(patience_us, exact ? std::optional(kStepsForAnExactOp) : std::nullopt);
       if (data == nullptr) {
         // Only a whole repeat clears a failure.
         if (most_calls > 1 && !comparison.breach()) {

@@ -11,6 +11,7 @@
 
 #include "references/core/implementation.h"
 #include "tuner/choice/case_state.h"
+#include "tuner/trial/live_calls.h"
 #include "tuner/trial/trial_context.h"
 #include "tuner/validation/comparison.h"
 #include "tuner/validation/shadow.h"
@@ -32,6 +33,8 @@ class Validator {
   std::optional<Breach> on_generated_data(const Plan& plan, bool exact);
   /// On operands that are not the op's probes.
   std::optional<Breach> on_data(const Plan& plan, bool exact, const Shadow& data);
+  /// Asks now for the first call that on_the_jobs_data() will take, which saves waiting for it.
+  void expect_the_jobs_data(CaseState& state) { snapshot_.emplace(state, context_); }
   /// Passes if no call brings any within `patience_us`. Throws Interrupted if the calls stop while
   /// a marginal failure is being repeated.
   Rejection on_the_jobs_data(const Plan& plan, bool exact, CaseState& state, double patience_us);
@@ -70,6 +73,7 @@ class Validator {
   at::Generator generator_;
   /// Weak, so that the memory is freed and yet no other storage can take the address.
   std::vector<c10::weak_intrusive_ptr<c10::StorageImpl>> last_returned_;
+  std::optional<Snapshot> snapshot_;
   double slowest_stock_us_ = 0;
   double error_to_limit_ = 0;
 };

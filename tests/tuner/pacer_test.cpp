@@ -1,0 +1,50 @@
+#include "tuner/trial/pacer.h"
+
+#include <gtest/gtest.h>
+
+namespace simmer::tuner {
+namespace {
+
+class Pacing : public testing::Test, public Clock::Script {
+ protected:
+  double now_us() const override { return time_us; }
+  double stopwatch_us() const override { return time_us; }
+  void sleep_us(double us) override {
+    time_us += us;
+    saved_us += saving_rate * us;
+  }
+
+  /// The share of the time that a long trial takes from the job, which has long run undisturbed.
+  double share_taken(double budget_percent) {
+    Pacer pacer(budget_percent, [this] { return saved_us; }, Clock(*this));
+    sleep_us(100 * kSecond);
+    const double start_us = time_us;
+    constexpr int kPieces = 50;
+    constexpr double kPieceUs = 20 * kMillisecond;
+    for (int piece = 0; piece < kPieces; ++piece) {
+      sleep_us(kPieceUs);
+      pacer.spend(kPieceUs);
+      Clock(*this).poll(100, kSecond, [&] { return pacer.may_go_on(); });
+    }
+    return kPieces * kPieceUs / (time_us - start_us);
+  }
+
+  double time_us = 0;
+  double saved_us = 0;
+  double saving_rate = 0;
+};
+
+TEST_F(Pacing, LongCalmIsNotSavedUp) { EXPECT_NEAR(share_taken(5), Pacer::kLeastShare, 0.01); }
+
+TEST_F(Pacing, WhatIsSavedMeanwhileMayBeTakenToo) {
+  saving_rate = 0.3;
+  EXPECT_NEAR(share_taken(5), Pacer::kLeastShare + saving_rate, 0.02);
+}
+
+TEST_F(Pacing, ALargerBudgetSetsTheShare) {
+  EXPECT_NEAR(share_taken(50), 0.5, 0.01);
+  EXPECT_EQ(share_taken(100), 1);
+}
+
+}  // namespace
+}  // namespace simmer::tuner
