@@ -14,7 +14,6 @@ TITLES = {
     "warm": "Simmer, warm",
     "compile": "torch.compile",
     "compile+simmer": "torch.compile under Simmer",
-    "exact": "Simmer, with stock's bits",
 }
 COLOURS = ("#6cb2eb", "#2474c4", "#d9892b", "#4aa564", "#a371f7", "#8b949e")
 # The picture brings its own background, since a page's theme need not be the browser's.
