@@ -10,7 +10,7 @@ namespace simmer::kernels {
 
 // A cuBLASLt algorithm is stored as all of its attributes, because its place in the heuristic's
 // list changes with the shape and with the library. A configuration that names no algorithm stands
-// for the heuristic's first choice that does not split K.
+// for the heuristic's first choice that keeps K whole, or splits it in a proven way (split_k.h).
 
 bool names_algorithm(const Configuration& configuration);
 /// Such an algorithm can be right on one shape and drop the tail of K on the next.

@@ -11,6 +11,7 @@
 #include <stdexcept>
 
 #include "kernels/matmul/cuda/lt_algorithm.h"
+#include "kernels/matmul/cuda/split_k.h"
 
 // cuBLASLt is column-major, where a row-major matrix reads as its transpose. So it is asked for
 // outᵀ = bᵀ × aᵀ: its A is our b, and its B our a.
@@ -197,12 +198,17 @@ std::vector<Configuration> LtProduct::ask_heuristic(const Configuration& base, i
   return found;
 }
 
+bool LtProduct::needs_no_trial(const Configuration& algorithm) const {
+  return !splits_k(algorithm) || is_proven_split(algorithm, product_, {c10::kCUDA, device_});
+}
+
 std::optional<Configuration> LtProduct::usual_algorithm() const {
-  // Asking for one algorithm is much quicker, and that one seldom splits K.
+  // Asking for one algorithm is much quicker, and that one mostly does.
   for (const auto& [most, may_split_k] : {std::pair{1, true}, {8, true}, {1, false}}) {
-    const auto found = ask_heuristic({}, most, may_split_k);
-    if (const auto whole = std::ranges::find_if_not(found, splits_k); whole != found.end()) {
-      return *whole;
+    for (const Configuration& algorithm : ask_heuristic({}, most, may_split_k)) {
+      if (needs_no_trial(algorithm)) {
+        return algorithm;
+      }
     }
     if (instead_ == InsteadOfSplit::kNothing) {
       break;
@@ -214,8 +220,10 @@ std::optional<Configuration> LtProduct::usual_algorithm() const {
 std::vector<Configuration> LtProduct::configurations(const Configuration& base, int most) const {
   auto found = ask_heuristic(base, most + 1, true);
   if (usual_algorithm()) {
-    if (const auto whole = std::ranges::find_if_not(found, splits_k); whole != found.end()) {
-      found.erase(whole);
+    const auto usual =
+        std::ranges::find_if(found, [&](const Configuration& one) { return needs_no_trial(one); });
+    if (usual != found.end()) {
+      found.erase(usual);
     }
     found.insert(found.begin(), base);
   }

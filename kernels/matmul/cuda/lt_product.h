@@ -30,8 +30,8 @@ class LtProduct {
   };
 
   /// What a configuration that names no algorithm means where the heuristic's first choice splits
-  /// K.
-  enum class InsteadOfSplit : std::uint8_t { kNothing, kBestWhole };
+  /// K in a way that is not proven.
+  enum class InsteadOfSplit : std::uint8_t { kNothing, kNextBest };
 
   /// Whether cuBLASLt can address the operands as they are. The output must be row-major.
   static bool can_take(const Product& product);
@@ -54,6 +54,7 @@ class LtProduct {
  private:
   std::vector<Configuration> ask_heuristic(const Configuration& base, int most,
                                            bool may_split_k) const;
+  bool needs_no_trial(const Configuration& algorithm) const;
   std::optional<Configuration> usual_algorithm() const;
 
   Product product_;

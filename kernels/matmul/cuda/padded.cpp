@@ -23,7 +23,7 @@ namespace simmer::kernels {
 namespace {
 
 /// Even with a whole K, an aligned product mostly beats a misaligned one.
-constexpr auto kPaddedInstead = LtProduct::InsteadOfSplit::kBestWhole;
+constexpr auto kPaddedInstead = LtProduct::InsteadOfSplit::kNextBest;
 
 Padding padding_of(const Product& product, const Configuration& configuration) {
   return {product, configuration.get("extend", 1) != 0};
