@@ -273,7 +273,9 @@ class AttentionOp final : public Op {
             static_cast<float>(attention.stock == Backend::math),
             static_cast<float>(attention.stock == Backend::efficient_attention),
             static_cast<float>(attention.stock == Backend::flash_attention),
-            static_cast<float>(c.inputs.front().element_size() == 4)};
+            static_cast<float>(c.inputs.front().element_size() == 4),
+            static_cast<float>(attention.dropout),
+            static_cast<float>(attention.gradients > Attention::kMask)};
   }
 
   /// The steps of torch's composite, with the backend that it picked for the case.

@@ -246,19 +246,21 @@ class ConvolutionOp final : public Op {
       return (std::log2(static_cast<float>(extent)) - typical) / 4;
     };
     const Work needed = work(c);
-    return {scale(conv.input.sizes[0], 6),
-            scale(conv.channels(), 7),
-            scale(conv.filters(), 7),
-            scale(conv.output_pixels(), 9),
-            scale(conv.taps(), 2),
-            scale(c10::multiply_integers(conv.stride), 0),
-            static_cast<float>(conv.is_depthwise()),
-            static_cast<float>(conv.channels_last),
-            static_cast<float>(is_backward_),
-            static_cast<float>(conv.input.element_size() == 4),
-            static_cast<float>(conv.channels() * conv.input.element_size() % kFullAlignment != 0),
-            static_cast<float>(conv.is_depthwise() && !conv.channels_last),
-            static_cast<float>(std::log2(needed.flops / needed.bytes) - 6) / 4};
+    return {
+        scale(conv.input.sizes[0], 6), scale(conv.channels(), 7), scale(conv.filters(), 7),
+        scale(conv.output_pixels(), 9), scale(conv.taps(), 2),
+        scale(c10::multiply_integers(conv.stride), 0), static_cast<float>(conv.is_depthwise()),
+        static_cast<float>(conv.channels_last), static_cast<float>(is_backward_),
+        static_cast<float>(conv.input.element_size() == 4),
+        static_cast<float>(conv.channels() * conv.input.element_size() % kFullAlignment != 0),
+        static_cast<float>(conv.is_depthwise() && !conv.channels_last),
+        static_cast<float>(std::log2(needed.flops / needed.bytes) - 6) / 4,
+        static_cast<float>(conv.filters() * conv.input.element_size() % kFullAlignment != 0),
+        static_cast<float>(conv.has_separate_patches() && conv.taps() > 1),
+        static_cast<float>(conv.is_pointwise()), static_cast<float>(conv.wanted[0]),
+        // What a change of layout moves, against all that the call must.
+        static_cast<float>(static_cast<double>(conv.input.bytes()) / needed.bytes),
+        static_cast<float>(conv.input_pixels() * conv.input.element_size() % kFullAlignment != 0)};
   }
 
   std::vector<Probe> probes(const Case& c) const override {

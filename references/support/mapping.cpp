@@ -51,13 +51,19 @@ Features MappingOp::features(const Case& c) const {
   const auto has_other_dtype = [&](const Loop::Operand& operand) {
     return operand.dtype != map.result.dtype;
   };
+  const auto share = [&](Access access) {
+    return static_cast<float>(std::ranges::count(loop.operands, access, &Loop::Operand::access)) /
+           static_cast<float>(loop.operands.size());
+  };
   return {(log2(loop.extents[0]) - 12) / 8,
           log2(loop.rank()),
           log2(loop.width) - 2,
           log2(map.result.element_size()) - 1,
           log2(std::ssize(map.loops)),
           loop.is_transposing() ? 1.0F : 0.0F,
-          std::ranges::any_of(loop.operands, has_other_dtype) ? 1.0F : 0.0F};
+          std::ranges::any_of(loop.operands, has_other_dtype) ? 1.0F : 0.0F,
+          share(Access::kGathered),
+          share(Access::kRepeated)};
 }
 
 void MappingOp::generate(const Case& c, int probe, Operands& operands,

@@ -4,6 +4,7 @@
 
 #include <cmath>
 
+#include "helpers.h"
 #include "references/support/product.h"
 
 namespace simmer::kernels {
@@ -11,6 +12,7 @@ namespace {
 
 /// The time of whole waves of whole tiles, over that of the elements that are needed.
 double waste(const char* text, const char* configuration) {
+  const test::AssumedGpu hopper(90);
   const Product product(Case::parse(op_named("mm"), c10::kCUDA, text));
   return std::exp2(
       algorithm_features(product, Configuration::parse(configuration), c10::kCUDA).back());

@@ -81,7 +81,10 @@ class CublasLt final : public Implementation {
   }
 
   Features features(const Case& c, const Configuration& configuration) const override {
-    return algorithm_features(product_of(c), configuration, c.device);
+    const Product product = product_of(c);
+    Features features = algorithm_features(product, configuration, c.device);
+    features.append(algorithm_details(product, configuration));
+    return features;
   }
 };
 

@@ -1,18 +1,17 @@
 #include "kernels/matmul/cuda/lt_features.h"
 
-#include <ATen/cuda/CUDAContextLight.h>
+#include <cublasLt.h>
 
 #include <algorithm>
 #include <array>
 #include <cmath>
 
 #include "kernels/common/integer_math.h"
+#include "kernels/cuda/kernel.h"
 #include "kernels/matmul/cuda/lt_algorithm.h"
 
 namespace simmer::kernels {
 namespace {
-
-constexpr int kHopperMultiprocessors = 132;
 
 /// In cuBLASLt's order, which is that of the transposed output.
 struct Extents {
@@ -82,9 +81,7 @@ Features algorithm_features(const Product& product, const Configuration& configu
   const Extents tile = look_up(kTiles, configuration.get("tile"));
   const Extents cluster = look_up(kClusters, configuration.get("cluster"));
   const auto splits = static_cast<double>(std::max<std::int64_t>(1, configuration.get("splits")));
-  const int multiprocessors =
-      device.has_index() ? at::cuda::getDeviceProperties(device.index())->multiProcessorCount
-                         : kHopperMultiprocessors;
+  const int multiprocessors = target_of(device).multiprocessors;
 
   const auto blocks =
       static_cast<double>(product.batch * round_up(ceil_div(product.m(), tile.rows), cluster.rows) *
@@ -102,6 +99,23 @@ Features algorithm_features(const Product& product, const Configuration& configu
           static_cast<float>(std::clamp<std::int64_t>(configuration.get("option"), 0, 8)) / 4,
           log2_of(waves) / 4,
           std::min(log2_of(waste), 3.0F)};
+}
+
+Features algorithm_details(const Product& product, const Configuration& configuration) {
+  const Extents tile = look_up(kTiles, configuration.get("tile"));
+  const std::int64_t splits = configuration.get("splits", 1);
+  const auto parts = static_cast<double>(std::max<std::int64_t>(1, splits));
+  const auto number = [&](const char* name) {
+    return static_cast<float>(std::clamp<std::int64_t>(configuration.get(name), 0, 96)) / 32;
+  };
+  return {number("algo"),
+          number("stages"),
+          number("swizzle"),
+          splits < 0 ? 1.0F : 0.0F,  // the kernel divides K as it goes
+          log2_of(parts) / 2,
+          (log2_of(static_cast<double>(product.k()) / parts) - 10) / 4,
+          log2_of(static_cast<double>(product.m()) / tile.rows) / 4,
+          log2_of(static_cast<double>(product.n()) / tile.columns) / 4};
 }
 
 }  // namespace simmer::kernels

@@ -11,4 +11,7 @@ namespace simmer::kernels {
 Features algorithm_features(const Product& product, const Configuration& configuration,
                             c10::Device device);
 
+/// Less telling ones, to come last, where only the prior sees them.
+Features algorithm_details(const Product& product, const Configuration& configuration);
+
 }  // namespace simmer::kernels

@@ -190,6 +190,7 @@ class Padded final : public JitImplementation {
     features.append({stays_ragged ? 1.0F : 0.0F, static_cast<float>(copies - 2) / 2,
                      static_cast<float>(std::min(copied / work.bytes, 2.0)),
                      static_cast<float>(std::log(with_copies / effort.as_laid_out())) * 2});
+    features.append(algorithm_details(padded, configuration));
     return features;
   }
 };

@@ -172,10 +172,8 @@ class Tiled final : public JitImplementation {
   }
 
   Features features(const Case& c, const Configuration& configuration) const override {
-    const Attention attention(c);
-    const bool trains_bias = attention.gradients > Attention::kMask;
-    return {static_cast<float>(configuration.get("wgmma")), static_cast<float>(attention.dropout),
-            static_cast<float>(trains_bias), static_cast<float>(attention.may_have_empty_blocks())};
+    return {static_cast<float>(configuration.get("wgmma")),
+            static_cast<float>(Attention(c).may_have_empty_blocks())};
   }
 };
 
