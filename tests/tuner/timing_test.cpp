@@ -29,6 +29,16 @@ TEST(Timing, OneDisturbedReadingChangesNothing) {
   EXPECT_TRUE(timing_of({90, 900, 90, 91, 90}).beats(timing_of({100, 101, 99})));
 }
 
+TEST(Timing, AHostThatIsDisturbedMostOfTheTimeKeepsItsPace) {
+  Timing timing;
+  for (const double host_us : {70, 40, 21, 41, 20, 29, 30, 21, 38}) {
+    timing.add(5, host_us);
+  }
+  EXPECT_EQ(timing.cost_us(), 21);
+  EXPECT_EQ(timing.usual_host_us(), 30);
+  EXPECT_EQ(Timing().host_us(), 0);
+}
+
 TEST(Timing, AHostThatCannotKeepUpSetsThePace) {
   EXPECT_FALSE(timing_of({5, 5, 5}, 20).beats(timing_of({10, 10, 10}, 8)));
   EXPECT_TRUE(timing_of({500, 500, 500}, 20).beats(timing_of({1000, 1000, 1000}, 8)));

@@ -55,8 +55,8 @@ bool Timer::time(const std::vector<TrialEntry*>& order) {
   double lead_in_us = 0;
   for (const TrialEntry* entry : order) {
     const Timing& timing = entry->timing;
-    host_us += timing.empty() ? entry->first_host_us : timing.host_us();
-    ahead_us -= kEventHostUs + (timing.empty() ? kHostGuessUs : 1.5 * timing.host_us());
+    host_us += timing.empty() ? entry->first_host_us : timing.usual_host_us();
+    ahead_us -= kEventHostUs + (timing.empty() ? kHostGuessUs : 1.5 * timing.usual_host_us());
     lead_in_us = std::max(lead_in_us, -ahead_us);
     ahead_us += device_guess_us(*entry) / 2;
   }

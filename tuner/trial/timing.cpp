@@ -24,6 +24,12 @@ void Timing::add(const Timing& other) {
   }
 }
 
+double Timing::host_us() const {
+  std::vector<double> readings = host_us_;
+  std::ranges::sort(readings);
+  return empty() ? 0 : readings[(count() - 1) / 4];
+}
+
 double Timing::least_cost_us() const {
   return empty() ? 0 : cost_of(std::ranges::min(device_us_), std::ranges::min(host_us_));
 }

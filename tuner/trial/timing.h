@@ -23,9 +23,13 @@ class Timing {
 
   bool empty() const { return device_us_.empty(); }
   std::size_t count() const { return device_us_.size(); }
-  /// Medians; 0 without readings.
+  /// The median; 0 without readings.
   double device_us() const { return median(device_us_); }
-  double host_us() const { return median(host_us_); }
+  /// The lower quartile; 0 without readings. Other threads, interrupts and cold caches slow many of
+  /// a host's readings, and speed up none.
+  double host_us() const;
+  /// The median, for planning.
+  double usual_host_us() const { return median(host_us_); }
   double cost_us() const { return cost_of(device_us(), host_us()); }
   /// The best reading. Disturbances only add time, so this is the one to rule a candidate out by.
   double least_cost_us() const;
