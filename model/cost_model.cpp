@@ -20,8 +20,9 @@ struct Spread {
 };
 using Spreads = std::array<Spread, kLevels>;
 constexpr Spreads kWithoutPrior{{{0.3, 0.05}, {0.02, 0.005}, {0.04, 0.015}}};
+constexpr Spreads kVariationWithoutPrior{{{0.05, 0.03}, {0.01, 0.005}, {0.06, 0.015}}};
 constexpr Spreads kWithPrior{{{0.01, 0.002}, {0.005, 0.002}, {0.005, 0.002}}};
-constexpr Spreads kAbsoluteWithPrior{{{0.3, 0.01}, {0.02, 0.002}, kWithPrior[2]}};
+constexpr Spreads kTimeWithPrior{{{0.3, 0.01}, {0.02, 0.002}, kWithPrior[2]}};
 /// Those are for a prior with this deviation. One that is less sure gives way sooner.
 constexpr double kSurePrior = 0.02;
 /// The share of the prior's deviation that is left to noise. The corrections account for the rest.
@@ -30,6 +31,7 @@ constexpr double kNoiseInPrior = 0.65;
 constexpr double kPriorWeightSpread = 0.1;
 /// Without a prior: what neither timing noise nor a linear fit explains.
 constexpr double kUsualNoise = 0.05;
+constexpr double kUsualNoiseOfVariation = 0.02;
 
 /// A case's share in the running mean of its implementation's surprise.
 constexpr double kSurpriseRate = 0.03;
@@ -72,10 +74,16 @@ class CostModel::State {
   Inputs inputs_of(const Query& query) const {
     const auto prior = prior_ ? prior_->predict(query) : std::nullopt;
     const auto features = query.features.first(std::min(query.features.size(), kMostFeatures));
-    const Spreads* const with_prior = query.is_absolute ? &kAbsoluteWithPrior : &kWithPrior;
-    Inputs inputs{Vector(features.size() + 2), prior.value_or(Estimate{0, kUsualNoise}),
-                  prior ? with_prior : &kWithoutPrior};
-    if (prior && !query.is_absolute) {
+    Inputs inputs{Vector(features.size() + 2), {0, kUsualNoise}, &kWithoutPrior};
+    if (!prior && query.quantity == Quantity::kVariation) {
+      inputs.prior.deviation = kUsualNoiseOfVariation;
+      inputs.spreads = &kVariationWithoutPrior;
+    } else if (prior && query.quantity == Quantity::kTime) {
+      inputs.prior = *prior;
+      inputs.spreads = &kTimeWithPrior;
+    } else if (prior) {
+      inputs.prior = *prior;
+      inputs.spreads = &kWithPrior;
       inputs.doubt = std::max(1.0, prior->deviation / kSurePrior);
       inputs.prior.deviation *= kNoiseInPrior;
     }

@@ -18,7 +18,7 @@ class CostModel {
   /// Further features reach only the prior.
   static constexpr std::size_t kMostFeatures = 30;
   /// Of each kind. Beyond this, the one that was observed longest ago is forgotten.
-  static constexpr std::size_t kMostGroups = 768;
+  static constexpr std::size_t kMostGroups = 1024;
 
   explicit CostModel(std::shared_ptr<const Prior> prior = nullptr);
   ~CostModel();

@@ -118,10 +118,10 @@ Prior Prior::parse(std::string_view text) {
   return prior;
 }
 
-std::shared_ptr<const Prior> Prior::hopper() {
+std::shared_ptr<const Prior> Prior::shipped() {
   // Never destroyed, because a hook may run during exit.
   static const auto* const prior = new auto(std::make_shared<const Prior>(parse(
-#include "model/hopper_prior.txt.inc"
+#include "model/prior.txt.inc"
       )));
   return *prior;
 }

@@ -66,7 +66,7 @@ struct Prior {
   /// Throws std::invalid_argument.
   static Prior parse(std::string_view text);
   /// The one that ships with the library.
-  static std::shared_ptr<const Prior> hopper();
+  static std::shared_ptr<const Prior> shipped();
 
   /// Empty for an implementation that is unknown, or was fitted on another number of features.
   std::optional<Estimate> predict(const Query& query) const;

@@ -21,22 +21,28 @@ constexpr std::uint64_t group_id(std::string_view name, std::uint64_t within = 0
   return within * kPrime;
 }
 
+/// What a logarithm is of, which says how far it may differ from one machine to the next.
+enum class Quantity : std::uint8_t {
+  kRatio,      // of two implementations' times
+  kTime,       // differs much more
+  kVariation,  // the ratio of two configurations of one implementation, which differs less
+};
+
 /// What a time is asked or known for.
 struct Query {
   Groups groups;
   /// The same number, meaning and order throughout the first group.
   std::span<const float> features;
-  /// Whether it is a time, which differs between machines much more than a ratio of two does.
-  bool is_absolute = false;
+  Quantity quantity = Quantity::kRatio;
 };
 
 struct Observation {
   Groups groups;
   std::vector<float> features;
   double value = 0;
-  bool is_absolute = false;
+  Quantity quantity = Quantity::kRatio;
 
-  Query query() const { return {groups, features, is_absolute}; }
+  Query query() const { return {groups, features, quantity}; }
 };
 
 /// A normal distribution.

@@ -68,9 +68,9 @@ TEST(CostModel, AFewCasesShowThatThisMachineIsSlowerThanThePriors) {
   CostModel model(std::make_shared<const Prior>(
       costs::fit_prior(lessons({1, 2, 3}, [](float x) { return x; }, 0.1))));
   for (const float x : {-0.5F, 0.0F, 0.5F}) {
-    model.observe(std::vector<Observation>{{{1, 2, 3}, {x}, x + 0.7, true}});
+    model.observe(std::vector<Observation>{{{1, 2, 3}, {x}, x + 0.7, Quantity::kTime}});
   }
-  EXPECT_NEAR(model.predict({{1, 4, 3}, std::array{0.2F}, true}).mean, 0.9, 0.1);
+  EXPECT_NEAR(model.predict({{1, 4, 3}, std::array{0.2F}, Quantity::kTime}).mean, 0.9, 0.1);
 }
 
 TEST(CostModel, IgnoresWhatIsNotFinite) {

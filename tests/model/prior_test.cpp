@@ -60,7 +60,7 @@ TEST(Prior, RefusesDamagedText) {
   EXPECT_THROW(Prior::parse("1 0" + text.substr(text.find('\n'))), std::invalid_argument);
 }
 
-TEST(Prior, TheShippedOneLoads) { EXPECT_NE(costs::text_of(*Prior::hopper()), ""); }
+TEST(Prior, TheShippedOneLoads) { EXPECT_NE(costs::text_of(*Prior::shipped()), ""); }
 
 }  // namespace
 }  // namespace simmer::model

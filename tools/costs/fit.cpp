@@ -18,7 +18,7 @@ using model::Prior;
 using model::Ridge;
 using model::Tree;
 
-constexpr std::size_t kFewestRows = 4;
+constexpr std::size_t kFewestRows = 2;
 constexpr std::array kPenalties{0.3, 3.0, 30.0, 1e6};
 constexpr std::size_t kMostTrees = 120;
 constexpr std::size_t kDeviationTrees = 24;
@@ -27,6 +27,9 @@ constexpr std::size_t kRowsPerTree = 20;
 constexpr double kErrorTolerance = 1.01;
 /// For a normal distribution, √(π/2).
 constexpr double kDeviationPerAbsoluteError = 1.2533;
+
+/// A few rows seldom show all that can happen: with this many, the deviation is doubled.
+constexpr double kRowsOfDoubt = 4;
 
 constexpr std::size_t kBins = 32;
 constexpr std::size_t kFewFeatures = 4;
@@ -241,6 +244,8 @@ Prior::Fit cross_fit(const Halves& halves) {
   const double penalty =
       std::ranges::min(kPenalties, {}, [&](double one) { return error_of_ridges(halves, one); });
   std::vector<double> errors(kMostTrees);
+  const double doubt =
+      1 + (kRowsOfDoubt / static_cast<double>(halves[0].size() + halves[1].size()));
   std::vector<Row> all;
   std::vector<Row> misses;
   for (const std::size_t half : {0, 1}) {
@@ -250,7 +255,7 @@ Prior::Fit cross_fit(const Halves& halves) {
     std::ranges::transform(errors, errors_by_size(rest.trees, unseen), errors.begin(), std::plus{});
     for (const Row& row : unseen) {
       const double error = std::abs(row.value - rest.predict(row.features));
-      misses.push_back({row.features, error * kDeviationPerAbsoluteError});
+      misses.push_back({row.features, error * kDeviationPerAbsoluteError * doubt});
     }
     all.insert(all.end(), halves[half].begin(), halves[half].end());
   }

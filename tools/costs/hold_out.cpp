@@ -11,6 +11,7 @@ namespace {
 
 enum Picker : std::uint8_t {
   kModel,
+  kPreview,
   kWithoutPrior,
   kNearest,
   kOneForAll,
@@ -19,20 +20,17 @@ enum Picker : std::uint8_t {
 };
 using Folds = std::vector<Cases>;
 
-struct Outcome {
-  std::array<Score, kHindsight + 1> picks;
-  SearchScore search;
-  int untimed = 0;
-};
-
 Folds by_group(const Cases& cases) {
   std::map<std::string, Cases> groups;
   for (const TimedCase* timed : cases) {
     groups[timed->group].push_back(timed);
   }
-  Folds folds;
-  for (auto& [name, group] : groups) {
-    folds.push_back(std::move(group));
+  constexpr std::size_t kMostFolds = 5;
+  Folds folds(std::min(kMostFolds, groups.size()));
+  std::size_t turn = 0;
+  for (const auto& [name, group] : groups) {
+    Cases& fold = folds[turn++ % folds.size()];
+    fold.insert(fold.end(), group.begin(), group.end());
   }
   return folds;
 }
@@ -48,11 +46,11 @@ Folds by_size(const Cases& unsorted) {
   return folds;
 }
 
-void try_fold(const Timings& timings, Cases known, const Cases& held_out,
-              std::initializer_list<Outcome*> outcomes) {
+/// Returns how many first picks had no timing.
+int try_fold(Cases known, const Cases& held_out, std::initializer_list<Outcome*> outcomes) {
   std::erase_if(known, [&](auto* timed) { return std::ranges::count(held_out, timed) > 0; });
-  ModelPicker model(timings, timings.fit(known));
-  ModelPicker linear(timings, nullptr);
+  ModelPicker model(prior_of(known));
+  ModelPicker linear(nullptr);
   for (const TimedCase* timed : known) {
     model.trust_winners(*timed);
     linear.learn(*timed);
@@ -62,30 +60,17 @@ void try_fold(const Timings& timings, Cases known, const Cases& held_out,
     model.trust_defaults(*timed);
     linear.trust_defaults(*timed);
     const std::array<std::size_t, kHindsight + 1> picks{model.pick(*timed),
+                                                        model.pick_or_preview(*timed),
                                                         linear.pick(*timed),
                                                         pick_like_nearest(known, *timed),
                                                         pick_if_timed(one_for_all, *timed),
                                                         0,
                                                         pick_with_hindsight(*timed)};
     for (Outcome* outcome : outcomes) {
-      for (std::size_t i = 0; i < picks.size(); ++i) {
-        outcome->picks[i].add(*timed, picks[i]);
-      }
-      outcome->search.add(*timed, model.predictor());
+      outcome->add(*timed, picks, model.predictor(*timed));
     }
   }
-  for (Outcome* outcome : outcomes) {
-    outcome->untimed += model.untimed();
-  }
-}
-
-void print_row(const std::string& name, const Outcome& outcome) {
-  std::cout << row_head(name, outcome.picks[kModel].cases());
-  for (const Score& score : outcome.picks) {
-    std::cout << score.cell();
-  }
-  // NOLINTNEXTLINE(performance-avoid-endl): a row takes seconds
-  std::cout << outcome.search.cell() << std::endl;
+  return model.untimed();
 }
 
 /// The baseline lies just under what the model does on these timings, on which its constants were
@@ -100,16 +85,19 @@ void judge(const Outcome& outcome, Checklist& checklist) {
                     model.of_best() >= 0.9);
   checklist.require("regression baseline: 70% of its gain over stock", model.of_gain() >= 0.7);
   checklist.require("regression baseline: at most 1% of cases harmed", model.harmed() <= 0.01);
-  checklist.require("regression baseline: 99% of exhaustive search with 55% of the alternatives",
-                    search.of_exhaustive() >= 0.99 && search.of_alternatives() <= 0.55);
+  checklist.require(
+      "regression baseline: 99% of exhaustive search with a third of the alternatives",
+      search.of_exhaustive() >= 0.99 && search.of_alternatives() <= 1.0 / 3);
 }
 
 void try_split(const Timings& timings, const std::string& title, Folds (*split)(const Cases&),
                Checklist& checklist) {
-  std::cout << fmt::format("\n{:21}", title)
-            << "cases |       model       |  online, no prior |   nearest shape   |"
-               "  one best for all |   always stock    |     hindsight     |       search\n";
+  std::cout
+      << fmt::format("\n{:21}", title)
+      << "cases |       model       |   with previews   |  online, no prior |   nearest shape   |"
+         "  one best for all |   always stock    |     hindsight     |       search\n";
   Outcome total;
+  int untimed = 0;
   for (const auto& [family, cases] : timings.families()) {
     const Folds folds = split(cases);
     if (folds.size() < 2) {
@@ -117,13 +105,13 @@ void try_split(const Timings& timings, const std::string& title, Folds (*split)(
     }
     Outcome outcome;
     for (const Cases& held_out : folds) {
-      try_fold(timings, cases, held_out, {&outcome, &total});
+      untimed += try_fold(cases, held_out, {&outcome, &total});
     }
-    print_row(family, outcome);
+    outcome.print(family);
   }
-  if (total.picks[kModel].cases() > 0) {
-    print_row("all", total);
-    std::cout << "  " << total.untimed << " first picks had no timing, and the next stood in\n";
+  if (!total.picks.empty()) {
+    total.print("all");
+    std::cout << "  " << untimed << " first picks had no timing, and the next stood in\n";
     judge(total, checklist);
   }
 }

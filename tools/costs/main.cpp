@@ -36,25 +36,25 @@ int evaluate(const Timings& timings, const Timings* untouched, bool only_shipped
 }
 
 /// How long predictions take on this host, for the cases of one family.
-void time_predictions(const Timings& timings, const Cases& cases) {
-  model::CostModel model(model::Prior::hopper());
-  ModelPicker picker(timings, model::Prior::hopper());
+void time_predictions(const Cases& cases) {
+  model::CostModel model(model::Prior::shipped());
+  ModelPicker picker(model::Prior::shipped());
   for (const TimedCase* timed : cases) {
-    model.observe(tuner::CostQuery(timed->classified(), timings).observations(timed->results));
+    model.observe(timed->observations());
     picker.learn(*timed);
   }
   std::vector<double> forecasts_us;
   std::vector<double> picks_us;
   for (const TimedCase* timed : cases) {
     const tuner::Classified classified = timed->classified();
-    const tuner::CostQuery query(classified, timings);
+    const tuner::CostQuery query(classified, *timed->card);
     for (const tuner::Result& result : timed->results) {
       const double before = tuner::now_us();
       query.forecast(model, result.candidate);
       forecasts_us.push_back(tuner::now_us() - before);
     }
     const double before = tuner::now_us();
-    picker.predictor().picks(classified, 1);
+    picker.predictor(*timed).picks(classified, 1);
     picks_us.push_back(tuner::now_us() - before);
   }
   std::cout << fmt::format(
@@ -99,10 +99,10 @@ int run(int argc, char** argv) {
   }
   for (const auto& [family, cases] : timings.families()) {
     if (fit->parsed()) {
-      std::cout << text_of(*timings.fit(cases));
+      std::cout << text_of(*prior_of(cases));
     } else {
       std::cout << family << '\n';
-      time_predictions(timings, cases);
+      time_predictions(cases);
     }
   }
   return 0;

@@ -13,6 +13,10 @@ bool transfers(const tuner::Candidate& candidate) {
 
 }  // namespace
 
+tuner::Predictor& ModelPicker::predictor(const TimedCase& timed) {
+  return predictors_.try_emplace(timed.card, *timed.card, prior_).first->second;
+}
+
 void ModelPicker::trust(const TimedCase& timed, bool only_defaults) {
   std::vector<tuner::Result> verdicts;
   for (std::size_t i = 0; i < timed.offered; ++i) {
@@ -21,14 +25,14 @@ void ModelPicker::trust(const TimedCase& timed, bool only_defaults) {
           {timed.results[i].candidate, {.verdict = timed.results[i].finding.verdict}});
     }
   }
-  predictor_.learn(timed.classified(), verdicts);
+  predictor(timed).learn(timed.classified(), verdicts);
 }
 
 std::size_t ModelPicker::pick(const TimedCase& timed) {
   std::size_t picked = 0;
   bool passed_one_over = false;
   for (const auto& [candidate, saving_us, setup_saving_us] :
-       predictor_.picks(timed.classified(), std::numeric_limits<double>::infinity())) {
+       predictor(timed).picks(timed.classified(), std::numeric_limits<double>::infinity())) {
     if (timed.index_of(candidate) < timed.results.size()) {
       picked = timed.index_of(candidate);
       break;
@@ -37,6 +41,23 @@ std::size_t ModelPicker::pick(const TimedCase& timed) {
   }
   untimed_ += passed_one_over ? 1 : 0;
   return picked;
+}
+
+std::size_t ModelPicker::pick_or_preview(const TimedCase& timed) {
+  const int untimed = untimed_;
+  const std::size_t picked = pick(timed);
+  untimed_ = untimed;
+  if (picked != 0) {
+    return picked;
+  }
+  std::vector<tuner::Candidate> defaults;
+  for (std::size_t i = 1; i < timed.offered; ++i) {
+    if (timed.is_default(i)) {
+      defaults.push_back(timed.results[i].candidate);
+    }
+  }
+  const auto favourite = predictor(timed).favourite(timed.classified(), std::move(defaults));
+  return favourite ? pick_if_timed(favourite->candidate, timed) : 0;
 }
 
 std::size_t pick_like_nearest(const Cases& known, const TimedCase& timed) {

@@ -7,28 +7,31 @@
 
 namespace simmer::costs {
 
-/// The library's own choice.
+/// The library's own choice. As in a job, each card learns and trusts by itself.
 class ModelPicker {
  public:
-  ModelPicker(const Timings& timings, std::shared_ptr<const model::Prior> prior)
-      : predictor_(timings, std::move(prior)) {}
+  explicit ModelPicker(std::shared_ptr<const model::Prior> prior) : prior_(std::move(prior)) {}
 
   /// Takes in the case's times and what has passed on it.
-  void learn(const TimedCase& timed) { predictor_.learn(timed.classified(), timed.results); }
+  void learn(const TimedCase& timed) { predictor(timed).learn(timed.classified(), timed.results); }
   /// Takes in only what has passed.
   void trust_winners(const TimedCase& timed) { trust(timed, false); }
   /// As if the defaults had passed on another case of its class. Says nothing about this case.
   void trust_defaults(const TimedCase& timed) { trust(timed, true); }
 
   std::size_t pick(const TimedCase& timed);
+  /// What serves before anything is timed: the pick, or else what a preview validates on the case.
+  /// Only that may be a configuration that does not transfer.
+  std::size_t pick_or_preview(const TimedCase& timed);
   /// How often the first choice had not been timed on the case, so that the next was taken.
   int untimed() const { return untimed_; }
-  const tuner::Predictor& predictor() const { return predictor_; }
+  tuner::Predictor& predictor(const TimedCase& timed);
 
  private:
   void trust(const TimedCase& timed, bool only_defaults);
 
-  tuner::Predictor predictor_;
+  std::shared_ptr<const model::Prior> prior_;
+  std::map<const tuner::Card*, tuner::Predictor> predictors_;
   int untimed_ = 0;
 };
 

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <array>
 #include <iostream>
 #include <set>
@@ -14,7 +15,7 @@ constexpr double kBaselineGain = 0.4;
 
 /// Fitted on a GPU where every gain over stock is a loss, and every loss a gain. It sees none of
 /// the cases that are the test, or turning it round would give their answers away.
-std::shared_ptr<const model::Prior> wrong_prior(const Timings& timings, const Cases& cases) {
+std::shared_ptr<const model::Prior> wrong_prior(const Cases& cases) {
   std::vector<TimedCase> mirrored;
   mirrored.reserve(kCasesToLearn);
   Cases pointers;
@@ -26,7 +27,7 @@ std::shared_ptr<const model::Prior> wrong_prior(const Timings& timings, const Ca
     }
     pointers.push_back(&mirrored.back());
   }
-  return timings.fit(pointers);
+  return prior_of(pointers);
 }
 
 /// Learning stops after the first cases, and all the others are the test.
@@ -42,9 +43,13 @@ Score after_learning(ModelPicker picker, const Cases& cases, bool updates) {
   return score;
 }
 
-bool suits_features(const model::Prior& prior, const Timings& timings, const TimedCase& timed) {
-  const auto seen = tuner::CostQuery(timed.classified(), timings).observations(timed.results);
-  return prior.predict(seen.front().query()).has_value();
+bool suits_features(const model::Prior& prior, const Cases& cases) {
+  return std::ranges::all_of(cases, [&](const TimedCase* timed) {
+    return std::ranges::all_of(timed->observations(), [&](const model::Observation& seen) {
+      return prior.fits.contains(seen.groups.front()) ? prior.predict(seen.query()).has_value()
+                                                      : seen.quantity != model::Quantity::kTime;
+    });
+  });
 }
 
 }  // namespace
@@ -58,9 +63,9 @@ void replay(const Timings& timings, Checklist& checklist) {
       continue;
     }
     std::cout << row_head(family, cases.size() - kCasesToLearn);
-    for (const auto& prior : {std::shared_ptr<const model::Prior>(), wrong_prior(timings, cases)}) {
-      const Score learned = after_learning({timings, prior}, cases, true);
-      const Score frozen = after_learning({timings, prior}, cases, false);
+    for (const auto& prior : {std::shared_ptr<const model::Prior>(), wrong_prior(cases)}) {
+      const Score learned = after_learning(ModelPicker(prior), cases, true);
+      const Score frozen = after_learning(ModelPicker(prior), cases, false);
       std::cout << learned.cell() << frozen.cell();
       needs_updates =
           needs_updates && learned.of_gain() >= kBaselineGain && frozen.of_gain() < kBaselineGain;
@@ -77,7 +82,7 @@ void try_shipped_prior(const Timings& timings, Checklist& checklist) {
   for (const auto& [family, cases] : timings.families()) {
     std::cout << row_head(family, cases.size());
     for (const bool updates : {false, true}) {
-      ModelPicker picker(timings, model::Prior::hopper());
+      ModelPicker picker(model::Prior::shipped());
       Score score;
       for (const TimedCase* timed : cases) {
         picker.trust_defaults(*timed);
@@ -87,7 +92,7 @@ void try_shipped_prior(const Timings& timings, Checklist& checklist) {
       std::cout << score.cell();
     }
     std::cout << '\n';
-    suits = suits && suits_features(*model::Prior::hopper(), timings, *cases.front());
+    suits = suits && suits_features(*model::Prior::shipped(), cases);
   }
   checklist.require("the shipped prior suits the features of every family", suits);
 }
@@ -100,37 +105,36 @@ void try_untouched(const Timings& untouched, const Timings& known, Checklist& ch
       seen.insert(timed->c.op->name() + " " + timed->c.text());
     }
   }
-  std::cout << "\nuntouched            cases |   shipped prior   |  one best for all\n";
-  std::array<Score, 2> totals;
+  std::cout << "\nuntouched            cases |   shipped prior   |   with previews   |"
+               "  one best for all |   always stock    |     hindsight     |       search\n";
+  Outcome total;
   for (const auto& [family, cases] : untouched.families()) {
     if (!known_families.contains(family)) {
       continue;  // it has no prior
     }
-    ModelPicker picker(untouched, model::Prior::hopper());
+    ModelPicker picker(model::Prior::shipped());
     const tuner::Candidate one_for_all = best_for_all(known_families.at(family));
-    std::array<Score, 2> scores;
+    Outcome outcome;
     for (const TimedCase* timed : cases) {
       if (!seen.contains(timed->c.op->name() + " " + timed->c.text())) {
         picker.trust_defaults(*timed);
-        const std::array picks{picker.pick(*timed), pick_if_timed(one_for_all, *timed)};
-        for (std::size_t i = 0; i < picks.size(); ++i) {
-          scores[i].add(*timed, picks[i]);
-          totals[i].add(*timed, picks[i]);
+        const std::array<std::size_t, 5> picks{picker.pick(*timed), picker.pick_or_preview(*timed),
+                                               pick_if_timed(one_for_all, *timed), 0,
+                                               pick_with_hindsight(*timed)};
+        for (Outcome* each : {&outcome, &total}) {
+          each->add(*timed, picks, picker.predictor(*timed));
         }
         picker.trust_winners(*timed);
       }
     }
-    if (scores[0].cases() > 0) {
-      std::cout << row_head(family, scores[0].cases()) << scores[0].cell() << scores[1].cell()
-                << '\n';
-    }
+    outcome.print(family);
   }
-  if (totals[0].cases() == 0) {
+  if (total.picks.empty()) {
     throw std::runtime_error("the untouched timings have no new case of a family with a prior");
   }
-  std::cout << row_head("all", totals[0].cases()) << totals[0].cell() << totals[1].cell() << '\n';
+  total.print("all");
   // No figure: one that was set after a look at these timings would spend them.
-  checklist.require("faster than stock on untouched cases", totals[0].speedup() > 1);
+  checklist.require("faster than stock on untouched cases", total.picks.front().speedup() > 1);
 }
 
 }  // namespace simmer::costs

@@ -79,6 +79,27 @@ std::string SearchScore::cell() const {
   return cell_of(of_exhaustive(), of_alternatives(), of_candidates());
 }
 
+void Outcome::add(const TimedCase& timed, std::span<const std::size_t> picked,
+                  const tuner::Predictor& predictor) {
+  picks.resize(picked.size());
+  for (std::size_t i = 0; i < picked.size(); ++i) {
+    picks[i].add(timed, picked[i]);
+  }
+  search.add(timed, predictor);
+}
+
+void Outcome::print(const std::string& name) const {
+  if (picks.empty()) {
+    return;
+  }
+  std::cout << row_head(name, picks.front().cases());
+  for (const Score& score : picks) {
+    std::cout << score.cell();
+  }
+  // NOLINTNEXTLINE(performance-avoid-endl): a row takes seconds
+  std::cout << search.cell() << std::endl;
+}
+
 void Checklist::require(const std::string& what, bool is_met) {
   std::cout << (is_met ? "  ok:     " : "  FAILED: ") << what << '\n';
   is_met_ = is_met_ && is_met;

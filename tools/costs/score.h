@@ -1,6 +1,8 @@
 #pragma once
 
+#include <span>
 #include <string>
+#include <vector>
 
 #include "tools/costs/timings.h"
 
@@ -53,6 +55,17 @@ class SearchScore {
   double alternatives_ = 0;
   double timed_ = 0;
   double log_share_ = 0;
+};
+
+/// One row of a table: several ways of picking, and the search.
+struct Outcome {
+  std::vector<Score> picks;
+  SearchScore search;
+
+  void add(const TimedCase& timed, std::span<const std::size_t> picked,
+           const tuner::Predictor& predictor);
+  /// Nothing if it has no cases.
+  void print(const std::string& name) const;
 };
 
 /// Prints each item with its outcome. One that is not met fails the run.

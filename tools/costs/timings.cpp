@@ -7,6 +7,7 @@
 #include <nlohmann/json.hpp>
 #include <stdexcept>
 
+#include "kernels/common/target.h"
 #include "references/core/registry.h"
 #include "references/core/text.h"
 #include "tools/costs/fit.h"
@@ -33,8 +34,7 @@ tuner::Candidate parse_candidate(const Op& op, const std::string& text) {
 void add_results(TimedCase& timed, const Json& rows) {
   for (const Json& row : rows) {
     timed.results.push_back(
-        {parse_candidate(*timed.c.op, row.at(0)),
-         {.device_us = row.at(1), .host_us = row.at(2), .setup_us = row.at(3)}});
+        {parse_candidate(*timed.c.op, row.at(0)), {.device_us = row.at(1), .host_us = row.at(2)}});
   }
 }
 
@@ -53,19 +53,33 @@ void mark_passed(TimedCase& timed) {
   }
 }
 
-TimedCase parse_case(const Json& line, Clocks clocks) {
+tuner::Card parse_card(const Json& line) {
+  const tuner::Card card{line.at("capability"),   line.at("multiprocessors"),
+                         line.at("launch_us"),    line.at("bytes_per_us"),
+                         line.at("flops_per_us"), line.at("tensor_flops_per_us")};
+  if (!(std::min({1.0 * card.multiprocessors, card.launch_us, card.bytes_per_us, card.flops_per_us,
+                  card.tensor_flops_per_us}) > 0)) {
+    throw std::runtime_error("a card's numbers must be positive");
+  }
+  return card;
+}
+
+TimedCase parse_case(const Json& line, const tuner::Card* card, Clocks clocks) {
+  if (card == nullptr) {
+    throw std::runtime_error("no line before it describes the card");
+  }
   const auto name = line.at("op").get<std::string>();
   const Op* const op = Registry::built_in().find_op(name);
   if (op == nullptr) {
     throw std::runtime_error("this build has no op " + name);
   }
-  TimedCase timed{line.at("group"),
+  TimedCase timed{card, line.at("group"),
                   Case::parse(*op, c10::kCUDA, line.at("case").get<std::string>())};
   if (!op->accepts(timed.c)) {
     throw std::runtime_error("the op does not accept the case");
   }
   timed.class_text = op->class_of(timed.c);
-  timed.floor_us = line.at("floor_us");
+  timed.floor_us = card->floor_us(op->work(timed.c));
   add_results(timed, line.at("offered"));
   timed.offered = timed.results.size();
   if (timed.index_of({}) != 0 || timed.offered == 0) {
@@ -82,11 +96,16 @@ TimedCase parse_case(const Json& line, Clocks clocks) {
   return timed;
 }
 
-std::tuple<double, double, bool> key_of(const Work& work) {
-  return {work.flops, work.bytes, work.tensor_cores};
+}  // namespace
+
+tuner::Classified TimedCase::classified() const {
+  kernels::assumed_target() = kernels::Target::of_kind(card->capability, card->multiprocessors);
+  return {c, class_text};
 }
 
-}  // namespace
+std::vector<model::Observation> TimedCase::observations() const {
+  return tuner::CostQuery(classified(), *card).observations(results);
+}
 
 bool TimedCase::is_default(std::size_t index) const {
   return index < offered && (index == 0 || results[index].candidate.implementation !=
@@ -112,12 +131,14 @@ std::size_t TimedCase::best(std::size_t count) const {
 Timings::Timings(const std::vector<std::string>& paths, Clocks clocks) {
   for (const std::string& path : paths) {
     std::ifstream file(path);
+    const tuner::Card* card = nullptr;
     int number = 1;
     for (std::string text; std::getline(file, text); ++number) {
       try {
-        if (const Json line = Json::parse(text); !line.contains("failure")) {
-          const TimedCase& timed = cases_.emplace_back(parse_case(line, clocks));
-          floors_us_[key_of(timed.c.op->work(timed.c))] = timed.floor_us;
+        if (const Json line = Json::parse(text); line.contains("gpu")) {
+          card = &cards_.emplace(text, parse_card(line)).first->second;
+        } else if (!line.contains("failure")) {
+          cases_.push_back(parse_case(line, card, clocks));
         }
       } catch (const std::exception& error) {
         throw std::runtime_error(fmt::format("{}:{}: {}", path, number, error.what()));
@@ -134,17 +155,10 @@ std::map<std::string, Cases> Timings::families() const {
   return families;
 }
 
-std::shared_ptr<const model::Prior> Timings::fit(const Cases& cases) const {
-  std::vector<std::vector<model::Observation>> observations;
-  for (const TimedCase* timed : cases) {
-    observations.push_back(
-        tuner::CostQuery(timed->classified(), *this).observations(timed->results));
-  }
+std::shared_ptr<const model::Prior> prior_of(const Cases& cases) {
+  std::vector<std::vector<model::Observation>> observations(cases.size());
+  std::ranges::transform(cases, observations.begin(), &TimedCase::observations);
   return std::make_shared<const model::Prior>(fit_prior(observations));
 }
-
-double Timings::floor_us(const Work& work) const { return floors_us_.at(key_of(work)); }
-
-void Timings::refuse() { throw std::logic_error("a recorded GPU runs nothing"); }
 
 }  // namespace simmer::costs

@@ -8,13 +8,16 @@
 namespace simmer::tuner {
 namespace {
 
-constexpr int kHopper = 90;
-/// A pick must still gain if it turns out this many deviations slower than expected.
+/// A pick must still gain if it turns out this many deviations slower than expected. Picks are also
+/// ranked by that gain, or the least known configuration would often lead.
+constexpr double kCaution = 0.5;
+/// And at this many deviations, it may lose no more than a harmless share of stock's time.
 constexpr double kSafetyDeviations = 1;
+constexpr double kHarmlessShare = 0.03;
 /// A favourite must then still take no more than this share of stock's time.
 constexpr double kFavouriteRatio = 0.97;
-/// Picks are ranked with some caution too, or the least known configuration would often lead.
-constexpr double kCaution = 0.5;
+/// The factor by which a case may be more bound by its device, or by its host, than expected.
+constexpr double kBalanceDoubt = 1.2;
 /// The share of the best time that timing one more candidate must be expected to win.
 constexpr double kLeastExpectedGain = 0.01;
 /// Each costs a prediction on the job's thread.
@@ -25,15 +28,28 @@ std::string class_key(const Classified& subject) {
   return subject.c.op->family() + " " + subject.class_text;
 }
 
+/// Whether the device or the host sets the pace is unsure too, so both times count near a tie.
+double expected_saving_us(const Forecast& forecast, const Pace& stock, double deviations) {
+  const Pace own = forecast.beside(stock, deviations);
+  double sum_us = 0;
+  for (const double factor : {1 / kBalanceDoubt, 1.0, kBalanceDoubt}) {
+    const auto cost_us = [&](const Pace& pace) {
+      return cost_of(pace.device_us * factor, pace.host_us / factor);
+    };
+    sum_us += cost_us(stock) - cost_us(own);
+  }
+  return sum_us / 3;
+}
+
 /// The mean of what the candidate wins over `best_us`, where a loss counts as nothing.
-double expected_gain_us(const Forecast& forecast, const Pace& stock, double best_us,
+double expected_gain_us(const Forecast& forecast, const Pace& usual, double best_us,
                         bool host_computes) {
   // A configuration hardly changes the time of a launch, so a little doubt about that is only
   // noise.
   constexpr double kRealDoubt = 0.7;
-  const double host_us = forecast.beside(stock).host_us;
+  const double host_us = forecast.beside(usual).host_us;
   const bool doubts_host =
-      host_computes || forecast.beside(stock, -1).host_us < host_us * kRealDoubt;
+      host_computes || forecast.beside(usual, -1).host_us < host_us * kRealDoubt;
   // A normal distribution, in steps of half a deviation.
   constexpr double kStep = 0.5;
   constexpr int kSteps = 6;
@@ -42,7 +58,7 @@ double expected_gain_us(const Forecast& forecast, const Pace& stock, double best
     const double deviations = step * kStep;
     const double chance =
         kStep * std::exp(-deviations * deviations / 2) / std::sqrt(2 * std::numbers::pi);
-    Pace pace = forecast.beside(stock, deviations);
+    Pace pace = forecast.beside(usual, deviations);
     pace.host_us = doubts_host ? pace.host_us : host_us;
     gain_us += chance * std::max(0.0, best_us - pace.cost_us());
   }
@@ -52,11 +68,11 @@ double expected_gain_us(const Forecast& forecast, const Pace& stock, double best
 }  // namespace
 
 Predictor::Predictor(const Processor& processor)
-    : Predictor(processor,
-                processor.identity().capability == kHopper ? model::Prior::hopper() : nullptr) {}
+    : Predictor(Card::of(processor),
+                processor.device().is_cuda() ? model::Prior::shipped() : nullptr) {}
 
-Predictor::Predictor(const Processor& processor, std::shared_ptr<const model::Prior> prior)
-    : processor_(processor), model_(std::move(prior)) {}
+Predictor::Predictor(const Card& card, std::shared_ptr<const model::Prior> prior)
+    : card_(card), model_(std::move(prior)) {}
 
 void Predictor::Class::note_pass(const Candidate& candidate) {
   auto found = std::ranges::find(trusted, candidate, &Trusted::candidate);
@@ -78,7 +94,7 @@ const Predictor::Class* Predictor::find(const Classified& subject) const {
 
 void Predictor::learn(const Classified& subject, const std::vector<Result>& results,
                       double calls_per_case) {
-  const auto observations = CostQuery(subject, processor_).observations(results);
+  const auto observations = CostQuery(subject, card_).observations(results);
   const std::scoped_lock lock(mutex_);
   model_.observe(observations);
   Class& known = classes_[class_key(subject)];
@@ -102,14 +118,16 @@ void Predictor::learn(const Classified& subject, const std::vector<Result>& resu
 }
 
 void Predictor::advise(const Classified& subject, const std::vector<Result>& results) {
-  auto observations = CostQuery(subject, processor_).observations(results);
-  std::erase_if(observations, [](const model::Observation& seen) { return seen.is_absolute; });
+  auto observations = CostQuery(subject, card_).observations(results);
+  std::erase_if(observations, [](const model::Observation& seen) {
+    return seen.quantity == model::Quantity::kTime;
+  });
   const std::scoped_lock lock(mutex_);
   model_.observe(observations);
 }
 
 double Predictor::stock_us(const Classified& subject) const {
-  const CostQuery query(subject, processor_);
+  const CostQuery query(subject, card_);
   const std::scoped_lock lock(mutex_);
   return std::max(query.floor_us(), query.stock(model_).cost_us());
 }
@@ -118,7 +136,7 @@ double Predictor::expected_us(const Classified& subject, const Candidate& candid
   if (!knows(subject)) {
     return 0;
   }
-  const CostQuery query(subject, processor_);
+  const CostQuery query(subject, card_);
   const std::scoped_lock lock(mutex_);
   const Pace stock = query.stock(model_);
   return (candidate.is_stock() ? stock : query.forecast(model_, candidate).beside(stock)).cost_us();
@@ -126,7 +144,7 @@ double Predictor::expected_us(const Classified& subject, const Candidate& candid
 
 double Predictor::optimistic_ratio(const Classified& subject, const Candidate& candidate,
                                    double deviations) const {
-  const CostQuery query(subject, processor_);
+  const CostQuery query(subject, card_);
   const std::scoped_lock lock(mutex_);
   const Pace stock = query.stock(model_);
   return query.forecast(model_, candidate).beside(stock, -deviations).cost_us() / stock.cost_us();
@@ -170,7 +188,7 @@ std::vector<Predictor::Pick> Predictor::picks(const Classified& subject, double 
                ? 0
                : std::ranges::min(found->second);
   };
-  const CostQuery query(subject, processor_);
+  const CostQuery query(subject, card_);
   const Pace stock = query.stock(model_);
   const double stock_setup_us = setup_us({});
   std::multimap<double, Pick, std::greater<>> by_cautious_saving;
@@ -181,10 +199,10 @@ std::vector<Predictor::Pick> Predictor::picks(const Classified& subject, double 
     const Forecast forecast = query.forecast(model_, candidate);
     const double setup_saving_us = stock_setup_us - setup_us(candidate);
     const auto saving_us = [&](double deviations) {
-      return stock.cost_us() - forecast.beside(stock, deviations).cost_us() +
-             (setup_saving_us / calls);
+      return expected_saving_us(forecast, stock, deviations) + (setup_saving_us / calls);
     };
-    if (saving_us(kSafetyDeviations) > 0) {
+    if (saving_us(kCaution) > 0 &&
+        saving_us(kSafetyDeviations) > -kHarmlessShare * stock.cost_us()) {
       const double device_saving_us = stock.device_us - forecast.beside(stock).device_us;
       by_cautious_saving.emplace(saving_us(kCaution),
                                  Pick{candidate, device_saving_us, setup_saving_us});
@@ -199,7 +217,7 @@ std::vector<Predictor::Pick> Predictor::picks(const Classified& subject, double 
 
 std::optional<Predictor::Pick> Predictor::favourite(const Classified& subject,
                                                     std::vector<Candidate> others) const {
-  const CostQuery query(subject, processor_);
+  const CostQuery query(subject, card_);
   const std::scoped_lock lock(mutex_);
   if (const Class* const known = find(subject)) {
     std::ranges::transform(known->trusted, std::back_inserter(others), &Trusted::candidate);
@@ -220,15 +238,15 @@ std::optional<Predictor::Pick> Predictor::favourite(const Classified& subject,
 }
 
 std::vector<std::size_t> Predictor::worth_timing(const Classified& subject,
-                                                 std::span<const Candidate> untimed,
-                                                 const Pace& stock, double best_us) const {
-  const CostQuery query(subject, processor_);
+                                                 std::span<const Alternative> untimed,
+                                                 double best_us) const {
+  const CostQuery query(subject, card_);
   std::vector<double> gains_us;
   std::vector<std::size_t> worthwhile;
   const std::scoped_lock lock(mutex_);
   for (std::size_t i = 0; i < untimed.size(); ++i) {
-    gains_us.push_back(expected_gain_us(query.forecast(model_, untimed[i]), stock, best_us,
-                                        processor_.device().is_cpu()));
+    gains_us.push_back(expected_gain_us(query.variation(model_, untimed[i].candidate),
+                                        untimed[i].usual, best_us, card_.capability == 0));
     if (gains_us.back() > kLeastExpectedGain * best_us) {
       worthwhile.push_back(i);
     }

@@ -24,10 +24,16 @@ class Predictor {
     double setup_saving_us = 0;  // once per case
   };
 
-  /// Starts from the shipped prior on the GPUs that it was measured on, and elsewhere from none.
+  /// A configuration that has not been timed on a case, and the pace of the default there.
+  struct Alternative {
+    Candidate candidate;
+    Pace usual;
+  };
+
+  /// Starts from the shipped prior, which knows the architectures that it was measured on.
   explicit Predictor(const Processor& processor);
   /// A prior gives speeds, never trust.
-  Predictor(const Processor& processor, std::shared_ptr<const model::Prior> prior);
+  Predictor(const Card& card, std::shared_ptr<const model::Prior> prior);
 
   /// `calls_per_case` is as in a record.
   void learn(const Classified& subject, const std::vector<Result>& results,
@@ -58,8 +64,7 @@ class Predictor {
   /// The indices of those of `untimed` that may well beat the best so far, most promising first.
   /// The less sure the model is, the more they are.
   std::vector<std::size_t> worth_timing(const Classified& subject,
-                                        std::span<const Candidate> untimed, const Pace& stock,
-                                        double best_us) const;
+                                        std::span<const Alternative> untimed, double best_us) const;
 
  private:
   struct Trusted {
@@ -78,7 +83,7 @@ class Predictor {
 
   const Class* find(const Classified& subject) const;
 
-  const Processor& processor_;
+  Card card_;
   mutable std::mutex mutex_;
   model::CostModel model_;
   std::unordered_map<std::string, Class> classes_;

@@ -49,33 +49,34 @@ Case shrunk_along(Case c, const Axis& axis) {
 std::vector<TrialEntry*> promising_alternatives(std::span<TrialEntry> entries,
                                                 const Classified& subject,
                                                 const Predictor& predictor) {
-  const Timing& stock = entries.front().timing;
-  double best_us = stock.cost_us();
+  double best_us = entries.front().timing.cost_us();
   for (const TrialEntry& entry : entries) {
     if (entry.verdict != cache::Verdict::kRejected && !entry.timing.empty()) {
       best_us = std::min(best_us, entry.timing.cost_us());
     }
   }
   std::vector<TrialEntry*> open;
-  std::vector<Candidate> untimed;
-  double default_us = 0;
+  std::vector<Predictor::Alternative> untimed;
+  Pace usual;
   for (TrialEntry& entry : entries) {
     if (entry.is_default) {
-      default_us = entry.timing.cost_us();
+      // A default that failed says nothing against the others.
+      usual = entry.timing.empty() ? Pace{best_us, 0}
+                                   : Pace{entry.timing.device_us(), entry.timing.host_us()};
       continue;
     }
     // One that does not transfer works in another way, about which its default says little.
     const auto& [implementation, configuration] = entry.candidate;
     if (entry.verdict != cache::Verdict::kRejected && entry.timing.empty() &&
-        (default_us < best_us * kHopelessFactor || !implementation->transfers(configuration))) {
+        (usual.cost_us() < best_us * kHopelessFactor ||
+         !implementation->transfers(configuration))) {
       open.push_back(&entry);
-      untimed.push_back(entry.candidate);
+      untimed.push_back({entry.candidate, usual});
     }
   }
   const double most = std::clamp(kAlternativesUs / best_us, kSmallestCap, kLargestCap);
   std::vector<TrialEntry*> chosen;
-  for (const std::size_t index :
-       predictor.worth_timing(subject, untimed, {stock.device_us(), stock.host_us()}, best_us)) {
+  for (const std::size_t index : predictor.worth_timing(subject, untimed, best_us)) {
     if (static_cast<double>(chosen.size() + 1) <= most) {
       chosen.push_back(open[index]);
     }

@@ -113,7 +113,7 @@ int measure_all(const BenchOptions& options, tuner::Processor& processor) {
     }
   };
   timings.open(options.timings);
-  write_timings("");
+  write_timings(timings_heading(processor));
   const auto print = [&](const std::string& text) {
     std::cout << (options.json ? "" : text) << std::flush;
   };
@@ -131,7 +131,7 @@ int measure_all(const BenchOptions& options, tuner::Processor& processor) {
     for (Measurement& measurement : some) {
       stopwatch.time(measurement);
       print(report.table(measurement, options.all_candidates));
-      write_timings(timings_line(measurement, processor));
+      write_timings(timings_line(measurement));
     }
   }
   std::cout << (options.json ? report.json(measurements) : report.summary(measurements));

@@ -19,8 +19,6 @@ struct Measurement {
   /// Stock, the configurations that the implementations offer, then those carried from other cases.
   std::vector<tuner::TrialEntry> contenders;
   std::size_t offered = 0;
-  /// What the implementations took to list their configurations.
-  double listing_us = 0;
   /// The device time of torch.compile's kernels; 0 without any.
   double compiled_us = 0;
 

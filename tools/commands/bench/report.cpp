@@ -5,6 +5,8 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
+#include "tuner/history/card.h"
+
 namespace simmer::measure {
 namespace {
 
@@ -210,18 +212,28 @@ std::string Report::json(std::span<const Measurement> measurements) const {
   return document.dump(1, ' ', false, Json::error_handler_t::replace) + '\n';
 }
 
-std::string timings_line(const Measurement& measurement, const tuner::Processor& processor) {
+std::string timings_heading(const tuner::Processor& processor) {
+  const tuner::Card card = tuner::Card::of(processor);
+  return Json{{"gpu", processor.identity().name},
+              {"capability", card.capability},
+              {"multiprocessors", card.multiprocessors},
+              {"launch_us", card.launch_us},
+              {"bytes_per_us", card.bytes_per_us},
+              {"flops_per_us", card.flops_per_us},
+              {"tensor_flops_per_us", card.tensor_flops_per_us}}
+             .dump(-1, ' ', false, Json::error_handler_t::replace) +
+         '\n';
+}
+
+std::string timings_line(const Measurement& measurement) {
   Json line{{"group", measurement.group}};
   if (measurement.sound_case() == nullptr) {
     line["line"] = measurement.line;
     line["failure"] = measurement.failure;
   } else {
     const Case& c = *measurement.sound_case();
-    line["gpu"] = processor.identity().name;
     line["op"] = c.op->name();
     line["case"] = c.text();
-    line["floor_us"] = to_hundredths(processor.floor_us(c.op->work(c)));
-    line["listing_us"] = std::lround(measurement.listing_us);
     line["laps"] = measurement.contenders.front().timing.count();
     for (std::size_t i = 0; i < measurement.contenders.size(); ++i) {
       const tuner::TrialEntry& contender = measurement.contenders[i];
@@ -229,10 +241,10 @@ std::string timings_line(const Measurement& measurement, const tuner::Processor&
         line["refused"].push_back(contender.candidate.name());
         continue;
       }
-      const cache::Finding finding = contender.finding();
+      const tuner::Timing& timing = contender.timing;
       line[i < measurement.offered ? "offered" : "carried"].push_back(
-          Json::array({contender.candidate.name(), to_hundredths(finding.device_us),
-                       to_hundredths(finding.host_us), std::lround(finding.setup_us)}));
+          Json::array({contender.candidate.name(), to_hundredths(timing.device_us()),
+                       to_hundredths(timing.host_us())}));
     }
   }
   return line.dump(-1, ' ', false, Json::error_handler_t::replace) + '\n';

@@ -35,7 +35,8 @@ class Report {
   double copy_bytes_per_us_;
 };
 
-/// One line of a timings file, whose format docs/internals/model.md describes.
-std::string timings_line(const Measurement& measurement, const tuner::Processor& processor);
+/// The first line of a timings file, and one of the others. docs/internals/model.md describes them.
+std::string timings_heading(const tuner::Processor& processor);
+std::string timings_line(const Measurement& measurement);
 
 }  // namespace simmer::measure

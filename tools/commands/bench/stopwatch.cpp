@@ -20,7 +20,9 @@ using tuner::now_us;
 using tuner::TrialEntry;
 
 constexpr int kFewestLaps = 5;
-constexpr int kMostLaps = 31;
+constexpr int kEnoughLaps = 31;
+/// As in a trial. The host is slower in the first lap after a wait.
+constexpr int kLapsInASlot = 2;
 /// A candidate this much slower than the best is not timed further.
 constexpr double kHopelessFactor = 2;
 /// In the first lap the host's pace is only a guess, and the median of three forgives one reading.
@@ -88,9 +90,7 @@ void Stopwatch::enlist(std::span<Measurement> measurements) const {
     measurement.failure = failure_of([&] {
       c = runtime::as_met_here(c);
       measurement.line = c.op->name() + " " + c.text();
-      const double before = now_us();
       list_candidates(c, measurement.contenders);
-      measurement.listing_us = now_us() - before;
     });
     measurement.offered = measurement.contenders.size();
     for (const TrialEntry& entry : measurement.contenders) {
@@ -230,18 +230,15 @@ void Stopwatch::set_up(const Case& c, const Call& call, TrialEntry& entry) {
 void Stopwatch::run_laps(const Case& c, Operands& operands, std::vector<TrialEntry*> running) {
   tuner::Timer timer(c, operands, context_);
   const double deadline = now_us() + (options_.case_ms * tuner::kMillisecond);
-  for (int lap = 1; !running.empty() && lap <= kMostLaps; ++lap) {
-    timer.run_laps(running, 1);
-    if (lap == kLapsOfTheHopeless) {
-      const double limit = kHopelessFactor * cost_us(std::ranges::min(running, {}, cost_us));
-      // So few readings of the host's time are not to be relied on.
-      std::erase_if(running, [&](const TrialEntry* one) {
-        return !one->candidate.is_stock() && one->timing.device_us() > limit;
-      });
-    }
-    if (lap >= kFewestLaps && now_us() > deadline) {
-      break;
-    }
+  const tuner::Timing& stock = running.front()->timing;
+  timer.run_laps(running, kLapsOfTheHopeless);
+  const double limit = kHopelessFactor * cost_us(std::ranges::min(running, {}, cost_us));
+  // So few readings of the host's time are not to be relied on.
+  std::erase_if(running, [&](const TrialEntry* one) {
+    return !one->candidate.is_stock() && one->timing.device_us() > limit;
+  });
+  while (stock.count() < kFewestLaps || (stock.count() < kEnoughLaps && now_us() < deadline)) {
+    timer.run(running, kLapsInASlot);
   }
 }
 

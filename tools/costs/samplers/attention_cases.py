@@ -72,6 +72,14 @@ def bert(rng: random.Random) -> Iterator[str]:
     yield from attention(rng, rng.choice(MIXED), sizes, mask=mask, dropout=rng.random() < 0.5)
 
 
+def t5(rng: random.Random) -> Iterator[str]:
+    dtype, heads = rng.choice(HALVES), rng.choice([6, 8, 12, 16])
+    batch, tokens = rng.choice([4, 8, 16, 32]), rng.choice([128, 256, 512, ragged(rng, 64, 1024)])
+    bias = tensor(dtype, 1, heads, tokens, tokens, order=rng.choice([(), (0, 2, 3, 1)]))
+    sizes = (batch, heads, tokens, 64)
+    yield from attention(rng, dtype, sizes, mask=bias, dropout=rng.random() < 0.7, gradients=4)
+
+
 def vit(rng: random.Random) -> Iterator[str]:
     heads, width = rng.choice([(3, 64), (6, 64), (12, 64), (16, 64), (16, 72), (16, 80), (16, 88)])
     tokens = rng.choice([50, 197, 257, 577, 729, 1370])
@@ -104,4 +112,4 @@ def speech(rng: random.Random) -> Iterator[str]:
 
 
 if __name__ == "__main__":
-    print_sample(__doc__, [llm, bert, vit, swin, diffusion, speech], each=25)
+    print_sample(__doc__, [llm, bert, t5, vit, swin, diffusion, speech], each=24)

@@ -110,4 +110,4 @@ def segmentation(rng: random.Random) -> Iterator[str]:
 
 
 if __name__ == "__main__":
-    print_sample(__doc__, [resnet, mobile, convnext, vit, diffusion, segmentation], each=25)
+    print_sample(__doc__, [resnet, mobile, convnext, vit, diffusion, segmentation], each=70)

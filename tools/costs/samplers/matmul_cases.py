@@ -164,7 +164,7 @@ FAMILIES: list[tuple[Callable[[random.Random], Iterator[Product]], list[str]]] =
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--each", type=int, default=80, help="cases for each model family")
+    parser.add_argument("--each", type=int, default=150, help="cases for each model family")
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
 

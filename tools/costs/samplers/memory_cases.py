@@ -1,5 +1,6 @@
 """Prints the memory-bound calls of typical training jobs, as a case list for `simmer bench`."""
 
+import math
 import random
 from collections.abc import Iterator
 
@@ -57,6 +58,30 @@ def block(rng: random.Random, tokens: int, width: int, activation: str) -> Itera
     yield line("mean", wide, dims=2, keepdim=1)
 
 
+def resize(rng: random.Random, small: str, large: str, side: int, factor: int) -> Iterator[str]:
+    op = rng.choice(["upsample_nearest2d", "upsample_bilinear2d"])
+    yield line(op, small, height=side * factor, width=side * factor)
+    yield line(f"{op}_backward", large, height=side, width=side)
+
+
+def fused(rng: random.Random, tokens: int, width: int, gate: str) -> Iterator[str]:
+    """The ops that `simmer.fuse` puts into a decoder."""
+    half = rng.choice(HALVES)
+    stream = rng.choice([half, "f32"])
+    x, weight, branch = (tensor(stream, tokens, width), tensor(stream, width), tensor(half, tokens, width))
+    yield f"{line('add_rms_norm', x, weight, branch)} to={half}"
+    operands = (x, weight, x, branch, tensor("f32", tokens, 1))
+    cast = "" if stream == half else f" to={half}"
+    yield f"{line('add_rms_norm_backward', *operands)}{cast} weight_grad=1"
+    inner = tensor(half, tokens, width * rng.choice([2, 3, 4]))
+    yield line(gate, inner, inner)
+    yield line(f"{gate}_backward", inner, inner, inner)
+    depth = rng.choice([64, 128])
+    heads, table = tensor(half, 1, tokens, width // 64, depth), tensor(half, 1, tokens, 1, depth)
+    yield line("rope", heads, table, table)
+    yield line("rope_backward", heads, table, table)
+
+
 def llm(rng: random.Random) -> Iterator[str]:
     width = rng.choice([576, 896, 1536, 2048, 3072, 4096, 5120, 8192])
     tokens, dtype = rng.choice([2048, 8192, ragged(rng, 128, 8192)]), rng.choice(MIXED)
@@ -65,6 +90,16 @@ def llm(rng: random.Random) -> Iterator[str]:
     yield from row_norm("rms_norm", dtype, tokens * width // 64, rng.choice([64, 128]))
     yield from vocabulary(dtype, tokens, min(width, 2048), words)
     yield from block(rng, tokens, width, "silu")
+    yield from fused(rng, tokens, width, "swiglu")
+
+
+def small_llm(rng: random.Random) -> Iterator[str]:
+    width, dtype = rng.choice([256, 512, 640, 768, 1152, 2304]), rng.choice(MIXED)
+    tokens = rng.choice([1024, 4096, 16384, ragged(rng, 512, 32768)])
+    yield from row_norm("rms_norm", dtype, tokens, width)
+    yield from fused(rng, tokens, width, "geglu")
+    inner, bias = tensor(rng.choice(HALVES), tokens, 4 * width), tensor("f32", 4 * width)
+    yield rng.choice([line("bias_gelu", inner, bias), line("bias_gelu_backward", inner, bias, inner)])
 
 
 def bert(rng: random.Random) -> Iterator[str]:
@@ -102,6 +137,7 @@ def cnn(rng: random.Random) -> Iterator[str]:
     halved, steps = (side + 1) // 2, {"stride_down": 2, "stride_across": 2}
     maxima = (planes(halved), x, planes(halved, "i64"))
     yield line("max_pool2d_backward", *maxima, height=3, width=3, pad_down=1, pad_across=1, **steps)
+    yield line("max_pool2d", x, height=3, width=3, pad_down=1, pad_across=1, **steps)
     yield line("avg_pool2d_backward", planes(side // 2), x, height=2, width=2, **steps)
     yield rng.choice([line("mean", x, dims=12, keepdim=1), line("sum", x, dims=13)])
     yield rng.choice([line("threshold_backward", x, x), line("mul", x, planes(1))])
@@ -119,7 +155,32 @@ def diffusion(rng: random.Random) -> Iterator[str]:
         [line("cat", x, x, dim=1), line("add", x, image(dtype, batch, channels, 1, 1))]
     )
     yield rng.choice(list(row_norm("layer_norm", dtype, batch * side * side, width)))
+    yield from resize(rng, image(dtype, batch, channels, side // 2, side // 2), x, side // 2, 2)
+
+
+def segmentation(rng: random.Random) -> Iterator[str]:
+    dtype, batch, last = rng.choice(MIXED), rng.choice([2, 4, 8, 16]), rng.random() < 0.5
+    side, factor = rng.choice([16, 25, 32, 50, 64, 128]), rng.choice([2, 2, 4])
+    channels = rng.choice([19, 32, 64, 150, 256]) * (2 if side <= 32 else 1)
+
+    def planes(extent: int, of: str = dtype) -> str:
+        return image(of, batch, channels, extent, extent, channels_last=last)
+
+    if batch * channels * (side * factor) ** 2 > MOST_ELEMENTS / 3:
+        return
+    yield from resize(rng, planes(side), planes(side * factor), side, factor)
+    x, vector, cudnn = planes(2 * side), tensor("f32", channels), dtype != "bf16"
+    yield line("batch_norm", x, *[vector] * 4, "-> #3 #4", cudnn=cudnn)
+    yield line("batch_norm_backward", x, vector, x, vector, vector, cudnn=cudnn, mask=7)
+    window = {"height": 2, "width": 2, "stride_down": 2, "stride_across": 2}
+    yield line("max_pool2d", x, **window)
+    yield line("max_pool2d_backward", planes(side), x, planes(side, "i64"), **window)
+    groups = math.gcd(channels, rng.choice([8, 16, 32]))
+    x, vector = image(dtype, batch, channels, 2 * side, 2 * side), tensor(dtype, channels)
+    statistic = tensor(dtype, batch, groups)
+    yield line("group_norm", x, vector, vector, groups=groups)
+    yield line("group_norm_backward", x, vector, x, statistic, statistic, groups=groups, mask=7)
 
 
 if __name__ == "__main__":
-    print_sample(__doc__, [llm, bert, vit, cnn, diffusion], each=100)
+    print_sample(__doc__, [llm, small_llm, bert, vit, cnn, diffusion, segmentation], each=190)
