@@ -43,7 +43,14 @@ TEST(Prior, SaysNothingWithoutEnoughMatchingData) {
   const Prior prior = costs::fit_prior(lessons(kGroups, valley));
   EXPECT_FALSE(prior.predict({{7, 2, 3}, std::array{0.0F}}));
   EXPECT_FALSE(prior.predict({kGroups, std::array{0.0F, 0.0F}}));
-  EXPECT_EQ(costs::text_of(costs::fit_prior(lessons(kGroups, valley, 0, 6))), "");
+  EXPECT_EQ(costs::text_of(costs::fit_prior(lessons(kGroups, valley, 0, 3))), "");
+}
+
+TEST(Prior, AHandfulOfCasesGivesAnEstimateThatCoversTheTruth) {
+  const Prior prior = costs::fit_prior(lessons(kGroups, valley, 0, 6));
+  for (const float x : {-1.0F, 0.0F, 1.0F}) {
+    EXPECT_NEAR(ask(prior, x).mean, valley(x), ask(prior, x).deviation);
+  }
 }
 
 TEST(Prior, SurvivesAsTextExactly) {

@@ -68,7 +68,11 @@ def fused(rng: random.Random, tokens: int, width: int, gate: str) -> Iterator[st
     """The ops that `simmer.fuse` puts into a decoder."""
     half = rng.choice(HALVES)
     stream = rng.choice([half, "f32"])
-    x, weight, branch = (tensor(stream, tokens, width), tensor(stream, width), tensor(half, tokens, width))
+    x, weight, branch = (
+        tensor(stream, tokens, width),
+        tensor(stream, width),
+        tensor(half, tokens, width),
+    )
     yield f"{line('add_rms_norm', x, weight, branch)} to={half}"
     operands = (x, weight, x, branch, tensor("f32", tokens, 1))
     cast = "" if stream == half else f" to={half}"
@@ -99,7 +103,9 @@ def small_llm(rng: random.Random) -> Iterator[str]:
     yield from row_norm("rms_norm", dtype, tokens, width)
     yield from fused(rng, tokens, width, "geglu")
     inner, bias = tensor(rng.choice(HALVES), tokens, 4 * width), tensor("f32", 4 * width)
-    yield rng.choice([line("bias_gelu", inner, bias), line("bias_gelu_backward", inner, bias, inner)])
+    yield rng.choice(
+        [line("bias_gelu", inner, bias), line("bias_gelu_backward", inner, bias, inner)]
+    )
 
 
 def bert(rng: random.Random) -> Iterator[str]:
