@@ -23,7 +23,7 @@ namespace simmer::kernels {
 namespace {
 
 /// Even with a whole K, an aligned product mostly beats a misaligned one.
-constexpr auto kPaddedInstead = LtProduct::InsteadOfSplit::kBestWhole;
+constexpr auto kPaddedInstead = LtProduct::InsteadOfSplit::kNextBest;
 
 Padding padding_of(const Product& product, const Configuration& configuration) {
   return {product, configuration.get("extend", 1) != 0};
@@ -190,6 +190,7 @@ class Padded final : public JitImplementation {
     features.append({stays_ragged ? 1.0F : 0.0F, static_cast<float>(copies - 2) / 2,
                      static_cast<float>(std::min(copied / work.bytes, 2.0)),
                      static_cast<float>(std::log(with_copies / effort.as_laid_out())) * 2});
+    features.append(algorithm_details(padded, configuration));
     return features;
   }
 };
