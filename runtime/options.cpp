@@ -11,6 +11,7 @@
 #include <string_view>
 
 #include "cache/environment.h"
+#include "references/core/given_name.h"
 #include "references/core/text.h"
 #include "tuner/choice/candidate.h"
 
@@ -181,7 +182,7 @@ Place place_in(const Environment& environment) {
 std::vector<std::string> Options::unknown_forced_names() const {
   std::vector<std::string> complaints;
   for (const auto& [op_name, name] : tuner.forced) {
-    const Op* const op = registry->find_op(op_name);
+    const Op* const op = op_given(*registry, op_name);
     std::vector<std::string> valid;
     if (op == nullptr) {
       std::ranges::transform(registry->ops(), std::back_inserter(valid), &Op::name);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "references/core/given_name.h"
 #include "tuner/stats/log.h"
 #include "tuner/validation/shadow.h"
 
@@ -14,6 +15,11 @@ std::shared_ptr<const Plan> prepare(const CaseState& state, const Candidate& can
   state.processor().with_device(
       [&] { plan = candidate.implementation->prepare(state.c, candidate.configuration, wait); });
   return plan;
+}
+
+auto forced_for(const Settings& settings, const Op& op) {
+  const auto found = settings.forced.find(op.name());
+  return found != settings.forced.end() ? found : settings.forced.find(given_name(op));
 }
 
 void warm_up(const CaseState& state, const Plan& plan) try {
@@ -76,7 +82,7 @@ bool Chooser::may_serve(const CaseState& state, const Candidate& candidate,
 }
 
 bool Chooser::is_forced(const Op& op) const {
-  const auto found = settings_.forced.find(op.name());
+  const auto found = forced_for(settings_, op);
   return found != settings_.forced.end() &&
          (found->second == kStock || std::ranges::count(registry_.implementations(op),
                                                         found->second, &Implementation::name) > 0);
@@ -111,8 +117,8 @@ Decision Chooser::decide(const CaseState& state, const RecordIndex& records,
 }
 
 Decision Chooser::forced(const CaseState& state, const Implementations& eligible) const {
-  const auto found =
-      std::ranges::find(eligible, settings_.forced.at(state.c.op->name()), &Implementation::name);
+  const auto found = std::ranges::find(eligible, forced_for(settings_, *state.c.op)->second,
+                                       &Implementation::name);
   std::vector<Configuration> configurations;
   if (found != eligible.end()) {
     state.processor().with_device([&] { configurations = (*found)->configurations(state.c); });
