@@ -6,7 +6,10 @@ import pytest
 import torch
 from comparing import DEVICE, arguments, assert_near, assert_same, in_double, with_gradients
 
+import simmer
 from simmer import ops
+from simmer.ops._recomputing import recomputed
+from simmer.ops.attention import _queries
 
 
 def for_heads_of(q, *tensors):
@@ -198,6 +201,74 @@ def test_multi_token_attention(case):
         return result.tril()
 
     assert_same(ops.multi_token_attention, formula, case)
+
+
+IN_BLOCKS = ["forgetting_attn", "deltaformer", "nsa", "path_attn", "wall_attn"]
+
+
+def take_small_blocks(monkeypatch):
+    monkeypatch.setattr(_queries, "_MOST_SCORES", 0)
+    monkeypatch.setattr(_queries, "_FEWEST_QUERIES", 32)
+
+
+@pytest.mark.parametrize("name", IN_BLOCKS)
+@pytest.mark.parametrize("case", [0, -1])
+def test_blocks_of_queries_change_nothing(name, case, monkeypatch):
+    op = getattr(ops, name)
+    values = arguments(op, f"{op.cases[case]} t=75")
+    expected = with_gradients(op, values)
+    take_small_blocks(monkeypatch)
+    assert_near(with_gradients(op, values), expected, 1e-9)
+
+
+@pytest.mark.parametrize("name", IN_BLOCKS)
+def test_blocks_of_queries_work_wherever_the_op_does(name, monkeypatch):
+    op = getattr(ops, name)
+    values = arguments(op, "t=40", "bf16")
+    truth = with_gradients(op, in_double(values))
+    take_small_blocks(monkeypatch)
+    assert_near(with_gradients(op._truth, values), truth, 0.004)  # the gradients are in bf16
+    under_autocast = torch.autocast(DEVICE, torch.bfloat16)(op)
+    compiled = torch.compile(lambda *values: op(*values), backend="eager", fullgraph=True)
+    torch.compiler.reset()
+    for function in (under_autocast, compiled):
+        assert_near(with_gradients(function, values), truth, 0.04)
+    of_q = torch.func.grad(lambda q: op(q, *values[1:]).sum())(values[0])
+    assert_near([of_q], torch.autograd.grad(op(*values).sum(), values[0]), 0.01)
+
+
+@pytest.mark.parametrize("name", IN_BLOCKS)
+def test_no_scores_are_kept_for_the_backward_pass(name, monkeypatch):
+    op, steps, kept = getattr(ops, name), 512, {}
+    values = arguments(op, f"b=1 t={steps} h=1 hk=1 d=2 dv=2", "f32")
+    take_small_blocks(monkeypatch)
+
+    def keep(tensor):
+        kept[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage()
+        return tensor
+
+    with torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor):
+        op(*values)
+    assert 0 < sum(each.nbytes() for each in kept.values()) < steps * steps
+
+
+def test_blocks_of_queries_have_derivatives_of_every_kind(monkeypatch):
+    take_small_blocks(monkeypatch)
+    values = arguments(ops.path_attn, "t=34 h=1 d=2 dv=2")
+    assert torch.autograd.gradcheck(ops.path_attn, values, check_forward_ad=True, fast_mode=True)
+    assert torch.autograd.gradgradcheck(ops.path_attn, values, fast_mode=True)
+
+
+def test_a_trial_computes_a_block_again_only_once():
+    passes = []
+
+    def part(x):
+        passes.append(torch.is_grad_enabled())
+        return x.sin().cos().exp()
+
+    op = simmer.op(name="in_parts")(lambda x: recomputed(part, x))
+    simmer.benchmark(op, torch.randn(8, 8, device=DEVICE, requires_grad=True))
+    assert passes.count(True) == passes.count(False) - 1 > 0  # the call itself has no backward pass
 
 
 def test_no_later_query_leaks_into_multi_token_attention():

@@ -5,17 +5,13 @@ keys. Products are taken in the dtype of the values or of autocast, and softmax 
 """
 
 from collections.abc import Callable
-from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from simmer._backends._packages import Package
 from simmer.ops._define import widened
 from simmer.ops._operands import alike, has_int32_offsets
-
-FLASH_ATTN_4 = Package("flash_attn_4", "flash-attn-4", "flash_attn", "4.0.0", deterministic=False)
 
 GROUPED_HEADS: dict[str, Callable[..., object]] = {
     "q to have steps and a width": lambda q: q.shape[-3] > 0 and q.shape[-1] > 0,
@@ -56,22 +52,26 @@ def scores_of(q: Tensor, k: Tensor, scale: float | None) -> Tensor:
     return widened((q * scale_of(q, scale)) @ k.mT)  # scaled first, for the range of fp16
 
 
-def distances(steps: int, device: torch.device) -> Tensor:
-    """For each query and key, how many steps earlier the key is."""
+def distances(steps: int, device: torch.device, start: int = 0) -> Tensor:
+    """For each query from `start` on and each key, how many steps earlier the key is."""
     places = torch.arange(steps, device=device, dtype=torch.int32)
-    return places[:, None] - places
+    return places[start:, None] - places
 
 
-def recent(steps: int, window: int | None, device: torch.device) -> Tensor:
+def recent(steps: int, window: int | None, device: torch.device, start: int = 0) -> Tensor:
     """Which keys are among a query's last `window`, its own included."""
-    earlier = distances(steps, device)
+    earlier = distances(steps, device, start)
     return earlier >= 0 if window is None else (earlier >= 0) & (earlier < window)
 
 
-def forgotten(g: Tensor) -> Tensor:
-    """From [batch, steps, heads] to the sum of the gates after each key, up to each query."""
-    total = widened(g).transpose(1, 2).cumsum(-1)
-    return total.unsqueeze(-1) - total.unsqueeze(-2)
+def running_sums(g: Tensor | None) -> Tensor | None:
+    """Of gates of [batch, steps, heads], with the steps last."""
+    return None if g is None else widened(g).transpose(1, 2).cumsum(-1)
+
+
+def forgotten(sums: Tensor, start: int, stop: int) -> Tensor:
+    """The sum of the gates after each key, up to each query."""
+    return sums[:, :, start:stop, None] - sums[:, :, None, :stop]
 
 
 def weights_of(scores: Tensor, is_visible: Tensor) -> Tensor:
@@ -114,21 +114,3 @@ def suits_tiles(q: Tensor, v: Tensor) -> bool:
 def suits_fla(q: Tensor, v: Tensor) -> bool:
     """It would round fp32 to TF32."""
     return v.element_size() == 2 and suits_tiles(q, v)
-
-
-def suits_flash(q: Tensor, k: Tensor, v: Tensor) -> bool:
-    def is_aligned(x: Tensor) -> bool:
-        *outer, last = x.stride()
-        return last == 1 and x.storage_offset() == 0 and all(n > 0 and n % 8 == 0 for n in outer)
-
-    return (
-        v.element_size() == 2
-        and q.shape[-1] == v.shape[-1] <= 256
-        and q.shape[-1] % 8 == 0
-        and has_int32_offsets(q)
-        and all(map(is_aligned, (q, k, v)))
-    )
-
-
-def first(results: Any) -> Any:
-    return results if isinstance(results, Tensor) else results[0]

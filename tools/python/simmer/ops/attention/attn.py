@@ -5,15 +5,13 @@ from typing import Any
 from torch import Tensor
 from torch.nn import functional
 
-from simmer.ops._define import FLA, FLASH_ATTN, op
+from simmer._backends.flash_attention import BATCHED, VERSIONS, first, suits_flash
+from simmer.ops._define import FLA, op
 from simmer.ops.attention._softmax import (
-    FLASH_ATTN_4,
     GROUPED_HEADS,
-    first,
     operands,
     operands_by_head,
     suits_fla,
-    suits_flash,
 )
 
 
@@ -56,6 +54,5 @@ attn.backend(
     supports=lambda q, v, causal: causal and suits_fla(q, v),
     saves_result=True,
 )
-for package, module in ((FLASH_ATTN, "flash_attn_interface"), (FLASH_ATTN_4, "cute.interface")):
-    signature = f"{module}:flash_attn_func(q, k, v, softmax_scale=, causal=)"
-    attn.backend(package, signature, _flash, supports=suits_flash, saves_result=True)
+for package, module in VERSIONS:
+    attn.backend(package, f"{module}:{BATCHED}", _flash, supports=suits_flash, saves_result=True)

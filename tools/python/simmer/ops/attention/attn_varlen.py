@@ -6,16 +6,14 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from simmer.ops._define import FLA, FLASH_ATTN, op
+from simmer._backends.flash_attention import VERSIONS, first, suits_flash
+from simmer.ops._define import FLA, op
 from simmer.ops._operands import TORCH, is_being_captured, require
 from simmer.ops.attention._softmax import (
-    FLASH_ATTN_4,
     GROUPED_HEADS,
-    first,
     operands,
     operands_by_head,
     suits_fla,
-    suits_flash,
 )
 
 
@@ -132,7 +130,7 @@ attn_varlen.backend(
     supports=lambda q, v, causal: causal and suits_fla(q, v),
     saves_result=True,
 )
-for package, module in ((FLASH_ATTN, "flash_attn_interface"), (FLASH_ATTN_4, "cute.interface")):
+for package, module in VERSIONS:
     named = "=, ".join([*_FLASH_LAYOUT, "softmax_scale", "causal"])
     signature = f"{module}:flash_attn_varlen_func(q, k, v, {named}=)"
     attn_varlen.backend(package, signature, _flash, supports=_suits_flash, saves_result=True)

@@ -6,16 +6,16 @@ import torch
 from torch import Tensor
 
 from simmer.ops._define import FLA, op, widened
+from simmer.ops._operands import without_autocast
+from simmer.ops.attention._queries import blocks_of
 from simmer.ops.attention._softmax import (
     GROUPED_HEADS,
-    averaged,
     distances,
     make_unit_size,
     operands,
     operands_by_head,
     scores_of,
     suits_fla,
-    weights_of,
     weights_or_zero,
 )
 from simmer.ops.attention.attn import attn
@@ -25,6 +25,24 @@ def _make_valid(q: Tensor, k: Tensor, beta: Tensor | None) -> None:
     make_unit_size(q, k)
     if beta is not None:
         beta.sigmoid_()
+
+
+def _corrected(
+    start: int, stop: int, q: Tensor, k: Tensor, v: Tensor, beta: Tensor | None, *earlier: Tensor
+) -> Tensor:
+    """The u of one block, from those of the earlier ones."""
+    scores = scores_of(q[:, :, start:stop], k[:, :, :stop], None)
+    recalled = weights_or_zero(scores, distances(stop, q.device, start) > 0)
+    if beta is not None:
+        recalled = recalled * beta.transpose(1, 2)[:, :, start:stop, None].to(recalled.dtype)
+    rest = widened(v[:, :, start:stop])
+    if earlier:
+        with without_autocast(q):
+            rest = rest - recalled[..., :start] @ torch.cat(earlier, 2)
+    u: Tensor = torch.linalg.solve_triangular(
+        recalled[..., start:], rest, upper=False, unitriangular=True
+    )
+    return u
 
 
 @op(
@@ -43,13 +61,10 @@ def deltaformer(q: Tensor, k: Tensor, v: Tensor, beta: Tensor | None = None) -> 
     p[i] is the softmax of the same scores over the keys before i, so u[0] = v[0]. beta is
     [batch, steps, heads], and one by default.
     """
-    q, k, v = operands_by_head(q, k, v)
-    scores, earlier = scores_of(q, k, None), distances(q.shape[2], q.device)
-    recalled = weights_or_zero(scores, earlier > 0)
-    if beta is not None:
-        recalled = recalled * beta.transpose(1, 2).unsqueeze(-1).to(recalled.dtype)
-    u = torch.linalg.solve_triangular(recalled, widened(v), upper=False, unitriangular=True)
-    return averaged(weights_of(scores, earlier >= 0), u.to(v.dtype))
+    u: list[Tensor] = []
+    for block in blocks_of(_corrected, *operands_by_head(q, k, v), beta):
+        u.append(block(*u))
+    return attn.reference(q, k, torch.cat(u, 2).transpose(1, 2).to(v.dtype), True).clone()
 
 
 def _fla(kernel: Any, q: Tensor, k: Tensor, v: Tensor, beta: Tensor | None) -> Tensor:

@@ -3,6 +3,7 @@
 from torch import Tensor
 
 from simmer.ops._define import FLA, op
+from simmer.ops.attention._queries import in_blocks
 from simmer.ops.attention._softmax import (
     GROUPED_HEADS,
     averaged,
@@ -11,6 +12,7 @@ from simmer.ops.attention._softmax import (
     operands,
     operands_by_head,
     recent,
+    running_sums,
     scores_of,
     suits_fla,
     weights_of,
@@ -34,9 +36,13 @@ def forgetting_attn(
 
     g is [batch, steps, heads of q], and holds the finite logarithms of the forget gates.
     """
-    q, k, v = operands_by_head(q, k, v)
-    scores = scores_of(q, k, softmax_scale) + forgotten(g)
-    return averaged(weights_of(scores, recent(q.shape[2], None, q.device)), v)
+
+    def attend(start: int, stop: int, q: Tensor, k: Tensor, v: Tensor, sums: Tensor) -> Tensor:
+        scores = scores_of(q[:, :, start:stop], k[:, :, :stop], softmax_scale)
+        scores = scores + forgotten(sums, start, stop)
+        return averaged(weights_of(scores, recent(stop, None, q.device, start)), v[:, :, :stop])
+
+    return in_blocks(attend, *operands_by_head(q, k, v), running_sums(g))
 
 
 forgetting_attn.backend(

@@ -8,6 +8,7 @@ from torch import Tensor
 from simmer._backends._packages import Kernel
 from simmer.ops._define import FLA, op, widened
 from simmer.ops.attention._blocks import RULES, complete, suits_fla_groups
+from simmer.ops.attention._queries import in_blocks
 from simmer.ops.attention._softmax import (
     averaged,
     in_chunks,
@@ -29,16 +30,14 @@ def _means(x: Tensor, size: int) -> Tensor:
 
 
 def _selected(coarse: Tensor, groups: int, count: int, size: int) -> Tensor:
-    """Which keys each query sees, given its weights for the blocks."""
-    _, heads, steps, blocks = coarse.shape
+    """Which blocks each query of each group sees, given the heads' weights for them."""
+    steps, blocks = coarse.shape[2:]
     own = torch.arange(steps, device=coarse.device) // size
     block = torch.arange(blocks, device=coarse.device)
     importance = torch.unflatten(coarse.detach(), 1, (groups, -1)).mean(2)
     importance = importance.masked_fill((block == 0) | (block >= own[:, None] - 1), 2)
     importance = importance.masked_fill(block > own[:, None], -1)
-    ranks = importance.argsort(dim=-1, descending=True, stable=True).argsort(-1)
-    is_chosen = (ranks < count)[..., own] & recent(steps, None, coarse.device)
-    return is_chosen.repeat_interleave(heads // groups, 1)
+    return importance.argsort(dim=-1, descending=True, stable=True).argsort(-1) < count
 
 
 def _make_valid(q: Tensor, k: Tensor, g_cmp: Tensor, g_slc: Tensor, g_swa: Tensor | None) -> None:
@@ -88,18 +87,26 @@ def nsa(
     blocks: the first, the query's own, the one before that, and those to which the query's group
     of heads gave most weight in the compression. g_swa is for the last window_size keys.
     """
-    steps, groups = q.shape[1], k.shape[2]
+    steps, heads, groups = q.shape[1], q.shape[2], k.shape[2]
+
+    def attend(start: int, stop: int, q: Tensor, k: Tensor, v: Tensor, *rest: Any) -> Tensor:
+        is_chosen, g_slc, g_swa = rest
+        blocks, v = torch.arange(stop, device=q.device) // block_size, v[:, :, :stop]
+        is_seen = is_chosen[:, :, start:stop, blocks] & recent(stop, None, q.device, start)
+        scores = scores_of(q[:, :, start:stop], k[:, :, :stop], softmax_scale)
+        selected = weights_of(scores, is_seen.repeat_interleave(heads // groups, 1))
+        output: Tensor = widened(averaged(selected, v)) * g_slc[:, start:stop, :, None]
+        if g_swa is not None and window_size > 0:
+            near = weights_of(scores, recent(stop, window_size, q.device, start))
+            output = output + widened(averaged(near, v)) * g_swa[:, start:stop, :, None]
+        return output
+
     q, k, v = operands_by_head(q, k, v)
     coarse = scores_of(q, _means(k, block_size), softmax_scale)
     coarse = weights_or_zero(coarse, complete(steps, block_size, q.device))
-    scores = scores_of(q, k, softmax_scale)
-    selected = weights_of(scores, _selected(coarse, groups, block_count, block_size))
+    is_chosen = _selected(coarse, groups, block_count, block_size)
     output = widened(averaged(coarse, _means(v, block_size))) * g_cmp.unsqueeze(-1)
-    output = output + widened(averaged(selected, v)) * g_slc.unsqueeze(-1)
-    if g_swa is not None and window_size > 0:
-        near = weights_of(scores, recent(steps, window_size, q.device))
-        output = output + widened(averaged(near, v)) * g_swa.unsqueeze(-1)
-    return output.to(v.dtype)
+    return (output + in_blocks(attend, q, k, v, is_chosen, g_slc, g_swa)).to(v.dtype)
 
 
 def _fla(

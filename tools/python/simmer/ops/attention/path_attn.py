@@ -8,6 +8,7 @@ from torch.nn import functional
 
 from simmer.ops._define import FLA, op, widened
 from simmer.ops._operands import without_autocast
+from simmer.ops.attention._queries import blocks_of
 from simmer.ops.attention._softmax import (
     GROUPED_HEADS,
     averaged,
@@ -17,6 +18,7 @@ from simmer.ops.attention._softmax import (
     operands,
     operands_by_head,
     recent,
+    running_sums,
     scale_of,
     scores_of,
     suits_fla,
@@ -26,11 +28,13 @@ from simmer.ops.attention._softmax import (
 _CHUNK = 128
 
 
-def _reflected_scores(q: Tensor, k: Tensor, w: Tensor, beta: Tensor) -> Tensor:
-    """Unscaled. The keys so far pass through the reflections of one chunk at a time."""
-    steps, rows = q.shape[2], []
-    keys = widened(k[:, :, :0])
-    for start in range(0, steps, _CHUNK):
+def _reflected_scores(
+    q: Tensor, k: Tensor, w: Tensor, beta: Tensor, keys: Tensor
+) -> tuple[Tensor, Tensor]:
+    """Unscaled. The `keys` so far pass through the reflections of one chunk at a time."""
+    earlier, rows = keys.shape[2], []
+    steps = earlier + q.shape[2]
+    for start in range(0, q.shape[2], _CHUNK):
         queries, new_keys, normals, rates = (
             x[:, :, start : start + _CHUNK] for x in (q, k, w, beta)
         )
@@ -38,7 +42,7 @@ def _reflected_scores(q: Tensor, k: Tensor, w: Tensor, beta: Tensor) -> Tensor:
         # How much of its normal a step takes from a key depends on the earlier steps' takings.
         taken = torch.linalg.solve_triangular(
             rates * normals @ normals.mT,
-            (rates * normals @ keys.mT).tril(start - 1),
+            (rates * normals @ keys.mT).tril(earlier + start - 1),
             upper=False,
             unitriangular=True,
         )
@@ -46,7 +50,7 @@ def _reflected_scores(q: Tensor, k: Tensor, w: Tensor, beta: Tensor) -> Tensor:
         scores = scores_of(queries, keys.to(q.dtype), 1.0) - lost
         rows.append(functional.pad(scores, (0, steps - keys.shape[2])))
         keys = keys - taken.mT @ normals
-    return torch.cat(rows, 2)
+    return torch.cat(rows, 2), keys
 
 
 def _make_reflections(w: Tensor, beta: Tensor, g: Tensor | None) -> None:
@@ -81,13 +85,25 @@ def path_attn(
     w has the sizes of k and rows of length one, and beta is from 0 to 2. g is the gate of
     `forgetting_attn`, but is multiplied by the scale too, as in flash-linear-attention.
     """
+
+    def attend(start: int, stop: int, *tensors: Any) -> tuple[Tensor, Tensor]:
+        q, k, w, beta = (each[:, :, start:stop] for each in tensors[:4])
+        v, sums, keys = tensors[4:]
+        with without_autocast(q):
+            scores, keys = _reflected_scores(q, k, w, beta, keys)
+        scores = scores if sums is None else scores + forgotten(sums, start, stop)
+        is_visible = recent(stop, None, q.device, start)
+        weights = weights_of(scores * scale_of(q, softmax_scale), is_visible)
+        return averaged(weights, v[:, :, :stop]), keys
+
     q, k, v = operands_by_head(q, k, v)
     wide = torch.promote_types(q.dtype, torch.float32)
     w, beta = (by_head(each.to(wide), q.shape[1]) for each in (w, beta.unsqueeze(-1)))
-    with without_autocast(q):
-        scores = _reflected_scores(q, k, w, beta)
-    scores = (scores if g is None else scores + forgotten(g)) * scale_of(q, softmax_scale)
-    return averaged(weights_of(scores, recent(q.shape[2], None, q.device)), v)
+    outputs, keys = [], widened(k[:, :, :0])
+    for block in blocks_of(attend, q, k, w, beta, v, running_sums(g)):
+        output, keys = block(keys)
+        outputs.append(output)
+    return torch.cat(outputs, 1)
 
 
 def _fla(

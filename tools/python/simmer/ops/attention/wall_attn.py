@@ -8,6 +8,7 @@ from torch.nn import functional
 
 from simmer.ops._define import FLA, op, widened
 from simmer.ops._operands import is_being_captured, is_not_double
+from simmer.ops.attention._queries import in_blocks
 from simmer.ops.attention._softmax import (
     GROUPED_HEADS,
     averaged,
@@ -17,6 +18,7 @@ from simmer.ops.attention._softmax import (
     operands,
     operands_by_head,
     recent,
+    running_sums,
     scale_of,
     suits_tiles,
 )
@@ -27,24 +29,29 @@ _FLA_TILE, _FLA_MOST_DECAY = 64, 64.0
 
 
 def _decayed_scores(q: Tensor, k: Tensor, g: Tensor, scale: float) -> Tensor:
-    """Those of the future are arbitrary. No exponent is positive, so no decay can overflow."""
-    steps, dtype = q.shape[2], q.dtype
+    """For the queries of the last steps. No exponent is positive, so no decay can overflow.
+
+    The scores of the future are arbitrary.
+    """
+    queries, steps, dtype = q.shape[2], k.shape[2], q.dtype
+    first = (steps - queries) // _CHUNK
     q, k, g = in_chunks(q, _CHUNK) * scale, in_chunks(k, _CHUNK), in_chunks(g, _CHUNK)
-    chunks = torch.arange(q.shape[2], device=q.device)
+    chunks = torch.arange(k.shape[2], device=q.device)
+    own = chunks[first:, None]
     # Within a chunk, each pair has its own decay.
-    inside = g.cumsum(-2)
+    inside = g[:, :, first:].cumsum(-2)
     is_future = ~recent(_CHUNK, None, q.device).unsqueeze(-1)
     decay = (inside.unsqueeze(-2) - inside.unsqueeze(-3)).masked_fill(is_future, 0).exp()
-    near = (q.unsqueeze(-2) * k.unsqueeze(-3) * decay).sum(-1)
+    near = (q.unsqueeze(-2) * k[:, :, first:].unsqueeze(-3) * decay).sum(-1)
     # An earlier key decays up to the start of the query's chunk, and the query from there.
     total = g.flatten(2, 3).cumsum(-2)
-    starts = functional.pad(total, (0, 0, 1, 0))[:, :, :-1:_CHUNK]
-    is_later = (chunks[:, None] <= chunks.repeat_interleave(_CHUNK)).unsqueeze(-1)
+    starts = functional.pad(total, (0, 0, 1, 0))[:, :, first * _CHUNK : -1 : _CHUNK]
+    is_later = (own <= chunks.repeat_interleave(_CHUNK)).unsqueeze(-1)
     decay = (starts.unsqueeze(-2) - total.unsqueeze(-3)).masked_fill(is_later, 0).exp()
     keys = (k.flatten(2, 3).unsqueeze(2) * decay).to(dtype)
     far = widened((q * inside.exp()).to(dtype) @ keys.mT).unflatten(-1, (-1, _CHUNK))
-    scores = torch.where((chunks[:, None] == chunks)[:, None, :, None], near.unsqueeze(-2), far)
-    return scores.flatten(4).flatten(2, 3)[..., :steps, :steps]
+    scores = torch.where((own == chunks)[:, None, :, None], near.unsqueeze(-2), far)
+    return scores.flatten(4).flatten(2, 3)[..., :queries, :steps]
 
 
 @op(
@@ -79,15 +86,20 @@ def wall_attn(
     sink_bias is each head's score for one more key, whose value is zero. With window_size, a query
     sees only so many keys, its own included.
     """
-    q, k, v = operands_by_head(q, k, v)
-    scores = _decayed_scores(q, k, g.transpose(1, 2), scale_of(q, softmax_scale))
-    if g_scalar is not None:
-        scores = scores + forgotten(g_scalar)
-    scores = scores.masked_fill(~recent(q.shape[2], window_size, q.device), -torch.inf)
-    if sink_bias is None:
-        return averaged(scores.softmax(-1), v)
-    sinks = widened(sink_bias)[:, None, None].expand(*scores.shape[:3], 1)
-    return averaged(torch.cat([scores, sinks], -1).softmax(-1)[..., :-1], v)
+
+    def attend(start: int, stop: int, *tensors: Any) -> Tensor:
+        q, k, v, g = (each[:, :, :stop] for each in tensors[:4])
+        sums, sink_bias = tensors[4:]
+        scores = _decayed_scores(q[:, :, start:], k, g, scale_of(q, softmax_scale))
+        scores = scores if sums is None else scores + forgotten(sums, start, stop)
+        scores = scores.masked_fill(~recent(stop, window_size, q.device, start), -torch.inf)
+        if sink_bias is None:
+            return averaged(scores.softmax(-1), v)
+        sinks = widened(sink_bias)[:, None, None].expand(*scores.shape[:3], 1)
+        return averaged(torch.cat([scores, sinks], -1).softmax(-1)[..., :-1], v)
+
+    gates = g.transpose(1, 2), running_sums(g_scalar)
+    return in_blocks(attend, *operands_by_head(q, k, v), *gates, sink_bias)
 
 
 def _fla(
