@@ -183,7 +183,8 @@ def mesa_net(q, k, v, g, beta, lamb, h_kk, h_kv, _iterations):
     def step(keys, values, q, k, v, g, beta):
         keys = decayed(keys, g) + outer(beta[..., None] * k, k)
         values = decayed(values, g) + outer(beta[..., None] * k, v)
-        return read(read(q, (keys + lamb.diag_embed()).inverse()), values), keys, values
+        system = (keys + keys.mT) / 2 + lamb.diag_embed()
+        return read(read(q, system.inverse()), values), keys, values
 
     return by_steps(step, [first(h_kk, k, k), first(h_kv, k, v)], q, k, v, g, beta)
 
@@ -332,6 +333,11 @@ def test_each_tensor_may_have_its_own_dtype(name):
 def test_mesa_net_has_second_derivatives():
     values = list(named("mesa_net", "t=3 iterations=4").values())
     assert torch.autograd.gradgradcheck(ops.mesa_net, values, fast_mode=True)
+
+
+def test_the_gradient_of_mesa_nets_moments_is_the_derivative_in_every_direction():
+    values = list(named("mesa_net_decode", "n=1 h=1 dk=3 dv=2 iterations=3").values())
+    assert torch.autograd.gradcheck(ops.mesa_net_decode, values)
 
 
 def test_mesa_net_trains_with_offloaded_activations():

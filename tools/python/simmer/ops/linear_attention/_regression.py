@@ -94,7 +94,8 @@ def regression(
     """Solves in at least fp32, since the condition number multiplies the rounding errors."""
     batch, _, heads, width = q.shape
     k, rate = widened(k), widened(beta)[..., None]
-    first = k.new_zeros(batch, heads, width, width) if h_kk is None else h_kk
+    first = k.new_zeros(batch, heads, width, width) if h_kk is None else widened(h_kk)
+    first = (first + first.mT) / 2  # for the gradient, since only a symmetric system is solved
     with without_autocast(q):
         x = _solve(widened(q), k, rate * k, g[..., None], first, lamb, iterations)
     values = States(k, rate * v, g[..., None], h_kv, dtype=v.dtype)
