@@ -36,8 +36,3 @@ def in_single(state: Tensor | None) -> Tensor | None:
 
 def options(state: Tensor | None, scale: float | None) -> dict[str, Any]:
     return {"scale": scale, "initial_state": in_single(state), "output_final_state": True}
-
-
-def with_own_output(output: Tensor, *states: Tensor) -> tuple[Tensor, ...]:
-    """For a kernel that saves its output, which the caller may change in place."""
-    return output.clone(), *states

@@ -3,7 +3,7 @@
 from torch import Tensor
 
 from simmer.ops._define import FLA, op
-from simmer.ops.linear_attention._fla import OPTIONS, alike, options, suits, with_own_output
+from simmer.ops.linear_attention._fla import OPTIONS, alike, options, suits
 from simmer.ops.linear_attention._inputs import RECURRENT, make_gated_delta
 from simmer.ops.linear_attention._rules import delta_states
 from simmer.ops.linear_attention._states import scaled
@@ -35,8 +35,9 @@ def gated_oja_rule(
 gated_oja_rule.backend(
     FLA,
     f"ops.gated_oja_rule.chunk:chunk_gated_oja_rule(q, k, v, gv, beta, {OPTIONS})",
-    lambda kernel, q, k, v, gv, beta, state, scale: with_own_output(
-        *kernel(*alike(q, k, v), gv, beta, **options(state, scale))
+    lambda kernel, q, k, v, gv, beta, state, scale: kernel(
+        *alike(q, k, v), gv, beta, **options(state, scale)
     ),
     supports=suits,
+    saves_result=True,
 )

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from simmer.ops._define import FLA, op, widened
 from simmer.ops.linear_attention._chunks import scan
-from simmer.ops.linear_attention._fla import fits_launch, in_single, with_own_output
+from simmer.ops.linear_attention._fla import fits_launch, in_single
 from simmer.ops.linear_attention._inputs import make_log_decay
 
 
@@ -31,6 +31,7 @@ def hgrn(x: Tensor, g: Tensor, state: Tensor | None = None) -> tuple[Tensor, Ten
 hgrn.backend(
     FLA,
     "ops.hgrn.chunk:chunk_hgrn(x, g, initial_state, output_final_state)",
-    lambda kernel, x, g, state: with_own_output(*kernel(x, g, in_single(state), True)),
+    lambda kernel, x, g, state: kernel(x, g, in_single(state), True),
     supports=lambda x: fits_launch(x) and x.element_size() <= 4,
+    saves_result=True,
 )

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from simmer.ops._define import FLA, op
-from simmer.ops.linear_attention._fla import suits, with_own_output
+from simmer.ops.linear_attention._fla import suits
 from simmer.ops.linear_attention._inputs import NOT_EMPTY, QKV, make_regression
 from simmer.ops.linear_attention._regression import key_moments, regression
 
@@ -60,7 +60,7 @@ def _fla(
     # It ignores h_kv unless it gets h_kk too.
     first = [None, None] if h_kv is None else [torch.zeros_like(h_kv).float(), h_kv.float()]
     o, _, last = kernel(q, k, v, g, beta, lamb, *first, True, iterations)
-    return with_own_output(o, key_moments(k, g, beta, None), last)  # it forms H in 16 bits
+    return o, key_moments(k, g, beta, None), last  # it forms H in 16 bits
 
 
 mesa_net.backend(
@@ -69,4 +69,5 @@ mesa_net.backend(
     "(q, k, v, g, beta, lamb, h_kk_init, h_kv_init, output_final_state, max_CG_iteration)",
     _fla,
     supports=lambda q, v, h_kk: suits(q, v) and q.shape[3] == v.shape[3] <= 128 and h_kk is None,
+    saves_result=True,
 )
