@@ -14,7 +14,6 @@
 #include <ATen/ops/ones_like.h>
 #include <ATen/ops/rms_norm.h>
 #include <ATen/ops/silu.h>
-#include <ATen/ops/where.h>
 
 #include <cstdint>
 #include <optional>
@@ -234,12 +233,8 @@ inline at::Tensor swish(const at::Tensor& x) {
 /// log(sigmoid(x)) / temperature
 inline at::Tensor log_sigmoid(const at::Tensor& x, double temperature = 1) {
   detail::Expect("log_sigmoid", x).that(temperature > 0, "temperature to be positive", temperature);
-  if (temperature == 1) {
-    return at::log_sigmoid(x).contiguous();
-  }
-  const at::Tensor wide = detail::widened(x);
-  const at::Tensor rest = at::where(x.lt(0), wide, wide.neg()).exp().log1p();
-  return detail::result_for(x, (wide.masked_fill(x.ge(0), 0) - rest) / temperature);
+  const at::Tensor result = at::log_sigmoid(x);
+  return (temperature == 1 ? result : result / temperature).contiguous();
 }
 
 /// max(x, 0)²

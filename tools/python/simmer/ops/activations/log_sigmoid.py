@@ -1,10 +1,9 @@
 """As flash-linear-attention's `logsigmoid`, which makes the gates of a linear attention."""
 
-import torch
 from torch import Tensor
 from torch.nn import functional
 
-from simmer.ops._define import FLA, op, widened
+from simmer.ops._define import FLA, op
 
 
 @op(
@@ -15,12 +14,9 @@ from simmer.ops._define import FLA, op, widened
 )
 def log_sigmoid(x: Tensor, temperature: float = 1.0) -> Tensor:
     """log(sigmoid(x)) / temperature"""
-    if temperature == 1:
-        return functional.logsigmoid(x)
-    # Spelt out, since a chain can then take in the division. `abs` would spoil the slope at zero.
-    wide, is_negative = widened(x), x < 0
-    rest = torch.where(is_negative, wide, -wide).exp().log1p()
-    return ((wide.masked_fill(x >= 0, 0) - rest) / temperature).to(x.dtype)
+    # Spelt out it would be one chain, but autograd would then keep and reread its steps in fp32.
+    result = functional.logsigmoid(x)
+    return result if temperature == 1 else result / temperature
 
 
 log_sigmoid.backend(
