@@ -44,9 +44,12 @@ def test_an_endless_compilation_holds_up_neither_job_nor_exit(python, shell, dev
     assert not any("rejected" in file.read_text() for file in shell.cache.rglob("*.jsonl"))
 
 
-@pytest.mark.parametrize(("job", "outcome"), [("running", "False 1"), ("waiting", "True 0")])
+@pytest.mark.parametrize(
+    ("job", "outcome"), [("running", "False 1"), ("importing", "False 1"), ("waiting", "True 0")]
+)
 def test_torch_compile_never_rewinds_the_jobs_random_numbers(python, job, outcome):
-    result = python(SCRIPTS / "compiled_implementation.py", job, SIMMER_BUDGET="100")
+    script = SCRIPTS / "compiled_implementation.py"
+    result = python(script, job, fresh=job == "importing", SIMMER_BUDGET="100")
     assert result.stdout.strip() == outcome
 
 

@@ -1,5 +1,6 @@
 """Draws random numbers while Simmer tries an implementation that uses torch.compile."""
 
+import functools
 import sys
 import time
 
@@ -12,7 +13,7 @@ compilations = []
 
 def backend(graph, _inputs):
     before = len(drawn)
-    while len(drawn) < before + 3 and sys.argv[1] == "running":
+    while len(drawn) < before + 3 and sys.argv[1] != "waiting":
         time.sleep(0.01)
     compilations.append(graph)
     return graph
@@ -23,8 +24,16 @@ def twice(x):
     return x + x
 
 
-compiled = torch.compile(lambda x: 2 * x, backend=backend)
-simmer.implementation(twice, name="compiled")(lambda x: compiled(x))
+@functools.cache
+def compiled():
+    return torch.compile(lambda x: 2 * x, backend=backend)
+
+
+if sys.argv[1] == "importing":
+    assert "torch._dynamo" not in sys.modules
+else:
+    compiled()
+simmer.implementation(twice, name="compiled")(lambda x: compiled()(x))
 
 x = torch.ones(1 << 20)
 drawn = []

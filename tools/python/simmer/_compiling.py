@@ -31,9 +31,26 @@ def _refuse(_details: object) -> None:
         )
 
 
-def guard_this_worker() -> None:
-    """Before each of its calls, since torch.compiler.reset() drops the callback."""
-    _workers.add(threading.get_ident())
+def _register() -> None:
     handler = getattr(sys.modules.get("torch._dynamo.callback"), "callback_handler", None)
     if handler is not None and _refuse not in handler.start_callbacks:
         handler.register_start_callback(_refuse)
+
+
+class _AtEachImport:
+    """For a call that is the first to import Dynamo, which takes too long to do in advance.
+
+    It finds no module. Dynamo imports hundreds more after the one with its callbacks.
+    """
+
+    @staticmethod
+    def find_spec(*_arguments: object) -> None:
+        _register()
+
+
+def guard_this_worker() -> None:
+    """Before each of its calls, since torch.compiler.reset() drops the callback."""
+    if not _workers and "torch._dynamo.callback" not in sys.modules:
+        sys.meta_path.insert(0, _AtEachImport)
+    _workers.add(threading.get_ident())
+    _register()
