@@ -88,10 +88,10 @@ c10::IValue disable(Values /*in*/) {
   return Scope::open(std::move(scope));
 }
 
-c10::IValue record(Values /*in*/) {
+c10::IValue record(Values in) {
   required_instance("validate or benchmark");
   auto scope = std::make_shared<Scope>();
-  scope->recorder = std::make_shared<Recorder>();
+  scope->recorder = std::make_shared<Recorder>(in.empty() ? "" : in[0].toStringRef());
   return Scope::open(std::move(scope));
 }
 
@@ -215,6 +215,7 @@ const std::array kEntries{
     Entry("force(Dict(str, str) implementation_by_op) -> int", force),
     Entry("disable() -> int", disable),
     Entry("record() -> int", record),
+    Entry("record_only(str op) -> int", record),
     Entry("close(int scope) -> ()", close),
     Entry("examine(int scope, bool timed, str op, str implementation) -> Dict(str, Any)[]",
           examine_recorded<true>),

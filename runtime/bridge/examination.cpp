@@ -17,6 +17,8 @@ namespace simmer::runtime {
 namespace {
 
 constexpr int kLaps = 7;
+/// A slower candidate is measured well enough by the first laps.
+constexpr double kLongestRepeatedUs = 20 * tuner::kMillisecond;
 
 struct Examined {
   tuner::TrialEntry contender;
@@ -83,8 +85,11 @@ void time(std::vector<Examined>& all, const Sample& sample, tuner::DeviceState& 
   const Case& c = sample.c;
   tuner::Shadow data = sample.data.fork(false);
   c.op->exercise(data.operands().call(), [&](const Call& call) { return c.op->stock(call); });
-  tuner::Timer(c, data.operands(), site.processor().floor_us(c.op->work(c)), site.slot(), context)
-      .run(field, kLaps);
+  tuner::Timer timer(c, data.operands(), site.processor().floor_us(c.op->work(c)), site.slot(),
+                     context);
+  timer.run(field, 1);  // which also shows how far the host must get ahead of the device
+  std::erase_if(field, [](const auto* one) { return one->timing.cost_us() > kLongestRepeatedUs; });
+  timer.run(field, kLaps);
 }
 
 }  // namespace
@@ -105,6 +110,9 @@ Sample::Sample(Case description, const Call& call)
 }
 
 void Recorder::note(const Op& op, const Call& call) {
+  if (!only_.empty() && op.name() != only_) {
+    return;
+  }
   Case c = Case::of(op, call);
   const std::scoped_lock lock(mutex_);
   if (has_ended_ || std::ranges::any_of(samples_, [&](const auto& each) { return each->c == c; })) {

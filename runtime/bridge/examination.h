@@ -24,11 +24,15 @@ struct Sample {
 /// Keeps a sample of each case that is called. Thread-safe.
 class Recorder {
  public:
+  /// `only` names the one op to record; empty for all.
+  explicit Recorder(std::string only) : only_(std::move(only)) {}
+
   void note(const Op& op, const Call& call);
   /// Ends the recording.
   std::vector<std::unique_ptr<Sample>> take();
 
  private:
+  const std::string only_;
   std::mutex mutex_;
   std::vector<std::unique_ptr<Sample>> samples_;
   bool has_ended_ = false;

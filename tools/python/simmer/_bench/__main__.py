@@ -1,14 +1,16 @@
-"""Measures each op in a process of its own, on all cores, and prints the results as they come."""
+"""Measures ops in child processes, on all cores, and prints the results as they come."""
 
+import collections
 import concurrent.futures
-import contextlib
 import importlib.metadata
 import json
+import math
 import os
-import subprocess
 import sys
 import tempfile
+import threading
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -17,9 +19,12 @@ import torch
 import simmer
 from simmer import _catalogue, _core
 from simmer._backends import _passes
+from simmer._bench.child import LATE, Child, Row
 from simmer._bench.measure import subject_named
 
 _QUICK_S = 240
+# Of that time. The rest is for timing.
+_SHARE_OF_VALIDATION = 0.7
 # Their kernels take longest to compile.
 _FIRST_FAMILIES = ("linear_attention", "attention")
 _DIRECTIONS = {"forward": "forward", "backward": "backward", "both": "forward and backward"}
@@ -56,23 +61,62 @@ def _list(name: str) -> None:
         _say(f"#   not by {reason}")
 
 
-def _measured(name: str, file: Path, task: dict[str, Any], deadline: float | None) -> Result:
-    own = {key: task[key] for key in ("device", "validate", "quick")}
-    words = "-m", "simmer._bench.measure", json.dumps(own | {"name": name, "file": str(file)})
-    left_s = None if deadline is None else deadline - time.monotonic()
-    error = "it was not measured in time"
-    if left_s is None or left_s > 0:
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            command = sys.executable, *words
-            status = subprocess.run(
-                command, stdout=sys.stderr, timeout=left_s, check=False
-            ).returncode
-            error = f"its process ended with status {status}" if status else ""
-    # What follows the last line's end was cut short.
-    rows = [json.loads(line) for line in file.read_text().split("\n")[:-1]] if file.exists() else []
-    error = next((row["error"] for row in rows if "error" in row), error)
-    outcomes = [row for row in rows if "error" not in row]
+def _result(name: str, rows: list[Row], error: str) -> Result:
+    """A row replaces an earlier one of its candidate, unless that has not passed."""
+    kept: dict[tuple[Any, ...], Row] = {}
+    for row in rows:
+        key = row["examination"], row["case"], row["implementation"], row["configuration"]
+        if kept.setdefault(key, row)["verdict"] == "passed":
+            kept[key] = row
+    outcomes = [{k: v for k, v in row.items() if k != "examination"} for row in kept.values()]
     return {"op": _title_of(name), "outcomes": outcomes, "error": error}
+
+
+def _work(
+    child: Child, waiting: collections.deque[str], until: float, report: Callable[[Result], None]
+) -> None:
+    """All validating comes first, since a child that times keeps the others off the device."""
+    checked = {}
+    try:
+        while time.monotonic() < until:
+            try:
+                name = waiting.popleft()
+            except IndexError:
+                break
+            rows, error = child.ask(name, None)
+            if error:
+                report(_result(name, rows, error))
+            else:
+                checked[name] = rows
+        for name, rows in checked.items():
+            timed, error = child.ask(name, rows)
+            report(_result(name, [*rows, *timed], error))
+    finally:
+        child.close()
+
+
+def _measure(names: list[str], task: dict[str, Any], report: Callable[[Result], None]) -> None:
+    limit_s = _QUICK_S if task["quick"] else None
+    until = time.monotonic() + _SHARE_OF_VALIDATION * (limit_s or math.inf)
+    # On the CPU, another process's work would show in the times.
+    count = min(len(os.sched_getaffinity(0)), len(names)) if task["device"] == "cuda" else 1
+    waiting = collections.deque(dict.fromkeys(names))
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        concurrent.futures.ThreadPoolExecutor(count) as pool,
+    ):
+        own = {key: task[key] for key in ("device", "validate", "quick")} | {"folder": folder}
+        children = [Child(own) for _ in range(count)]
+        try:
+            work = [pool.submit(_work, each, waiting, until, report) for each in children]
+            concurrent.futures.wait(work, limit_s, concurrent.futures.FIRST_EXCEPTION)
+        finally:
+            for each in children:
+                each.stop()
+    for done in work:
+        done.result()
+    for name in waiting:
+        report(_result(name, [], LATE))
 
 
 def _print(result: Result) -> None:
@@ -118,27 +162,17 @@ def _bench(task: dict[str, Any]) -> int:
         return 0
     if task["device"] == "cuda" and not torch.cuda.is_available():
         raise ValueError("there is no GPU; --device cpu selects the CPU's implementations")
-    setting, results = _setting(task), []
-    deadline = time.monotonic() + _QUICK_S if task["quick"] else None
-    # On the CPU, another process's work would show in the times.
-    workers = len(os.sched_getaffinity(0)) if task["device"] == "cuda" else 1
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        Path(task["timings"] or os.devnull).open("w", buffering=1) as timings,
-    ):
-        pool = concurrent.futures.ThreadPoolExecutor(workers)
-        try:
-            pending = [
-                pool.submit(_measured, name, Path(folder, str(number)), task, deadline)
-                for number, name in enumerate(names)
-            ]
-            for done in concurrent.futures.as_completed(pending):
-                results.append(result := done.result())
+    setting, results, printing = _setting(task), [], threading.Lock()
+    with Path(task["timings"] or os.devnull).open("w", buffering=1) as timings:
+
+        def report(result: Result) -> None:
+            with printing:
+                results.append(result)
                 print(json.dumps(result | setting), file=timings)
                 if not task["json"]:
                     _print(result)
-        finally:
-            pool.shutdown(cancel_futures=True)
+
+        _measure(names, task, report)
     if task["json"]:
         print(json.dumps(setting | {"ops": results}, indent=2))
     return int(any(each["error"] for each in results))

@@ -1,11 +1,11 @@
-"""Validates and times the implementations of one op, or on one line "OP CASE"."""
+"""Validates or times the implementations of ops, or on lines "OP CASE". child.py is its parent."""
 
 import contextlib
 import dataclasses
+import faulthandler
 import functools
-import importlib
-import importlib.util
 import json
+import os
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -15,12 +15,16 @@ import torch
 
 import simmer
 from simmer import _catalogue, _subject
+from simmer._backends._packages import RESERVED
+from simmer._bench.child import Row
+from simmer._bench.tiles import skip_tritons_tuning
 from simmer._bench.turns import turn
 from simmer._control import Outcome, examine, examine_line
 from simmer._custom import defined
 from simmer.ops._define import CatalogueOp
 
-Row = dict[str, Any]
+_LONGEST_QUICK_TURN_S = 60
+
 #: Takes whether to time, the one implementation or "", and whether to validate.
 Examine = Callable[[bool, str, bool], list[Outcome]]
 
@@ -34,74 +38,50 @@ def subject_named(name: str) -> _subject.Subject:
     return _subject.of_tuned(name)
 
 
-def _skip_tritons_tuning() -> None:
-    """It would compile dozens of configurations of each kernel. This takes an ordinary one."""
-    if importlib.util.find_spec("triton") is None:
-        return
-    tuner = importlib.import_module("triton.runtime").Autotuner
-    prune = tuner.prune_configs
-
-    def keep_one(self: Any, arguments: Any) -> list[Any]:
-        configurations = prune(self, arguments)
-        usual = [each for each in configurations if each.num_warps == 4] or configurations
-        return [usual[len(usual) // 2]]
-
-    tuner.prune_configs = keep_one
-    tuner._bench = lambda *_, **__: [1.0] * 3
-
-
-def _key(outcome: Outcome) -> tuple[str, ...]:
-    return outcome.case, outcome.implementation, outcome.configuration
-
-
 @dataclasses.dataclass
-class _Measurement:
-    name: str
+class _Measurer:
     device: str
     folder: Path
     validates: bool
     is_quick: bool
+    _compiled: set[str] = dataclasses.field(default_factory=set)
 
     @contextlib.contextmanager
-    def _turn(self, alone: bool = False) -> Iterator[None]:
-        with turn(self.folder, alone):
+    def _leaving_no_memory(self) -> Iterator[None]:
+        try:
+            yield
+        finally:
+            if self.device == "cuda":
+                torch.cuda.synchronize()
+                torch.cuda.empty_cache()
+
+    @contextlib.contextmanager
+    def _turn(self, alone: bool) -> Iterator[None]:
+        with turn(self.folder, alone), self._leaving_no_memory():
+            if self.is_quick:  # or one slow op would use up the others' time
+                faulthandler.dump_traceback_later(_LONGEST_QUICK_TURN_S, exit=True)
             try:
                 yield
             finally:
-                if self.device == "cuda":
-                    torch.cuda.synchronize()
-                    torch.cuda.empty_cache()
+                faulthandler.cancel_dump_traceback_later()
 
-    def _compile(self, subject: _subject.Subject, calls: Callable[[], None]) -> None:
+    def _compile(self, op: str, calls: Callable[[], None]) -> None:
         """Out of turn, so that all cores can do it, unless Triton times its kernels meanwhile."""
-        known = [each for op in subject.tuned for each in simmer.implementations(op)]
-        for each in known:
+        for each in simmer.implementations(op):
             if not each.unavailable and each.device in ("any", self.device):
                 with (
-                    contextlib.nullcontext() if self.is_quick else self._turn(alone=True),
-                    contextlib.suppress(RuntimeError),  # validation will give the reason
-                    simmer.force(**{each.op: each.name}),
+                    self._leaving_no_memory() if self.is_quick else self._turn(alone=True),
+                    contextlib.suppress(Exception),  # validation will give the reason
+                    simmer.force(**{op: each.name}),
                 ):
                     calls()
 
-    def _rows(self, examinations: dict[str, Examine]) -> Iterator[Row]:
-        """The keys are the directions."""
-        with self._turn():
-            found = {key: each(False, "", self.validates) for key, each in examinations.items()}
-        with self._turn(alone=True):
-            for direction, outcomes in found.items():
-                kept = {_key(each): each for each in outcomes if each.verdict != "passed"}
-                passed = {each.implementation for each in outcomes if each.verdict == "passed"}
-                for name in sorted(passed) or ["stock"]:
-                    kept = {_key(o): o for o in examinations[direction](True, name, False)} | kept
-                for each in kept.values():
-                    yield dataclasses.asdict(each) | {"direction": direction}
-
-    def rows(self) -> Iterator[Row]:
-        if " " in self.name:
-            yield from self._rows({"": functools.partial(examine_line, self.name, self.device)})
+    def _examinations(self, name: str) -> Iterator[tuple[str, Examine]]:
+        """Each with its direction, and with its kernels compiled."""
+        if " " in name:
+            yield "", functools.partial(examine_line, name, self.device)
             return
-        subject = subject_named(self.name)
+        subject = subject_named(name)
         dtypes = ["bf16" if self.device == "cuda" else "f32"]
         for point in subject.timed_points(dtypes, self.device):
 
@@ -110,17 +90,39 @@ class _Measurement:
                 arguments = subject.completed(point.arguments(self.device), point, backward)
                 subject.call(arguments, backward)
 
-            examinations: dict[str, Examine] = {}
             for op in subject.tuned:
                 has_own_backward = f"{op}_backward" in subject.tuned
                 directions = ["forward"] if has_own_backward else ["forward", "both"]
                 for direction in ["backward"] if op.endswith("_backward") else directions:
                     call = functools.partial(calls, direction != "forward")
-                    examinations[f"{direction} {op}"] = functools.partial(_examine, call, op)
-            for backward in (False, True):
-                self._compile(subject, functools.partial(calls, backward))
-            for row in self._rows(examinations):
-                yield row | {"direction": row["direction"].partition(" ")[0]}
+                    if name not in self._compiled:
+                        self._compile(op, call)
+                    yield direction, functools.partial(_examine, call, op)
+        self._compiled.add(name)
+
+    def _checked(self, examination: Examine) -> list[Outcome]:
+        try:
+            with self._turn(alone=False):
+                return examination(False, "", self.validates)
+        except torch.OutOfMemoryError:
+            pass
+        with self._turn(alone=True):
+            return examination(False, "", self.validates)
+
+    def rows(self, name: str, checked: list[Row] | None) -> Iterator[Row]:
+        """Validates, or else times stock and what has passed in `checked`."""
+        for number, (direction, examination) in enumerate(self._examinations(name)):
+            place = {"examination": number, "direction": direction}
+            if checked is None:
+                outcomes = self._checked(examination)
+            else:
+                own = [row for row in checked if row["examination"] == number]
+                passed = {row["implementation"] for row in own if row["verdict"] == "passed"}
+                has_failure = any(row["verdict"] == "failed" for row in own)
+                names = sorted(passed or ["stock"]) if has_failure else [""]
+                with self._turn(alone=True):
+                    outcomes = [o for each in names for o in examination(True, each, False)]
+            yield from (dataclasses.asdict(each) | place for each in outcomes)
 
 
 def _examine(
@@ -131,21 +133,23 @@ def _examine(
 
 
 def main() -> None:
-    """Writes a line of JSON for each outcome as it comes, to the file that the task names."""
+    """Answers each line of JSON with one for each outcome as it comes, and one with the error."""
     task = json.loads(sys.argv[1])
+    simmer.allow(*RESERVED)  # a crash here costs only one op's result
     if task["quick"]:
-        _skip_tritons_tuning()
-    file = Path(task["file"])
-    measurement = _Measurement(
-        task["name"], task["device"], file.parent, task["validate"], task["quick"]
-    )
-    with file.open("w", buffering=1) as lines:
-        try:
-            for row in measurement.rows():
-                print(json.dumps(row), file=lines)
-        except Exception as error:
-            first_line = str(error).partition("\n")[0]
-            print(json.dumps({"error": f"{type(error).__name__}: {first_line}"}), file=lines)
+        skip_tritons_tuning()
+    measurer = _Measurer(task["device"], Path(task["folder"]), task["validate"], task["quick"])
+    with os.fdopen(task["answers"], "w", buffering=1) as answers:
+        os.set_inheritable(task["answers"], False)
+        for request in map(json.loads, sys.stdin):
+            error = ""
+            try:
+                for row in measurer.rows(request["name"], request["checked"]):
+                    print(json.dumps(row), file=answers)
+            except Exception as failure:
+                first_line = str(failure).partition("\n")[0]
+                error = f"{type(failure).__name__}: {first_line}"
+            print(json.dumps({"error": error}), file=answers)
 
 
 if __name__ == "__main__":

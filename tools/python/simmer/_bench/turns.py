@@ -10,8 +10,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TextIO
 
-# The truth of a case of training size takes up to a quarter of a large GPU's memory.
-_SEATS = 4
+# A case whose truth does not fit beside the others' is validated again, alone.
+_SEATS = 6
 _POLL_S = 0.02
 
 
