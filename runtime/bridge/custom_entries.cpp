@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 
+#include "references/core/given_name.h"
 #include "runtime/bridge/entries.h"
 #include "runtime/bridge/python.h"
 #include "runtime/custom/added_implementation.h"
@@ -34,21 +35,24 @@ c10::FunctionSchema parse_schema(const std::string& text) try {
                     "' is no schema; expected one like 'scale(Tensor x, float factor) -> Tensor'");
 }
 
+std::string registered_name(const std::string& given) {
+  const Op* const earlier = is_forked_child() ? nullptr : Registry::built_in().find_op(given);
+  const auto* const defined = dynamic_cast<const DefinedOp*>(earlier);
+  const bool is_ours = earlier != nullptr && (defined == nullptr || defined->is_aten());
+  return is_ours ? kUsersPrefix + given : given;
+}
+
 c10::IValue define(Values in) {
   const c10::FunctionSchema schema = parse_schema(in[0].toStringRef());
-  auto op = std::make_unique<DefinedOp>(DefinedOp::Definition{.name = schema.name(),
-                                                              .schema = schema,
-                                                              .reference = UserFunction(in[1]),
-                                                              .truth = UserFunction(in[2]),
-                                                              .constrain = UserFunction(in[3]),
-                                                              .example = in[4].toStringRef(),
-                                                              .fingerprint = in[5].toStringRef()});
+  auto op =
+      std::make_unique<DefinedOp>(DefinedOp::Definition{.name = registered_name(schema.name()),
+                                                        .schema = schema,
+                                                        .reference = UserFunction(in[1]),
+                                                        .truth = UserFunction(in[2]),
+                                                        .constrain = UserFunction(in[3]),
+                                                        .example = in[4].toStringRef(),
+                                                        .fingerprint = in[5].toStringRef()});
   if (!is_forked_child()) {
-    const Op* const earlier = Registry::built_in().find_op(op->name());
-    const auto* const defined = dynamic_cast<const DefinedOp*>(earlier);
-    TORCH_CHECK_VALUE(earlier == nullptr || (defined != nullptr && !defined->is_aten()), "'",
-                      op->name(), "' is one of Simmer's own ops; choose another name, or add an ",
-                      "implementation to that op");
     Registry::built_in().add(*op);
   }
   return handle_of(op.release());  // an op lives as long as the process

@@ -9,6 +9,7 @@
 #include <mutex>
 #include <vector>
 
+#include "references/core/given_name.h"
 #include "references/core/overrides.h"
 #include "references/core/registry.h"
 #include "references/core/text.h"
@@ -188,8 +189,13 @@ void install_hook(const DefinedOp& op) {
 }  // namespace
 
 const Op& op_for(const std::string& name) {
-  const Registry& registry = Registry::built_in();
-  const auto found = registry.find_op(name) == nullptr ? find_operator(name) : std::nullopt;
+  if (constexpr std::string_view kOurs = "simmer::"; name.starts_with(kOurs)) {
+    return op_named(name.substr(kOurs.size()));
+  }
+  if (const Op* const op = op_given(Registry::built_in(), name)) {
+    return *op;
+  }
+  const auto found = find_operator(name);
   if (!found) {
     return op_named(name);
   }

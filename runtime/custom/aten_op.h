@@ -9,8 +9,8 @@
 
 namespace simmer::runtime {
 
-/// For one of Simmer's names, or one of ATen's: "cumsum", "max.dim" or "aten::max.dim". Throws an
-/// error that says why there is no such op.
+/// For one of Simmer's names, or one of ATen's: "cumsum", "max.dim" or "aten::max.dim". A user's op
+/// comes first, except after "simmer::". Throws an error that says why there is no such op.
 const Op& op_for(const std::string& name);
 
 /// Lets the op's calls reach the tuner from now on, wherever a user's implementation may gain.

@@ -94,14 +94,41 @@ def test_a_users_op_keeps_its_name(run, first):
     """)
 
 
+def test_a_users_op_may_have_the_name_of_one_of_the_cores(run):
+    script = """
+        @simmer.op
+        def gather(x):
+            return x + 1
+        @simmer.implementation("gather")
+        def mine(x):
+            return x + 2
+        assert torch.equal(gather(q), q + 2)
+        assert torch.equal(gather(q, implementation="stock"), q + 1)
+        assert [each.name for each in simmer.implementations("gather")] == ["mine"]
+        assert simmer.validate(gather, q)[0].op == "user_gather"
+        assert "mine" not in [each.name for each in simmer.implementations("simmer::gather")]
+
+        simmer.op(name="cross_entropy_loss")(lambda x: x)
+        logits, target = torch.randn(256, 1024), torch.arange(256)
+        loss = simmer.ops.cross_entropy(logits, target, implementation="fused_cpu")
+        torch.testing.assert_close(loss, torch.nn.functional.cross_entropy(logits, target))
+    """
+    run(script, SIMMER_FORCE="gather=mine")
+
+
+def install(folder, name, version):
+    """Only its record."""
+    record = folder / f"{name.replace('-', '_')}-{version}.dist-info"
+    record.mkdir(parents=True)
+    (record / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n")
+
+
 def install_liger(folder, version, source):
     """A stand-in with one module, which must not be imported."""
     (folder / "liger_kernel/ops").mkdir(parents=True)
     (folder / "liger_kernel/__init__.py").write_text("raise SystemExit('it was imported')")
     (folder / "liger_kernel/ops/softmax.py").write_text(source)
-    (folder / f"liger_kernel-{version}.dist-info").mkdir()
-    metadata = f"Metadata-Version: 2.1\nName: liger-kernel\nVersion: {version}\n"
-    (folder / f"liger_kernel-{version}.dist-info/METADATA").write_text(metadata)
+    install(folder, "liger-kernel", version)
 
 
 @pytest.mark.skipif(torch.version.cuda is None, reason="the backends need a torch with CUDA")
@@ -127,6 +154,25 @@ def test_other_versions_of_a_package(run, shell, version, source, reason):
         assert bool(liger.unavailable) == {bool(reason)}, liger
         # Unlike a user's implementation, it makes Simmer look at no more calls.
         assert not simmer.benchmark(torch.softmax, torch.ones(512, 1024), -1)
+    """
+    run(script, shell.folder / "site")
+
+
+@pytest.mark.skipif(torch.version.cuda is None, reason="the backends need a torch with CUDA")
+def test_kernels_that_have_never_run_are_candidates_only_on_request(run, shell):
+    install(shell.folder / "site", "quack-kernels", "0.6.5")
+    script = """
+        import pytest
+        def reason(op):
+            return next(e.unavailable for e in simmer.implementations(op) if e.name == "quack")
+        for op in ("softmax", "rotary_embedding"):
+            assert "simmer.allow('quack')" in reason(op)
+        with pytest.raises(ValueError, match="got 'liger'; expected one of fla, flash_attn"):
+            simmer.allow("quack", "liger")
+        simmer.allow("flash_attn")
+        assert reason("softmax")
+        simmer.allow("quack")
+        assert not any(map(reason, ("softmax", "rotary_embedding", "hadamard_transform")))
     """
     run(script, shell.folder / "site")
 

@@ -347,7 +347,6 @@ def pair(x):
         (lambda op: simmer.op(listed), r"listed: parameter 'sizes' is list\[int\]; expected"),
         (lambda op: simmer.op(pair)(randn(2)), "pair: the reference returned tuple"),
         (lambda op: simmer.op(lambda x: x), "'<lambda>' cannot name an op"),
-        (lambda op: simmer.op(name="mm")(pair), "one of Simmer's own ops"),
         (lambda op: simmer.op(name="bare")(lambda n=1: n), "bare: expected a tensor parameter"),
         (lambda op: simmer.implementation(op)(pair), r"'pair' for scale\(.*expected 2 arguments"),
         (lambda op: simmer.implementation("gemm")(pair), "no op 'gemm'.*addmm"),

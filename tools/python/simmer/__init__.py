@@ -4,6 +4,7 @@ The SIMMER_* environment variables are read at that moment.
 """
 
 from simmer import _backends, _catalogue, _exit, _fuse, _plugins, _ranks, ops
+from simmer._backends._packages import allow
 from simmer._control import (
     ImplementationInfo,
     Outcome,
@@ -28,6 +29,7 @@ __all__ = [
     "Outcome",
     "Report",
     "__version__",
+    "allow",
     "benchmark",
     "disabled",
     "explain",

@@ -5,7 +5,8 @@ import json
 import math
 import time
 from collections import OrderedDict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -131,6 +132,17 @@ def force(**implementation_by_op: str) -> Iterator[None]:
         yield
 
 
+def force_passes(passes: Sequence[str], implementation: str) -> AbstractContextManager[None]:
+    """Forces the first of an op's passes, and those of the others that have this implementation."""
+    first, *others = (_core.OWN + name for name in passes)
+    having = [
+        name
+        for name in others
+        if implementation in ("stock", *(each.name for each in implementations(name)))
+    ]
+    return force(**dict.fromkeys([first, *having], implementation))
+
+
 def examine(
     calls: Callable[[], object],
     timed: bool,
@@ -139,7 +151,7 @@ def examine(
     validated: bool = True,
 ) -> list[Outcome]:
     """An empty name stands for all."""
-    with _scope("record") as scope:
+    with _scope("record_only", op) as scope:
         calls()
         with job_waits():
             rows = _core.call("examine" if validated else "time", scope, timed, op, implementation)

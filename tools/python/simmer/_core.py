@@ -11,6 +11,8 @@ from simmer._shim import Shim
 shim = Shim()
 shim.start()
 
+#: Before an op's name, so that it cannot mean a user's op of that name.
+OWN = "simmer::"
 #: False where Simmer stands aside, as it does under another version of torch.
 is_present: bool = hasattr(torch.ops._simmer, "call")
 

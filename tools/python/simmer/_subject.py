@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from simmer import _catalogue, _core
-from simmer._custom import defined
+from simmer._custom import CustomOp, defined
 from simmer._grid import Point, awkward, realistic
 from simmer.ops._define import CatalogueOp
 from simmer.ops._native import NativeOp
@@ -42,8 +42,8 @@ class Subject:
         """The point's random arguments, made valid."""
         if isinstance(self.entry, CatalogueOp):
             return self.entry.completed(arguments, with_gradients)
-        if custom := defined.get(self.tuned[0]):
-            custom._constrain_leading(arguments)
+        if isinstance(self.entry, CustomOp):
+            self.entry._constrain_leading(arguments)
         words = point.example.split()
         for each, word in zip(arguments, words, strict=True):
             # In a native op's example, a tensor of a fixed dtype is a constant.

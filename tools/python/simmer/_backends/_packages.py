@@ -1,6 +1,7 @@
 """The packages that have kernels, and whether an installed version can be called as expected."""
 
 import ast
+import collections
 import functools
 import importlib
 import importlib.util
@@ -26,6 +27,8 @@ class Package:
     #: A newer one is tried too, since validation guards it.
     tested: str
     deterministic: bool = True
+    #: Why a job tries its kernels only after `allow`; empty if it always does.
+    reservation: str = ""
 
     @functools.cached_property
     def installed(self) -> tuple[str, str]:
@@ -41,8 +44,27 @@ class Package:
 LIGER = Package("liger", "liger-kernel", "liger_kernel", "0.8.7")
 # These choose their tiles by timing them, or sum with atomics.
 FLA = Package("fla", "fla-core", "fla", "0.6.2", deterministic=False)
-QUACK = Package("quack", "quack-kernels", "quack", "0.6.5", deterministic=False)
-FLASH_ATTN = Package("flash_attn", "flash-attn", "flash_attn", "2.8.3", deterministic=False)
+# A wrong call of a kernel can kill the job's CUDA context, which validation cannot undo.
+_UNTRIED = "Simmer's calls of it have never run on a GPU"
+QUACK = Package("quack", "quack-kernels", "quack", "0.6.5", False, _UNTRIED)
+FLASH_ATTN = Package("flash_attn", "flash-attn", "flash_attn", "2.8.3", False, _UNTRIED)
+FLASH_ATTN_4 = Package("flash_attn_4", "flash-attn-4", "flash_attn", "4.0.0", False, _UNTRIED)
+FLA_PRODUCTS = replace(FLA, reservation="it times eight kernels for each new size of a product")
+
+RESERVED = [each.name for each in (FLA_PRODUCTS, FLASH_ATTN, FLASH_ATTN_4, QUACK)]
+_allowed: set[str] = set()
+_withheld: dict[str, list[Callable[[], None]]] = collections.defaultdict(list)
+
+
+def allow(*packages: str) -> None:
+    """Make candidates of those kernels of the named packages that jobs do not try by default."""
+    for name in packages:
+        if name not in RESERVED:
+            raise ValueError(f"allow: got {name!r}; expected one of {', '.join(RESERVED)}")
+    _allowed.update(packages)
+    for name in packages:
+        for offer in _withheld.pop(name, []):
+            offer()
 
 
 def fits_liger(x: Tensor) -> bool:
@@ -104,12 +126,16 @@ class Kernel:
         """Make `run` a candidate. A change to the files of `sources` makes its records stale."""
         if not _core.is_present:
             return
-        obstacle = self.obstacle()
+        obstacle, package = self.obstacle(), self.package
+        if not obstacle and package.reservation and package.name not in _allowed:
+            obstacle = f"it needs simmer.allow('{package.name}'), since {package.reservation}"
+            again = functools.partial(self.offer, op, name, run, supports, sources, backward)
+            _withheld[package.name].append(again)
         digest = "" if obstacle else fingerprint(*sources, has_requirement=True)
         functions = number_of(run), number_of(supports)
-        traits = "cuda", backward, False, self.package.deterministic
-        version = f"{digest} {self.package.installed[0]}"
-        _core.call("offer", op, name, *functions, *traits, version, obstacle)
+        traits = "cuda", backward, False, package.deterministic
+        version = f"{digest} {package.installed[0]}"
+        _core.call("offer", _core.OWN + op, name, *functions, *traits, version, obstacle)
 
     def obstacle(self) -> str:
         """Why it cannot be called; empty if it can."""

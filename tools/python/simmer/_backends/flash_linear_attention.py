@@ -1,4 +1,4 @@
-"""The norms, softmax and activations of flash-linear-attention, in one dtype.
+"""The norms, softmax, activations and product of flash-linear-attention, in one dtype.
 
 Its GELUs are left out. They call torch.compile, which rewinds the job's random numbers if it runs
 beside the job.
@@ -9,14 +9,13 @@ from typing import Any
 
 from torch import Tensor
 
-from simmer._backends._packages import FLA, fits_fla
+from simmer._backends._packages import FLA, FLA_PRODUCTS, fits_fla
 from simmer._backends._passes import add, alike, per_row, present, rows, wanted
 
 _add = functools.partial(add, FLA)
-_NORM = "modules.norm.layernorm:layer_norm_fwd(x, weight, bias, eps, is_rms_norm=, num_groups=)"
+_NORM = "modules.norm.layernorm:layer_norm_fwd(x, weight, bias, eps, is_rms_norm=)"
 _NORM_BACKWARD = (
-    "modules.norm.layernorm:layer_norm_bwd"
-    "(dy, x, weight, bias, mean, rstd, is_rms_norm=, num_groups=)"
+    "modules.norm.layernorm:layer_norm_bwd(dy, x, weight, bias, mean, rstd, is_rms_norm=)"
 )
 
 
@@ -67,6 +66,25 @@ _add(
 )
 
 
+def _takes_product(a: Tensor, b: Tensor, *addend: Tensor) -> bool:
+    """It would copy other layouts, and it ignores torch's precision for fp32."""
+    return a.element_size() == 2 and alike(a, b, *addend) and len(a) < 1 << 20
+
+
+add(FLA_PRODUCTS, "mm", "ops.utils.matmul:matmul(a, b)", lambda f, a, b: f(a, b), _takes_product)
+add(
+    FLA_PRODUCTS,
+    "addmm",
+    "ops.utils.matmul:addmm(x, a, b)",
+    lambda kernel, x, a, b, _beta, _alpha: kernel(x, a, b),
+    lambda x, a, b, beta, alpha: (
+        beta == alpha == 1
+        and x.shape in (b.shape[1:], (len(a), b.shape[1]))
+        and _takes_product(a, b, x)
+    ),
+)
+
+
 def _layer_norm(kernel: Any, x: Tensor, _shape: list[int], *rest: Any) -> Any:
     output, mean, rstd, _ = kernel(rows(x), *rest)
     return output.view(x.shape), *per_row(x, mean, rstd)
@@ -87,24 +105,6 @@ def _rms_norm_backward(kernel: Any, *arguments: Any) -> Any:
     grad, x, _, rstd, weight, mask = arguments
     of_x, of_weight, *_ = kernel(rows(grad), rows(x), weight, None, None, rstd, is_rms_norm=True)
     return wanted(mask, of_x.view(x.shape), of_weight)
-
-
-def _group_norm(kernel: Any, x: Tensor, weight: Any, bias: Any, *sizes: Any) -> Any:
-    batch, _, _, groups, eps = sizes
-    output, *statistics, _ = kernel(
-        x.view(batch * groups, -1), weight, bias, eps, num_groups=groups
-    )
-    return output.view(x.shape), *(each.view(batch, groups).to(x.dtype) for each in statistics)
-
-
-def _group_norm_backward(kernel: Any, *arguments: Any) -> Any:
-    grad, x, mean, rstd, weight, batch, _, _, groups, mask = arguments
-    operands = grad.view(batch * groups, -1), x.view(batch * groups, -1)
-    # Of the bias it reads only the sizes and the dtype.
-    of_x, *others, _ = kernel(
-        *operands, weight, weight, mean.float(), rstd.float(), num_groups=groups
-    )
-    return wanted(mask, of_x.view(x.shape), *others)
 
 
 _add(
@@ -129,18 +129,4 @@ _add(
     _NORM_BACKWARD,
     _rms_norm_backward,
     lambda grad, x, shape, _rstd, weight, _: len(shape) == 1 and _takes(x, grad, weight),
-)
-_add(
-    "group_norm",
-    _NORM,
-    _group_norm,
-    lambda x, weight, bias, *_: x.dim() == 2 and _takes(x, weight, bias),
-)
-_add(
-    "group_norm_backward",
-    _NORM_BACKWARD,
-    _group_norm_backward,
-    lambda grad, x, _mean, _rstd, weight, *_: (
-        x.dim() == 2 and fits_fla(x) and alike(x, grad, weight)
-    ),
 )

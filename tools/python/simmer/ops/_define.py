@@ -7,15 +7,15 @@ import torch
 from torch import Tensor
 
 from simmer import _catalogue
-from simmer._backends._packages import FLA, FLASH_ATTN, LIGER, QUACK, Kernel, Package
-from simmer._control import force, implementations
+from simmer._backends._packages import FLA, LIGER, QUACK, Kernel, Package
+from simmer._control import force_passes
 from simmer._custom import CustomOp
 from simmer._grid import Point
 from simmer.ops._contract import ByName, Contract
 from simmer.ops._native import widened
 from simmer.ops._saving import with_saved_inputs
 
-__all__ = ["FLA", "FLASH_ATTN", "LIGER", "QUACK", "CatalogueOp", "op", "widened"]
+__all__ = ["FLA", "LIGER", "QUACK", "CatalogueOp", "op", "widened"]
 
 Result = TypeVar("Result")
 
@@ -149,12 +149,7 @@ class CatalogueOp(CustomOp[Result]):
         if implementation is None or torch.compiler.is_compiling():
             return super().__call__(*args, implementation=implementation, **kwargs)
         self.contract.check(self.contract.named(self._interface.bind(args, kwargs)))
-        having = [
-            name
-            for name in self.tuned_as
-            if implementation in ("stock", *(each.name for each in implementations(name)))
-        ]
-        with force(**dict.fromkeys(having or [self.name], implementation)):
+        with force_passes(self.tuned_as or [self.name], implementation):
             return self(*args, **kwargs)
 
     def backend(

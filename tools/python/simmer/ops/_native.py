@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from simmer import _core
-from simmer._control import force, implementations
+from simmer._control import force_passes
 
 Approximation = Literal["none", "tanh"]
 Reduction = Literal["mean", "sum", "none"]
@@ -53,11 +53,7 @@ class NativeOp:
         operator = getattr(torch.ops.simmer, name).default
         if implementation is None:
             return operator(*arguments)
-        passes = [tuned or self.tuned_as[0]]
-        if (backward := f"{passes[0]}_backward") in self.tuned_as and implementation in (
-            "stock",
-            *(each.name for each in implementations(backward)),
-        ):
-            passes.append(backward)
-        with force(**dict.fromkeys(passes, implementation)):
+        forward = tuned or self.tuned_as[0]
+        passes = [each for each in (forward, f"{forward}_backward") if each in self.tuned_as]
+        with force_passes(passes, implementation):
             return operator(*arguments)
