@@ -46,9 +46,8 @@ def declared_suites():
     suites = {}
     for each in json.loads(listing.stdout):
         family, entries = each["built"]["family"], tuple(each["built"]["opinfo"])
-        if (
-            not entries or each["name"] == "liger"
-        ):  # other packages' kernels have tests of their own
+        # Other packages' kernels have tests of their own.
+        if not entries or each["name"] in ("fla", "liger", "quack"):
             continue
         # The elementwise ops call one another.
         group = entries if family == "pointwise" else family.removesuffix("_backward")
