@@ -154,6 +154,8 @@ def passes_of_aten():
     calls["group_norm"] = forward, (normed := aten.native_group_norm(*forward))
     backward = [grad, x, *normed[1:], weight, 3, 24, 1, 2, [True] * 3]
     calls["group_norm_backward"] = backward, aten.native_group_norm_backward(*backward)
+    a, b, row = (torch.randint(-4, 5, sizes).half() for sizes in ((5, 40), (40, 24), (24,)))
+    calls["mm"], calls["addmm"] = ([a, b], a @ b), ([row, a, b, 1, 1], torch.addmm(row, a, b))
     for name, options, activation in [
         ("swiglu", [], aten.silu),
         ("geglu", [True], lambda gate: aten.gelu(gate, approximate="tanh")),

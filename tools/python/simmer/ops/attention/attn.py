@@ -5,8 +5,8 @@ from typing import Any
 from torch import Tensor
 from torch.nn import functional
 
-from simmer._backends.flash_attention import BATCHED, VERSIONS, first, suits_flash
 from simmer.ops._define import FLA, op
+from simmer.ops.attention._flash import VERSIONS, first, suits_flash
 from simmer.ops.attention._softmax import (
     GROUPED_HEADS,
     operands,
@@ -55,4 +55,5 @@ attn.backend(
     saves_result=True,
 )
 for package, module in VERSIONS:
-    attn.backend(package, f"{module}:{BATCHED}", _flash, supports=suits_flash, saves_result=True)
+    signature = f"{module}:flash_attn_func(q, k, v, softmax_scale=, causal=)"
+    attn.backend(package, signature, _flash, supports=suits_flash, saves_result=True)

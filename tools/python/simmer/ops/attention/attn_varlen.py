@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from simmer._backends.flash_attention import VERSIONS, first, suits_flash
 from simmer.ops._define import FLA, op
 from simmer.ops._operands import TORCH, is_being_captured, require
+from simmer.ops.attention._flash import VERSIONS, first, suits_flash
 from simmer.ops.attention._softmax import (
     GROUPED_HEADS,
     operands,
