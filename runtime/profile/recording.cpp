@@ -5,6 +5,7 @@
 #include <kineto/ActivityType.h>
 #include <pthread.h>
 #include <torch/csrc/autograd/profiler_kineto.h>
+#include <torch/version.h>
 
 #include <algorithm>
 #include <cstdio>
@@ -230,6 +231,14 @@ Recording recording_of(const std::vector<KinetoEvent>& events, c10::Device devic
   return {std::exchange(log.entries, {}), busy};
 }
 
+bool has_global_profile() {
+#if TORCH_VERSION_MINOR >= 14
+  return torch::profiler::impl::ProfilerStateBase::getGlobal() != nullptr;
+#else
+  return torch::profiler::impl::ProfilerStateBase::get(/*global=*/true) != nullptr;
+#endif
+}
+
 /// Once Kineto has started its thread, its static destructors hang in a forked child.
 void skip_destructors_in_child() {
   on_exit(
@@ -321,7 +330,7 @@ std::optional<Recording> recording::finish() {
   takes_notes = false;
   kernels::launch_observer = nullptr;
   // Kineto has ended our profile if the job has begun one.
-  if (!is_running || torch::profiler::impl::ProfilerStateBase::get(/*global=*/true) == nullptr) {
+  if (!is_running || !has_global_profile()) {
     return std::nullopt;
   }
   return recording_of(torch::autograd::profiler::disableProfiler()->events(), own.device, own.log);
