@@ -3,6 +3,7 @@
 As a program, this file is that process: forks.py MODULE...
 """
 
+import atexit
 import functools
 import gc
 import importlib
@@ -62,6 +63,9 @@ def serve(imports):
         importlib.import_module(name)
     gc.freeze()  # or each fork would copy all of it, just to collect nothing
     gc.enable()
+    triton = sys.modules.get("triton")
+    if triton and tuple(map(int, triton.__version__.split(".")[:2])) > (3, 6):
+        atexit.register(gc.unfreeze)  # or its bindings report the frozen objects as leaks
     for line in sys.stdin:
         if (child := os.fork()) == 0:
             return json.loads(line)
