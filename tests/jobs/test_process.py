@@ -20,6 +20,11 @@ def test_a_profile_holds_the_job_alone(job, device):
     assert "simmer:" not in stderr
 
 
+def test_a_fork_lets_the_tuner_leave_a_kernel_that_is_written_in_python(job):
+    stats, _ = job("python_kernel.py")
+    assert stats["forked_inside_the_kernel"] is False
+
+
 def test_a_job_that_forbids_synchronising_is_tuned_in_silence(job, device):
     if device != "cuda":
         pytest.skip("only CUDA has this mode")

@@ -143,9 +143,9 @@ def close() -> None:
 
 
 def _before_fork() -> None:
-    if _functions:
-        _core.call("before_fork")
-        _worker.has_closed_gate = True
+    # Any op of a trial may need the GIL: from 2.13 on, torch itself routes bmm through Python.
+    _core.call("before_fork")
+    _worker.has_closed_gate = True
 
 
 def _after_fork() -> None:
