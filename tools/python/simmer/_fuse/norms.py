@@ -175,7 +175,8 @@ class DecoderLayer(Swap):
         names, defaults = _parameters(original)
 
         def forward(layer: Any, /, *args: Any, **kwargs: Any) -> Any:
-            given = {**dict(zip(names, args, strict=False)), **kwargs}
+            # The compiler of torch 2.9 takes strict=False for True.
+            given = {**dict(zip(names, args)), **kwargs}  # noqa: B905
             passed = {**defaults, **given}
             if len(given) != len(args) + len(kwargs) or any(name not in passed for name in names):
                 return original(layer, *args, **kwargs)  # which raises its own error

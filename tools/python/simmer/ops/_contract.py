@@ -131,7 +131,8 @@ class Contract:
         self._numbers = [name for name in self.names if name not in self.shapes]
 
     def named(self, args: Any, kwargs: Arguments | None = None) -> Arguments:
-        return {**self.defaults, **dict(zip(self.names, args, strict=False)), **(kwargs or {})}
+        # The compiler of torch 2.9 takes strict=False for True.
+        return {**self.defaults, **dict(zip(self.names, args)), **(kwargs or {})}  # noqa: B905
 
     def check_once(self, args: tuple[Any, ...]) -> None:
         """Remembers what has passed, since a check takes as long as several launches."""
