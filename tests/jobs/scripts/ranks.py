@@ -98,3 +98,5 @@ choices_differ = not is_alike_on_all_ranks(gradients(model, model(*make_batch())
 check_shards()
 Path(FOLDER, f"rank-{RANK}.json").write_text(json.dumps(stats | {"choices_differ": choices_differ}))
 dist.destroy_process_group()
+if RANK == 0:
+    print("{}")  # the last line must be JSON, and the Gloo of torch 2.9 prints too
