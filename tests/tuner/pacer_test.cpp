@@ -41,6 +41,15 @@ TEST_F(Pacing, WhatIsSavedMeanwhileMayBeTakenToo) {
   EXPECT_NEAR(share_taken(5), Pacer::kLeastShare + saving_rate, 0.02);
 }
 
+TEST_F(Pacing, TheRestAfterALongStallIsShort) {
+  Pacer pacer(5, [] { return 0.0; }, Clock(*this));
+  sleep_us(10 * kSecond);
+  pacer.spend(10 * kSecond);
+  EXPECT_FALSE(pacer.may_go_on());
+  sleep_us(kSecond / 5);
+  EXPECT_TRUE(pacer.may_go_on());
+}
+
 TEST_F(Pacing, ALargerBudgetSetsTheShare) {
   EXPECT_NEAR(share_taken(50), 0.5, 0.01);
   EXPECT_EQ(share_taken(100), 1);

@@ -16,6 +16,8 @@ class Pacer {
   /// At a third, a step would be 1.5 times as long.
   static constexpr double kLeastShare = 0.28;
   static constexpr double kMostCreditUs = 10 * kMillisecond;
+  /// After a longer stall, as for another package's compiler, that step is lost anyway.
+  static constexpr double kMostDebtUs = 50 * kMillisecond;
 
   /// `saved_us` tells the time that Simmer has saved so far.
   Pacer(double budget_percent, std::function<double()> saved_us, Clock clock)
@@ -26,6 +28,7 @@ class Pacer {
   /// The job has just lost that much.
   void spend(double us) {
     credit_us_ = std::min(credit_us_ + take_income_us(), kMostCreditUs + (share_ * us)) - us;
+    credit_us_ = std::max(credit_us_, -kMostDebtUs);
   }
 
   bool may_go_on() {
