@@ -55,6 +55,7 @@ class Options:
     steps: int = 20
     tuning_steps: int = 300
     tuning_seconds: float = 15
+    sample_seconds: float = 0
     settle_seconds: int = 8
     varlen_steps: int = 45
     varlen_seconds: float = 60
@@ -134,6 +135,7 @@ def add_card_options(parser: argparse.ArgumentParser) -> None:
         steps=10,
         tuning_seconds=25,
         tuning_steps=500,
+        sample_seconds=10,
         settle_seconds=0,
     )
 

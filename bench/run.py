@@ -2,6 +2,7 @@
 
 import math
 import sys
+import time
 from collections.abc import Callable
 from functools import partial
 from typing import Concatenate, ParamSpec, TypeVar
@@ -75,6 +76,15 @@ class Run:
             self._keep(
                 self._call(Trainer.train_until_idle, steps_left, self._options.tuning_seconds)
             )
+            self._await_own_figure()
+
+    def _await_own_figure(self) -> None:
+        """A tuner that is still busy puts its first sample off."""
+        deadline = time.monotonic() + self._options.sample_seconds
+        while self.error is None and time.monotonic() < deadline:
+            if self.counters["tuning_idle"] or self.counters["measurements"]:
+                return
+            self.train(1)
 
     def settle(self) -> None:
         """Train until the GPU's clock is that of a long job. Two steps get the memory back."""

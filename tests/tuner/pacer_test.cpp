@@ -2,6 +2,8 @@
 
 #include <gtest/gtest.h>
 
+#include "tuner/trial/trial_context.h"
+
 namespace simmer::tuner {
 namespace {
 
@@ -48,6 +50,16 @@ TEST_F(Pacing, TheRestAfterALongStallIsShort) {
   EXPECT_FALSE(pacer.may_go_on());
   sleep_us(kSecond / 5);
   EXPECT_TRUE(pacer.may_go_on());
+}
+
+TEST_F(Pacing, ATrialWaitsWhileTheJobIsTimed) {
+  const auto cpu = make_cpu();
+  const std::atomic<bool> stopping = false;
+  RunningJob job{{100, [] { return 0.0; }, Clock(*this)}, [this] { return time_us < kSecond; }};
+  TrialContext context(*cpu, stopping, Clock(*this), &job);
+  context.pace();
+  EXPECT_NEAR(time_us, kSecond, kMillisecond);
+  EXPECT_EQ(context.cost_us(), 0);
 }
 
 TEST_F(Pacing, ALargerBudgetSetsTheShare) {

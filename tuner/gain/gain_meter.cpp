@@ -195,6 +195,11 @@ bool GainMeter::is_overdue() const {
   return age_us() - attempt_->last_mark_us > kPatienceUs + (4 * attempt_->longest_step_us);
 }
 
+bool GainMeter::is_timing_steps() const {
+  const std::scoped_lock lock(mutex_);
+  return attempt_ && is_sampling() && !is_overdue();
+}
+
 bool GainMeter::poll() try {
   const std::scoped_lock lock(mutex_);
   if (!attempt_) {

@@ -42,6 +42,8 @@ class GainMeter {
 
   /// On the worker. True while a sample lasts, during which no trial may start.
   bool poll();
+  /// Whether a sample lasts and still gets its steps. A trial that has started waits meanwhile.
+  bool is_timing_steps() const;
   /// Once much has been spent that was only estimated, a phase's first sample cannot wait.
   void note_winnings_spent(double us);
   /// The time saved: the estimate, less the share of it that the last sample did not find.

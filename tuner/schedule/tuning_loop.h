@@ -75,7 +75,8 @@ class TuningLoop {
   const Clock clock_;
   const double started_us_ = clock_.now_us();
   RunningJob job_{
-      {parts_.settings.budget_percent, [this] { return parts_.meter.winnings_us(); }, clock_}};
+      {parts_.settings.budget_percent, [this] { return parts_.meter.winnings_us(); }, clock_},
+      [this] { return parts_.meter.is_timing_steps(); }};
   RequestQueue requests_;
   Scheduler scheduler_{parts_.queue, parts_.registry, parts_.devices, clock_,
                        parts_.settings.predict};

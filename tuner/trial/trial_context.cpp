@@ -58,7 +58,8 @@ void TrialContext::pace() {
   if (const double us = metered_us - std::exchange(paced_us_, metered_us); us > kLongStretchUs) {
     job_->pacer.spend(us);
   }
-  await([&] { return job_->pacer.may_go_on(); }, std::numeric_limits<double>::infinity());
+  await([&] { return job_->pacer.may_go_on() && !job_->is_being_timed(); },
+        std::numeric_limits<double>::infinity());
 }
 
 bool TrialContext::await(c10::function_ref<bool()> is_done, double timeout_us) {

@@ -4,6 +4,7 @@
 
 #include <atomic>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <stdexcept>
 
@@ -22,6 +23,8 @@ class Interrupted : public std::runtime_error {
 /// The job beside a trial that nobody waits for.
 struct RunningJob {
   Pacer pacer;
+  /// Whether its steps are being timed, which a trial would spoil.
+  std::function<bool()> is_being_timed;
   std::atomic<int> pauses = 0;
   std::atomic<std::int64_t> optimizer_steps = 0;
 };
@@ -45,7 +48,7 @@ class TrialContext {
   void check() const;
   /// Waits for the trial's own work, and charges the wait as time taken from the job.
   void finish();
-  /// Lets the job catch up, if the trial has held it up for long. So does finish().
+  /// Waits while the job is being timed, or catches up after a long hold-up. So does finish().
   void pace();
   /// Polls until `is_done` or the timeout, free of charge.
   bool await(c10::function_ref<bool()> is_done, double timeout_us);

@@ -42,7 +42,7 @@ def _make_boundaries(q: Tensor, cu_seqlens: Tensor) -> None:
         "t=30 h=4 hk=2 d=16 dv=16 boundaries=4 causal=true",
         "t=4 d=5 dv=4 boundaries=7 causal=false softmax_scale=2.0",
     ],
-    typical="t=8192 h=16 hk=4 d=128 dv=128 boundaries=9",
+    typical="t=4096 h=16 hk=4 d=128 dv=128 boundaries=9",
 )
 def attn_varlen(
     q: Tensor,
