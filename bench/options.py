@@ -188,7 +188,9 @@ def build_parser() -> argparse.ArgumentParser:
         help=f"of training before a fixed shape is timed ({Options.settle_seconds}; 0 if tiny)",
     )
     commands["speed"].add_argument(
-        "--varlen-steps", type=positive, help=f"all that varlen or graph trains ({Options.varlen_steps})"
+        "--varlen-steps",
+        type=positive,
+        help=f"all that varlen or graph trains ({Options.varlen_steps})",
     )
     commands["speed"].add_argument(
         "--varlen-seconds",

@@ -11,7 +11,7 @@ from typing import Any
 import forks
 import pytest
 
-from bench.options import ALL_JOB_NAMES, JOB_NAMES, REPOSITORY
+from bench.options import ALL_JOB_NAMES, REPOSITORY
 from bench.pages import Card
 
 SIMMER = shutil.which("simmer")
@@ -126,7 +126,10 @@ def test_a_cards_run_resumes_and_fills_its_section(tmp_path: Path) -> None:
     assert [run["variant"] for run in first["runs"]] == ["compile", "cold", "warm", *["stock"] * 2]
     assert [run["variant"] for run in second["runs"]] == ["stock", "cold", "warm"]
     section = Card(results).section()
-    assert "bench/results/card.json --jobs vit,overhead --variants compile,cold,warm --tiny`" in section
+    assert (
+        "bench/results/card.json --jobs vit,overhead --variants compile,cold,warm --tiny`"
+        in section
+    )
     assert f"({first['runs'][0]['figures']['ratio']:.2f}×) |\n| varlen | " in section
     assert "| baddbmm |" in section
     assert str(tmp_path) not in section

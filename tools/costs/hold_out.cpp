@@ -81,9 +81,9 @@ void judge(const Outcome& outcome, Checklist& checklist) {
   checklist.require("ahead of the nearest shape and of one best for all",
                     model.of_best() > std::max(outcome.picks[kNearest].of_best(),
                                                outcome.picks[kOneForAll].of_best()));
-  checklist.require("regression baseline: 90% of the best candidate's speed",
-                    model.of_best() >= 0.9);
-  checklist.require("regression baseline: 70% of its gain over stock", model.of_gain() >= 0.7);
+  checklist.require("regression baseline: 92% of the best candidate's speed",
+                    model.of_best() >= 0.92);
+  checklist.require("regression baseline: 80% of its gain over stock", model.of_gain() >= 0.8);
   checklist.require("regression baseline: at most 1% of cases harmed", model.harmed() <= 0.01);
   checklist.require(
       "regression baseline: 99% of exhaustive search with a third of the alternatives",
