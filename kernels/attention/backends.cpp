@@ -192,6 +192,11 @@ class BackendImplementation : public Implementation {
     return std::make_unique<BackendPlan>(Attention(c), backend_);
   }
 
+  bool is_as_repeatable_as_stock(const Case& c) const override {
+    const Attention attention(c);
+    return traits().deterministic || attention.gradients == 0 || attention.stock != Backend::math;
+  }
+
  private:
   /// Whether the backend computes what the case asks, and would not just repeat what stock does.
   virtual bool can_improve(const Attention& attention) const = 0;

@@ -65,6 +65,8 @@ class Implementation {
                                         Wait wait) const = 0;
   /// Whether passing on one case of a class speaks for the others.
   virtual bool transfers(const Configuration& /*configuration*/) const { return true; }
+  /// Whether the case gives the same bits on every run, or else would not on stock either.
+  virtual bool is_as_repeatable_as_stock(const Case& /*c*/) const { return traits_.deterministic; }
   virtual Features features(const Case& /*c*/, const Configuration& /*configuration*/) const {
     return {};
   }

@@ -110,12 +110,12 @@ def test_each_built_in_gpu_case_has_an_implementation(shell, simmer):
 
 @pytest.mark.usefixtures("with_cuda_kernels")
 @pytest.mark.parametrize(
-    ("family", "count"), [("attention", 150), ("convolution", 150), ("memory", 500)]
+    "family", ["attention", "convolution", "expert", "indexing", "memory", "optimizer"]
 )
-def test_every_generated_case_is_accepted(shell, simmer, family, count):
+def test_every_generated_case_is_accepted(shell, simmer, family):
     cases = shell.run(sys.executable, TOOLS / f"costs/samplers/{family}_cases.py").stdout
     listing = shell.run(simmer, "bench", "--device=cuda", "--list", *write_cases(shell, cases))
-    assert len(servers(listing.stdout)) == count
+    assert len(servers(listing.stdout)) == cases.count("# group ") > 100
 
 
 @pytest.mark.usefixtures("with_cuda_kernels")

@@ -369,6 +369,19 @@ TEST(AttentionCases, OnlyBackendsThatAreAllowedAndRightAreOffered) {
   EXPECT_EQ(offered(thrice("bf16[1,1,70000,64] ") + "bool[70000,70000] stock=3"), "");
 }
 
+TEST(AttentionCases, FlashIsAsRepeatableAsStockUnlessItTakesTheGradientsOfMath) {
+  const Op& op = op_named("scaled_dot_product_attention");
+  const auto all = Registry::built_in().implementations(op);
+  const Implementation& flash = **std::ranges::find(all, "flash", &Implementation::name);
+  const auto is_as_repeatable = [&](const char* attributes) {
+    return flash.is_as_repeatable_as_stock(
+        Case::parse(op, {c10::kCUDA, 0}, thrice("bf16[2,4,128,64] ") + "none " + attributes));
+  };
+  EXPECT_TRUE(is_as_repeatable("gradients=3 stock=3"));
+  EXPECT_TRUE(is_as_repeatable("stock=0"));
+  EXPECT_FALSE(is_as_repeatable("gradients=3 stock=0"));
+}
+
 TEST(AttentionCases, NoBackendServesDropout) {
   for (const char* stock : {"0", "1", "2", "3"}) {
     const std::string text = thrice("bf16[2,4,33,64] ") + "none gradients=3 stock=" + stock;

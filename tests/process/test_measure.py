@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from bench.options import FURTHER_JOB_NAMES
+
 ROOT = Path(__file__).parents[2]
 SAMPLERS = ROOT / "tools/costs/samplers"
 
@@ -60,7 +62,8 @@ def test_untouched_timings_count_only_where_they_are_new_and_can_fail(shell, bui
 def test_the_committed_timings_are_of_the_generated_cases(shell, sampler):
     timings = ROOT / f"model/timings/{sampler.stem.removesuffix('_cases')}.jsonl"
     listed = shell.run(sys.executable, sampler).stdout.splitlines()
-    groups = {line.removeprefix("# group ") for line in listed[::2]}
+    # Cases that a job recorded have its name for their group.
+    groups = {line.removeprefix("# group ") for line in listed[::2]} - set(FURTHER_JOB_NAMES)
     lines = map(json.loads, timings.read_text().splitlines())
     timed = [f"{line['op']} {line['case']}" for line in lines if line.get("group") in groups]
 

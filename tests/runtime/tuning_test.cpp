@@ -280,6 +280,33 @@ TEST_F(Tuning, ADeterministicJobTakesAnInexactWinnerOnlyIfItIsFrozen) {
   EXPECT_EQ(frozen.counters().calls().replaced, 1);
 }
 
+/// Like a backend of attention, it is not deterministic. Nor is stock, from this size on.
+struct Unordered final : Planted {
+  static constexpr std::int64_t kSizeOfUnorderedStock = 2000;
+
+  explicit Unordered(Body body)
+      : Planted({.name = "unordered", .device = c10::kCPU, .deterministic = false},
+                std::move(body)) {}
+  bool is_as_repeatable_as_stock(const Case& c) const override {
+    return c.inputs[0].numel() >= kSizeOfUnorderedStock;
+  }
+};
+
+TEST_F(Tuning, AFrozenJobTakesWhatVariesOnlyWhereStockDoes) {
+  registry.add(op, std::make_shared<Unordered>(taking(0.25, right)));
+  tune_once();
+  const auto replaced_calls = [&](std::int64_t size) {
+    Job frozen = start({.mode = tuner::Mode::kFrozen});
+    step(frozen, size)();
+    return frozen.counters().calls().replaced;
+  };
+  EXPECT_EQ(replaced_calls(2000), 1);
+  EXPECT_EQ(replaced_calls(2002), 1);
+  EXPECT_EQ(replaced_calls(1998), 0);
+  const auto scope = deterministic_algorithms();
+  EXPECT_EQ(replaced_calls(2000), 0);
+}
+
 TEST_F(Tuning, ADeterministicJobTakesAnExactWinnerWithoutATrial) {
   registry.add(op, std::make_shared<Planted>(Implementation::Traits{"exact", c10::kCPU, true},
                                              taking(0.5, right)));

@@ -21,7 +21,7 @@ class PlantedPlan final : public Plan {
 };
 
 /// An implementation that claims every case and does whatever the test says.
-class Planted final : public Implementation {
+class Planted : public Implementation {
  public:
   Planted(Traits traits, Body body, std::string fingerprint = "1")
       : Implementation(std::move(traits)),

@@ -62,6 +62,17 @@ double expected_calls(const CaseState& state, const Predictor& predictor) {
              : predictor.calls_per_case(state.classified());
 }
 
+/// Stock's own kernels vary from run to run unless the job asks for determinism, which makes its
+/// case exact. Ranks that compute the same take no chance.
+bool is_repeatable_enough(const CaseState& state, const Implementation& implementation) {
+  if (!state.rules.repeatable) {
+    return true;
+  }
+  return state.c.exact || state.rules.follows_bundle
+             ? implementation.traits().deterministic
+             : implementation.is_as_repeatable_as_stock(state.c);
+}
+
 /// How long the job's device would stand idle for a set-up of stock's that a trial has timed.
 double wait_us(const CaseState& state, double setup_us) {
   // A trial also waits for the job's locks and kernels. The job's own reading does not, but it
@@ -77,7 +88,7 @@ double wait_us(const CaseState& state, double setup_us) {
 bool Chooser::may_serve(const CaseState& state, const Candidate& candidate,
                         const Implementations& eligible) const {
   return std::ranges::count(eligible, candidate.implementation) > 0 &&
-         (!state.rules.repeatable || candidate.implementation->traits().deterministic) &&
+         is_repeatable_enough(state, *candidate.implementation) &&
          !crash_guard_.is_quarantined(state.processor(), *state.c.op, candidate);
 }
 
