@@ -33,7 +33,9 @@ def fixed_shape_figures(
         stock_curve = stock_start[: len(run.step_ms)]
         stock_curve += [stock_ms] * (len(run.step_ms) - len(stock_curve))
         figures["worst_lag"] = asdict(worst_lag(run.step_ms, stock_curve))
-        figures["step_at_90_percent"] = step_reaching_gain(run.step_ms, stock_ms, figures["ms"])
+        # A trial among the timed steps would make the gain look smaller, and so arrive sooner.
+        final_ms = min(figures["ms"], median(run.step_ms[len(run.step_ms) // 2 :]))
+        figures["step_at_90_percent"] = step_reaching_gain(run.step_ms, stock_ms, final_ms)
     if run.counters.get("measured_speedup") and run.setup.variant.keeps_the_model:
         figures["own_ratio"] = run.counters["measured_speedup"]
     return figures

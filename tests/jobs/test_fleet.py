@@ -67,6 +67,12 @@ def test_verify_names_each_bad_line_and_fails_only_on_damage(bundle, shell, simm
     assert f"damaged:{sound + 3}: damaged: it is not a Simmer record" in damaged
 
 
+def test_verify_does_not_take_an_op_that_a_job_adds_for_stale(bundle, shell, simmer):
+    first = bundle.splitlines(keepends=True)[0]
+    (shell.folder / "added").write_text(edited(first, lambda record: record | {"op": "gla"}))
+    assert "1 sound, 0 stale" in shell.run(simmer, "cache", "verify", "added").stdout
+
+
 def test_verify_does_not_judge_a_record_by_its_own_number_of_threads(bundle, shell, simmer):
     (shell.folder / "lost").write_text(edited(bundle, lambda record: record | {"winner": "stock"}))
     threads = {"OMP_NUM_THREADS": "2", "MKL_NUM_THREADS": "2"}

@@ -32,16 +32,21 @@ def test_stale_and_missing_records_say_why(tuned, shell, simmer):
         [
             real | {"findings": changed},
             real | {"torch": "1.0.0"},
-            real | {"op": "gone"},
+            real | {"op": "gla"},
+            real | {"case": "f16[9,8] f16[8,8]", "winner": "fla", "findings": [finding("fla", 1)]},
             real | {"case": "f16[8,8] f16[8,8]", "findings": [], "winner": ""},
         ],
     )
     answers = sorted(f"{case['status']}: {case['why']}" for case in explain(shell, simmer))
-    expected = "missing: a job met", "has changed from 'old'", "for torch 1.0.0", "no op gone"
+    expected = (
+        *("missing: a job met", "has changed from 'old'", "for torch 1.0.0"),
+        "unchecked: it serves only a job that adds the op gla",
+        "unchecked: it serves only a job that adds the implementation fla",
+    )
     assert len(answers) == len(expected)
     for part in expected:
         assert sum(part in answer for answer in answers) == 1, answers
-    assert sum(answer.startswith("stale: ") for answer in answers) == 3
+    assert sum(answer.startswith("stale: ") for answer in answers) == 2
 
 
 def test_the_table_has_a_row_for_each_candidate(shell, simmer):

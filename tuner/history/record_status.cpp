@@ -50,8 +50,16 @@ std::string why_stock_is_in_doubt(const cache::Record& record, const Implementat
   return "its trial is incomplete";
 }
 
+std::string name_of_winner(const cache::Record& record) {
+  return record.winner.substr(0, record.winner.find(':'));
+}
+
+RecordStatus lacking(Kind kind, const std::string& what) {
+  return {.kind = kind, .why = "it serves only a job that adds " + what, .needs_additions = true};
+}
+
 std::string why_winner_is_lost(const cache::Record& record, const Implementations& eligible) {
-  const std::string name = record.winner.substr(0, record.winner.find(':'));
+  const std::string name = name_of_winner(record);
   const auto found = std::ranges::find(eligible, name, &Implementation::name);
   if (found == eligible.end()) {
     return "no implementation " + name + " serves this case";
@@ -67,6 +75,10 @@ RecordStatus judge_findings(const cache::Record& record, const Registry& registr
   if (record.winner == kStock) {
     return is_final ? RecordStatus{.is_final = true}
                     : RecordStatus{Kind::kChanged, why_stock_is_in_doubt(record, eligible)};
+  }
+  if (const std::string name = name_of_winner(record);
+      std::ranges::count(registry.implementations(op), name, &Implementation::name) == 0) {
+    return lacking(Kind::kChanged, "the implementation " + name);
   }
   return std::ranges::count(eligible, past.winner.implementation) > 0
              ? RecordStatus{.is_final = is_final}
@@ -101,7 +113,7 @@ RecordStatus status_of(const cache::Record& record, const Registry& registry,
   }
   const Op* const op = registry.find_op(record.op);
   if (op == nullptr) {
-    return {Kind::kUnknownOp, "this build has no op " + record.op};
+    return lacking(Kind::kUnknownOp, "the op " + record.op);
   }
   const bool is_cpu = record.gpu.capability == 0;
   Implementations eligible;

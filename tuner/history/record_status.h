@@ -29,6 +29,8 @@ struct RecordStatus {
   /// Usable, and a new trial would add nothing. If only a loser has changed, the winner serves
   /// while the case is tuned again.
   bool is_final = false;
+  /// Its op or its winner is unknown here. A job may add them, as the catalogue and plug-ins do.
+  bool needs_additions = false;
 
   bool is_usable() const { return kind == Kind::kUsable; }
 };

@@ -114,7 +114,7 @@ Explanation::Explanation(const Record& record, const Registry& registry,
       why_ = "a job met this case, but ended before its trial or had too little to gain from one";
     }
   } else if (!found.is_usable()) {
-    status_ = "stale";
+    status_ = found.needs_additions ? "unchecked" : "stale";
   } else {
     status_ = "current";
     why_ = found.is_final || cache::is_preview(record)

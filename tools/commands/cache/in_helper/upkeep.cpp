@@ -36,12 +36,12 @@ std::vector<fs::path> locations_in_use() {
 
 int verify(const std::vector<std::string>& names) {
   const std::vector<cache::Gpu> here = tuner::local_gpus();
-  // Being for another GPU is no fault.
+  // Being for another GPU or for a job's own kernels is no fault.
   const auto why_stale = [&](const cache::Record& record) {
     const auto gpu = std::ranges::find(here, record.gpu);
     const tuner::RecordStatus status =
         tuner::status_of(record, Registry::built_in(), std::span(gpu, gpu == here.end() ? 0 : 1));
-    return status.kind == Kind::kUntuned ? "" : status.why;
+    return status.kind == Kind::kUntuned || status.needs_additions ? "" : status.why;
   };
   cache::FileSystem file_system;
   const cache::Verification found = cache::verify(
