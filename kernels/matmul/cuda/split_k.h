@@ -8,8 +8,8 @@
 #include "references/support/product.h"
 
 // Which of cuBLASLt's algorithms that split K may serve a product that they have not passed on.
-// tests/kernels/split_k_test.cpp is the proof: run it before admitting another algorithm, GPU or
-// version of the library.
+// tests/kernels/cuda/split_k_test.cpp is the proof: run it before admitting another algorithm, GPU
+// or version of the library.
 
 namespace simmer::kernels {
 
