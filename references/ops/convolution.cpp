@@ -169,12 +169,14 @@ class ConvolutionOp final : public Op {
             : !third.defined() || third.sizes == c10::DimVector{conv.filters()};
     // Stock has kernels of its own for these, with another layout.
     const bool is_depthwise_volume = conv.directions == 3 && conv.is_depthwise();
-    // Such an input lies in both layouts, and then the weight's gradient does not follow the weight.
+    // Such an input lies in both layouts, and then the weight's gradient does not follow the
+    // weight.
     const bool has_mixed_results = is_backward_ && conv.channels_last &&
                                    !is_channels_last(conv.input) && has_one_layout(conv.input) &&
                                    !has_one_layout(conv.weight);
-    return is_training_dtype(dtype) && !has_mixed_results && third_fits && std::ranges::all_of(c.inputs, is_usual) &&
-           conv.is_backward() == is_backward_ && !is_depthwise_volume &&
+    return is_training_dtype(dtype) && !has_mixed_results && third_fits &&
+           std::ranges::all_of(c.inputs, is_usual) && conv.is_backward() == is_backward_ &&
+           !is_depthwise_volume &&
            conv.channels() == conv.weight.sizes[conv.transposed ? 0 : 1] * conv.groups &&
            conv.filters() % conv.groups == 0 && std::ranges::min(conv.output_sizes) > 0 &&
            outputs(conv) <= std::numeric_limits<std::int32_t>::max();
