@@ -11,7 +11,7 @@ namespace simmer::tuner {
 namespace {
 
 TEST(SampledPositions, AscendAndHaveBothEndsAndThoseWanted) {
-  std::mt19937_64 random(1);
+  std::mt19937_64 random(1);  // NOLINT(bugprone-random-generator-seed)
   for (int run = 0; run < 500; ++run) {
     const auto extent = std::uniform_int_distribution<std::int64_t>(1, 300)(random);
     const auto count = std::uniform_int_distribution<std::int64_t>(1, extent)(random);
@@ -29,7 +29,7 @@ TEST(SampledPositions, AscendAndHaveBothEndsAndThoseWanted) {
 }
 
 TEST(SampledPositions, MayBeAny) {
-  std::mt19937_64 random(1);
+  std::mt19937_64 random(1);  // NOLINT(bugprone-random-generator-seed)
   std::set<std::int64_t> seen;
   for (int run = 0; run < 200; ++run) {
     const at::Tensor sample = sample_positions(101, 16, {}, random);
