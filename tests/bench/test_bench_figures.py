@@ -1,11 +1,11 @@
 """The benchmarks' statistics, on made-up step times and losses."""
 
 import math
+from importlib import import_module
 from types import SimpleNamespace
 
 import pytest
 
-from bench.commands.speed import fixed_shape_figures
 from bench.figures import (
     Deviation,
     Lag,
@@ -68,4 +68,7 @@ def test_nan_never_passes() -> None:
 def test_simmers_figure_is_shown_only_where_it_covers_the_whole_gain(variant, own_ratio) -> None:
     setup = SimpleNamespace(variant=VARIANTS[variant])
     run = SimpleNamespace(setup=setup, step_ms=[80.0] * 3, counters={"measured_speedup": 1.3})
-    assert fixed_shape_figures(run, run.step_ms, [100.0], [100.0]).get("own_ratio") == own_ratio
+    pytest.importorskip("timm", reason="the benchmark's jobs need timm")
+    speed = import_module("bench.commands.speed")
+    figures = speed.fixed_shape_figures(run, run.step_ms, [100.0], [100.0])
+    assert figures.get("own_ratio") == own_ratio

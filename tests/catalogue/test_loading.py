@@ -51,7 +51,10 @@ def test_no_op_is_loaded_until_a_compiled_function_asks_for_it(run):
 @pytest.mark.parametrize(
     "first_use",
     [
-        "torch.jit.trace(lambda x: simmer.ops.gla(x, x, x, -x.abs()), q)(q)",
+        pytest.param(
+            "torch.jit.trace(lambda x: simmer.ops.gla(x, x, x, -x.abs()), q)(q)",
+            marks=pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="no TorchScript"),
+        ),
         "torch.export.export(type('M', (torch.nn.Module,), {'forward': first})(), values)",
         "from simmer.ops import *; gla, rms_norm",
         "simmer.force(gla='stock').__enter__()",

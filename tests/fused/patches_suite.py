@@ -293,8 +293,9 @@ def test_a_fused_model_is_freed_at_once():
 @pytest.mark.filterwarnings("ignore:.*torch.jit.script")
 def test_other_modules_of_a_fused_class_can_be_scripted_and_traced():
     norm, x = pair()[0].model.norm, torch.randn(5, 32, device=DEVICE)
-    for other in torch.jit.script(norm), torch.fx.symbolic_trace(norm):
-        torch.testing.assert_close(other(x), norm(x))
+    torch.testing.assert_close(torch.fx.symbolic_trace(norm)(x), norm(x))
+    if hasattr(torch.jit, "script"):  # which the newest torches lack
+        torch.testing.assert_close(torch.jit.script(norm)(x), norm(x))
 
 
 def test_the_input_of_a_16_bit_norm_may_be_changed_afterwards():

@@ -121,7 +121,8 @@ def test_an_exported_graph_has_no_op_of_simmers():
     mlp, x = model.model.layers[0].mlp, torch.ones(2, 32, device=DEVICE)
     program = torch.export.export(mlp, (x,))
     assert "simmer" not in program.graph_module.code
-    assert "simmer::" not in str(torch.jit.trace(mlp, x).inlined_graph)
+    if hasattr(torch.jit, "trace"):  # which the newest torches lack
+        assert "simmer::" not in str(torch.jit.trace(mlp, x).inlined_graph)
 
 
 def test_a_replica_of_data_parallel_is_left_alone(capsys):

@@ -91,8 +91,11 @@ def _has_function_mode() -> bool:
 
 def is_exporting() -> bool:
     """Whether a graph is being recorded for another process, which may have no Simmer."""
-    # torch.compile takes is_exporting() to be true.
-    return torch.compiler._is_exporting_flag or torch.jit.is_tracing()  # type: ignore[attr-defined,no-untyped-call]
+    # The torches that have this flag take is_exporting() to be true under torch.compile.
+    exports = getattr(torch.compiler, "_is_exporting_flag", None)
+    if exports is None:
+        exports = torch.compiler.is_exporting()
+    return exports or torch.jit.is_tracing()  # type: ignore[attr-defined,no-untyped-call]
 
 
 def _skipped_module(name: str, owner: type[nn.Module], settings: Settings) -> SkippedModule:

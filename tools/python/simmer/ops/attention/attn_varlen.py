@@ -1,5 +1,7 @@
 """Attention within packed sequences, in the layout of Dao 2023, "FlashAttention-2"."""
 
+import inspect
+from importlib import import_module
 from typing import Any
 
 import torch
@@ -82,6 +84,10 @@ def _torch(
     softmax_scale: Any,
 ) -> Any:
     options = {"scale": softmax_scale, "window_size": (-1, 0 if causal else -1)}
+    # Newer torches take grouped heads only on request.
+    function = import_module("torch.nn.attention.varlen").varlen_attn
+    if "enable_gqa" in inspect.signature(function).parameters:
+        options["enable_gqa"] = True
     return kernel(*operands(q, k, v), *_layout(q, cu_seqlens), **options)
 
 
