@@ -30,7 +30,8 @@ def blocks_of(attend: Callable[..., Any], q: Tensor, *others: Tensor | None) -> 
     operands = [x if x is None or not x.is_floating_point() else widened(x) for x in (q, *others)]
 
     def narrowed(start: int, *tensors: Any) -> Any:
-        own = [x if x is None else x.to(dtype) for x, dtype in zip(tensors, dtypes, strict=False)]
+        pairs = zip(tensors[: len(dtypes)], dtypes, strict=True)
+        own = [x if x is None else x.to(dtype) for x, dtype in pairs]
         return attend(start, min(start + size, steps), *own, *tensors[len(own) :])
 
     def block(start: int, *further: Tensor) -> Any:
