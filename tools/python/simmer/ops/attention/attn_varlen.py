@@ -1,5 +1,6 @@
 """Attention within packed sequences, in the layout of Dao 2023, "FlashAttention-2"."""
 
+import functools
 import inspect
 from importlib import import_module
 from typing import Any
@@ -74,6 +75,13 @@ def _layout(q: Tensor, cu_seqlens: Tensor) -> tuple[Tensor, Tensor, int, int]:
     return boundaries, boundaries, len(q), len(q)
 
 
+@functools.cache
+def _for_grouped_heads() -> dict[str, bool]:
+    """Newer torches take grouped heads only on request."""
+    function = import_module("torch.nn.attention.varlen").varlen_attn
+    return {"enable_gqa": True} if "enable_gqa" in inspect.signature(function).parameters else {}
+
+
 def _torch(
     kernel: Any,
     q: Tensor,
@@ -84,11 +92,7 @@ def _torch(
     softmax_scale: Any,
 ) -> Any:
     options = {"scale": softmax_scale, "window_size": (-1, 0 if causal else -1)}
-    # Newer torches take grouped heads only on request.
-    function = import_module("torch.nn.attention.varlen").varlen_attn
-    if "enable_gqa" in inspect.signature(function).parameters:
-        options["enable_gqa"] = True
-    return kernel(*operands(q, k, v), *_layout(q, cu_seqlens), **options)
+    return kernel(*operands(q, k, v), *_layout(q, cu_seqlens), **options, **_for_grouped_heads())
 
 
 def _flash(
