@@ -1,14 +1,17 @@
 #include "kernels/cuda/kernel.h"
 
 #include <ATen/cuda/CUDAContextLight.h>
+#include <c10/cuda/CUDAMacros.h>
 #include <c10/cuda/CUDAStream.h>
 #include <fmt/format.h>
 
 #include <algorithm>
 #include <atomic>
+#include <deque>
 #include <map>
 #include <mutex>
 #include <string>
+#include <utility>
 
 #include "kernels/common/launch_observer.h"
 #include "kernels/cuda/driver.h"
@@ -30,13 +33,13 @@ class Code {
                               source.prelude)];
   }
 
-  /// Waits for another thread that is already at it.
-  void compile(const KernelSource& source, int capability) {
+  /// False if it had been compiled before. Waits for another thread that is already at it.
+  bool compile(const KernelSource& source, int capability) {
     const std::scoped_lock lock(mutex_);
     if (!is_compiled_) {
       cubin_ = KernelStore::in_use().get(source, capability);
-      is_compiled_ = true;
     }
+    return !std::exchange(is_compiled_, true);
   }
 
   /// Null until it has been loaded.
@@ -63,6 +66,54 @@ class Code {
   bool is_compiled_ = false;
   std::string cubin_;
   std::atomic<CUkernel> kernel_ = nullptr;
+};
+
+/// Loading a kernel waits until the GPU has done all that the job has enqueued, which may be most
+/// of a step. So each load takes along a few of the kernels that have been compiled ahead.
+class LoadQueue {
+ public:
+  static LoadQueue& of(c10::DeviceIndex device) {
+    static auto* const all = new std::array<LoadQueue, C10_COMPILE_TIME_MAX_GPUS>;
+    return all->at(device);
+  }
+
+  void add(Code& code, const std::string& entry) {
+    const std::scoped_lock lock(mutex_);
+    waiting_.emplace_back(&code, entry);
+  }
+
+  /// Each keeps the job from launching for about a millisecond.
+  void load_some(const Driver& driver) {
+    constexpr int kMostAtOnce = 10;
+    for (int count = 0; count < kMostAtOnce; ++count) {
+      const auto [code, entry] = take();
+      if (code == nullptr) {
+        return;
+      }
+      try {
+        code->load(entry);
+      } catch (const std::exception&) {
+        continue;  // whoever needs it meets the same failure
+      }
+      CUfunction function = nullptr;
+      driver.load_kernel(&function, code->kernel());
+    }
+  }
+
+ private:
+  std::pair<Code*, std::string> take() {
+    const std::scoped_lock lock(mutex_);
+    std::erase_if(waiting_, [](const auto& one) { return one.first->kernel() != nullptr; });
+    if (waiting_.empty()) {
+      return {};
+    }
+    auto first = std::move(waiting_.front());
+    waiting_.pop_front();
+    return first;
+  }
+
+  std::mutex mutex_;
+  std::deque<std::pair<Code*, std::string>> waiting_;
 };
 
 /// The names of the loaded kernels, for the launch observer.
@@ -108,12 +159,15 @@ std::optional<Kernel> Kernel::load(const KernelSource& source, c10::Device devic
   }
   Code& code = Code::of(source, capability);
   if (wait == Wait::kOnlyToCompile) {
-    code.compile(source, capability);
+    if (code.compile(source, capability)) {
+      LoadQueue::of(device.index()).add(code, source.entry);
+    }
     return Kernel(nullptr, nullptr, device.index());
   }
   const Driver& driver = Driver::get();
   driver.bind_context();
-  if (code.kernel() == nullptr) {
+  const bool is_new = code.kernel() == nullptr;
+  if (is_new) {
     if (wait == Wait::kNo) {
       return std::nullopt;
     }
@@ -122,6 +176,9 @@ std::optional<Kernel> Kernel::load(const KernelSource& source, c10::Device devic
   }
   CUfunction function = nullptr;
   driver.check(driver.load_kernel(&function, code.kernel()), "load a kernel on the device");
+  if (is_new) {
+    LoadQueue::of(device.index()).load_some(driver);
+  }
   if (source.most_shared_bytes > 0) {
     driver.check(driver.set_attribute(function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
                                       source.most_shared_bytes),
