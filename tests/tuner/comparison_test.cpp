@@ -1,7 +1,6 @@
-// Where stock has a NaN that is not in the truth, as oneDNN has with AMX and a ragged K.
-
 #include "tuner/validation/comparison.h"
 
+#include <ATen/ops/tensor.h>
 #include <gmock/gmock.h>
 
 #include <cmath>
@@ -18,6 +17,7 @@ using at::Tensor;
 using testing::HasSubstr;
 using tuner::Standard;
 
+/// Stock has a NaN that is not in the truth, as oneDNN has with AMX and a ragged K.
 class StrayNan : public OnEachDevice {
  protected:
   /// On the probe whose first column is NaN and whose last row is infinite. Stock also has NaN in
@@ -69,6 +69,30 @@ TEST_P(StrayNan, StockStandsWhereTheWholeTruthIsTooDear) {
 }
 
 INSTANTIATE_TEST_SUITE_P(On, StrayNan, each_device(), device_name);
+
+using ManyResults = OnEachDevice;
+
+TEST_P(ManyResults, EachMustHaveStocksBits) {
+  const Case c = Case::parse(op_named("mm"), device(), "f32[1,1] f32[1,1]");
+  const auto verdict = [&](double stocks_last, double candidates_last) {
+    const auto results = [](double last) {
+      return at::tensor({1.0, 2.0, last}).to(device()).unbind();
+    };
+    std::string result;
+    in_trial([&](auto& context) {
+      std::mt19937_64 random(1);  // NOLINT(bugprone-random-generator-seed): the same on every run
+      tuner::Comparison comparison(c, Standard::kStocksBits, context, random);
+      comparison.add({}, results(stocks_last), results(candidates_last));
+      result = comparison.breach().value_or(tuner::Breach{"passed"}).inequality;
+    });
+    return result;
+  };
+  EXPECT_EQ(verdict(0.0, 0.0), "passed");
+  EXPECT_EQ(verdict(std::nan("1"), -std::nan("2")), "passed");
+  EXPECT_EQ(verdict(0.0, -0.0), "result 2 differs from stock's bits");
+}
+
+INSTANTIATE_TEST_SUITE_P(On, ManyResults, each_device(), device_name);
 
 }  // namespace
 }  // namespace simmer::test

@@ -230,6 +230,19 @@ void Comparison::add(const Operands& operands, const std::vector<at::Tensor>& st
           candidate);
 }
 
+bool Comparison::have_same_bits(const std::vector<at::Tensor>& stock,
+                                const std::vector<at::Tensor>& candidate) {
+  std::vector<at::Tensor> verdicts;
+  for (std::size_t i = 0; i < stock.size(); ++i) {
+    if (!same_layout(stock[i], candidate[i]) || !stock[i].defined() ||
+        stock[i].device() != case_.device) {
+      return false;
+    }
+    verdicts.push_back(bits_of(stock[i]).eq(bits_of(candidate[i])).all());
+  }
+  return read<bool>(at::stack(verdicts).all());
+}
+
 void Comparison::compare(const Operands& operands, const std::vector<at::Tensor>& stock,
                          const std::vector<at::Tensor>& candidate) {
   if (stock.size() != candidate.size()) {
@@ -237,6 +250,9 @@ void Comparison::compare(const Operands& operands, const std::vector<at::Tensor>
     return;
   }
   errors_.resize(stock.size());
+  // An op on lists has hundreds of results, and a wait for each would take several steps.
+  const bool are_all_alike =
+      standard_ == Standard::kStocksBits && stock.size() > 1 && have_same_bits(stock, candidate);
   std::vector<Spot> spots;
   std::int64_t fewest = ErrorStats::kEnoughElements;
   for (std::size_t i = 0; i < stock.size() && !fault_; ++i) {
@@ -245,7 +261,8 @@ void Comparison::compare(const Operands& operands, const std::vector<at::Tensor>
                   TensorSpec::of(stock[i]).text());
     } else if (stock[i].defined() && stock[i].numel() > 0) {
       fewest = std::min(fewest, stock[i].numel());
-      if (const auto worst = worst_difference(i, stock[i], candidate[i])) {
+      if (const auto worst =
+              are_all_alike ? std::nullopt : worst_difference(i, stock[i], candidate[i])) {
         spots.push_back({i, unravel(*worst, stock[i].sizes())});
       }
     }

@@ -42,6 +42,8 @@ class Comparison {
   std::vector<at::Tensor> without_stray_nans(const Operands& operands,
                                              std::vector<at::Tensor> stock,
                                              const std::vector<at::Tensor>& candidate);
+  bool have_same_bits(const std::vector<at::Tensor>& stock,
+                      const std::vector<at::Tensor>& candidate);
   void compare(const Operands& operands, const std::vector<at::Tensor>& stock,
                const std::vector<at::Tensor>& candidate);
   /// The flat index at which they differ most, if they differ in a way that the reference must
