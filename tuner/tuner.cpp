@@ -1,5 +1,7 @@
 #include "tuner/tuner.h"
 
+#include <c10/core/GradMode.h>
+
 #include <algorithm>
 #include <bit>
 #include <cmath>
@@ -97,7 +99,8 @@ std::shared_ptr<CaseState> Tuner::admit(Case c, Demands demands) {
   }
   state->first_step = meter_.optimizer_steps();
   state->class_activity->note_arrival(now, state->first_step);
-  if (!state->c.op->declaration().is_representative) {
+  // Libraries compile only for those.
+  if (!state->c.op->declaration().is_representative && state->c.op->work(state->c).tensor_cores) {
     loop_.note_new_case(now);
   }
 
@@ -167,6 +170,10 @@ void Tuner::watch(CaseState& state) {
 }
 
 void Tuner::on_call(CaseState& state, const Call& call) try {
+  // Optimizers and backward passes run without it.
+  if (c10::GradMode::is_enabled()) {
+    loop_.note_forward_call();
+  }
   watch(state);
   if (state.snapshots.has_request()) {
     Snapshot::offer(state, call);

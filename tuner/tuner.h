@@ -54,8 +54,8 @@ class Tuner {
   bool allows(const CaseState& state, const Candidate& candidate, Epoch epoch);
   /// Before an optimizer's step.
   void on_optimizer(bool has_ranks) {
-    loop_.note_optimizer();
     meter_.on_optimizer(has_ranks, !is_idle());
+    loop_.note_optimizer();
   }
   /// Runs a choice's first call, so that later runs can tell if it has killed the process.
   void watch_first_call(const CaseState& state, const Choice& choice, Processor::Body launch);

@@ -41,6 +41,20 @@ TEST_F(ChangingShapes, ACaseOfTwoStepsInARowRecursUnlessItsClassKeepsChanging) {
   EXPECT_EQ(recurring_after(3000), 1);
 }
 
+TEST_F(ChangingShapes, TheFirstTrialWaitsUntilTheSecondStepHasShownAllCases) {
+  plant("quick", taking(0.5, right));
+  Job job = start();
+  job.take_step(step(job, 2000));
+  job.tuner().on_optimizer(false);
+  for (int call = 0; call < 30; ++call) {
+    job.take_step(step(job, 2000));
+  }
+  EXPECT_EQ(job.counters().trials.get(), 0);
+  job.tuner().on_optimizer(false);
+  job.take_step(step(job, 2000));
+  EXPECT_GT(job.counters().trials.get(), 0);
+}
+
 class SlowSetUp : public Tuning {
  protected:
   SlowSetUp() {

@@ -94,6 +94,21 @@ TEST_F(Scheduling, RefinementsComeOneByOneHoweverMuchIsSavedUp) {
   EXPECT_EQ(next(rich), second);
 }
 
+TEST_F(Scheduling, TrialsWithASlowReturnLeaveMostStepsAlone) {
+  const tuner::Budget rich{.percent = 5, .elapsed_us = 1000 * kSecond};
+  const auto first = queue_case(true, 20);
+  const auto second = queue_case(true, 10);
+  time.advance(10 * kSecond);
+  const tuner::Task task = scheduler.next(rich).value_or(tuner::Task{});
+  EXPECT_EQ(task.state, first);
+  scheduler.note_cost(task, 0, 0.1 * kSecond);
+  time.advance(0.15 * kSecond);
+  EXPECT_EQ(next(rich), nullptr);
+  EXPECT_TRUE(scheduler.is_short_of_budget());
+  time.advance(0.1 * kSecond);
+  EXPECT_EQ(next(rich), second);
+}
+
 TEST_F(Scheduling, OneOffsLeaveTheNextModelTheCreditOfAFreshProcess) {
   const tuner::Budget one_second_left{
       .percent = 5, .elapsed_us = 100 * kSecond, .spent_us = 5 * kSecond};

@@ -52,10 +52,37 @@ TEST_F(Pacing, TheRestAfterALongStallIsShort) {
   EXPECT_TRUE(pacer.may_go_on());
 }
 
+TEST_F(Pacing, ANewStepOwesNothingForTheLast) {
+  Pacer pacer(5, [] { return 0.0; }, Clock(*this));
+  sleep_us(60 * kMillisecond);
+  pacer.spend(60 * kMillisecond);
+  EXPECT_FALSE(pacer.may_go_on());
+  pacer.note_step();
+  EXPECT_TRUE(pacer.may_go_on());
+  sleep_us(20 * kMillisecond);
+  pacer.spend(20 * kMillisecond);
+  EXPECT_FALSE(pacer.may_go_on());
+}
+
+TEST_F(Pacing, AWaitCountsOnlyFromTheStartOfTheStep) {
+  const auto may_go_on_after = [&](double in_step_us) {
+    Pacer pacer(5, [] { return 0.0; }, Clock(*this));
+    sleep_us(kSecond / 2);
+    pacer.note_step();
+    sleep_us(in_step_us);
+    pacer.spend((kSecond / 2) + in_step_us);
+    return pacer.may_go_on();
+  };
+  EXPECT_TRUE(may_go_on_after(kMillisecond));
+  EXPECT_FALSE(may_go_on_after(40 * kMillisecond));
+}
+
 TEST_F(Pacing, ATrialWaitsWhileTheJobIsTimed) {
   const auto cpu = make_cpu();
   const std::atomic<bool> stopping = false;
-  RunningJob job{{100, [] { return 0.0; }, Clock(*this)}, [this] { return time_us < kSecond; }};
+  RunningJob job{{100, [] { return 0.0; }, Clock(*this)},
+                 [this] { return time_us < kSecond; },
+                 [] { return 0; }};
   TrialContext context(*cpu, stopping, Clock(*this), &job);
   context.pace();
   EXPECT_NEAR(time_us, kSecond, kMillisecond);

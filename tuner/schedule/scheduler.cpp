@@ -26,6 +26,7 @@ constexpr double kPreviewsPerTrial = 4;
 constexpr double kLeastPreviewGain = 0.05;
 /// What a trial may still win of the time of the model's pick.
 constexpr double kGainOfRefining = 0.1;
+constexpr double kMostTimeInSlowTrials = 0.33;
 constexpr std::size_t kLookAhead = 48;
 
 /// A fixed part, and the rest in units of stock's time.
@@ -37,6 +38,10 @@ double trial_cost_us(double stock_us, double launches) {
 bool has_moved_on(const CaseState& state, double latest_call_us) {
   return state.activity.patience_us(latest_call_us) < 0 &&
          (state.is_recurring() || state.class_activity->arrivals.patience_us(latest_call_us) < 0);
+}
+
+bool is_slow_trial(const Task& task) {
+  return task.kind == TaskKind::kTune && task.expected_return == Return::kSlow;
 }
 
 }  // namespace
@@ -133,10 +138,16 @@ Scheduler::Bid Scheduler::bid_of_recurring(const Queue::Item& item, double stock
   return {Task{TaskKind::kTune, item}, trial_cost_us(stock_us, kTuningLaunches), gain * share};
 }
 
-/// Refinements come one by one, with nothing saved up, so that most of the job's steps meet none.
-bool Scheduler::has_paid_for_last_refinement(const Budget& budget) const {
+/// Trials with a slow return come one by one, with nothing saved up, so that most of the job's
+/// steps meet none.
+bool Scheduler::is_too_soon(const Budget& budget, const Task& task) const {
   const double share = std::max(budget.percent, 1.0) / 100;
-  return clock_.now_us() >= last_refinement_us_ + (last_refinement_cost_us_ * (1 - share) / share);
+  if (task.expected_return == Return::kRefinement) {
+    return clock_.now_us() < last_refinement_us_ + (last_refinement_cost_us_ * (1 - share) / share);
+  }
+  const double duty = std::max(share, kMostTimeInSlowTrials);
+  return is_slow_trial(task) &&
+         clock_.now_us() < last_slow_trial_us_ + (last_slow_trial_length_us_ * (1 - duty) / duty);
 }
 
 // Winnings are not spent on one-offs or on small gains. There is no end of those, so the job would
@@ -150,8 +161,7 @@ bool Scheduler::is_affordable(const Budget& budget, const Bid& bid) {
   const Return expected = bid.task.expected_return;
   const bool is_covered = bid.cost_us <= budget.balance_us();
   const bool affordable = is_covered && is_allowed(bid.task.is_one_off, spent_on_one_offs_us_) &&
-                          is_allowed(expected == Return::kSlow, spent_on_slow_returns_us_) &&
-                          (expected != Return::kRefinement || has_paid_for_last_refinement(budget));
+                          is_allowed(expected == Return::kSlow, spent_on_slow_returns_us_);
   short_of_balance_ = short_of_balance_ || !is_covered;
   short_of_budget_ = short_of_budget_ || !affordable;
   return affordable;
@@ -240,7 +250,9 @@ std::optional<Task> Scheduler::to_tune(const Budget& budget,
         (is_saving_for_a_slow_return && task.expected_return == Return::kSlow)) {
       continue;
     }
-    if (is_affordable(budget, bid)) {
+    if (is_too_soon(budget, task)) {
+      short_of_budget_ = true;
+    } else if (is_affordable(budget, bid)) {
       if (!must_wait || !must_wait(task)) {
         return task;
       }
@@ -288,8 +300,12 @@ std::optional<Task> Scheduler::next(const Budget& budget,
   return take(*unvalidated);
 }
 
-void Scheduler::note_cost(const Task& task, double cost_us) {
+void Scheduler::note_cost(const Task& task, double cost_us, double length_us) {
   spent_on_slow_returns_us_ += task.expected_return == Return::kSlow ? cost_us : 0;
+  if (is_slow_trial(task)) {
+    last_slow_trial_us_ = clock_.now_us();
+    last_slow_trial_length_us_ = length_us;
+  }
   if (task.expected_return == Return::kRefinement) {
     last_refinement_us_ = clock_.now_us();
     last_refinement_cost_us_ = cost_us;

@@ -78,7 +78,7 @@ class Scheduler {
   std::optional<Task> next(const Budget& budget,
                            const std::function<bool(const Task&)>& must_wait = nullptr);
   void note_optimizer_steps(std::int64_t steps) { steps_ = steps; }
-  void note_cost(const Task& task, double cost_us);
+  void note_cost(const Task& task, double cost_us, double length_us = 0);
   /// The tasks that were next in line when it last looked for a case to tune, best first.
   std::vector<Task> take_upcoming() { return std::exchange(upcoming_, {}); }
   /// Whether the last call left tasks for want of budget.
@@ -108,7 +108,7 @@ class Scheduler {
   std::optional<Task> to_review(const Budget& budget);
   std::optional<Task> if_validation_is_affordable(const Budget& budget, TaskKind kind,
                                                   const Queue::Item& item);
-  bool has_paid_for_last_refinement(const Budget& budget) const;
+  bool is_too_soon(const Budget& budget, const Task& task) const;
   bool is_affordable(const Budget& budget, const Bid& bid);
 
   Queue& queue_;
@@ -123,6 +123,8 @@ class Scheduler {
   int one_offs_in_a_row_ = 0;
   double spent_on_one_offs_us_ = 0;
   double spent_on_slow_returns_us_ = 0;
+  double last_slow_trial_us_ = 0;  // when it ended
+  double last_slow_trial_length_us_ = 0;
   double last_refinement_us_ = 0;  // when it ended
   double last_refinement_cost_us_ = 0;
   double spent_validating_one_offs_us_ = 0;

@@ -19,6 +19,16 @@ std::future<void> TuningLoop::request(DeviceState& device, Work work) {
   return done;
 }
 
+void TuningLoop::note_optimizer() {
+  has_step_ended_ = true;
+  precompiler_.note_optimizer();
+  if (const std::int64_t steps = job_.optimizer_steps(); steps == 1) {
+    first_step_us_ = clock_.now_us();
+  } else if (steps == 2 && !worker_.is_asleep()) {
+    worker_.wake();
+  }
+}
+
 void TuningLoop::pause() {
   constexpr double kPollUs = 200;
   const double deadline = clock_.now_us() + (10 * kSecond);
@@ -72,7 +82,7 @@ Worker::Next TuningLoop::step() try {
     poll(*device);
   }
   const bool has_open_calls = parts_.crash_guard.collect();
-  if (parts_.meter.poll()) {
+  if (parts_.meter.poll() || awaits_second_step()) {
     rest();
     return Worker::Next::kLater;
   }
@@ -137,6 +147,15 @@ bool TuningLoop::adopt_record(const Queue::Item& state) {
   return !state->pending;
 }
 
+/// That step queues the cases in the order of their calls. The first would keep the worker from the
+/// best for several steps, since the first trial loads many of torch's kernels.
+bool TuningLoop::awaits_second_step() const {
+  constexpr double kLongestWaitUs = kSecond;
+  return job_.optimizer_steps() == 1 && clock_.now_us() < first_step_us_ + kLongestWaitUs &&
+         parts_.queue.size(TaskKind::kDecide) + parts_.queue.size(TaskKind::kValidate) == 0 &&
+         parts_.queue.size(TaskKind::kTune) > 0;
+}
+
 std::optional<Task> TuningLoop::next_task() {
   const auto since_1970 = std::chrono::system_clock::now().time_since_epoch();
   const double time_of_day_us = std::chrono::duration<double, std::micro>(since_1970).count();
@@ -149,7 +168,7 @@ std::optional<Task> TuningLoop::next_task() {
   if (awaits_ranks) {
     budget.spent_us += budget.balance_us();
   }
-  scheduler_.note_optimizer_steps(job_.optimizer_steps);
+  scheduler_.note_optimizer_steps(job_.optimizer_steps());
   auto task =
       scheduler_.next(budget, [&](const Task& one) { return precompiler_.is_awaited_by(one); });
   precompiler_.expect(scheduler_.take_upcoming());
@@ -184,7 +203,7 @@ void TuningLoop::run(const Task& task) {
   CaseState& state = *task.state;
   TrialContext context(state.processor(), worker_.stopping(), clock_, &job_);
   const auto [was_interrupted, charge_us] = parts_.runner.run(task, context);
-  scheduler_.note_cost(task, charge_us);
+  scheduler_.note_cost(task, charge_us, context.elapsed_us());
   if (task.kind == TaskKind::kPreview) {
     return;  // its case is still queued
   }

@@ -42,9 +42,12 @@ class TuningLoop {
   /// Has `work` run before the next task, even during a pause, once the device's records are in.
   std::future<void> request(DeviceState& device, Work work);
   void note_new_case(double now) { precompiler_.note_new_case(now); }
-  void note_optimizer() {
-    ++job_.optimizer_steps;
-    precompiler_.note_optimizer();
+  /// After the meter has counted the step.
+  void note_optimizer();
+  void note_forward_call() {
+    if (has_step_ended_.load(std::memory_order_relaxed) && has_step_ended_.exchange(false)) {
+      job_.pacer.note_step();
+    }
   }
 
   // As the tuner's.
@@ -64,6 +67,7 @@ class TuningLoop {
   void store_untuned();
   /// Whether the case needs no trial, now that its record is applied if it has a whole one.
   bool adopt_record(const Queue::Item& state);
+  bool awaits_second_step() const;
   std::optional<Task> next_task();
   /// False if the task has been settled in another way since it was queued.
   bool needs_trial(const Task& task);
@@ -76,7 +80,10 @@ class TuningLoop {
   const double started_us_ = clock_.now_us();
   RunningJob job_{
       {parts_.settings.budget_percent, [this] { return parts_.meter.winnings_us(); }, clock_},
-      [this] { return parts_.meter.is_timing_steps(); }};
+      [this] { return parts_.meter.is_timing_steps(); },
+      [this] { return parts_.meter.optimizer_steps(); }};
+  std::atomic<bool> has_step_ended_ = false;
+  std::atomic<double> first_step_us_ = 0;  // when it ended
   RequestQueue requests_;
   Scheduler scheduler_{parts_.queue, parts_.registry, parts_.devices, clock_,
                        parts_.settings.predict};

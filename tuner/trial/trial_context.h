@@ -25,8 +25,8 @@ struct RunningJob {
   Pacer pacer;
   /// Whether its steps are being timed, which a trial would spoil.
   std::function<bool()> is_being_timed;
+  std::function<std::int64_t()> optimizer_steps;
   std::atomic<int> pauses = 0;
-  std::atomic<std::int64_t> optimizer_steps = 0;
 };
 
 /// How a trial waits, learns that it must end, and adds up what it costs the job.
@@ -39,9 +39,7 @@ class TrialContext {
 
   Processor& processor() const { return processor_; }
   Clock clock() const { return clock_; }
-  std::int64_t optimizer_steps() const {
-    return job_ != nullptr ? job_->optimizer_steps.load() : 0;
-  }
+  std::int64_t optimizer_steps() const { return job_ != nullptr ? job_->optimizer_steps() : 0; }
 
   /// Throws Interrupted when the job is exiting, has paused the tuner or needs the trial's memory.
   /// So does each wait.
