@@ -230,6 +230,16 @@ def test_a_bundle_is_held_to_its_threshold(doctor, shell, record):
     doctor("--bundle", bundle, "--min-share", "50")
 
 
+def test_what_only_a_job_can_check_does_not_count_against_a_bundle(doctor, shell, record):
+    added = record | {"op": "gla"}
+    mixed = doctor("--bundle", write_bundle(shell.folder / "mixed", [record, added]))
+    assert "100% usable here: 1 of 1 case, and unchecked for 1 case" in facts(mixed, "bundle")
+    alone = doctor("--bundle", write_bundle(shell.folder / "alone", [added]))
+    assert "is unchecked for 1 case" in facts(alone, "bundle")
+    stale = write_bundle(shell.folder / "stale", [added | {"torch": "2.0.0"}])
+    assert "0% usable" in facts(doctor("--bundle", stale, status=1), "bundle", "problem")
+
+
 @pytest.mark.parametrize("text", [None, "", "no bundle\n"])
 def test_a_file_that_is_no_bundle_fails_at_any_threshold(doctor, shell, text):
     if text is not None:

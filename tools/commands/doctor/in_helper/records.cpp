@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <map>
+#include <tuple>
 
 #include "cache/store.h"
 #include "cache/text.h"
@@ -23,18 +24,28 @@ struct UsableShare {
 
   std::size_t cases = 0;
   std::size_t usable = 0;
+  std::size_t unchecked = 0;  // not among `cases`: only a job has their op or their winner
   std::map<RecordStatus::Kind, Loss> losses;
 
   double percent() const {
-    return 100.0 * static_cast<double>(usable) / static_cast<double>(cases);
+    return cases == 0 ? 100 : 100.0 * static_cast<double>(usable) / static_cast<double>(cases);
   }
 
   /// Rounded down, so that a share just below a threshold does not read as reaching it.
   std::string text() const {
-    return fmt::format("{:g}% usable here: {} of {}", std::floor(percent() * 10) / 10, usable,
-                       cache::count_text(cases, "case"));
+    const std::string others = "unchecked for " + cache::count_text(unchecked, "case") +
+                               " of ops or kernels that a job adds";
+    if (cases == 0) {
+      return others;
+    }
+    return fmt::format("{:g}% usable here: {} of {}{}", std::floor(percent() * 10) / 10, usable,
+                       cache::count_text(cases, "case"), unchecked > 0 ? ", and " + others : "");
   }
 };
+
+auto closeness_to_serving(const RecordStatus& status) {
+  return std::tuple(status.is_usable(), status.needs_additions, status.kind);
+}
 
 std::vector<cache::Gpu> served_processors(const runtime::Options& options) {
   std::vector<cache::Gpu> gpus = tuner::local_gpus();
@@ -53,14 +64,15 @@ UsableShare share_of(const std::vector<cache::Record>& records, const runtime::O
                                                            "no device here is in SIMMER_DEVICES"}
                                             : tuner::status_of(record, Registry::built_in(), gpus);
     RecordStatus& best = cases.try_emplace(record.op + " " + record.case_text, found).first->second;
-    if (found.is_usable() || (!best.is_usable() && found.kind > best.kind)) {
+    if (closeness_to_serving(found) > closeness_to_serving(best)) {
       best = found;
     }
   }
-  UsableShare share{.cases = cases.size()};
+  UsableShare share;
   for (const auto& [name, status] : cases) {
-    if (status.is_usable()) {
-      ++share.usable;
+    ++(status.needs_additions ? share.unchecked : share.cases);
+    if (status.is_usable() || status.needs_additions) {
+      share.usable += status.is_usable() ? 1 : 0;
     } else if (UsableShare::Loss& loss = share.losses[status.kind]; loss.cases++ == 0) {
       loss.example = name + ": " + status.why;
     }
@@ -74,7 +86,7 @@ void check_cached_records(Checks& checks, const runtime::Options& options) {
   // The command itself reports the troubles of each location.
   cache::Store store(cache::locations_from_environment(), [](const std::string& /*trouble*/) {});
   const UsableShare share = share_of(store.load(), options);
-  if (share.usable > 0) {
+  if (share.usable + share.unchecked > 0) {
     checks.push_back({"cache", share.text()});
   } else if (share.cases > 0) {
     checks.push_back({"cache", share.text() + ", such as " + share.losses.rbegin()->second.example,
@@ -92,7 +104,7 @@ void check_bundle(Checks& checks, const runtime::Options& options,
     checks.push_back({"bundle", trouble, Status::kProblem, export_again});
   });
   const UsableShare share = share_of(store.load(), options);
-  if (share.cases == 0) {
+  if (share.cases + share.unchecked == 0) {
     if (!is_troubled) {
       checks.push_back(
           {"bundle", bundle.string() + " holds no tuned case", Status::kProblem, export_again});
