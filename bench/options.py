@@ -21,6 +21,7 @@ ALL_JOB_NAMES = (
 )
 CHANGING_JOB_NAMES = ("varlen", "graph")  # whose every step has new shapes
 CARD_JOB_NAMES = (*JOB_NAMES, *TUNED_JOB_NAMES, *OTHER_JOB_NAMES, "overhead")
+CARD_TIMEOUT = 400  # since it compiles many jobs at once
 OPTIMIZERS = ("adamw", "muon")
 COMMANDS = {
     "speed": "step time, peak memory and loss of each job, against stock (the default)",
@@ -34,7 +35,6 @@ COMMANDS = {
 }
 DEFAULT_VARIANTS = {
     "speed": ("cold", "warm"),
-    # The compiled process exists already, so it goes first.
     "card": ("compile", "cold", "warm", "compile+simmer"),
     "fidelity": ("reordered", "nudged", "cold", "warm"),
     "deterministic": ("exact", "exact-warm"),
@@ -49,6 +49,7 @@ class Options:
     device: str | None = None
     timeout: float = 120
     cache_dir: Path | None = None
+    lists_caches: bool = True
     jobs: tuple[str, ...] = JOB_NAMES
     variants: tuple[str, ...] = ()
     tiny: bool = False
@@ -100,7 +101,8 @@ def add_common_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--output", type=Path, metavar="FILE", help=f"the JSON report ({Options.output})")
     add("--device", choices=("cuda", "cpu"), help="(cuda where there is a GPU)")
-    add("--timeout", type=positive, help=f"seconds for one phase of a run ({Options.timeout})")
+    timeouts = f"{Options.timeout}; {CARD_TIMEOUT} for card"
+    add("--timeout", type=positive, help=f"seconds for one phase of a run ({timeouts})")
     add("--cache-dir", type=Path, metavar="DIR", help="keep Simmer's caches here (temporary)")
 
 
@@ -132,10 +134,12 @@ def add_card_options(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(
         jobs=CARD_JOB_NAMES,
         variants=DEFAULT_VARIANTS["card"],
-        steps=10,
-        tuning_seconds=25,
-        tuning_steps=500,
-        sample_seconds=10,
+        timeout=CARD_TIMEOUT,
+        lists_caches=False,
+        steps=20,
+        tuning_seconds=8,
+        tuning_steps=700,
+        sample_seconds=18,
         settle_seconds=0,
     )
 

@@ -2,7 +2,6 @@
 
 import math
 import sys
-import time
 from collections.abc import Callable
 from functools import partial
 from typing import Concatenate, ParamSpec, TypeVar
@@ -40,7 +39,8 @@ class Run:
     def __exit__(self, *_: object) -> None:
         if (status := self._worker.close()) != 0:
             self.error = self.error or f"the process ended with status {status}"
-        if cache := self.setup.variant.cache_folder(self.setup.caches, self.setup.job):
+        cache = self.setup.variant.cache_folder(self.setup.caches, self.setup.job)
+        if cache and self._options.lists_caches:
             try:
                 self.cache = list_cache(cache, self._options.timeout)
             except BenchError as error:
@@ -71,20 +71,12 @@ class Run:
 
     def finish_tuning(self) -> None:
         """In a cold variant, train on until the tuner is idle or a cap is reached."""
-        if self.setup.variant.cold:
-            steps_left = self._options.tuning_steps - len(self.step_ms)
-            self._keep(
-                self._call(Trainer.train_until_idle, steps_left, self._options.tuning_seconds)
-            )
-            self._await_own_figure()
-
-    def _await_own_figure(self) -> None:
-        """A tuner that is still busy puts its first sample off."""
-        deadline = time.monotonic() + self._options.sample_seconds
-        while self.error is None and time.monotonic() < deadline:
-            if self.counters["tuning_idle"] or self.counters["measurements"]:
-                return
-            self.train(1)
+        options, variant = self._options, self.setup.variant
+        if variant.cold:
+            steps_left = options.tuning_steps - len(self.step_ms)
+            sample_seconds = options.sample_seconds if variant.keeps_the_model else 0
+            caps = steps_left, options.tuning_seconds, sample_seconds
+            self._keep(self._call(Trainer.train_until_idle, *caps))
 
     def settle(self) -> None:
         """Train until the GPU's clock is that of a long job. Two steps get the memory back."""

@@ -163,14 +163,22 @@ class Trainer:
             done.append(self._step())
         return done
 
-    def train_until_idle(self, most_steps: int, most_seconds: float) -> list[Step]:
-        """Train until Simmer has nothing left to tune, or a cap is reached."""
+    def train_until_idle(
+        self, most_steps: int, most_seconds: float, sample_seconds: float
+    ) -> list[Step]:
+        """Train until Simmer has nothing left to tune, or a cap is reached.
+
+        A busy tuner puts its first sample off, and gets `sample_seconds` more to take it.
+        """
         steps: list[Step] = []
         idle_steps = 0
         deadline = time.monotonic() + most_seconds
-        while idle_steps < IDLE_STEPS and len(steps) < most_steps and time.monotonic() < deadline:
+        while idle_steps < IDLE_STEPS and len(steps) < most_steps:
             steps.append(self._step())
-            idle_steps = idle_steps + 1 if self.counters()["tuning_idle"] else 0
+            counters = self.counters()
+            idle_steps = idle_steps + 1 if counters["tuning_idle"] else 0
+            if time.monotonic() > deadline + (0 if counters["measurements"] else sample_seconds):
+                break
         return steps
 
     def counters(self) -> Json:

@@ -20,6 +20,7 @@ from bench.trainer import Setup
 from bench.variants import VARIANTS
 
 BULKY_FIELDS = ("cache", "losses", "kernel_ms")
+JOBS_AT_ONCE = 10  # whose compiled processes wait with their weights on the GPU
 
 
 def variants_of(job: str, options: Options) -> tuple[str, ...]:
@@ -79,6 +80,25 @@ def replace_job(job: str, runs: list[Json], parts: list[Json]) -> None:
         parts[-1]["runs"].append(kept | {"job": job, "step_ms": step_ms})
 
 
+def compile_side_by_side(
+    jobs: list[str], options: Options, device: str, caches: Path, workers: ExitStack
+) -> dict[Setup, Run]:
+    """In turn it would take many minutes. A later variant finds an earlier one's code cached.
+
+    The other variants cannot start early, since Simmer's budget grows while a process waits, and
+    their figures include how soon the gain arrives.
+    """
+    runs: dict[Setup, Run] = {}
+    for name in (name for name in options.variants if VARIANTS[name].compiled):
+        chosen = (job for job in jobs if name in variants_of(job, options))
+        setups = (Setup(job, VARIANTS[name], device, options.tiny, caches) for job in chosen)
+        wave = {setup: workers.enter_context(Run(setup, options)) for setup in setups}
+        with ThreadPoolExecutor(JOBS_AT_ONCE) as threads:
+            list(threads.map(Run.compile_ahead, wave.values()))
+        runs |= wave
+    return runs
+
+
 def run(options: Options, caches: Path, report: Report) -> None:
     device = prepare_machine(options, report)
     parts = read_parts(options.results, report.document["machine"]["device"])
@@ -88,26 +108,18 @@ def run(options: Options, caches: Path, report: Report) -> None:
     print(f"to run: {', '.join(jobs) or 'nothing'}", flush=True)
     started = time.monotonic()
 
-    with ExitStack() as workers:
-        # Compiling takes minutes in turn, so all jobs do it side by side, before anything is timed.
-        # Simmer's processes cannot start early: its budget for tuning grows while a process waits.
-        setups = (Setup(job, VARIANTS["compile"], device, options.tiny, caches) for job in jobs)
-        compiled = {
-            setup: workers.enter_context(Run(setup, options))
-            for setup in setups
-            if "compile" in variants_of(setup.job, options)
-        }
-        with ThreadPoolExecutor(len(CARD_JOB_NAMES)) as threads:
-            list(threads.map(Run.compile_ahead, compiled.values()))
-        print(f"compiled after {time.monotonic() - started:.0f} s", flush=True)
-
-        for job in jobs:
-            earlier = len(report.document["runs"])
-            if job == "overhead":
-                overhead.time_calls(["stock"], options, caches, report)
-            else:
-                method = replace(options, jobs=(job,), variants=variants_of(job, options))
-                speed.compare_jobs(method, device, caches, report, compiled)
-            replace_job(job, report.document["runs"][earlier:], parts)
-            write_json(options.results, [part for part in parts if part["runs"]])
-            print(f"saved {job} after {time.monotonic() - started:.0f} s", flush=True)
+    for first in range(0, len(jobs), JOBS_AT_ONCE):
+        group = jobs[first : first + JOBS_AT_ONCE]
+        with ExitStack() as workers:
+            compiled = compile_side_by_side(group, options, device, caches, workers)
+            print(f"compiled after {time.monotonic() - started:.0f} s", flush=True)
+            for job in group:
+                earlier = len(report.document["runs"])
+                if job == "overhead":
+                    overhead.time_calls(["stock"], options, caches, report)
+                else:
+                    method = replace(options, jobs=(job,), variants=variants_of(job, options))
+                    speed.compare_jobs(method, device, caches, report, compiled)
+                replace_job(job, report.document["runs"][earlier:], parts)
+                write_json(options.results, [part for part in parts if part["runs"]])
+                print(f"saved {job} after {time.monotonic() - started:.0f} s", flush=True)

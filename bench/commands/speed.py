@@ -15,6 +15,7 @@ from bench.trainer import Setup
 from bench.variants import STOCK, VARIANTS, Variant
 
 WARM_UP_STEPS = 5
+STOCK_BLOCK_STEPS = 5  # No trial falls among them, so few will do.
 KERNELS_SHOWN = 12
 
 
@@ -100,7 +101,7 @@ class Comparison:
 
     def alternate(self) -> None:
         """Stock stays alive and trains a block before and after each variant, to cancel drift."""
-        block_steps = (self._options.steps + 1) // 2
+        block_steps = min((self._options.steps + 1) // 2, STOCK_BLOCK_STEPS)
         loss_step = WARM_UP_STEPS + block_steps
         tuned_ms: dict[str | None, float | None] = {}
         with self._start(STOCK) as stock:

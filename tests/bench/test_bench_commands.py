@@ -117,20 +117,18 @@ def test_simmer_adds_no_graph_break(tmp_path: Path) -> None:
 def test_a_cards_run_resumes_and_fills_its_section(tmp_path: Path) -> None:
     results = tmp_path / "card.json"
     card = ["card", str(results), "--tiny", "--timeout=600", f"--bin-dir={Path(SIMMER).parent}"]
-    card.append("--variants=compile,cold,warm")
     bench(tmp_path, *card, "--jobs=vit,overhead")
     resumed = bench(tmp_path, *card, "--jobs=vit,varlen,overhead")
     assert {run["job"] for run in resumed} == {"varlen"}
 
     first, second = json.loads(results.read_text())
-    assert [run["variant"] for run in first["runs"]] == ["compile", "cold", "warm", *["stock"] * 2]
+    variants = ["compile", "cold", "warm", "compile+simmer", "stock", "stock"]
+    assert [run["variant"] for run in first["runs"]] == variants
+    assert first["runs"][3]["counters"]["calls"] > 0
     assert [run["variant"] for run in second["runs"]] == ["stock", "cold", "warm"]
     section = Card(results).section()
-    assert (
-        "bench/results/card.json --jobs vit,overhead --variants compile,cold,warm --tiny`"
-        in section
-    )
-    assert f"({first['runs'][0]['figures']['ratio']:.2f}×) |\n| varlen | " in section
+    assert "bench/results/card.json --jobs vit,overhead --tiny`" in section
+    assert f"({first['runs'][3]['figures']['ratio']:.2f}×) |\n| varlen | " in section
     assert "| baddbmm |" in section
     assert str(tmp_path) not in section
 
