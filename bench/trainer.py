@@ -146,6 +146,8 @@ class Trainer:
         callbacks = import_module("torch._dynamo").callback_handler
         self._setup.caches.mkdir(parents=True, exist_ok=True)
         with (self._setup.caches / "first-run.lock").open("w") as lock:
+            # After a graph break there is more to compile, for which the others need not wait.
+            callbacks.register_start_callback(lambda _: fcntl.flock(lock, fcntl.LOCK_UN))
             callbacks.register_end_callback(lambda _: fcntl.flock(lock, fcntl.LOCK_EX))
             self._backward(self._job.batch(0, self._setup.device)).item()
             callbacks.clear()
