@@ -4,6 +4,7 @@ import argparse
 import json
 from html import escape
 from itertools import cycle, islice
+from math import ceil
 from pathlib import Path
 
 from bench.report import Json
@@ -19,8 +20,8 @@ COLOURS = ("#6cb2eb", "#2474c4", "#d9892b", "#4aa564", "#a371f7", "#8b949e")
 # The picture brings its own background, since a page's theme need not be the browser's.
 STYLE = """svg{font:12px sans-serif;fill:#1f2328;color:#1f2328}.paper{fill:#fff}
 @media(prefers-color-scheme:dark){svg{fill:#e6edf3;color:#e6edf3}.paper{fill:#0d1117}}"""
-PANEL_WIDTH = 400
-NAME_WIDTH = 80
+PANEL_WIDTH = 410
+NAME_WIDTH = 94
 LONGEST_BAR = 255
 ROW_HEIGHT = 14
 TOP = 40
@@ -48,12 +49,15 @@ def bar(x: float, y: float, length: float, colour: str) -> str:
 
 
 def panels_of(runs: dict[str, Speeds]) -> list[tuple[str, Speeds]]:
-    """A run of many jobs takes several, of which the first has its title."""
-    return [
-        ("" if first else title, dict(islice(speeds.items(), first, first + MOST_ROWS)))
-        for title, speeds in runs.items()
-        for first in range(0, len(speeds), MOST_ROWS)
-    ]
+    """A run of many jobs takes several of about one height, of which the first has its title."""
+    panels = []
+    for title, speeds in runs.items():
+        rows = ceil(len(speeds) / ceil(len(speeds) / MOST_ROWS)) if speeds else 1
+        for first in range(0, len(speeds), rows):
+            panels.append(
+                ("" if first else title, dict(islice(speeds.items(), first, first + rows)))
+            )
+    return panels
 
 
 def draw(runs: dict[str, Speeds]) -> str:

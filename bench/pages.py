@@ -59,9 +59,8 @@ class Card:
         jobs, variants = map(set, zip(*self._runs, strict=True))
         self._jobs = [job for job in CARD_JOB_NAMES if job in jobs - {"overhead"}]
         self._titles = {name: title for name, title in TITLES.items() if name in variants}
-        self.speeds = speeds_of(
-            [r for job in self._jobs for r in self._runs.values() if r["job"] == job]
-        )
+        shown = ((job, variant) for job in self._jobs for variant in self._titles)
+        self.speeds = speeds_of([self._runs[key] for key in shown if key in self._runs])
 
     def headline(self) -> list[str]:
         return [
@@ -79,8 +78,10 @@ class Card:
                 f"{name} {value}" for name, value in part["machine"].items() if name != "device"
             )
             command = part["command"].replace("FILE", f"bench/results/{self._name}")
+            jobs = ", ".join(dict.fromkeys(run["job"] for run in part["runs"]))
             paragraphs.append(
-                f"Measured on {part['date'][:10]} by `{command}`,\nwith {', '.join(machine)}.\n"
+                f"- {jobs}: measured on {part['date'][:10]} by `{command}`,\n"
+                f"  with {', '.join(machine)}.\n"
             )
         paragraphs += [
             "Time of a step in ms, and speed against stock:\n",

@@ -49,8 +49,8 @@ def test_gains_losses_and_failures_stand_beside_their_jobs():
 def test_many_jobs_take_a_second_column():
     picture = ElementTree.fromstring(draw({"GPU": {f"job {i}": {"cold": 1} for i in range(10)}}))
     places = {text.text: (text.get("x"), text.get("y")) for text in picture.findall("{*}text")}
-    assert places["job 0"][0] == places["job 8"][0] != places["job 9"][0]
-    assert places["job 0"][1] == places["job 9"][1]
+    assert places["job 0"][0] == places["job 4"][0] != places["job 5"][0]
+    assert places["job 0"][1] == places["job 5"][1]
 
 
 def test_the_command_writes_a_picture(tmp_path):
