@@ -9,6 +9,8 @@ set(CMAKE_PREFIX_PATH ${SIMMER_TOOLCHAIN}/venv ${SIMMER_TOOLCHAIN}/gcc)
 
 # Such a system has the libstdc++ of GCC 8. This folder's libstdc++.so is a linker script that takes
 # what it can from that library, which torch shares, and the rest from the compiler's archive.
+set(simmer_link "-L${SIMMER_TOOLCHAIN}/link -Wl,--exclude-libs,libstdc++.a")
+# By default, this linker's run paths would come before LD_LIBRARY_PATH.
 foreach(kind EXE SHARED)
-  set(CMAKE_${kind}_LINKER_FLAGS_INIT "-L${SIMMER_TOOLCHAIN}/link -Wl,--exclude-libs,libstdc++.a")
+  set(CMAKE_${kind}_LINKER_FLAGS_INIT "${simmer_link} -Wl,--enable-new-dtags")
 endforeach()
