@@ -49,6 +49,21 @@ def test_stale_and_missing_records_say_why(tuned, shell, simmer):
     assert sum(answer.startswith("stale: ") for answer in answers) == 2
 
 
+def test_stale_records_come_last(tuned, shell, simmer):
+    real = with_planted_winner(explain(tuned[0], simmer, "mm")[0])
+    fill_cache(shell, [real | {"torch": "1.0.0"}, real, real | {"torch": "9.0.0"}])
+    blocks = shell.run(simmer, "explain").stdout.split("\n\n")[:-1]
+    assert ["stale" in block for block in blocks] == [False, True, True]
+
+
+def test_try_lists_a_case_once_by_its_latest_record(shell, simmer):
+    case = "mm", "f16[8,8] f16[8,8]"
+    old = record(*case, 70, torch="2.10.0", floor_us=10)
+    fill_cache(shell, [old, record(*case, 50, time=2, floor_us=10), old | {"torch": "2.9.1"}])
+    rows = [line.split() for line in shell.run(simmer, "try").stdout.splitlines() if "f16" in line]
+    assert [row[:3] for row in rows] == [["40", "50.0", "10.0"]]
+
+
 def test_the_table_has_a_row_for_each_candidate(shell, simmer):
     hostile = "RMS error 3 > 2\n\x1b[2J\x9b"
     findings = [

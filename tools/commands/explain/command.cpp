@@ -59,9 +59,14 @@ void print_absence(const Question& question, const cache::Locations& locations) 
 }
 
 void print_text(const std::vector<Explanation>& explanations, bool has_untuned) {
-  for (const Explanation& explanation : explanations) {
-    explanation.print(std::cout);
-    std::cout << '\n';
+  // After an upgrade, the stale records would otherwise hide the current ones.
+  for (const bool stale : {false, true}) {
+    for (const Explanation& explanation : explanations) {
+      if (explanation.is_stale() == stale) {
+        explanation.print(std::cout);
+        std::cout << '\n';
+      }
+    }
   }
   std::cout << "Times are microseconds per call, and set-up per case. The greater of DEVICE and "
                "HOST decides.\n"

@@ -16,6 +16,7 @@ class Explanation {
   Explanation(const cache::Record& record, const Registry& registry,
               std::span<const cache::Gpu> local);
 
+  bool is_stale() const { return status_ == "stale"; }
   void print(std::ostream& out) const;
   /// The record's own object, with `status`, `why` and `for_this_machine`.
   std::string json() const;

@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <functional>
 #include <ranges>
+#include <set>
+#include <utility>
 
 #include "cache/store.h"
 #include "tools/cli/subcommand.h"
@@ -13,11 +15,15 @@
 namespace simmer::command {
 
 std::vector<Opening> openings_of(const std::string& op) {
+  auto records = cache::Store(cache::locations_from_environment(), cli::complain).load();
+  // A case has a record for each GPU and each torch. The latest stands for them all.
+  std::ranges::stable_sort(records, std::greater{}, &cache::Record::time);
+  std::set<std::pair<std::string, std::string>> seen;
   std::vector<Opening> openings;
-  for (cache::Record& record :
-       cache::Store(cache::locations_from_environment(), cli::complain).load()) {
+  for (cache::Record& record : records) {
     const auto winner = std::ranges::find(record.findings, record.winner, cache::candidate_name);
-    if (winner == record.findings.end() || (!op.empty() && record.op != op)) {
+    if (winner == record.findings.end() || (!op.empty() && record.op != op) ||
+        !seen.emplace(record.op, record.case_text).second) {
       continue;
     }
     const double winner_us = winner->device_us;
