@@ -28,13 +28,13 @@ foreach(folder references tuner kernels runtime)
   simmer_precompile(${folder}_test)
 endforeach()
 
-if(SIMMER_CUDA)
+if(SIMMER_CUDA AND SIMMER_TORCH_VERSION VERSION_GREATER 2.9)
   file(GLOB timings CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/model/timings/*.jsonl)
   add_test(NAME model_evaluation COMMAND simmer_costs evaluate ${timings}
     --untouched=${PROJECT_SOURCE_DIR}/model/untouched.jsonl)
 else()
   add_test(NAME model_evaluation COMMAND ${CMAKE_COMMAND} -E echo
-    "SKIPPED model_evaluation: the timings are of GPU candidates, which a CPU-only build lacks")
+    "SKIPPED model_evaluation: a build for the CPU alone, or for torch 2.9, lacks timed candidates")
   set_tests_properties(model_evaluation PROPERTIES SKIP_REGULAR_EXPRESSION SKIPPED)
 endif()
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <sys/syscall.h>  // glibc 2.28 has no gettid()
 #include <unistd.h>
 
 #include <algorithm>
@@ -13,7 +14,7 @@ inline bool is_another_thread_at_work(const std::filesystem::path& task) {
   std::string status;
   std::getline(std::ifstream(task / "stat"), status);
   const bool is_asleep = status.empty() || status.find(") S ") != std::string::npos;
-  return !is_asleep && task.filename() != std::to_string(::gettid());
+  return !is_asleep && task.filename() != std::to_string(syscall(SYS_gettid));
 }
 
 /// Forks once the other threads rest. Those of finished file calls may still be ending, and under

@@ -4,7 +4,15 @@ import itertools
 
 import pytest
 import torch
-from comparing import DEVICE, arguments, assert_near, assert_same, in_double, with_gradients
+from comparing import (
+    DEVICE,
+    arguments,
+    assert_near,
+    assert_same,
+    in_double,
+    torchs_backend,
+    with_gradients,
+)
 
 import simmer
 from simmer import ops
@@ -281,7 +289,7 @@ def test_no_later_query_leaks_into_multi_token_attention():
 
 
 def test_torchs_kernel_for_packed_sequences_takes_the_call():
-    (backend,) = [each for each in ops.attn_varlen.backends if each.name == "torch"]
+    backend = torchs_backend(ops.attn_varlen)
     *tensors, causal, scale = arguments(ops.attn_varlen, dtype="bf16")
     q, *others = [each.to("meta") for each in tensors]  # it has no kernel for the CPU
     assert backend.supports(q, *others, causal, scale)

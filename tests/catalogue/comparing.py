@@ -2,6 +2,7 @@
 
 import os
 
+import pytest
 import torch
 
 DEVICE = os.environ.get("SIMMER_DEVICES", "cpu")
@@ -12,6 +13,13 @@ def arguments(op, case=0, dtype="f64", **options):
     torch.manual_seed(0)
     text = op.cases[case] if isinstance(case, int) else f"{op.cases[0]} {case}"
     return op.arguments(text, dtype, DEVICE, **options)
+
+
+def torchs_backend(op):
+    (backend,) = [each for each in op.backends if each.name == "torch"]
+    if too_old := backend.kernel.package.installed[1]:
+        pytest.skip(too_old)
+    return backend
 
 
 def in_double(values):

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from comparing import DEVICE, arguments, assert_near, assert_same, with_gradients
+from comparing import DEVICE, arguments, assert_near, assert_same, torchs_backend, with_gradients
 from torch.nn import functional
 
 from simmer import ops
@@ -87,7 +87,7 @@ def test_momoe_drops_no_token_when_all_choose_alike(favour):
 
 
 def test_momoe_by_grouped_products():
-    (backend,) = [each for each in ops.momoe.backends if each.name == "torch"]
+    backend = torchs_backend(ops.momoe)
     values = arguments(ops.momoe, "experts=20", "f32")  # so that some are idle
     assert backend.supports(*values)
     assert_near(with_gradients(backend, values), with_gradients(token_by_token, values), 1e-5)

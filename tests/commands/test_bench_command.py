@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
 
 TOOLS = Path(__file__).parents[2] / "tools"
 MEASURE = TOOLS / "commands/bench"
@@ -126,12 +127,13 @@ def test_the_settings_of_each_case_are_put_in_force(shell, simmer):
         "mm f32[8,8] f32[8,8] tf32=1 carveout=8",
         "mm f32[8,8] f32[8,8]",
         "mm bf16[8,8] bf16[8,8] stock_mode=1",
-        "mm f16[8,8] f16[8,8] no_split_k=1 stock_mode=6",
         f"convolution f32[1,8,8,8] f32[8,8,3,3] none {window} tf32=1 deterministic=1",
         f"convolution f32[1,8,8,8] f32[8,8,3,3] none {window}",
         "scaled_dot_product_attention f32[1,1,8,8] f32[1,1,8,8] f32[1,1,8,8] none math_mode=3",
         "scaled_dot_product_attention f32[1,1,8,8] f32[1,1,8,8] f32[1,1,8,8] none",
     ]
+    if hasattr(torch.backends.cuda.matmul, "allow_fp16_reduced_precision_reduction_split_k"):
+        good.append("mm f16[8,8] f16[8,8] no_split_k=1 stock_mode=6")
     impossible = "mm bf16[8,8] bf16[8,8] tf32=1"
     cases = write_cases(shell, *good, impossible)
     result = shell.run(simmer, "bench", "--device=cuda", "--list", *cases, status=1)
@@ -150,9 +152,11 @@ def test_torch_compile_is_timed_where_it_writes_a_kernel(shell, simmer, device):
 def test_each_memory_bound_gpu_case_has_a_function_to_compile(shell, build):
     """On tensors without data, where torch still checks every argument."""
     script = """
-import sys, compiled_ops
+import sys, compiled_ops, torch
 lines = [line for line in sys.argv[1].splitlines() if line and not line.startswith("#")]
 for line in lines:
+    if "=row_" in line and torch.__version__ < "2.10":  # which has no such chains
+        continue
     launch = compiled_ops.launcher(line, "meta", lambda function: function)
     print(line.split()[0]) if launch is None else launch()
 """

@@ -39,7 +39,8 @@ def test_it_opens_unless_cuda_was_in_use(shell, simmer, build, driver, way):
         "import": [sys.executable, "-c", "import torch, simmer"],
     }[way]
     variables |= {"PYTHONPATH": build / "lib/simmer/python"}
-    assert may_fuse(shell, *command, **variables) == opens
+    # With CUDA 12 it stays shut.
+    assert may_fuse(shell, *command, **variables) == (opens and torch.version.cuda >= "13")
 
 
 @pytest.mark.parametrize("setting", [{"CUDA_LAUNCH_BLOCKING": 1}, {"SIMMER_FORCE": "chain=stock"}])

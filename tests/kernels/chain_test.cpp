@@ -3,10 +3,13 @@
 #include <fmt/ranges.h>
 #include <gmock/gmock.h>
 
+#include <ranges>
+
 #include "helpers.h"
 #include "kernels/cuda/compiler.h"
 #include "references/chain/program_case.h"
 #include "references/core/text.h"
+#include "support/row_sums.h"
 
 namespace simmer::test {
 namespace {
@@ -19,7 +22,7 @@ Case chain_case(const std::string& text) { return gpu_case(op_named("chain"), te
 std::vector<const Function*> computed_functions() {
   std::vector<const Function*> found;
   for (const Function& function : chain::functions()) {
-    if (!function.has(Function::kAnchors)) {
+    if (!function.has(Function::kAnchors) && exists_on_this_torch(function.name)) {
       found.push_back(&function);
     }
   }
@@ -211,7 +214,7 @@ TEST(ChainSources, EveryFunctionCompiles) {
 }
 
 TEST(ChainSources, MixedChainsCompileUnderNamesThatTellTheirOps) {
-  for (const char* text : kMixedCases) {
+  for (const char* text : kMixedCases | std::views::filter(exists_on_this_torch)) {
     ASSERT_TRUE(op_named("chain").accepts(chain_case(text))) << text;
     expect_compiled("generated", chain_case(text), 90);
   }
@@ -237,12 +240,15 @@ TEST_P(ChainKernels, EachFunctionInBf16) { expect_each_function_served("bf16"); 
 TEST_P(ChainKernels, EachFunctionInFp16) { expect_each_function_served("f16"); }
 
 TEST_P(ChainKernels, MixedChains) {
-  for (const char* text : kMixedCases) {
+  for (const char* text : kMixedCases | std::views::filter(exists_on_this_torch)) {
     expect_served({chain_case(text)}, 2);
   }
 }
 
 TEST_P(ChainKernels, RowsOfEachKindHaveStocksSums) {
+  if (!kChainsAddRows) {
+    GTEST_SKIP() << kWhyNoRowSums;
+  }
   std::vector<Case> cases;
   for (const char* dtype : {"f32", "bf16"}) {
     for (const int columns : {32, 72, 120, 128, 248, 256, 776, 4096, 8160}) {

@@ -124,7 +124,7 @@ def test_warns_when_torch_will_not_call_the_entry_point(shell, simmer):
 @pytest.mark.parametrize(
     ("arguments", "status", "message"),
     [
-        ([], 2, "Usage"),
+        ([], 2, "simmer [OPTIONS] [SUBCOMMAND]"),
         (["boil"], 2, "boil"),
         (["run"], 2, "needs a command"),
         (["run", "--"], 2, "needs a command"),

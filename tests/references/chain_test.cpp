@@ -3,6 +3,7 @@
 
 #include "references/chain/program_case.h"
 #include "references/core/op.h"
+#include "support/row_sums.h"
 
 namespace simmer::chain {
 namespace {
@@ -57,6 +58,10 @@ TEST(ChainProgram, ARepresentativeCaseHasTheSameProgram) {
         "f32[8192] f32[] -> #0 ops=x0=foreach_mul_by_tensor(x0,x1);r0=foreach_div(x0,#)",
         "f32[4,4,96] f32[4,4,96]:[4,1,0] ops=t0:3=row_sum(x0);t1:3=mul(t0,x1);r2/2=mul(x0,t1)",
         "bf16[2,3,32]:[32,64,1] bf16[2,3,32] ops=r0=cat(x0,x1);r1=neg(r0)"}) {
+    if (!test::exists_on_this_torch(text)) {
+      EXPECT_FALSE(op_named("chain").accepts(chain_case(text))) << text;
+      continue;
+    }
     const Program program = program_in(chain_case(text));
     const Case representative = representative_of(program, c10::kCPU, 1 << 14);
     ASSERT_TRUE(op_named("chain").accepts(representative)) << representative.text();

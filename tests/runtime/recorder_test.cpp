@@ -14,6 +14,7 @@
 
 #include "runtime/fusion/anchor_memory.h"
 #include "runtime/stand_in_device.h"
+#include "support/row_sums.h"
 #include "tuner/validation/validator.h"
 
 namespace simmer::test {
@@ -374,6 +375,9 @@ class Fusing : public Recording {
 };
 
 TEST_F(Fusing, ANormInPlainOpsIsOneLaunch) {
+  if (!kChainsAddRows) {
+    GTEST_SKIP() << kWhyNoRowSums;
+  }
   const auto norm = [&] { return weight.mul(rows.mul(rows.pow(2).mean(-1, true).abs().rsqrt())); };
   EXPECT_THAT(expect_one_launch(norm, 1),
               testing::EndsWith("ops=t0=pow_2(x0,#);t1:2=row_mean(t0);t2:2=abs(t1);"
@@ -529,6 +533,9 @@ TEST(InterpretedChains, PassTheirTrials) {
         "f32[8,40] f32[8,40] f32[8,40] ops=t0=cat(x0,x1);r1=slice_backward(x2);r2=mul(t0,r1)",
         "f32[96] f32[6,16] f32[16] none ops=t0=neg(x0);t1=layer_norm(t0);r2=mul(t1,x0) "
         "anchor=layer_norm/stand_in/rereads=1/dims=1/0/0:f32"}) {
+    if (!exists_on_this_torch(text)) {
+      continue;
+    }
     const Bypass bypass;
     StandInNorm::get();
     const Case c = Case::parse(op_named("chain"), c10::kCPU, text);

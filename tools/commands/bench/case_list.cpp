@@ -7,6 +7,7 @@
 #include <stdexcept>
 
 #include "cache/text.h"
+#include "references/chain/row_sums.h"
 #include "references/core/registry.h"
 #include "references/core/text.h"
 #include "tuner/stats/log.h"
@@ -81,6 +82,17 @@ bool is_heading(const Words& words) {
   return !words.empty() && words.back() == "CASE" && std::ranges::count(words, "OP") > 0;
 }
 
+/// Under torch 2.9, no chain adds up rows of any size.
+std::string for_this_torch(std::string_view cases) {
+  std::string kept;
+  for (const std::string_view line : split(cases, '\n')) {
+    if (chain::can_add_rows(1024, 1024) || line.find("=row_") == std::string_view::npos) {
+      kept.append(line).push_back('\n');
+    }
+  }
+  return kept;
+}
+
 }  // namespace
 
 std::vector<Measurement> read_cases(const std::string& text, c10::Device device) {
@@ -117,7 +129,7 @@ std::string built_in_cases(c10::DeviceType device) {
 #include "tools/commands/bench/cases/cpu.txt.inc"
       ;
   const bool is_gpu = device == c10::kCUDA;
-  std::string text = c10::str(is_gpu ? kForGpu : kForCpu, "# group typical\n");
+  std::string text = for_this_torch(is_gpu ? kForGpu : kForCpu) + "# group typical\n";
   // An op that is in none of the listed models brings a case of its own.
   const std::int64_t unit = is_gpu ? 1024 : 32;
   const auto runs_here = [&](const auto* each) { return each->traits().device == device; };
