@@ -26,6 +26,13 @@ def write_cases(shell, *lines):
     return ["--cases", "cases"]
 
 
+def written_gpu_cases():
+    lines = (MEASURE / "cases/cuda.txt").read_text().splitlines()
+    cases = [line for line in lines if line and not line.startswith("#")]
+    # Under torch 2.9, no chain adds up rows.
+    return [case for case in cases if "=row_" not in case or torch.__version__ >= "2.10"]
+
+
 def servers(listing):
     """From the output of --list: each case with the names of all that can serve it."""
     return {line: names.split() for line, names in re.findall(r"(.*)\n#   by (.*)", listing)}
@@ -98,12 +105,14 @@ def test_bad_requests_name_their_remedy(shell, simmer):
 @pytest.mark.usefixtures("with_cuda_kernels")
 def test_each_built_in_gpu_case_has_an_implementation(shell, simmer):
     listed = servers(shell.run(simmer, "bench", "--device=cuda", "--list").stdout)
-    written = (MEASURE / "cases/cuda.txt").read_text().splitlines()
-    written = [line for line in written if line and not line.startswith("#")]
+    written = written_gpu_cases()
     assert list(listed)[: len(written)] == written
     # Each op that has no line there gets its typical case.
     assert "exp bf16[8192,4096]:[1,8192]" in list(listed)[len(written) :]
-    assert [line for line, names in listed.items() if names == ["stock"]] == []
+    # cuBLASLt takes a scale for each row from 12.9 on.
+    by_row = [line for line in written if re.match(r"scaled_mm .* f32\[\d+,1\] ", line)]
+    too_new = by_row if torch.version.cuda < "12.9" else []
+    assert [line for line, names in listed.items() if names == ["stock"]] == too_new
 
     known = shell.run(simmer, "bench", "none", "--device=cuda", "--list", status=1).stderr
     assert set(known.strip().partition("some of ")[2].split(", ")) >= GPU_FAMILIES
@@ -152,17 +161,13 @@ def test_torch_compile_is_timed_where_it_writes_a_kernel(shell, simmer, device):
 def test_each_memory_bound_gpu_case_has_a_function_to_compile(shell, build):
     """On tensors without data, where torch still checks every argument."""
     script = """
-import sys, compiled_ops, torch
-lines = [line for line in sys.argv[1].splitlines() if line and not line.startswith("#")]
-for line in lines:
-    if "=row_" in line and torch.__version__ < "2.10":  # which has no such chains
-        continue
+import sys, compiled_ops
+for line in sys.argv[1:]:
     launch = compiled_ops.launcher(line, "meta", lambda function: function)
     print(line.split()[0]) if launch is None else launch()
 """
-    cases = (MEASURE / "cases/cuda.txt").read_text()
-    folder = build / "lib/simmer"
-    left = shell.run(sys.executable, "-c", script, cases, PYTHONPATH=folder).stdout.split()
+    command = sys.executable, "-c", script, *written_gpu_cases()
+    left = shell.run(*command, PYTHONPATH=build / "lib/simmer").stdout.split()
     assert {op for op in left if not op.startswith("foreach_")} == {
         *("mm", "addmm", "bmm", "baddbmm", "convolution", "convolution_backward"),
         *("grouped_mm", "scaled_mm"),
@@ -170,4 +175,4 @@ for line in lines:
         "chain",
         "fused_adam",
     }
-    assert left.count("chain") == cases.count(" anchor=")
+    assert left.count("chain") == sum(" anchor=" in case for case in written_gpu_cases())
