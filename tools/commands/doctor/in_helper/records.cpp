@@ -33,8 +33,8 @@ struct UsableShare {
 
   /// Rounded down, so that a share just below a threshold does not read as reaching it.
   std::string text() const {
-    const std::string others = "unchecked for " + cache::count_text(unchecked, "case") +
-                               " of ops or kernels that a job adds";
+    std::string others = "unchecked for " + cache::count_text(unchecked, "case") +
+                         " of ops or kernels that a job adds";
     if (cases == 0) {
       return others;
     }
