@@ -44,5 +44,18 @@ TEST(Timing, AHostThatCannotKeepUpSetsThePace) {
   EXPECT_TRUE(timing_of({500, 500, 500}, 20).beats(timing_of({1000, 1000, 1000}, 8)));
 }
 
+TEST(Timing, APlainLeadCountsHoweverDisturbedTheOtherIs) {
+  Timing disturbed;
+  disturbed.add(3000, 2900);
+  disturbed.add(11000, 3000);
+  Timing far_ahead;
+  far_ahead.add(100, 90);
+  Timing ahead;
+  ahead.add(2500, 90);
+  EXPECT_TRUE(far_ahead.beats(disturbed));
+  EXPECT_FALSE(ahead.beats(disturbed));
+  EXPECT_FALSE(disturbed.beats(far_ahead));
+}
+
 }  // namespace
 }  // namespace simmer::tuner

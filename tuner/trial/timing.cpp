@@ -50,6 +50,11 @@ bool Timing::beats(const Timing& other) const {
   if (empty() || other.empty()) {
     return false;
   }
+  // Disturbances only add time, so no spread of the other's readings casts doubt on such a lead.
+  constexpr double kPlainLead = 2;
+  if (cost_us() * kPlainLead < other.least_cost_us()) {
+    return true;
+  }
   const double noise = kStandardErrors * std::hypot(standard_error(), other.standard_error());
   return other.cost_us() - cost_us() > std::max(noise, kLeastGain * other.cost_us());
 }
