@@ -45,13 +45,9 @@ TEST(Timing, AHostThatCannotKeepUpSetsThePace) {
 }
 
 TEST(Timing, APlainLeadCountsHoweverDisturbedTheOtherIs) {
-  Timing disturbed;
-  disturbed.add(3000, 2900);
-  disturbed.add(11000, 3000);
-  Timing far_ahead;
-  far_ahead.add(100, 90);
-  Timing ahead;
-  ahead.add(2500, 90);
+  const Timing disturbed = timing_of({3000, 11000}, 2900);
+  const Timing far_ahead = timing_of({100}, 90);
+  const Timing ahead = timing_of({2500}, 90);
   EXPECT_TRUE(far_ahead.beats(disturbed));
   EXPECT_FALSE(ahead.beats(disturbed));
   EXPECT_FALSE(disturbed.beats(far_ahead));

@@ -143,11 +143,10 @@ Scheduler::Bid Scheduler::bid_of_recurring(const Queue::Item& item, double stock
 bool Scheduler::is_too_soon(const Budget& budget, const Task& task) const {
   const double share = std::max(budget.percent, 1.0) / 100;
   if (task.expected_return == Return::kRefinement) {
-    return clock_.now_us() < last_refinement_us_ + (last_refinement_cost_us_ * (1 - share) / share);
+    return clock_.now_us() < last_refinement_.rested_us(share);
   }
-  const double duty = std::max(share, kMostTimeInSlowTrials);
   return is_slow_trial(task) &&
-         clock_.now_us() < last_slow_trial_us_ + (last_slow_trial_length_us_ * (1 - duty) / duty);
+         clock_.now_us() < last_slow_trial_.rested_us(std::max(share, kMostTimeInSlowTrials));
 }
 
 // Winnings are not spent on one-offs or on small gains. There is no end of those, so the job would
@@ -303,12 +302,10 @@ std::optional<Task> Scheduler::next(const Budget& budget,
 void Scheduler::note_cost(const Task& task, double cost_us, double length_us) {
   spent_on_slow_returns_us_ += task.expected_return == Return::kSlow ? cost_us : 0;
   if (is_slow_trial(task)) {
-    last_slow_trial_us_ = clock_.now_us();
-    last_slow_trial_length_us_ = length_us;
+    last_slow_trial_ = {clock_.now_us(), length_us};
   }
   if (task.expected_return == Return::kRefinement) {
-    last_refinement_us_ = clock_.now_us();
-    last_refinement_cost_us_ = cost_us;
+    last_refinement_ = {clock_.now_us(), cost_us};
   }
   if (task.is_one_off) {
     spent_on_one_offs_us_ += cost_us;

@@ -85,6 +85,14 @@ class Scheduler {
   bool is_short_of_budget() const { return short_of_budget_; }
 
  private:
+  struct Effort {
+    double ended_us = 0;
+    double spent_us = 0;
+
+    /// When the rest after it has brought it down to this share of the time.
+    double rested_us(double share) const { return ended_us + (spent_us * (1 - share) / share); }
+  };
+
   struct Bid {
     Task task;
     double cost_us;
@@ -123,10 +131,8 @@ class Scheduler {
   int one_offs_in_a_row_ = 0;
   double spent_on_one_offs_us_ = 0;
   double spent_on_slow_returns_us_ = 0;
-  double last_slow_trial_us_ = 0;  // when it ended
-  double last_slow_trial_length_us_ = 0;
-  double last_refinement_us_ = 0;  // when it ended
-  double last_refinement_cost_us_ = 0;
+  Effort last_slow_trial_;  // by its length
+  Effort last_refinement_;  // by its cost to the job
   double spent_validating_one_offs_us_ = 0;
 };
 

@@ -70,9 +70,13 @@ UsableShare share_of(const std::vector<cache::Record>& records, const runtime::O
   }
   UsableShare share;
   for (const auto& [name, status] : cases) {
-    ++(status.needs_additions ? share.unchecked : share.cases);
-    if (status.is_usable() || status.needs_additions) {
-      share.usable += status.is_usable() ? 1 : 0;
+    if (status.needs_additions) {
+      ++share.unchecked;
+      continue;
+    }
+    ++share.cases;
+    if (status.is_usable()) {
+      ++share.usable;
     } else if (UsableShare::Loss& loss = share.losses[status.kind]; loss.cases++ == 0) {
       loss.example = name + ": " + status.why;
     }
