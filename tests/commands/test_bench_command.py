@@ -115,6 +115,7 @@ def test_each_built_in_gpu_case_has_an_implementation(shell, simmer):
     assert [line for line, names in listed.items() if names == ["stock"]] == too_new
 
     known = shell.run(simmer, "bench", "none", "--device=cuda", "--list", status=1).stderr
+    assert "no cases of 'none' in the list for a GPU;" in known
     assert set(known.strip().partition("some of ")[2].split(", ")) >= GPU_FAMILIES
 
 

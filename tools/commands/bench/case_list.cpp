@@ -82,11 +82,10 @@ bool is_heading(const Words& words) {
   return !words.empty() && words.back() == "CASE" && std::ranges::count(words, "OP") > 0;
 }
 
-/// Under torch 2.9, no chain adds up rows of any size.
 std::string for_this_torch(std::string_view cases) {
   std::string kept;
   for (const std::string_view line : split(cases, '\n')) {
-    if (chain::can_add_rows(1024, 1024) || line.find("=row_") == std::string_view::npos) {
+    if (!line.starts_with("chain ") || chain::exists_on_this_torch(line)) {
       kept.append(line).push_back('\n');
     }
   }
@@ -145,7 +144,8 @@ std::string built_in_cases(c10::DeviceType device) {
   return text;
 }
 
-void keep_only(std::string_view op_or_family, std::vector<Measurement>& measurements) {
+void keep_only(std::string_view op_or_family, const std::string& list_name,
+               std::vector<Measurement>& measurements) {
   std::set<std::string> families;
   std::erase_if(measurements, [&](const Measurement& measurement) {
     if (!measurement.c) {
@@ -160,8 +160,8 @@ void keep_only(std::string_view op_or_family, std::vector<Measurement>& measurem
     for (const std::string& family : families) {
       known += (known.empty() ? "; there are some of " : ", ") + family;
     }
-    throw std::invalid_argument("there are no cases of '" + std::string(op_or_family) + "'" +
-                                known);
+    throw std::invalid_argument("there are no cases of '" + std::string(op_or_family) + "' in " +
+                                list_name + known);
   }
 }
 

@@ -20,6 +20,7 @@ std::vector<Measurement> read_cases(const std::string& text, c10::Device device)
 std::string built_in_cases(c10::DeviceType device);
 
 /// Keeps the cases of one op or family. Throws if there are none.
-void keep_only(std::string_view op_or_family, std::vector<Measurement>& measurements);
+void keep_only(std::string_view op_or_family, const std::string& list_name,
+               std::vector<Measurement>& measurements);
 
 }  // namespace simmer::measure

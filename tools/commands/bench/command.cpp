@@ -63,7 +63,8 @@ std::vector<Measurement> chosen_cases(const BenchOptions& options, c10::Device d
     throw std::runtime_error(options.cases + " has no cases; each is a line 'OP CASE'");
   }
   if (!options.op.empty()) {
-    keep_only(options.op, measurements);
+    const std::string built_in = device.is_cuda() ? "the list for a GPU" : "the list for a CPU";
+    keep_only(options.op, options.cases.empty() ? built_in : options.cases, measurements);
   }
   return measurements;
 }
