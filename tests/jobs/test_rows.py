@@ -1,5 +1,7 @@
 """Cross-entropy, softmax, sums and embeddings in real jobs, against stock."""
 
+import re
+
 import pytest
 import torch
 
@@ -58,9 +60,11 @@ def test_calls_return_and_raise_what_stock_does(outcomes, device, family):
                 assert_like(*pair, f"call {index}")
 
 
-def test_cross_entropy_is_tuned_in_a_running_job(outcomes, device):
-    # Stock's cross-entropy calls these, and they could be tuned first.
-    parts = ",".join(f"{op}=stock" for op in ("sum", *SOFTMAX))
+def test_cross_entropy_is_tuned_in_a_running_job(outcomes, shell, simmer, device):
+    # Stock's cross-entropy calls other ops, and they could be tuned first.
+    cases = shell.run(simmer, "bench", "--list", "--device", device).stdout
+    others = set(re.findall(r"^\w+", cases, re.MULTILINE)) - {"cross_entropy_loss"}
+    parts = ",".join(f"{op}=stock" for op in sorted(others))
     (((before, after), _, left_stock),), stats = outcomes("training", SIMMER_FORCE=parts)
     assert (stats["cases_tuned"], stats["rejected"]) == (1, 0)
     assert left_stock or device == "cpu"
