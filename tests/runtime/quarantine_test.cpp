@@ -1,5 +1,6 @@
 #include <gmock/gmock.h>
 
+#include <array>
 #include <atomic>
 
 #include "runtime/tuning.h"
@@ -31,9 +32,10 @@ class Quarantine : public Tuning {
 
   /// Passes every trial, and kills the device in the job's own calls from the `first` on.
   void plant_killer_of_the_job(int first) {
+    fatal_call = first;
     const auto job_thread = std::this_thread::get_id();
     plant("killer", taking(0.25, [=, this](auto& x) {
-            if (is_faulty && std::this_thread::get_id() == job_thread && ++calls >= first) {
+            if (is_faulty && std::this_thread::get_id() == job_thread && ++calls >= fatal_call) {
               scripted_device_failure = true;
             }
             return right(x);
@@ -58,6 +60,7 @@ class Quarantine : public Tuning {
 
   std::atomic<bool> is_faulty = true;
   int calls = 0;
+  int fatal_call = 0;
 };
 
 TEST_F(Quarantine, ARepeatOffenderIsLeftOutOfItsWholeClass) {
@@ -118,6 +121,20 @@ TEST_F(Quarantine, AFaultInALaterCallGivesTheCommandOneRunOnStock) {
   EXPECT_TRUE(survives());
   EXPECT_EQ(calls, 0);
   EXPECT_FALSE(survives());
+}
+
+// On a GPU, the first call's note may still be open when a later call fails.
+TEST_F(Quarantine, AFaultThatMayBeTheFirstCallsCountsAgainstTheCommandToo) {
+  plant_killer_of_the_job(1);
+  for (const auto& fatal_calls : {std::array{1, 20}, std::array{20, 1}}) {
+    for (const int call : fatal_calls) {
+      fatal_call = call;
+      EXPECT_FALSE(survives());
+    }
+    fatal_call = 20;
+    EXPECT_TRUE(survives()) << fatal_calls[0];
+    EXPECT_EQ(calls, 0);
+  }
 }
 
 }  // namespace

@@ -143,15 +143,14 @@ void ServingCrashGuard::watch(const Processor& processor, const Case& c, const C
   }
   const double before_us = clock_.stopwatch_us();
   OpenCall call{&processor, prefix(processor, *c.op, candidate) + c.text()};
-  bool is_suspected = false;
   {
     const BlockedSignals blocked;
     std::unique_lock lock(mutex_);
-    is_suspected = crash_log_.score_of(call.suspect) > 0;
-    if (is_suspected ||
+    call.is_suspected = crash_log_.score_of(call.suspect) > 0;
+    if (call.is_suspected ||
         spent_us_ < kNotingCreditUs + (kNotingShare * (clock_.now_us() - started_us_))) {
       call.end = processor.make_event();
-      if (is_suspected) {
+      if (call.is_suspected) {
         // A fault of the work before it must not count against the suspect.
         lock.unlock();
         call.end->place();
@@ -162,17 +161,17 @@ void ServingCrashGuard::watch(const Processor& processor, const Case& c, const C
       spent_us_ += clock_.stopwatch_us() - before_us;
     }
   }
-  const auto after_launch = c10::make_scope_exit([&] { follow(std::move(call), is_suspected); });
+  const auto after_launch = c10::make_scope_exit([&] { follow(std::move(call)); });
   launch();
 }
 
-void ServingCrashGuard::follow(OpenCall call, bool is_suspected) {
+void ServingCrashGuard::follow(OpenCall call) {
   if (call.note.empty()) {
     return;
   }
   try {
     call.end->place();
-    if (is_suspected) {
+    if (call.is_suspected) {
       wait_for(*call.end);
     }
   } catch (const std::exception& error) {
@@ -198,7 +197,7 @@ bool ServingCrashGuard::close_if_ended(const OpenCall& call) {
     log::debug(log::summary(error));
   }
   const bool has_failed = call.processor->has_failed();
-  has_blamed_a_call_ = has_blamed_a_call_ || has_failed;
+  has_found_the_fault_ = has_found_the_fault_ || (has_failed && call.is_suspected);
   crash_log_.close(call.note, has_failed ? Ending::kDeviceFailed : Ending::kSurvived);
   return true;
 }
@@ -222,7 +221,7 @@ void ServingCrashGuard::conclude(bool device_has_failed, bool has_left_stock) {
   }
   if (!device_has_failed || keeps_run_on_stock_) {
     crash_log_.clear(command_, "");
-  } else if (has_left_stock && !has_blamed_a_call_) {
+  } else if (has_left_stock && !has_found_the_fault_) {
     crash_log_.close(crash_log_.open({&command_, 1}, ""), Ending::kDeviceFailed);
   }
 }

@@ -79,11 +79,12 @@ class ServingCrashGuard {
     std::string suspect;
     std::unique_ptr<Event> end;
     cache::CrashLog::Note note;
+    bool is_suspected = false;  // then the job waits for it, so a fault is surely its own
   };
 
   void wait_for(const Event& event) const;
   bool close_if_ended(const OpenCall& call);
-  void follow(OpenCall call, bool is_suspected);
+  void follow(OpenCall call);
 
   const bool is_enabled_;
   const Clock clock_;
@@ -96,7 +97,7 @@ class ServingCrashGuard {
   std::vector<OpenCall> open_calls_;
   std::string command_;  // the suspect that stands for the whole run; empty until load()
   double spent_us_ = 0;
-  bool has_blamed_a_call_ = false;
+  bool has_found_the_fault_ = false;
   bool is_concluded_ = false;
 };
 
