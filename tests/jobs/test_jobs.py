@@ -17,7 +17,8 @@ def forcing(implementation):
 
 
 def test_a_job_is_tuned_once_and_the_next_run_needs_no_trial(job, shell, simmer):
-    cold, stderr = job("train.py", fresh=True)
+    # The next run may end before it has learned its chains, which have their own test.
+    cold, stderr = job("train.py", fresh=True, SIMMER_FORCE="chain=stock")
     assert stderr == ""
     assert cold["cases_tuned"] > 0
     assert cold["served/measured"] > 0
@@ -26,7 +27,7 @@ def test_a_job_is_tuned_once_and_the_next_run_needs_no_trial(job, shell, simmer)
     listed = json.loads(shell.run(simmer, "cache", "list", "--json").stdout)
     assert len(listed) == cold["cases_tuned"]
 
-    warm, _ = job("train.py")
+    warm, _ = job("train.py", SIMMER_FORCE="chain=stock")
     assert warm["cases_from_cache"] == cold["cases_tuned"]
     assert warm["trials"] == 0
 
@@ -114,12 +115,13 @@ def test_a_hundred_thousand_shapes_leave_memory_flat(job, device):
     print(stats["stages"])
 
 
-def test_graph_captures_succeed_beside_trials(job, device):
+def test_graph_captures_succeed_beside_trials(job, shell, simmer, device):
     if device != "cuda":
         pytest.skip("graphs exist only on a GPU")
     stats, stderr = job("graphs.py")
-    assert stats["captures"] > 3
-    assert (stats["cases_tuned"], stderr) == (2, "")
+    assert (stats["captures"] > 3, stderr) == (True, "")
+    listed = json.loads(shell.run(simmer, "cache", "list", "--json").stdout)
+    assert [record["op"] for record in listed].count("addmm") == 2
 
 
 def test_trials_give_up_their_memory_when_the_job_asks(job, device):
