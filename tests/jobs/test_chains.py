@@ -32,11 +32,11 @@ def test_random_programs(job, first):
 
 
 @pytest.mark.parametrize("entries", OPINFO_ENTRIES, ids=lambda entries: entries.split()[0])
-def test_opinfo_samples(job, entries):
+def test_opinfo_samples(job, python_path, entries):
     settings = {"SIMMER_MODE": "frozen", "SIMMER_TEST_SMALL_CALLS": "1", **FUSED}
     names = entries.replace("F.", "nn.functional.").split()
     arguments = "chained", "float32,bfloat16", *names
-    found, _ = job("opinfo.py", *arguments, fresh=True, **settings)
+    found, _ = job("opinfo.py", *arguments, fresh=True, PYTHONPATH=python_path, **settings)
     print(found["runs"], found["served"])
     assert (found["faults"], found["troubles"]) == ([], 0)
     assert sum(found["served"].values()) > len(names)

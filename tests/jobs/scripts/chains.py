@@ -45,6 +45,8 @@ def optimizers():
             for _ in range(6):
                 for each in weights:
                     each.grad = torch.randn_like(each)
+                # On an idle GPU, a slow host's chains would be launched before they are whole.
+                torch.cuda._sleep(200_000_000)
                 torch.nn.utils.clip_grad_norm_(weights, 1.0)
                 optimizer.step()
                 torch._foreach_lerp_(averages, weights, 0.01)

@@ -33,6 +33,10 @@ def batch_norm(x, eps, sizes):
     return F.batch_norm(x.view(sizes), None, None, weight, bias, training=True, eps=eps)
 
 
+def mean_of_rows(x, columns):
+    return x.view(-1, columns).mean(-1)
+
+
 def calls():
     """Each op with its implementation, and a call of it."""
     for eps in 1e-6 if torch.half == DTYPE else 1e-12, 1:
@@ -46,8 +50,10 @@ def calls():
     if DEVICE == "cuda":
         yield "softmax", "tiled", partial(torch.softmax, dim=-1)
         yield "log_softmax", "tiled", partial(torch.log_softmax, dim=-1)
-        for dims in -1, (0, 1), (0, 1, 2):
+        for dims in (1, 2), (0, 1), (0, 1, 2):
             yield "mean", "split", partial(torch.mean, dim=dims)
+        if torch.__version__ >= "2.10":  # Simmer lacks the order in which 2.9 adds.
+            yield "mean", "short_rows", partial(mean_of_rows, columns=256)
 
 
 def results(call, data, op, implementation):
