@@ -146,7 +146,7 @@ def test_bad_requests_name_their_remedy(shell, simmer, record):
     assert "simmer run" in refusal()
     assert "letter holds no record" in refusal("letter")
     assert "SIMMER_CACHE_DIR" in refusal(met, SIMMER_CACHE_DIR="letter")
-    assert "--device cpu" in refusal(met, "--device=cuda")
+    assert "--device cpu" in refusal(met, "--device=cuda", CUDA_VISIBLE_DEVICES="")
     assert "WORLD_SIZE=2" in refusal(met, RANK="2", WORLD_SIZE="2")
     assert "nothing to compile" in refusal(met, "--compile-only")
 
