@@ -23,7 +23,8 @@ mock_driver(mock_driver_of_odd_code HAS_ODD_CODE)
 add_executable(gate_test gate_test.cpp)
 target_link_libraries(gate_test PRIVATE gate_objects mock_driver GTest::gmock GTest::gtest_main)
 target_compile_definitions(gate_test PRIVATE LIBRARIES="${CMAKE_LIBRARY_OUTPUT_DIRECTORY}")
-target_link_options(gate_test PRIVATE LINKER:-z,now)
+# With the old tags the mock comes before LD_LIBRARY_PATH, where NVIDIA's images name the driver.
+target_link_options(gate_test PRIVATE LINKER:-z,now LINKER:--disable-new-dtags)
 add_dependencies(gate_test mock_driver_in_use mock_driver_of_odd_code)
 add_test(NAME gate COMMAND gate_test)
 
