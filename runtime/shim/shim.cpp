@@ -44,13 +44,14 @@ Function* find_function(void* library, const char* name) {
   return library == nullptr ? nullptr : reinterpret_cast<Function*>(dlsym(library, name));
 }
 
-/// Null unless torch is in the process. Python loads it with RTLD_LOCAL, out of a plain dlsym's
-/// sight.
-void* find_torch() {
-  void* library = dlopen("libtorch_cpu.so", RTLD_LAZY | RTLD_NOLOAD);
+/// Null unless it is in the process. Python loads with RTLD_LOCAL, out of a plain dlsym's sight.
+void* find_loaded(const char* name) {
+  void* library = dlopen(name, RTLD_LAZY | RTLD_NOLOAD);
   dlerror();  // the program must not find an error that is not its own
   return library;
 }
+
+void* find_torch() { return find_loaded("libtorch_cpu.so"); }
 
 void append(Text& text, std::initializer_list<const char*> parts) {
   for (const char* part : parts) {
@@ -100,6 +101,11 @@ void explain_lack_of_core(const TorchKind& found, const Text& installation) {
 }
 
 void load_core() {
+  // That of another installation. torch would abort the job if a second one registered its ops.
+  if (void* core = find_loaded("libsimmer_core.so")) {
+    started_core = core;
+    return;
+  }
   const TorchKind kind = kind_of(find_torch());
   Text path = folder_of(&load_once);
   if (kind != kOwnKind) {
@@ -124,6 +130,13 @@ void load_core() {
   started_core = core;
 }
 
+/// Not exported, or another installation's loader could take this one's place as constructor.
+[[gnu::constructor]] void start_if_torch_is_loaded() {
+  if (find_torch() != nullptr) {
+    pthread_once(&load_once, load_core);
+  }
+}
+
 /// The counters of a process without the core, as flat JSON.
 Text inactive_stats() {
   Text text{};
@@ -144,11 +157,7 @@ Text inactive_stats() {
 extern "C" {
 
 /// Starts Simmer if torch is in the process, once. Also runs when this library is loaded.
-[[gnu::visibility("default"), gnu::constructor]] void simmer_start() {
-  if (find_torch() != nullptr) {
-    pthread_once(&load_once, load_core);
-  }
-}
+[[gnu::visibility("default")]] void simmer_start() { start_if_torch_is_loaded(); }
 
 /// Stops tuning and writes the counters.
 [[gnu::visibility("default")]] void simmer_stop() {

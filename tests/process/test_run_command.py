@@ -49,6 +49,13 @@ def test_keeps_the_users_search_paths_in_front_also_when_nested(shell, simmer, b
     assert python_path == f"/mine:{build}/lib/simmer/python"
 
 
+@pytest.mark.parametrize("command", ["bench --list", "explain", "doctor --quick"])
+def test_a_script_under_it_may_use_the_other_commands(shell, simmer, command):
+    alone = shell.run(simmer, *command.split()).stdout
+    within = shell.run(simmer, "run", "--", simmer, *command.split()).stdout
+    assert [line for line in within.splitlines() if "AUTOLOAD" not in line] == alone.splitlines()
+
+
 def settings_under(shell, simmer, *flags, **variables):
     entries = shell.run(simmer, "run", *flags, "--", "env", "-0", **variables).stdout.split("\0")
     return dict(entry.removeprefix("SIMMER_").split("=", 1) for entry in entries[:-1])

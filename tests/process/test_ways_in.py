@@ -61,3 +61,29 @@ def test_a_moved_tree_runs_a_libtorch_program(shell, build, moved):
 
 def test_a_moved_tree_runs_python(shell, moved):
     assert_served_once(shell, shell.run(moved / "bin/simmer", "run", "--", *PYTHON_JOB))
+
+
+def test_run_python_that_has_the_package_of_another_installation(shell, simmer, moved):
+    core = str(moved / "lib/libsimmer_core.so")
+    job = f"import torch; {PYTHON_PRODUCT}; assert {core!r} in open('/proc/self/maps').read()"
+    command = simmer, "run", "--", sys.executable, "-c", job
+    result = shell.run(*command, PYTHONPATH=moved / "lib/simmer/python")
+    assert_served_once(shell, result)
+
+
+def test_two_installations_run_one_libtorch_program(shell, simmer, build, moved):
+    other = moved.rename(moved.with_name("other")) / "bin/simmer"  # LD_PRELOAD can name this path
+    result = shell.run(simmer, "run", "--", other, "run", "--", build / "bin/product_plain")
+    assert_served_once(shell, result)
+
+
+def test_the_package_joins_another_installation_that_has_started(shell, build, moved):
+    job = f"""
+import ctypes, torch
+ctypes.CDLL({str(build / "lib/libsimmer.so")!r})
+import simmer
+{PYTHON_PRODUCT}
+assert simmer.stats()["calls"] == 1
+"""
+    result = shell.run(sys.executable, "-c", job, PYTHONPATH=moved / "lib/simmer/python")
+    assert_served_once(shell, result)

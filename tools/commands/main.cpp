@@ -1,6 +1,10 @@
 // The `simmer` program.
 
 #include <CLI/CLI.hpp>
+#include <algorithm>
+#include <cstdlib>
+#include <filesystem>
+#include <sstream>
 #include <stdexcept>
 #include <string_view>
 
@@ -12,6 +16,24 @@
 
 namespace simmer::command {
 namespace {
+
+/// For a command in a script under `simmer run`. The helper has Simmer linked in, and torch would
+/// abort it if the loader added the core.
+void stop_preloading_shim() {
+  std::string preloaded = cli::variable("LD_PRELOAD");
+  if (preloaded.find(kShim) == std::string::npos) {
+    return;
+  }
+  std::ranges::replace(preloaded, ':', ' ');
+  std::istringstream libraries(preloaded);
+  std::string others;
+  for (std::string library; libraries >> library;) {
+    if (std::filesystem::path(library).filename() != kShim) {
+      others.append(others.empty() ? "" : ":").append(library);
+    }
+  }
+  ::setenv("LD_PRELOAD", others.c_str(), /*replace=*/1);
+}
 
 cli::Action forward_to_helper(CLI::App& command) {
   command.prefix_command();
@@ -32,6 +54,7 @@ cli::Action forward_to_helper(CLI::App& command) {
 }  // namespace simmer::command
 
 int main(int argc, char** argv) {
+  simmer::command::stop_preloading_shim();
   for (const auto& [name, summary] : simmer::command::kForwarded) {
     const simmer::cli::Subcommand added(name.c_str(), summary, simmer::command::forward_to_helper);
   }

@@ -72,11 +72,6 @@ def report(path: str | os.PathLike[str] | None = None) -> Report:
 def _command(*arguments: str) -> str:
     """Run `simmer` on the caches that this process uses, and return its output."""
     environment = os.environ | (_core.call("cache_variables") if _core.is_present else {})
-    # Under `simmer run`, the command would be taken for a job.
-    preloaded = environment.get("LD_PRELOAD", "").replace(" ", ":").split(":")
-    environment["LD_PRELOAD"] = ":".join(
-        library for library in preloaded if Path(library).name != _shim._LIBRARY.name
-    )
     result = subprocess.run(
         (_shim._LIBRARY.parents[1] / "bin/simmer", *arguments),
         env=environment,
