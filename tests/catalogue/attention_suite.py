@@ -248,7 +248,8 @@ def test_blocks_of_queries_work_wherever_the_op_does(name, monkeypatch):
 @pytest.mark.parametrize("name", IN_BLOCKS)
 def test_no_scores_are_kept_for_the_backward_pass(name, monkeypatch):
     op, steps, kept = getattr(ops, name), 512, {}
-    values = arguments(op, f"b=1 t={steps} h=1 hk=1 d=2 dv=2", "f32")
+    # On a GPU, torch's own attention keeps the scores of narrower heads.
+    values = arguments(op, f"b=1 t={steps} h=1 hk=1 d=4 dv=4", "f32")
     take_small_blocks(monkeypatch)
 
     def keep(tensor):

@@ -1,6 +1,7 @@
 """The gate opens for every way into a job, and sees all that reaches the GPU."""
 
 import json
+import os
 import platform
 import shutil
 import sys
@@ -23,11 +24,17 @@ def may_fuse(shell, *command, **variables):
     return json.loads(stats.read_text())["may_fuse"]
 
 
+def with_driver(folder):
+    """torch or TBB may be found through the rest of the path."""
+    folders = str(folder), os.environ.get("LD_LIBRARY_PATH")
+    return {"LD_LIBRARY_PATH": os.pathsep.join(filter(None, folders))}
+
+
 @pytest.fixture(params=["mock_driver", "mock_driver_in_use"])
 def driver(request, build):
     if torch.cuda.is_available():
         pytest.skip("the stand-in for the driver is for machines without one")
-    return {"LD_LIBRARY_PATH": build / "lib" / request.param}, request.param == "mock_driver"
+    return with_driver(build / "lib" / request.param), request.param == "mock_driver"
 
 
 @pytest.mark.parametrize("way", ["link", "run", "import"])
@@ -45,8 +52,8 @@ def test_it_opens_unless_cuda_was_in_use(shell, simmer, build, driver, way):
 
 @pytest.mark.parametrize("setting", [{"CUDA_LAUNCH_BLOCKING": 1}, {"SIMMER_FORCE": "chain=stock"}])
 def test_settings_keep_it_shut(shell, build, setting):
-    driver = build / "lib/mock_driver"
-    assert not may_fuse(shell, build / "bin/product_simmer_last", LD_LIBRARY_PATH=driver, **setting)
+    driver = {} if torch.cuda.is_available() else with_driver(build / "lib/mock_driver")
+    assert not may_fuse(shell, build / "bin/product_simmer_last", **driver, **setting)
 
 
 def build_extensions(shell):

@@ -53,6 +53,8 @@ def ranks(shell, simmer, device):
         torchrun = (sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={count}")
         here = ("--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1")
         loopback = {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"}
-        return runner(shell, device, simmer, "run", "--", *torchrun, *here, **loopback)
+        # torch's PowerSGD fails on the CPU of a machine that has a GPU.
+        gpus = {"CUDA_VISIBLE_DEVICES": ""} if device == "cpu" else {}
+        return runner(shell, device, simmer, "run", "--", *torchrun, *here, **loopback, **gpus)
 
     return launch

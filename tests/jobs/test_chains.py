@@ -44,7 +44,8 @@ def test_opinfo_samples(job, python_path, entries):
 
 def test_optimizers(job):
     stock, _ = job("chains.py", "optimizers", SIMMER_MODE="off")
-    ours, _ = job("chains.py", "optimizers", **FUSED)
+    # Frozen, since each call of the driver by a trial would launch a chain before it is whole.
+    ours, _ = job("chains.py", "optimizers", SIMMER_MODE="frozen", **FUSED)
     assert ours["outcomes"] == stock["outcomes"]
     assert [name for name, calls in ours["fused"].items() if calls < 10] == []
 

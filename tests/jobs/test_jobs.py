@@ -128,7 +128,8 @@ def test_trials_give_up_their_memory_when_the_job_asks(job, device):
     if device != "cuda":
         pytest.skip("only a GPU's memory is managed")
     stats, stderr = job("memory.py")
-    assert not stats["trials_raised_the_peak"]
+    # A winner may take cuBLASLt's workspace. The least that a trial copies is 128 MiB.
+    assert stats["peak_growth"] <= 32 << 20
     assert stderr == ""
 
 

@@ -1,9 +1,11 @@
 """Takes nearly all of the GPU's memory again and again, while trials hold some of it."""
 
 import torch
-from common import make_batch, make_model, repeat, report
+from common import DTYPE, WIDTH, make_batch, repeat, report
 
-model = make_model().requires_grad_(False)
+# Aligned, or `padded` could serve, whose scratch memory is as large as a trial's.
+layers = torch.nn.Linear(WIDTH, WIDTH), torch.nn.Tanh(), torch.nn.Linear(WIDTH, 8192)
+model = torch.nn.Sequential(*layers).to("cuda", DTYPE).requires_grad_(False)
 batch = make_batch(1 << 17)
 model(batch)
 stock_peak = torch.cuda.max_memory_allocated()
@@ -23,4 +25,4 @@ for _ in range(3):
     torch.cuda.empty_cache()
     products()
 repeat(products, until=lambda stats: stats["cases_tuned"] >= 2)
-report(trials_raised_the_peak=peak_in_trial > stock_peak)
+report(peak_growth=peak_in_trial - stock_peak)

@@ -21,6 +21,11 @@ def step(rows=ROWS):
 
 
 def signals():
+    # Where there is a GPU, a first backward pass starts threads of autograd's and the driver's.
+    signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGUSR1})
+    torch.ones((), requires_grad=True).backward()
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGUSR1})
+
     repeat(step, until=lambda stats: stats["cases_tuned"] > 0)
     signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGUSR1})
     os.kill(os.getpid(), signal.SIGUSR1)
