@@ -295,3 +295,15 @@ def test_torchs_kernel_for_packed_sequences_takes_the_call():
     q, *others = [each.to("meta") for each in tensors]  # it has no kernel for the CPU
     assert backend.supports(q, *others, causal, scale)
     assert backend(q, *others, causal, scale).shape == q.shape
+
+
+@pytest.mark.parametrize("name", ["path_attn", "delta_rule", "lightning_attn", "retention"])
+@pytest.mark.parametrize("is_hopper", [False, True])
+def test_on_hopper_fla_gets_no_narrow_heads(name, is_hopper, monkeypatch):
+    """There the first ended the CUDA context, and the others' results were far off."""
+    op = getattr(ops, name)
+    (backend,) = op.backends
+    monkeypatch.setattr("simmer.ops._operands._has_hopper", lambda: is_hopper)
+    for width in 16, 32, 64:
+        values = arguments(op, f"d={width} dk={width} dv={width}", "bf16")
+        assert backend.supports(*values) == (width == 64 or not is_hopper)

@@ -136,7 +136,7 @@ def test_the_signature_of_a_single_pass_is_the_packages(each):
 
 @each_backend
 def test_the_backend_takes_some_case(op, backend):
-    examples = [op.contract.example(case) for case in op.cases]
+    examples = [op.contract.example(case) for case in (*op.cases, op.typical)]
     points = [simmer._grid.Point(each, {}, dtype) for each in examples for dtype in ("f32", "bf16")]
     assert any(backend.supports(*point.arguments("meta")) for point in points)
 

@@ -11,6 +11,7 @@ import os
 
 import pytest
 import torch
+from bounds import check_bounds
 from comparing import (
     arguments,
     as_tuple,
@@ -40,6 +41,7 @@ def with_a_tensor_index(transformer, loop):
 def _interpreter(monkeypatch):
     if os.environ.get("TRITON_INTERPRET") != "1":
         pytest.skip("needs TRITON_INTERPRET=1")
+    check_bounds(monkeypatch)
     monkeypatch.setattr("triton.runtime.Autotuner.prune_configs", lambda self, _: self.configs[:1])
     monkeypatch.setattr("triton.runtime.Autotuner._bench", lambda *_, **__: [1.0] * 3)
     # It takes int() of arrays with one element, which NumPy 2.4 refuses.

@@ -7,9 +7,12 @@ import torch
 
 import simmer
 from simmer import ops
+from simmer._bench.tiles import skip_tritons_tuning
 
 DEVICE = os.environ["SIMMER_DEVICES"]
 DTYPE = torch.bfloat16
+
+skip_tritons_tuning()  # or validating flash-linear-attention's kernels takes minutes
 
 
 def failures(backend, function, *inputs):

@@ -1,6 +1,7 @@
 """The dtype of an op's products, and checks of operands that a package's kernel does not make."""
 
 import contextlib
+import functools
 from typing import Any
 
 import torch
@@ -32,6 +33,20 @@ def without_autocast(x: Tensor) -> Any:
     if _has_autocast(x):
         return torch.autocast(x.device.type, enabled=False)
     return contextlib.nullcontext()
+
+
+@functools.cache
+def _has_hopper() -> bool:
+    gpus = range(torch.cuda.device_count())
+    return any(torch.cuda.get_device_capability(gpu)[0] == 9 for gpu in gpus)
+
+
+def has_wide_heads(*tensors: Tensor) -> bool:
+    """Wide enough for products in Triton's kernels.
+
+    On Hopper, narrower ones have given wrong results, and a fault that ends the CUDA context.
+    """
+    return all(each.shape[-1] >= 64 for each in tensors) or not _has_hopper()
 
 
 def require(holds: Tensor, op: str, expected: str) -> None:

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from simmer.ops._define import widened
-from simmer.ops._operands import alike, has_int32_offsets
+from simmer.ops._operands import alike, has_int32_offsets, has_wide_heads
 
 GROUPED_HEADS: dict[str, Callable[..., object]] = {
     "q to have steps and a width": lambda q: q.shape[-3] > 0 and q.shape[-1] > 0,
@@ -105,6 +105,7 @@ def suits_tiles(q: Tensor, v: Tensor) -> bool:
     """Widths that the kernels need not pad, and sizes that fit their grids and offsets."""
     return (
         all(each.shape[-1] in (16, 32, 64, 128) for each in (q, v))
+        and has_wide_heads(q, v)
         and has_int32_offsets(q, v)
         and q.numel() // q.shape[-1] * v.shape[-1] < 1 << 31
         and q.shape[:-3].numel() * q.shape[-2] < 1 << 16

@@ -4,6 +4,8 @@ from typing import Any
 
 from torch import Tensor
 
+from simmer.ops._operands import has_wide_heads
+
 #: In a signature, the parameters that `options` fills.
 OPTIONS = "scale=, initial_state=, output_final_state="
 
@@ -22,7 +24,12 @@ def fits_tiles(*tensors: Tensor, widest: int = 256) -> bool:
 
 def suits(q: Tensor, v: Tensor) -> bool:
     """In fp32 the kernels multiply in TF32, or refuse."""
-    return v.element_size() == 2 and fits_tiles(q, v)
+    return v.element_size() == 2 and fits_tiles(q, v) and has_wide_heads(q, v)
+
+
+def suits_features(q: Tensor, v: Tensor) -> bool:
+    """For the kernels that are made for narrow queries and keys, which they square."""
+    return suits(v, v) and fits_tiles(q, v, widest=128)
 
 
 def alike(q: Tensor, k: Tensor, v: Tensor, *others: Tensor) -> list[Tensor]:

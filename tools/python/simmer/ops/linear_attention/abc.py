@@ -4,7 +4,7 @@ from torch import Tensor
 
 from simmer.ops._define import FLA, op, widened
 from simmer.ops.linear_attention._chunks import delayed
-from simmer.ops.linear_attention._fla import alike, fits_tiles, suits
+from simmer.ops.linear_attention._fla import alike, suits
 from simmer.ops.linear_attention._inputs import NOT_EMPTY, QKV
 from simmer.ops.linear_attention._slots import slot_attention
 
@@ -36,5 +36,5 @@ abc.backend(
     FLA,
     "ops.abc.chunk:chunk_abc(q, k, v, s)",
     lambda kernel, q, k, v, s: kernel(*alike(q, k, v, s))[0],
-    supports=lambda q, v, s, scale: suits(q, v) and fits_tiles(s) and scale is None,
+    supports=lambda q, v, s, scale: suits(q, v) and suits(s, v) and scale is None,
 )

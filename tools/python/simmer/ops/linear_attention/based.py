@@ -6,7 +6,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from simmer.ops._define import FLA, op, widened
-from simmer.ops.linear_attention._fla import alike, fits_tiles, suits
+from simmer.ops.linear_attention._fla import alike, suits_features
 from simmer.ops.linear_attention._inputs import NOT_EMPTY, QKV
 from simmer.ops.linear_attention._squared import squared_attention
 from simmer.ops.linear_attention._states import scaled
@@ -39,5 +39,5 @@ based.backend(
     FLA,
     "ops.based.parallel:parallel_based(q, k, v, scale, use_norm)",
     lambda kernel, q, k, v, scale, normalize: kernel(*alike(q, k, v), scale, normalize),
-    supports=lambda q, v: suits(q, v) and fits_tiles(q, v, widest=128),
+    supports=suits_features,
 )

@@ -5,7 +5,7 @@ from typing import Any
 from torch import Tensor
 
 from simmer.ops._define import FLA, op
-from simmer.ops.linear_attention._fla import alike, fits_tiles, in_single, suits
+from simmer.ops.linear_attention._fla import alike, in_single, suits
 from simmer.ops.linear_attention._inputs import NOT_EMPTY, QKV, make_log_decay
 from simmer.ops.linear_attention._slots import slot_attention
 
@@ -70,5 +70,5 @@ gsa.backend(
     FLA,
     "ops.gsa.chunk:chunk_gsa(q, k, v, s, g, scale, initial_state, output_final_state)",
     _fla,
-    supports=lambda q, v, s: suits(q, v) and fits_tiles(s),
+    supports=lambda q, v, s: suits(q, v) and suits(s, v),
 )

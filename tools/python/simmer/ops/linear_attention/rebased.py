@@ -5,7 +5,7 @@ In-Context Models".
 from torch import Tensor
 
 from simmer.ops._define import FLA, op
-from simmer.ops.linear_attention._fla import alike, fits_tiles, suits
+from simmer.ops.linear_attention._fla import alike, suits_features
 from simmer.ops.linear_attention._inputs import NOT_EMPTY, QKV
 from simmer.ops.linear_attention._squared import squared_attention
 from simmer.ops.linear_attention._states import scaled
@@ -51,7 +51,5 @@ rebased.backend(
     lambda kernel, q, k, v, scale, normalize, eps: kernel(
         *alike(q, k, v), eps, scale is None, normalize
     ),
-    supports=lambda q, v, scale: (
-        suits(q, v) and fits_tiles(q, v, widest=128) and scale in (None, 1)
-    ),
+    supports=lambda q, v, scale: suits_features(q, v) and scale in (None, 1),
 )
