@@ -11,6 +11,8 @@ import os
 
 import pytest
 import torch
+import triton
+import triton.language as tl
 from bounds import check_bounds
 from comparing import (
     arguments,
@@ -73,6 +75,10 @@ def _interpreter(monkeypatch):
     if importlib.util.find_spec("liger_kernel"):  # it knows no number of processors for a CPU
         monkeypatch.setattr("liger_kernel.ops.dyt.infer_device", lambda: "npu")
         monkeypatch.setattr("liger_kernel.ops.dyt.get_npu_core_count", lambda: 2)
+    if importlib.util.find_spec("fla"):  # it binds gather before the interpreter has replaced that
+        for name in ("chunk_A_fwd", "chunk_A_bwd"):
+            module = importlib.import_module(f"fla.ops.generalized_delta_rule.dplr.{name}")
+            monkeypatch.setattr(module, "gather", lambda *x, **y: language.gather(*x, **y))
     monkeypatch.setattr(interpreter, "_patch_lang_tensor", patch_index_too)
     monkeypatch.setattr(interpreter.ASTTransformer, "visit_For", with_a_tensor_index, raising=False)
     monkeypatch.setattr(torch.cpu, "device", lambda _: contextlib.nullcontext(), raising=False)
@@ -93,11 +99,24 @@ def assert_harmless_and_right(op, backend, values, tolerance):
         assert not torch.is_tensor(one) or torch.equal(one, other), "it wrote to a tensor of ours"
 
 
+def test_an_access_out_of_bounds_is_noticed():
+    @triton.jit
+    def fill_four(address):
+        tl.store(address + tl.arange(0, 4), 1.0)
+
+    fill_four[(1,)](four := torch.zeros(4))
+    assert four.tolist() == [1] * 4
+    with pytest.raises(triton.TritonError, match="out of bounds"):
+        fill_four[(1,)](torch.zeros(3))
+
+
 @each_backend
 def test_the_kernel_computes_the_reference(op, backend):
     skip_without(backend)
     if backend.kernel.package.name not in ("fla", "liger"):
         pytest.skip("its kernels are not Triton's")
+    if op is ops.mesa_net:
+        pytest.skip("its kernel keeps a state in bf16, for which the interpreter has no arithmetic")
     compared = 0
     for case in range(len(op.cases)):
         for dtype, tolerance in TOLERANCES.items():
