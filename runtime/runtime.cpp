@@ -107,6 +107,11 @@ struct ThreadGuard {
 
 void guard_this_thread() { thread_local const ThreadGuard guard; }
 
+void watch_this_thread() {
+  Ranks::watch_phases();
+  steps::watch_optimizers();
+}
+
 /// Not at the start, since the job may yet add the ops and implementations that it forces.
 void check_forced_names() {
   static std::atomic<bool> is_done = false;
@@ -121,6 +126,7 @@ void check_forced_names() {
   if (!thread_is_ending) {
     check_forced_names();
     guard_this_thread();
+    watch_this_thread();
     this_router = new CallRouter(instance.load()->tuner, instance.load()->memo);
   }
   return this_router;
@@ -233,7 +239,7 @@ void start_once() {
     pause_while_profiling(runtime.tuner);
     note_ending_on_terminate();
     set_services(Service::kOnceBegun);
-    steps::watch_optimizers();
+    watch_this_thread();
     profile::start_if_asked();
   }
   install_entries();

@@ -7,11 +7,11 @@
 
 #include <algorithm>
 #include <limits>
-#include <mutex>
 #include <string_view>
 
 #include "runtime/instance.h"
 #include "runtime/serve/autograd_state.h"
+#include "runtime/serve/ranges.h"
 
 namespace simmer::runtime {
 namespace {
@@ -49,7 +49,8 @@ class Passes {
       reductions_at_start_ = gradient_reductions;
       // Without gradients it may be an evaluation that all ranks run on the same data.
       trains_ = c10::GradMode::is_enabled();
-      is_own_ = trains_ && averages_over_all && !exchanges_activations;
+      is_own_ = trains_ && has_trained_ && averages_over_all && !exchanges_activations;
+      has_trained_ = has_trained_ || trains_;
       mark(is_own_, at::sequence_number::peek());
     }
     ++depth_;
@@ -144,6 +145,8 @@ class Passes {
   const std::uint64_t thread_ = at::RecordFunction::currentThreadId();
   const std::shared_ptr<OwnNodes> nodes_ = std::make_shared<OwnNodes>(false);
   bool makes_own_nodes_ = false;
+  /// A thread's very first pass may have begun unwatched, and its exchanges have gone unnoticed.
+  bool has_trained_ = false;
 
   // The latest forward pass.
   int depth_ = 0;
@@ -160,7 +163,8 @@ class Passes {
 /// The wrappers name their phases for the profiler. One that a later torch renames costs speed
 /// only.
 void note_phase(std::string_view name, bool begins) {
-  if (!name.starts_with("FSDP::") && !name.ends_with("DataParallel.forward")) {
+  if (!Ranks::are_several() ||
+      (!name.starts_with("FSDP::") && !name.ends_with("DataParallel.forward"))) {
     return;
   }
   if (is_forked_child()) {
@@ -183,7 +187,9 @@ void note_phase(std::string_view name, bool begins) {
   }
 }
 
-void observe_phases() {
+}  // namespace
+
+void Ranks::watch_phases() {
   const auto on_start = [](const at::RecordFunction& phase) {
     note_phase(phase.name(), true);
     return std::unique_ptr<at::ObserverContext>();
@@ -191,19 +197,13 @@ void observe_phases() {
   const auto on_end = [](const at::RecordFunction& phase, at::ObserverContext* /*context*/) {
     note_phase(phase.name(), false);
   };
-  // Ops are in another scope, so they pay nothing for this.
-  at::addGlobalCallback(
-      at::RecordFunctionCallback(on_start, on_end).scopes({at::RecordScope::USER_SCOPE}));
+  watch_ranges(at::RecordFunctionCallback(on_start, on_end));
 }
-
-}  // namespace
 
 void Ranks::note_group(int count) {
   if (count <= 1) {
     return;
   }
-  static std::once_flag is_observing;
-  std::call_once(is_observing, observe_phases);
   for (int known = count_; known < count && !count_.compare_exchange_weak(known, count);) {
   }
   averages_over_all = false;  // the next model may be laid out in another way

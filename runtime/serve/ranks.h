@@ -25,6 +25,8 @@ class Ranks {
     bool has_graph = false;
   };
 
+  /// Follows the passes of DDP and FSDP on this thread. Without it, the thread's calls are shared.
+  static void watch_phases();
   /// The launcher has started `count` ranks, or the job has made a process group of that many.
   static void note_group(int count);
   /// On the thread that calls it.

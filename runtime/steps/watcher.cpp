@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "runtime/instance.h"
+#include "runtime/serve/ranges.h"
 #include "runtime/serve/ranks.h"
 
 namespace simmer::steps {
@@ -117,7 +118,7 @@ void watch_optimizers() {
     }
     return Context();
   };
-  at::addGlobalCallback(at::RecordFunctionCallback(tell_tuner).scopes({RecordScope::USER_SCOPE}));
+  runtime::watch_ranges(at::RecordFunctionCallback(tell_tuner));
 }
 
 }  // namespace simmer::steps

@@ -12,7 +12,7 @@ using Listener = std::function<bool(Boundary)>;
 /// Once in a process. Until it has found an optimizer, each of the job's ops pays for a callback.
 void watch(Listener listener);
 
-/// Once in a process: tells the tuner of each step of an optimizer. Ops pay nothing for it.
+/// Tells the tuner of each step of an optimizer on this thread. Ops pay nothing for it.
 void watch_optimizers();
 
 }  // namespace simmer::steps

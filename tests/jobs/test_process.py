@@ -25,6 +25,13 @@ def test_a_fork_lets_the_tuner_leave_a_kernel_that_is_written_in_python(job):
     assert stats["forked_inside_the_kernel"] is False
 
 
+@pytest.mark.parametrize("world_size", ["1", "2"])
+def test_torch_has_no_global_callback_whose_lock_a_fork_could_catch(job, world_size):
+    stats, _ = job("untouched.py", "callbacks", WORLD_SIZE=world_size, RANK="0")
+    assert stats["cases_seen"] > 0
+    assert stats["has_global_callbacks"] is False
+
+
 def test_a_job_that_forbids_synchronising_is_tuned_in_silence(job, device):
     if device != "cuda":
         pytest.skip("only CUDA has this mode")

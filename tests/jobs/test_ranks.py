@@ -49,6 +49,15 @@ def test_replicas_stay_alike_and_their_passes_keep_their_winners(ranks, device):
 
 
 @pytest.mark.usefixtures("unlike_caches")
+def test_passes_on_another_thread_follow_the_same_rule(ranks, device):
+    outcomes, _ = ranks(2)("replicas.py", "torchrun", "thread", "exchange_in_thread")
+    assert parted(outcomes) == []
+    assert min(outcomes["thread"]["forward"], outcomes["thread"]["backward"]) > 0
+    if device == "cpu":  # which has no exact implementation
+        assert outcomes["exchange_in_thread"]["forward"] == 0
+
+
+@pytest.mark.usefixtures("unlike_caches")
 def test_ranks_without_a_launcher_stay_alike(job):
     outcomes, _ = job(
         "replicas.py", "spawn", "hand_written_split", fresh=True, GLOO_SOCKET_IFNAME="lo"

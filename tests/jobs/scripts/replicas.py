@@ -16,6 +16,7 @@ import collections
 import contextlib
 import json
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
 if sys.argv[2] == "spawn" and "RANK" not in os.environ:
     # Nothing tells these ranks how many they are until they make their group.
@@ -257,6 +258,23 @@ def dtensor():
     plan = {"0": parallel.ColwiseParallel(), "2": parallel.RowwiseParallel()}
     mesh = init_device_mesh(DEVICE, (2,))
     return with_replicated_ends(parallel.parallelize_module(block, mesh, plan, src_data_rank=None))
+
+
+def in_new_thread(model):
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(train, model, descend(model)).result()
+    return list(model.parameters())
+
+
+def thread():
+    return in_new_thread(DistributedDataParallel(make_block()))
+
+
+def exchange_in_thread():
+    dist.new_group()
+    block = make_block()
+    block.register_forward_hook(lambda _module, _inputs, output: Summed.apply(output, True))
+    return in_new_thread(DistributedDataParallel(block))
 
 
 # From here on the cache is loaded, so that a stored winner serves its case's first call.

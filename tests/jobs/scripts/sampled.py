@@ -1,9 +1,13 @@
-"""sampled.py DEVICE: trains until Simmer has measured its gain, alone or as one of the ranks."""
+"""Trains until Simmer has measured its gain, alone or as one of the ranks.
+
+usage: sampled.py DEVICE [thread]
+"""
 
 import json
 import os
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import torch
 import torch.distributed as dist
@@ -16,6 +20,7 @@ import simmer
 device = sys.argv[1]
 has_ranks = "RANK" in os.environ
 outputs = []
+pool = ThreadPoolExecutor(1)
 
 
 class Model(nn.Module):
@@ -41,7 +46,7 @@ optimizer = torch.optim.SGD(model.parameters(), lr=0)
 x = torch.randn(64, 64, device=device)
 
 
-def step():
+def train():
     outputs.clear()
     model(x).backward()
     optimizer.step()
@@ -49,6 +54,10 @@ def step():
     first, recomputed = outputs
     assert torch.equal(first, recomputed)
     return first
+
+
+def step():
+    return pool.submit(train).result() if "thread" in sys.argv else train()
 
 
 def of_all_ranks(value):

@@ -1,5 +1,6 @@
 """What belongs to the job, while trials run beside it. usage: untouched.py DEVICE CHECK"""
 
+import ctypes
 import json
 import os
 import signal
@@ -63,6 +64,15 @@ def profiles():
         }
     repeat(step)
     return {"streams": len(streams), "launches_of_trials": launches}
+
+
+def callbacks():
+    repeat(step)
+    library = ctypes.CDLL(str(Path(torch.__file__).parent / "lib/libtorch_cpu.so"))
+    has_global_callbacks = ctypes.CFUNCTYPE(ctypes.c_bool)(
+        ("_ZN2at18hasGlobalCallbacksEv", library)
+    )
+    return {"has_global_callbacks": has_global_callbacks()}
 
 
 def sync_debug():
