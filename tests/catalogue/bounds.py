@@ -8,6 +8,7 @@ import importlib
 import numpy as np
 import torch
 from torch.utils._pytree import tree_leaves
+from triton.tools.tensor_descriptor import TensorDescriptor
 
 # The builder's methods, with the places of their addresses and their mask.
 ACCESSES = {
@@ -24,7 +25,8 @@ def check_bounds(monkeypatch):
 
     def note_storages(*arguments):
         copies = copy_arguments(*arguments)
-        storages[:] = [x.untyped_storage() for x in tree_leaves(copies) if torch.is_tensor(x)]
+        leaves = [x.base if isinstance(x, TensorDescriptor) else x for x in tree_leaves(copies)]
+        storages[:] = [x.untyped_storage() for x in leaves if torch.is_tensor(x)]
         return copies
 
     def checked(access, addresses_place, mask_place):
