@@ -9,6 +9,7 @@
 #include <mutex>
 #include <string_view>
 
+#include "runtime/callbacks.h"
 #include "tuner/device/fork_gate.h"
 
 namespace simmer::runtime {
@@ -29,14 +30,17 @@ void prepare_fork() {
   tuner::ForkGate::close();
   forking.lock();
   tuner::Clock().poll(kPollUs, tuner::kSecond, [] { return !stays_fresh || fork_guards == 0; });
+  GlobalCallback::withdraw_all();
 }
 
 void resume_parent() {
+  GlobalCallback::restore_all();
   forking.unlock();
   tuner::ForkGate::open();
 }
 
 void resume_child() {
+  GlobalCallback::restore_all();
   forking.unlock();
   tuner::ForkGate::reset();
   has_been_inherited = true;

@@ -11,6 +11,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <future>
+#include <list>
 #include <mutex>
 #include <shared_mutex>
 #include <span>
@@ -19,6 +20,7 @@
 
 #include "kernels/common/launch_observer.h"
 #include "references/core/case_key.h"
+#include "runtime/callbacks.h"
 #include "runtime/fusion/exposure.h"
 #include "runtime/instance.h"
 #include "runtime/profile/notes.h"
@@ -56,7 +58,9 @@ struct Recorder {
   /// Held alone while the recording starts or ends, and shared by whatever touches an op's entry.
   std::shared_mutex mutex;
   c10::Device device = c10::kCPU;
-  std::vector<at::CallbackHandle> callbacks;
+  std::list<runtime::GlobalCallback> callbacks;
+  /// Those of torch's profiler, which our ranges call although they are off torch's list.
+  at::StepCallbacks profiler_callbacks;
   std::atomic<std::int64_t> own_profile = -1;
   bool is_abandoned = false;
   Log log;
@@ -70,12 +74,18 @@ Recorder& recorder() {
 
 /// An entry that has begun. A call may outlast its recording, and then its entry is gone.
 struct Open final : at::ObserverContext {
+  static at::StepCallbacks callbacks_of_range() {
+    at::StepCallbacks callbacks = recorder().profiler_callbacks;
+    callbacks.thread_id_ = at::RecordFunction::currentThreadId();
+    return callbacks;
+  }
+
   bool is_current() const { return recorder().is_running() && profile == recorder().own_profile; }
 
   std::int64_t profile = recorder().own_profile;
   Open* outer = nullptr;
   Entry* entry = nullptr;
-  at::RecordFunction range{kOwnScope};
+  at::RecordFunction range{callbacks_of_range()};
 };
 
 thread_local Open* innermost = nullptr;
@@ -231,11 +241,11 @@ Recording recording_of(const std::vector<KinetoEvent>& events, c10::Device devic
   return {std::exchange(log.entries, {}), busy};
 }
 
-bool has_global_profile() {
+auto global_profile() {
 #if TORCH_VERSION_MINOR >= 14
-  return torch::profiler::impl::ProfilerStateBase::getGlobal() != nullptr;
+  return torch::profiler::impl::ProfilerStateBase::getGlobal();
 #else
-  return torch::profiler::impl::ProfilerStateBase::get(/*global=*/true) != nullptr;
+  return torch::profiler::impl::ProfilerStateBase::get(/*global=*/true);
 #endif
 }
 
@@ -290,7 +300,8 @@ void recording::prepare(c10::Device device) {
   on_ops.scopes({at::RecordScope::FUNCTION}).needsInputs(true).needsOutputs(true);
   const std::scoped_lock lock(recorder().mutex);
   recorder().device = device;
-  recorder().callbacks = {at::addGlobalCallback(on_nodes), at::addGlobalCallback(on_ops)};
+  recorder().callbacks.emplace_back(on_nodes);
+  recorder().callbacks.emplace_back(on_ops);
 }
 
 void recording::start() {
@@ -309,7 +320,11 @@ void recording::start() {
     activities.insert(ActivityType::CUDA);
   }
   torch::autograd::profiler::prepareProfiler(config, activities);
-  torch::autograd::profiler::enableProfiler(config, activities, {kOwnScope});
+  runtime::GlobalCallback::hold_back_forks([&] {
+    torch::autograd::profiler::enableProfiler(config, activities, {kOwnScope});
+    own.profiler_callbacks = at::getStepCallbacks(kOwnScope);
+    global_profile()->removeCallback();
+  });
   {
     const std::scoped_lock logging(own.log.mutex);
     own.log.entries.clear();
@@ -323,14 +338,12 @@ void recording::start() {
 std::optional<Recording> recording::finish() {
   Recorder& own = recorder();
   const std::scoped_lock lock(own.mutex);
-  for (const at::CallbackHandle callback : std::exchange(own.callbacks, {})) {
-    at::removeCallback(callback);
-  }
+  own.callbacks.clear();
   const bool is_running = own.is_running();
   takes_notes = false;
   kernels::launch_observer = nullptr;
   // Kineto has ended our profile if the job has begun one.
-  if (!is_running || !has_global_profile()) {
+  if (!is_running || global_profile() == nullptr) {
     return std::nullopt;
   }
   return recording_of(torch::autograd::profiler::disableProfiler()->events(), own.device, own.log);

@@ -9,9 +9,9 @@
 #include <limits>
 #include <string_view>
 
+#include "runtime/callbacks.h"
 #include "runtime/instance.h"
 #include "runtime/serve/autograd_state.h"
-#include "runtime/serve/ranges.h"
 
 namespace simmer::runtime {
 namespace {

@@ -5,11 +5,12 @@
 
 #include <atomic>
 #include <mutex>
+#include <optional>
 #include <string_view>
 #include <utility>
 
+#include "runtime/callbacks.h"
 #include "runtime/instance.h"
-#include "runtime/serve/ranges.h"
 #include "runtime/serve/ranks.h"
 
 namespace simmer::steps {
@@ -31,20 +32,14 @@ struct Watcher {
     finding.unlock();
     if (boundary && !is_listening.exchange(true)) {
       if (boundary->sign == Sign::kOptimizer) {
-        remove(on_ops);
+        on_ops.reset();
       }
       if (listener(*boundary)) {
         is_listening = false;
       } else {
-        remove(on_ops);
-        remove(on_ranges);
+        on_ops.reset();
+        on_ranges.reset();
       }
-    }
-  }
-
-  static void remove(at::CallbackHandle& callback) {
-    if (callback != at::INVALID_CALLBACK_HANDLE) {
-      at::removeCallback(std::exchange(callback, at::INVALID_CALLBACK_HANDLE));
     }
   }
 
@@ -52,8 +47,8 @@ struct Watcher {
   std::mutex finder_mutex;
   StepFinder finder;
   std::atomic<bool> is_listening = false;
-  at::CallbackHandle on_ops = at::INVALID_CALLBACK_HANDLE;
-  at::CallbackHandle on_ranges = at::INVALID_CALLBACK_HANDLE;
+  std::optional<runtime::GlobalCallback> on_ops;
+  std::optional<runtime::GlobalCallback> on_ranges;
 };
 
 /// Never destroyed: ops may be called during exit.
@@ -102,11 +97,11 @@ Context begin_range(const at::RecordFunction& range) {
 
 void watch(Listener listener) {
   watcher().listener = std::move(listener);
-  watcher().on_ops = at::addGlobalCallback(
+  watcher().on_ops.emplace(
       at::RecordFunctionCallback(begin_op, end_op).scopes({RecordScope::FUNCTION}));
-  watcher().on_ranges =
-      at::addGlobalCallback(at::RecordFunctionCallback(begin_range)
-                                .scopes({RecordScope::BACKWARD_FUNCTION, RecordScope::USER_SCOPE}));
+  watcher().on_ranges.emplace(
+      at::RecordFunctionCallback(begin_range)
+          .scopes({RecordScope::BACKWARD_FUNCTION, RecordScope::USER_SCOPE}));
 }
 
 void watch_optimizers() {

@@ -117,6 +117,16 @@ def test_a_job_may_fork_while_it_is_recorded(profiled):
     assert op_in(profiled("cpu", "forks", *AT_ONCE), "addmm")["calls"] == 2
 
 
+def test_a_fork_meets_no_global_callback_whose_lock_it_could_catch(shell, simmer, device):
+    command = simmer, "profile", "--json", "-oreport.json", *AT_ONCE, "--"
+    job = sys.executable, JOB.with_name("forking.py"), device
+    has_callbacks = json.loads(shell.run(*command, *job, SIMMER_DEVICES=device).stdout)
+    assert has_callbacks["between_forks"][:5] == [True] * 5
+    assert has_callbacks["during_forks"] == [False] * len(has_callbacks["between_forks"])
+    report = json.loads((shell.folder / "report.json").read_text())
+    assert op_in(report, "addmm")["calls"] == 2
+
+
 @pytest.mark.parametrize(
     ("scenario", "options", "excuse"),
     [
